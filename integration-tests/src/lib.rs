@@ -1,0 +1,1 @@
+//! The cloud simulator, test guests and scenarios.

@@ -1,0 +1,1 @@
+//! Every message, record and subject of Natron.

@@ -1,0 +1,1 @@
+//! Streams, the consumer loop, calls, buckets, sealing and tracing.

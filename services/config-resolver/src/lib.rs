@@ -1,0 +1,1 @@
+//! Turns a request and the files into machine specs.

@@ -1,0 +1,1 @@
+//! Jobs, launches and machines as pure state machines.

@@ -1,0 +1,1 @@
+//! Carries out commands on EC2.

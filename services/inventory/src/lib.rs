@@ -1,0 +1,1 @@
+//! What exists in every account and region.

@@ -1,0 +1,1 @@
+//! Gives a machine its key and makes it a minion.

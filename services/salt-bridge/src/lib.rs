@@ -1,0 +1,1 @@
+//! The service on the master's host: keys, events and jobs.

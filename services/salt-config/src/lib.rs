@@ -1,0 +1,1 @@
+//! Salt's configuration files, with the origin of every value.
