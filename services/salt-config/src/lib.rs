@@ -1,1 +1,35 @@
-//! Salt's configuration files, with the origin of every value.
+//! Salt's configuration files, read as Salt reads them, with the origin of every value.
+//!
+//! [`ConfigDir`] has one entry point for each family of files, and each reads only that family, so an
+//! unreadable file troubles only the services that need it. Nothing here reads `minion` or `minion.d`.
+//!
+//! ```text
+//! let dir = ConfigDir::new("/etc/salt");
+//! let natron = dir.cloud()?.settings.get("natron").map(Node::to_json);
+//! let role = dir.providers()?.find("aws-main")?.settings.get("role_arn").and_then(Node::text);
+//! ```
+
+mod dir;
+pub mod file;
+mod includes;
+pub mod jinja;
+pub mod limits;
+pub mod map;
+mod merge;
+mod node;
+mod origin;
+mod problem;
+mod profiles;
+mod providers;
+pub mod yaml;
+
+pub use dir::ConfigDir;
+pub use includes::{Loaded, Skipped};
+pub use node::{Mapping, Node, Value};
+pub use origin::{Origin, Source};
+pub use problem::{Problem, Severity, closest};
+pub use profiles::{Profile, Profiles};
+pub use providers::{Provider, Providers};
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+//! The configuration folder. Every call reads the files afresh.
+
+use std::path::{Path, PathBuf};
+
+use crate::includes::{self, Loaded};
+use crate::{Node, Problem, Profiles, Providers, file};
+
+/// Salt heeds the variables that move a file only when the folder is this one.
+const DEFAULT_DIR: &str = "/etc/salt";
+
+#[derive(Clone, Debug)]
+pub struct ConfigDir {
+    path: PathBuf,
+}
+
+impl ConfigDir {
+    pub fn new(path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        Self { path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// `cloud`, `cloud.conf.d` and their includes: the weakest layer of every machine, and `natron:`.
+    pub fn cloud(&self) -> Result<Loaded, Problem> {
+        includes::load(&self.file("cloud", "SALT_CLOUD_CONFIG"), "cloud.conf.d/*.conf", Node::merge)
+    }
+
+    /// `master`, `master.d` and their includes, as written: no default is added, and `root_dir` is not applied.
+    pub fn master(&self) -> Result<Loaded, Problem> {
+        let path = self.moved(&self.cloud()?, "master_config");
+        let path = path.unwrap_or_else(|| self.file("master", "SALT_MASTER_CONFIG"));
+        includes::load(&path, "master.d/*.conf", Node::update)
+    }
+
+    /// The top-level keys of the master's files under those of the cloud files: where sdb profiles and
+    /// `vault:` are found. A master file that does not load is only listed as skipped.
+    pub fn globals(&self) -> Result<Loaded, Problem> {
+        let mut globals = self.cloud()?;
+        match self.master() {
+            Ok(mut master) => {
+                master.settings.update(globals.settings);
+                globals.settings = master.settings;
+                globals.skipped.extend(master.skipped);
+            }
+            Err(problem) => globals.skipped.push(crate::Skipped { problem, keys: None }),
+        }
+        Ok(globals)
+    }
+
+    /// Every provider, with `extends` applied. `sdb://` values are left as they are.
+    pub fn providers(&self) -> Result<Providers, Problem> {
+        let cloud = self.cloud()?;
+        let path = self.moved(&cloud, "providers_config");
+        let path = path.unwrap_or_else(|| self.file("cloud.providers", "SALT_CLOUD_PROVIDERS_CONFIG"));
+        let mut loaded = includes::load(&path, "cloud.providers.d/*.conf", Node::update)?;
+        if let Some(inline) = cloud.settings.get("providers") {
+            if let Some((alias, other)) = loaded.settings.entries().next() {
+                let message =
+                    format!("providers are defined here and also in {} (`{alias}`)", other.key_origin());
+                return Err(
+                    Problem::at(inline.key_origin(), message).help("keep them all in one of the two places")
+                );
+            }
+            if inline.as_map().is_none() {
+                return Err(Problem::at(
+                    inline.key_origin(),
+                    "`providers` should map each alias to its settings",
+                ));
+            }
+            loaded.settings = inline.clone();
+        }
+        let none_elsewhere = loaded.settings.entries().next().is_none();
+        loaded
+            .skipped
+            .extend(cloud.skipped.into_iter().filter(|file| none_elsewhere || file.defines("providers")));
+        Ok(Providers::new(loaded))
+    }
+
+    /// Every profile, with `extends` applied. `sdb://` values are left as they are.
+    pub fn profiles(&self) -> Result<Profiles, Problem> {
+        let path = self.moved(&self.cloud()?, "profiles_config");
+        let path = path.unwrap_or_else(|| self.file("cloud.profiles", "SALT_CLOUDVM_CONFIG"));
+        includes::load(&path, "cloud.profiles.d/*.conf", Node::update).map(Profiles::new)
+    }
+
+    fn moved(&self, cloud: &Loaded, key: &str) -> Option<PathBuf> {
+        Some(file::locate(&cloud.settings.get(key)?.text()?, &self.path))
+    }
+
+    fn file(&self, name: &str, variable: &str) -> PathBuf {
+        let named = std::env::var_os(variable).map(PathBuf::from);
+        named
+            .filter(|file| self.path == Path::new(DEFAULT_DIR) && file.is_file())
+            .unwrap_or(self.path.join(name))
+    }
+}

@@ -1,0 +1,103 @@
+//! Jinja as Salt sets it up for maps, scripts and user data, within limits and without execution modules.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Object, Serde};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+
+use crate::{Origin, Problem, Source, file, limits};
+
+mod filters;
+
+/// Renders `text`, which messages call `name`. `{% include %}` and `{% import %}` look in `folder`, and are
+/// refused without one.
+pub fn render(
+    name: &str,
+    text: &str,
+    context: &serde_json::Value,
+    folder: Option<&Path>,
+) -> Result<String, Problem> {
+    let mut output = Bounded(Vec::new());
+    let rendered = environment(folder.map(Path::to_owned)).and_then(|environment| {
+        let template = environment.template_from_named_str(name, text)?;
+        template.render_captured_to(Serde(context), &mut output).map(drop)
+    });
+    match rendered {
+        Ok(()) => Ok(String::from_utf8_lossy(&output.0).into_owned()),
+        Err(error) => Err(explain(&error, name, text)),
+    }
+}
+
+fn environment<'a>(folder: Option<PathBuf>) -> Result<Environment<'a>, Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_fuel(Some(limits::TEMPLATE_STEPS));
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.add_global("salt", Value::from_object(NoModules));
+    minijinja_contrib::add_to_environment(&mut environment);
+    filters::add_to(&mut environment);
+    if let Some(folder) = folder {
+        environment.set_loader(move |name| match folder.join(name) {
+            path if path.exists() => file::read_text(&path).map(Some).map_err(invalid),
+            _ => Ok(None),
+        });
+    }
+    Ok(environment)
+}
+
+fn invalid(message: impl ToString) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message.to_string())
+}
+
+fn explain(error: &Error, name: &str, text: &str) -> Problem {
+    let own = error.name().is_none_or(|other| other == name);
+    let text = if own { text } else { error.template_source().unwrap_or_default() };
+    let source = Arc::new(Source { name: error.name().unwrap_or(name).to_owned(), text: text.to_owned() });
+    let origin = Origin::at(&source, error.line().unwrap_or(0), 0, usize::MAX);
+    let message = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => {
+            format!("it runs for more than the limit of {} steps", limits::TEMPLATE_STEPS)
+        }
+        (ErrorKind::WriteFailure, _) => {
+            format!("it produces more than the limit of {} bytes", limits::TEMPLATE_BYTES)
+        }
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => match error.range().and_then(|range| text.get(range)) {
+            Some(expression) => format!("{kind}: `{expression}`"),
+            None => kind.to_string(),
+        },
+    };
+    Problem::at(&origin, format!("cannot render the template: {message}"))
+}
+
+/// Stands where Salt's templates find `salt`, to say why it cannot be called.
+#[derive(Debug)]
+struct NoModules;
+
+impl Object for NoModules {
+    fn get_value(self: &Arc<Self>, function: &Value) -> Option<Value> {
+        let message =
+            format!("`salt['{function}']` is not available: execution modules cannot be called here");
+        Some(Value::from(invalid(message)))
+    }
+}
+
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > limits::TEMPLATE_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

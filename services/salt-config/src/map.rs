@@ -1,0 +1,157 @@
+//! Map files, in every shape, flattened into a list of machines.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use crate::includes::{expand, identity, mapping};
+use crate::{Node, Origin, Problem, Value, file, jinja, limits, yaml};
+
+/// Keys that were once written with `map_` in front.
+const OLD_SPELLINGS: [&str; 5] = ["grains", "minion", "master", "volumes", "requires"];
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub profile: String,
+    pub name: String,
+    /// A mapping, `requires` and `make_master` included.
+    pub overrides: Node,
+    pub origin: Origin,
+    pub profile_origin: Origin,
+}
+
+/// Renders and reads the map at `path` and those that it includes. Templates see `context`.
+///
+/// A map with a mistake anywhere yields no machine, and every mistake.
+pub fn load(path: &Path, context: &serde_json::Value) -> Result<Vec<Entry>, Vec<Problem>> {
+    let mut reader = Reader { context, read: Vec::new(), entries: Vec::new(), problems: Vec::new() };
+    reader.file(path, 0);
+    let Reader { entries, mut problems, .. } = reader;
+    let mut first_seen = HashMap::new();
+    for entry in &entries {
+        if let Some(first) = first_seen.insert(&entry.name, &entry.origin) {
+            problems.push(Problem::at(
+                &entry.origin,
+                format!("`{}` is already in the map, at {first}", entry.name),
+            ));
+        }
+    }
+    if entries.is_empty() && problems.is_empty() {
+        problems.push(Problem::new(format!("the map {} names no machine", path.display())));
+    }
+    if problems.is_empty() { Ok(entries) } else { Err(problems) }
+}
+
+struct Reader<'a> {
+    context: &'a serde_json::Value,
+    read: Vec<PathBuf>,
+    entries: Vec<Entry>,
+    problems: Vec<Problem>,
+}
+
+impl Reader<'_> {
+    fn file(&mut self, path: &Path, depth: usize) {
+        if self.read.contains(&identity(path)) {
+            return;
+        }
+        self.read.push(identity(path));
+        let mut document = match self.parse(path) {
+            Ok(document) => document,
+            Err(problem) => return self.problems.push(problem),
+        };
+        for pattern in document.remove("include").iter().flat_map(Node::items) {
+            self.include(pattern, path, depth + 1);
+        }
+        for (profile, machines) in document.entries() {
+            let (profile, origin) = (machines.key_text(profile), machines.key_origin());
+            machines.items().iter().for_each(|item| self.item(&profile, origin, item));
+        }
+    }
+
+    fn parse(&self, path: &Path) -> Result<Node, Problem> {
+        let (name, text) = (path.display().to_string(), file::read_text(path)?);
+        // A first line such as `#!yaml` names the renderers.
+        let renderers = text.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or("jinja|yaml");
+        let renderers: Vec<_> =
+            renderers.split('|').map(str::trim).filter(|name| !name.starts_with('/')).collect();
+        if let Some(other) = renderers.iter().find(|name| !["jinja", "yaml", "json"].contains(name)) {
+            return Err(Problem::new(format!(
+                "{name}: the `{other}` renderer is not supported; use jinja and yaml"
+            )));
+        }
+        if !renderers.is_empty() && !renderers.contains(&"jinja") {
+            return mapping(yaml::parse(&name, text)?);
+        }
+        let rendered = jinja::render(&name, &text, self.context, path.parent())?;
+        // Line numbers are those of the output, so say when that is not the file.
+        let name = if rendered == text { name } else { format!("{name} (rendered)") };
+        mapping(yaml::parse(&name, rendered)?)
+    }
+
+    fn include(&mut self, pattern: &Node, from: &Path, depth: usize) {
+        if depth > limits::CHAIN {
+            let message = format!("includes are nested deeper than the limit of {}", limits::CHAIN);
+            return self.problems.push(Problem::at(&pattern.origin, message));
+        }
+        let found = expand(pattern, from);
+        // With a hard map, a file left out by a typo would have its machines destroyed.
+        if found.is_empty() {
+            let message = format!("the include `{}` matches no file", pattern.text().unwrap_or_default());
+            self.problems.push(Problem::at(&pattern.origin, message));
+        }
+        for path in found {
+            match path {
+                Ok(path) => self.file(&path, depth),
+                Err(problem) => self.problems.push(problem),
+            }
+        }
+    }
+
+    /// A name, or a mapping of names to their overrides.
+    fn item(&mut self, profile: &str, profile_origin: &Origin, item: &Node) {
+        let mut add = |name: String, origin: &Origin, overrides| {
+            let (profile, profile_origin) = (profile.to_owned(), profile_origin.clone());
+            self.entries.push(Entry { profile, name, overrides, origin: origin.clone(), profile_origin });
+        };
+        if let Some(name) = item.text() {
+            return add(name, &item.origin, Node::empty_map(&item.origin));
+        }
+        if item.as_map().is_none() {
+            let message = format!("a machine is a name, or a name with settings, not {}", item.kind());
+            return self.problems.push(Problem::at(&item.origin, message));
+        }
+        // In a list, `- web1:` with keys level with the name is a slip of indentation, not more machines.
+        let in_list = item.key.is_none();
+        if let [(name, first), (_, second), ..] = item.entries().take(2).collect::<Vec<_>>()[..]
+            && in_list
+            && first.is_null()
+        {
+            let problem =
+                Problem::at(second.key_origin(), format!("this key is level with the name `{name}`"));
+            return self.problems.push(problem.help("indent a machine's settings further than its name"));
+        }
+        for (name, overrides) in item.entries() {
+            let (name, origin) = (overrides.key_text(name), overrides.key_origin());
+            match overrides.value {
+                Value::Null => add(name, origin, Node::empty_map(origin)),
+                Value::Map(_) => add(name, origin, respelt(overrides.clone())),
+                _ => {
+                    let message =
+                        format!("the settings of `{name}` should be a mapping, not {}", overrides.kind());
+                    self.problems.push(Problem::at(origin, message));
+                }
+            }
+        }
+    }
+}
+
+fn respelt(mut overrides: Node) -> Node {
+    for key in OLD_SPELLINGS {
+        if let Some(mut old) = overrides.remove(&format!("map_{key}")) {
+            if let Some(new) = overrides.remove(key) {
+                old.merge(new);
+            }
+            overrides.insert(key, old);
+        }
+    }
+    overrides
+}

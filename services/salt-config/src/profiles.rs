@@ -1,0 +1,103 @@
+//! Profiles, with `extends` resolved in whatever order they were written.
+
+use crate::includes::{Loaded, Skipped, not_found, require_whole};
+use crate::providers::RESERVED;
+use crate::{Node, Origin, Problem, Severity, limits};
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub name: String,
+    /// `alias` or `alias:driver`, as written.
+    pub provider: String,
+    /// A mapping, with `extends` applied.
+    pub settings: Node,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Profiles {
+    /// The usable ones, in the order of the files.
+    pub all: Vec<Profile>,
+    /// Entries that are no profile at all, by name. As in salt-cloud, nothing is created while there is one.
+    pub invalid: Vec<(String, Problem)>,
+    /// Profiles whose `extends` cannot be followed, by name. They trouble only those who use them.
+    pub unusable: Vec<(String, Problem)>,
+    /// Files that did not load.
+    pub skipped: Vec<Skipped>,
+    pub warnings: Vec<Problem>,
+}
+
+impl Profiles {
+    pub(crate) fn new(Loaded { settings, skipped, warnings }: Loaded) -> Self {
+        let (all, invalid, unusable) = Default::default();
+        let mut profiles = Self { all, invalid, unusable, skipped, warnings };
+        for (name, entry) in settings.entries().filter(|(name, _)| !RESERVED.contains(name)) {
+            profiles.add(entry.key_text(name), entry, &settings);
+        }
+        profiles
+    }
+
+    pub fn find(&self, name: &str) -> Result<&Profile, Problem> {
+        require_whole("profile", name, &self.skipped)?;
+        if let Some((_, problem)) = self.invalid.iter().chain(&self.unusable).find(|(other, _)| other == name)
+        {
+            return Err(Problem { severity: Severity::Error, ..problem.clone() });
+        }
+        let names = self.all.iter().map(|profile| &*profile.name);
+        let found = self.all.iter().find(|profile| profile.name == name);
+        found.ok_or_else(|| not_found("profile", name, names, &self.skipped))
+    }
+
+    fn add(&mut self, name: String, entry: &Node, everything: &Node) {
+        let origin = entry.key_origin().clone();
+        if entry.as_map().is_none() {
+            let message = format!("profile `{name}` should be a mapping of settings, not {}", entry.kind());
+            let problem = Problem::at(&origin, message).help("indent the profile's settings under its name");
+            return self.invalid.push((name, problem));
+        }
+        let settings = match self.extended(&name, entry, everything) {
+            Ok(settings) => settings,
+            Err(problem) => return self.unusable.push((name, problem)),
+        };
+        if let Some(provider) = settings.get("provider").and_then(Node::text) {
+            return self.all.push(Profile { name, provider, settings, origin });
+        }
+        let problem = Problem::at(&origin, format!("profile `{name}` names no `provider`"));
+        let is_parent =
+            |(_, other): (_, &Node)| other.get("extends").and_then(Node::text).as_ref() == Some(&name);
+        if everything.entries().any(is_parent) || self.skipped.iter().any(|file| file.defines(&name)) {
+            return self.unusable.push((name, problem.warning().help("it can only be extended")));
+        }
+        let help = match settings.get("driver").and_then(Node::text) {
+            Some(alias) => format!("write `provider: {alias}` in place of `driver: {alias}`"),
+            None => "add `provider:` with the alias of one".to_owned(),
+        };
+        self.invalid.push((name, problem.help(help)));
+    }
+
+    fn extended(&self, name: &str, entry: &Node, everything: &Node) -> Result<Node, Problem> {
+        let mut chain = vec![entry];
+        while let Some(extends) = chain.last().and_then(|child| child.get("extends")) {
+            let parent_name = extends.text().unwrap_or_default();
+            require_whole("profile", &parent_name, &self.skipped)?;
+            let Some(parent) = everything.get(&parent_name) else {
+                let names = everything.entries().map(|(name, _)| name);
+                let problem = not_found("profile", &parent_name, names, &self.skipped);
+                let message =
+                    format!("profile `{name}` cannot be extended from its parent: {}", problem.message);
+                return Err(Problem { origin: Some(extends.origin.clone()), message, ..problem });
+            };
+            if chain.len() > limits::CHAIN || chain.iter().any(|child| std::ptr::eq(*child, parent)) {
+                return Err(Problem::at(
+                    &extends.origin,
+                    format!("the `extends` of profile `{name}` never end"),
+                ));
+            }
+            chain.push(parent);
+        }
+        let mut settings = Node::empty_map(&entry.origin);
+        chain.into_iter().rev().for_each(|layer| settings.merge(layer.clone()));
+        settings.remove("extends");
+        Ok(settings)
+    }
+}
