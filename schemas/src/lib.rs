@@ -1,1 +1,88 @@
 //! Every message, record and subject of Natron.
+//!
+//! Clients need [`request`], [`event`] and [`query`]. The other modules are what services say to each other.
+//! `schemas/generated/` holds the same contract as JSON Schema and AsyncAPI.
+
+pub mod broker;
+pub mod catalog;
+pub mod cloud;
+pub mod codec;
+pub mod command;
+pub mod deploy;
+pub mod ec2;
+pub mod event;
+pub mod fact;
+pub mod failure;
+pub mod inventory;
+pub mod query;
+pub mod record;
+pub mod request;
+pub mod resolve;
+pub mod salt;
+pub mod subject;
+
+mod ids;
+mod placement;
+mod secret;
+mod time;
+
+pub use failure::{Failure, code};
+pub use ids::{Digest, JobId, LaunchId, MachineName, Ticket};
+pub use placement::{Driver, Instance, InstanceState, Labels, Placement, Site, tag};
+pub use secret::{Audience, Bytes, Content, Sealable, Sealed, Secret, SecretSource};
+pub use time::Time;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Settings as a user writes them, in their order.
+pub type Settings = serde_json::Map<String, serde_json::Value>;
+
+/// Anything that travels on the bus.
+pub trait Message: Serialize + DeserializeOwned + Send + Sync + 'static {}
+impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
+
+/// A question over core NATS. It may be asked again after a lost reply, so answering twice must be harmless.
+pub trait Call: Message {
+    type Reply: Message;
+
+    fn subject(&self) -> String;
+}
+
+/// A message that JetStream stores.
+pub trait Stored: Message {
+    fn subject(&self) -> String;
+
+    /// The `Nats-Msg-Id` under which repeats are dropped.
+    fn id(&self) -> Option<String> {
+        None
+    }
+}
+
+/// What nearly every type here has in common with the rest.
+mod prelude {
+    pub use std::collections::BTreeMap;
+
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+    pub use serde_json::Value;
+
+    pub use crate::*;
+
+    pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+        *value == T::default()
+    }
+}
+
+/// Implements [`Call`] for a question with a fixed subject.
+macro_rules! call {
+    ($question:ty => $reply:ty, $subject:expr) => {
+        impl $crate::Call for $question {
+            type Reply = $reply;
+
+            fn subject(&self) -> String {
+                $subject.into()
+            }
+        }
+    };
+}
+pub(crate) use call;

@@ -1,0 +1,66 @@
+//! Calls to the credential broker.
+
+use crate::prelude::*;
+
+/// Sent on the asker's own subject, which is all that the broker believes about who asks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ask {
+    #[serde(skip)]
+    pub asker: Option<Audience>,
+    /// The public xkey to seal the reply to.
+    pub reply_key: String,
+    pub want: Want,
+}
+
+impl Call for Ask {
+    /// Holds the type that each [`Want`] names.
+    type Reply = Sealed<()>;
+
+    fn subject(&self) -> String {
+        self.asker.map(subject::broker).unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Want {
+    /// The `value` of an [`Envelope`], if the asker is its audience.
+    Open(Sealed<Envelope>),
+    /// [`CloudCredentials`]. Executors only.
+    Cloud(Site),
+    /// The text of a private key file that the configuration names, as a [`Secret`]. The registrar only.
+    KeyFile(String),
+    /// The Windows password, as a [`Secret`], from what GetPasswordData returned. The registrar and executors only.
+    Password { key: SecretSource, encrypted: Bytes },
+    /// An [`SdbValue`] for this `sdb://` address. The resolver and the reactor only.
+    Sdb(String),
+}
+
+/// What is inside everything sealed to the broker.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Envelope {
+    pub audience: Audience,
+    /// msgpack.
+    pub value: Bytes,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CloudCredentials {
+    pub account: String,
+    /// Empty on a cloud that has only a token.
+    pub access_key: Secret,
+    pub secret: Secret,
+    pub session_token: Option<Secret>,
+    /// When to ask again. This is well before the credentials expire.
+    pub renew: Time,
+    /// The base URL of the API, if the provider or the environment names one.
+    pub endpoint: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SdbValue {
+    /// Any YAML value, as JSON.
+    pub json: Secret,
+    /// From a store of secrets such as Vault, and so never to be shown.
+    pub confidential: bool,
+}

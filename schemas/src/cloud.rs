@@ -1,0 +1,188 @@
+//! What every executor does: four calls, and three commands on a queue with a lane per placement.
+
+use crate::prelude::*;
+
+/// Everything that shapes an instance, other than its name.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LaunchSettings {
+    Ec2(Box<ec2::Settings>),
+}
+
+impl Sealable for LaunchSettings {
+    const AUDIENCE: Audience = Audience::Executor;
+}
+
+macro_rules! cloud_call {
+    ($question:ty => $reply:ty, $verb:literal) => {
+        impl Call for $question {
+            type Reply = $reply;
+
+            fn subject(&self) -> String {
+                subject::cloud_call(self.site.driver, $verb)
+            }
+        }
+    };
+}
+
+/// Turns names into ids and finds every mistake that can be found without changing anything.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Prepare {
+    pub site: Site,
+    pub settings: Sealed<LaunchSettings>,
+}
+cloud_call!(Prepare => Prepared, "prepare");
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Prepared {
+    pub placement: Placement,
+    /// Nothing is left to look up: the same settings, choice and count always make the very same request.
+    pub settings: Sealed<LaunchSettings>,
+    /// Of the settings before sealing. Machines with one placement and digest share launches.
+    pub alike: Digest,
+    /// How many combinations of size and subnet or zone there are to try in order. At least 1.
+    pub choices: u32,
+    /// The most instances in one call: 100, or 1 with a fixed address, interface or volume.
+    pub batch: u32,
+}
+
+/// The instances of one site, through every page, ended ones included. Any failure fails the whole call.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct List {
+    pub site: Site,
+    /// Fail with `wrong_account` if the provider leads elsewhere.
+    pub account: Option<String>,
+    /// None means all.
+    pub only: Option<Selection>,
+    pub details: bool,
+}
+cloud_call!(List => Listing, "list");
+
+/// Instances with exactly one of these names, or with one of these ids. An unknown id is no error.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Selection {
+    pub names: Vec<MachineName>,
+    pub ids: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Listing {
+    pub placement: Placement,
+    pub instances: Vec<Instance>,
+}
+
+/// One of salt-cloud's actions or, with no instance, functions. An unknown one fails with `unsupported`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Act {
+    pub site: Site,
+    pub account: Option<String>,
+    pub instance: Option<Instance>,
+    pub action: String,
+    pub args: BTreeMap<String, String>,
+    /// The same each time that this call is repeated, for clouds that take an idempotency token. With none,
+    /// whatever changes something or yields a secret fails with `not_read_only`.
+    pub token: Option<Digest>,
+    pub reply_key: Option<String>,
+}
+cloud_call!(Act => Acted, "act");
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Acted {
+    pub placement: Placement,
+    /// In salt-cloud's shape.
+    pub result: Option<Value>,
+    pub sealed_result: Option<Sealed<Value>>,
+}
+
+/// What an instance has printed on its console, and its encrypted Windows password if asked for and ready.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Console {
+    pub site: Site,
+    pub account: String,
+    pub instance: String,
+    pub password: bool,
+}
+cloud_call!(Console => ConsoleOutput, "console");
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ConsoleOutput {
+    pub text: String,
+    pub encrypted_password: Option<Bytes>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CloudCommand {
+    Launch(Launch),
+    Start(Start),
+    Terminate(Terminate),
+}
+
+/// Launches between one instance and one for each member, tagged with the installation and the launch.
+///
+/// Answered by a [`fact::LaunchFact`]. While the outcome is unknown there is no answer: try again, with backoff.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Launch {
+    pub id: LaunchId,
+    /// Grows when the coordinator asks again after a long silence. The request stays the same.
+    pub attempt: u32,
+    pub placement: Placement,
+    pub settings: Sealed<LaunchSettings>,
+    pub choice: u32,
+    /// In the order of launch indexes. A lone member is labelled by the launch itself.
+    pub members: Vec<Labels>,
+}
+
+/// Labels the instance unless it has the labels, waits until it runs, and does all that must follow a launch.
+///
+/// Answered by `Started` or `Failed`. A `Terminate` of the same instance can run at the same time.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Start {
+    pub ticket: Ticket,
+    pub job: JobId,
+    pub placement: Placement,
+    /// As last seen.
+    pub instance: Instance,
+    pub labels: Labels,
+    pub settings: Sealed<LaunchSettings>,
+}
+
+/// Ends the instance, and removes what Natron made for it alone: spot request, addresses, interfaces.
+///
+/// Answered by `Terminated` once the cloud has accepted that, or by `Failed`. A young instance that the cloud
+/// does not know yet is not terminated.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Terminate {
+    /// None for an instance that no machine wanted. Then nobody awaits an answer, so never give up.
+    pub ticket: Option<Ticket>,
+    pub placement: Placement,
+    pub instance: Instance,
+    /// The instance has ended by itself: remove its leftovers, and leave it alone.
+    pub leftovers_only: bool,
+}
+
+impl CloudCommand {
+    pub fn placement(&self) -> &Placement {
+        match self {
+            Self::Launch(Launch { placement, .. })
+            | Self::Start(Start { placement, .. })
+            | Self::Terminate(Terminate { placement, .. }) => placement,
+        }
+    }
+}
+
+impl Stored for CloudCommand {
+    fn subject(&self) -> String {
+        let placement = self.placement();
+        format!("{}.{}", subject::queue(placement.driver), placement.lane())
+    }
+
+    fn id(&self) -> Option<String> {
+        Some(match self {
+            Self::Launch(launch) => format!("launch:{}:{}", launch.id, launch.attempt),
+            Self::Start(start) => format!("start:{}", start.ticket),
+            Self::Terminate(Terminate { ticket: Some(ticket), .. }) => format!("terminate:{ticket}"),
+            Self::Terminate(Terminate { instance, .. }) => format!("terminate:{}", instance.id),
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! How a machine becomes a minion, and the registrar's commands.
+
+use crate::{prelude::*, resolve::Enrolment};
+
+/// Everything that the registrar needs. salt-cloud's key is given where it differs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Deploy {
+    pub login: Login,
+    /// The finished YAML of the `minion` file. None with `make_minion: False`.
+    pub minion_file: Option<Secret>,
+    pub grains_file: Option<Secret>,
+    /// With `make_master`: only what the user wrote.
+    pub master_file: Option<Secret>,
+    pub make_syndic: bool,
+    /// The content of `master_sign_pub_file`.
+    pub master_sign_pub: Option<String>,
+    pub script: Script,
+    /// As the user wrote them: shell words.
+    pub script_args: Option<Secret>,
+    pub script_env: BTreeMap<String, Secret>,
+    pub deploy_command: Option<Secret>,
+    pub force_minion_config: bool,
+    pub preflight_cmds: Vec<Secret>,
+    pub inline_script: Vec<Secret>,
+    pub file_map: Vec<Upload>,
+    pub tmp_dir: String,
+    pub keep_tmp: bool,
+    /// The minion file's `startup_states`, if it has one. The machine is ready only once that run has succeeded.
+    pub startup_states: Option<String>,
+    pub start_action: Option<String>,
+    pub sync_after_install: Option<String>,
+    /// Values that must be masked wherever the machine's output is stored.
+    pub redact: Vec<Secret>,
+}
+
+impl Sealable for Deploy {
+    const AUDIENCE: Audience = Audience::Registrar;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Login {
+    /// `ssh_host`. Without it, the instance's address.
+    pub host: Option<String>,
+    /// `ssh_interface`.
+    pub interface: AddressKind,
+    /// The address by which minions reach a new master.
+    pub salt_interface: AddressKind,
+    pub port: u16,
+    /// Tried in order. The user's own come before the driver's usual ones.
+    pub usernames: Vec<String>,
+    pub key: Option<SecretSource>,
+    pub password: Option<Secret>,
+    pub agent: bool,
+    /// None means unless the user is root.
+    pub sudo: Option<bool>,
+    pub sudo_password: Option<Secret>,
+    pub tty: bool,
+    pub gateway: Option<Gateway>,
+    /// `known_hosts_file`: take the host's keys from its console output, and add them to this file.
+    pub known_hosts_file: Option<String>,
+    /// `ssh_connect_timeout`.
+    pub connect_timeout_seconds: u64,
+    /// How long a refused login is tried again, since images install their keys while they boot.
+    pub auth_timeout_seconds: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AddressKind {
+    #[default]
+    Public,
+    Private,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Gateway {
+    pub host: String,
+    pub port: u16,
+    pub username: String,
+    pub key: Option<SecretSource>,
+    pub password: Option<Secret>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Script {
+    /// Salt's bootstrap-salt.sh. With no content from the search path, the registrar finds or downloads it.
+    Bootstrap(Option<Content>),
+    /// The user's own, rendered.
+    Custom(Content),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Upload {
+    pub content: Content,
+    pub remote_path: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RegistrarCommand {
+    /// A machine is booting: have a key ready. Not answered.
+    Expect {
+        ticket: Ticket,
+        keysize: u32,
+    },
+    Enrol(Box<Enrol>),
+}
+
+/// Answered by `Enrolled` once the minion has answered and its first state run has succeeded, or by `Failed`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Enrol {
+    pub ticket: Ticket,
+    pub job: JobId,
+    pub placement: Placement,
+    /// None for an existing host.
+    pub instance: Option<Instance>,
+    pub enrolment: Enrolment,
+    /// The instance of [`Enrolment::new_master`].
+    pub master_instance: Option<Instance>,
+}
+
+impl Stored for RegistrarCommand {
+    fn subject(&self) -> String {
+        subject::queue(subject::REGISTRAR_QUEUE)
+    }
+
+    fn id(&self) -> Option<String> {
+        Some(match self {
+            Self::Expect { ticket, .. } => format!("expect:{ticket}"),
+            Self::Enrol(enrol) => format!("enrol:{}", enrol.ticket),
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! What the coordinator asks of the inventory.
+
+use crate::{call, prelude::*};
+
+/// Finds the one machine that each name or instance id means.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Locate {
+    pub names: Vec<MachineName>,
+    pub provider: Option<String>,
+    pub location: Option<String>,
+}
+call!(Locate => Vec<Located>, subject::LOCATE);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Located {
+    pub asked: MachineName,
+    pub found: Result<Target, Failure>,
+}
+
+/// Every living instance, and every record that has none.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Survey {
+    pub provider: Option<String>,
+}
+call!(Survey => Surveyed, subject::SURVEY);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Surveyed {
+    pub targets: Vec<Target>,
+    pub unreadable: Vec<Failure>,
+}
+
+/// Exactly one machine, so that what is done to it later cannot hit a namesake.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    /// The key of its record: its name, or its instance id if the name does not single it out.
+    pub name: MachineName,
+    /// None if it has no record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: Option<u64>,
+    pub placement: Placement,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: Option<Instance>,
+    /// With no record: the key on the master that is taken to be its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub minion: Option<String>,
+}
+
+/// Is the name free?
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NameCheck {
+    pub name: MachineName,
+    pub placement: Placement,
+    /// The instance that the name's record holds.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own: Option<(Placement, Instance)>,
+    /// An instance that Natron has terminated, although the cloud may not show that yet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NameStatus {
+    Free,
+    /// The record's instance lives.
+    Own(Instance),
+    /// The record's instance has ended.
+    OwnEnded(Instance),
+    Namesake(Instance),
+}
+
+/// The same question for a plan, which claims nothing. The answers come in order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CheckNames(pub Vec<NameCheck>);
+call!(CheckNames => Vec<Result<NameStatus, Failure>>, subject::CHECK_NAMES);
+
+/// Answered by `LookedUp` or `Failed`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LookUp {
+    pub ticket: Ticket,
+    pub check: NameCheck,
+}
+
+impl Stored for LookUp {
+    fn subject(&self) -> String {
+        format!("{}.{}", subject::queue(subject::INVENTORY_QUEUE), self.check.placement.lane())
+    }
+
+    fn id(&self) -> Option<String> {
+        Some(format!("look-up:{}", self.ticket))
+    }
+}

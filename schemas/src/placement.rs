@@ -1,0 +1,165 @@
+//! Where a machine lives, and what the cloud says about it.
+
+use std::fmt;
+
+use crate::prelude::*;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Driver {
+    Ec2,
+    Digitalocean,
+    /// An existing host: nothing is launched or terminated.
+    Saltify,
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Ec2 => "ec2",
+            Self::Digitalocean => "digitalocean",
+            Self::Saltify => "saltify",
+        })
+    }
+}
+
+/// A provider and a region, as the files name them. Only the broker can say which account that is.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Site {
+    pub driver: Driver,
+    /// The provider's alias.
+    pub provider: String,
+    pub region: String,
+}
+
+impl Site {
+    pub fn in_account(self, account: impl Into<String>) -> Placement {
+        Placement {
+            driver: self.driver,
+            provider: self.provider,
+            account: account.into(),
+            region: self.region,
+        }
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "provider {} in {}", self.provider, self.region)
+    }
+}
+
+/// An account and region, with the provider that reaches them. Stored before launch and never looked up again.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Placement {
+    pub driver: Driver,
+    pub provider: String,
+    pub account: String,
+    pub region: String,
+}
+
+impl Placement {
+    pub fn site(&self) -> Site {
+        Site { driver: self.driver, provider: self.provider.clone(), region: self.region.clone() }
+    }
+
+    /// One token for the account and region, whichever provider reaches them. Queues and rates go by it.
+    pub fn lane(&self) -> String {
+        subject::token(&format!("{}_{}_{}", self.driver, self.account, self.region))
+    }
+}
+
+impl fmt::Display for Placement {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "account {} in {} (provider {})", self.account, self.region, self.provider)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum InstanceState {
+    #[default]
+    Pending,
+    Running,
+    Stopping,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+}
+
+impl InstanceState {
+    /// Whether the instance can never run again, and so holds no name.
+    pub fn is_over(self) -> bool {
+        matches!(self, Self::ShuttingDown | Self::Terminated)
+    }
+}
+
+impl fmt::Display for InstanceState {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::ShuttingDown => "shutting-down",
+            Self::Terminated => "terminated",
+        })
+    }
+}
+
+/// An instance as the cloud last described it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Instance {
+    pub id: String,
+    pub state: InstanceState,
+    pub image: String,
+    pub size: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone: Option<String>,
+    pub private_ips: Vec<String>,
+    pub public_ips: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launched: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spot: bool,
+    /// Why it stopped or ended, in the cloud's words: `Server.SpotInstanceTermination: ...`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state_reason: Option<String>,
+    /// From the `Name` tag.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<MachineName>,
+    /// From the tags of the same names. Absent on machines that Natron did not make.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub installation: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch: Option<LaunchId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub minion: Option<String>,
+    /// All that the cloud says, in the shape of salt-cloud's full query. Only when asked for, and never stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub details: Option<Value>,
+}
+
+/// The tags that tell one member of a launch from the others, and let its record be rebuilt.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Labels {
+    pub name: MachineName,
+    pub profile: String,
+    /// The minion id, if the machine is to be enrolled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub minion: Option<String>,
+}
+
+/// The tags that Natron puts on instances. They are a stored format.
+pub mod tag {
+    /// Set by the launch itself, so that no instance is ever anonymous.
+    pub const INSTALLATION: &str = "natron:installation";
+    pub const LAUNCH: &str = "natron:launch";
+    /// Set from [`Labels`](super::Labels): by the launch if it has one member, else just after.
+    pub const NAME: &str = "Name";
+    pub const PROFILE: &str = "natron:profile";
+    pub const MINION: &str = "natron:minion";
+}

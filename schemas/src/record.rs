@@ -1,0 +1,282 @@
+//! What the coordinator keeps in KV. These are stored formats: see [`FORMAT`].
+
+use crate::{
+    cloud::Prepared,
+    command::Command,
+    event::{Event, Kind},
+    fact::{Fact, Landing, MachineFact},
+    inventory::Target,
+    prelude::*,
+    request::MapEntry,
+    resolve::{Enrolment, OnFailure},
+};
+
+/// Raised only by a change that an older release would misread. A record of a later format is never touched.
+pub const FORMAT: u32 = 1;
+
+/// A state and what follows from it, saved in one revision-checked write.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Record")]
+pub struct Record<T> {
+    pub format: u32,
+    pub state: T,
+    /// Decided, but perhaps not yet published. Whoever reads it here may publish it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outbox: Vec<Outgoing>,
+    /// When any replica should look at the record again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub due: Option<Time>,
+    /// The `traceparent` of the job at work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Outgoing {
+    /// Keeps an event from being stored twice.
+    pub id: String,
+    pub effect: Effect,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Event(Box<Event>),
+    Command(Command),
+    Fact(Fact),
+    /// The same fact for many machines.
+    Broadcast(Vec<MachineName>, Box<MachineFact>),
+}
+
+/// The claim on a name. It stays for a while after the machine has gone, to know stale facts when it sees them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Machine {
+    pub name: MachineName,
+    pub generation: u64,
+    pub attempt: u32,
+    pub phase: Phase,
+    /// When the phase began.
+    pub since: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placement: Option<Placement>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: Option<Instance>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub minion: Option<Minion>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recipe: Option<Sealed<Vec<MapEntry>>>,
+    /// Set for as long as the machine counts as failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failure: Option<Failure>,
+    /// The create that is under way.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub order: Option<Order>,
+    /// The intent to end the machine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub teardown: Option<Teardown>,
+    /// The last instance that Natron ended under this name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ended: Option<String>,
+    /// Recent jobs that are done with this name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub past: Vec<PastJob>,
+}
+
+impl Machine {
+    pub fn ticket(&self) -> Ticket {
+        Ticket { machine: self.name.clone(), generation: self.generation, attempt: self.attempt }
+    }
+
+    /// The job that is working on it.
+    pub fn job(&self) -> Option<&JobId> {
+        let destroyer = self.teardown.as_ref().and_then(|teardown| teardown.jobs.first());
+        destroyer.or(self.order.as_ref().map(|order| &order.job))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// There is no machine of this name.
+    Vacant,
+    /// For the machines that it requires.
+    Waiting,
+    Checking,
+    Queued,
+    Launching(LaunchId),
+    Starting,
+    Enrolling,
+    Ready,
+    Failed,
+    Terminating,
+    RemovingKey,
+}
+
+impl Phase {
+    pub fn name(&self) -> &'static str {
+        use event::step;
+        match self {
+            Self::Vacant => "vacant",
+            Self::Waiting => step::WAITING,
+            Self::Checking => step::CHECKING,
+            Self::Queued => step::QUEUED,
+            Self::Launching(_) => step::LAUNCHING,
+            Self::Starting => step::STARTING,
+            Self::Enrolling => step::ENROLLING,
+            Self::Ready => "ready",
+            Self::Failed => "failed",
+            Self::Terminating => step::TERMINATING,
+            Self::RemovingKey => step::REMOVING_KEY,
+        }
+    }
+
+    /// Whether nothing is under way.
+    pub fn is_at_rest(&self) -> bool {
+        matches!(self, Self::Vacant | Self::Ready | Self::Failed)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Minion {
+    pub id: String,
+    /// Whether its key is on the master beside the bridge.
+    pub local_master: bool,
+    /// Whether the key came from before this record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopted: bool,
+}
+
+/// A job's wish for a machine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Order {
+    pub job: JobId,
+    pub profile: String,
+    pub placement: Placement,
+    /// None for an existing host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch: Option<Prepared>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enrolment: Option<Enrolment>,
+    pub recipe: Sealed<Vec<MapEntry>>,
+    pub on_failure: OnFailure,
+    /// Wait for a `Release`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub master_instance: Option<Instance>,
+    /// Which size and subnet or zone to try next.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub choice: u32,
+    /// Whether this order made the instance. Only then may its failure or cancellation end it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launched: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Teardown {
+    pub cause: Cause,
+    /// The destroy jobs that wait for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub jobs: Vec<JobId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Destroy,
+    /// A destroy of a machine that had no record. If it fails, no record stays.
+    DestroyUnrecorded,
+    /// The order failed or was withdrawn, for this reason.
+    Rollback(Failure),
+    /// The instance ended by itself.
+    Vanished,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PastJob {
+    pub job: JobId,
+    pub time: Time,
+    pub outcome: Kind,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<Failure>,
+}
+
+/// One call to the cloud, stored before it is made.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "StoredLaunch")]
+pub struct Launch {
+    pub id: LaunchId,
+    pub phase: LaunchPhase,
+    pub since: Time,
+    pub attempt: u32,
+    pub prepared: Prepared,
+    pub choice: u32,
+    /// Once boarding is over, these are the members in the order of launch indexes.
+    pub seats: Vec<Seat>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LaunchPhase {
+    Boarding,
+    Calling,
+    Settled,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Seat {
+    pub ticket: Ticket,
+    pub labels: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taken: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub landing: Option<Landing>,
+}
+
+/// One request and what has come of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Job {
+    pub id: JobId,
+    pub kind: String,
+    /// Tells a repeat of the request from a conflict.
+    pub request: Digest,
+    pub phase: JobPhase,
+    pub created: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finished: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub members: BTreeMap<MachineName, Member>,
+    /// Why the job as a whole was refused or stopped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<Failure>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobPhase {
+    Planning,
+    /// The members are fixed, and are being told.
+    Dispatching,
+    Running,
+    Finished,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Member {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outcome: Option<Kind>,
+    /// Members that must end well before this one starts. Emptied when it is released.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Vec<MachineName>,
+    /// The new master that it enrols with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub master: Option<MachineName>,
+    /// Kept for a new master.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: Option<Instance>,
+    /// What is to be destroyed or acted on. It is resolved once, and kept until the member has been told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target: Option<Target>,
+}

@@ -1,0 +1,122 @@
+//! Calls to the config-resolver.
+
+use crate::{call, deploy::Deploy, prelude::*, request::MapEntry};
+
+/// Turns a request into specs. Any mistake fails the whole call, with every mistake in the message.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resolve {
+    pub wanted: Wanted,
+    /// Fill in each spec's `preview`, and store nothing.
+    pub preview: bool,
+}
+call!(Resolve => Resolved, subject::RESOLVE);
+
+/// All overrides here come from the bus, sealed or not, and must pass the allowlist.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Wanted {
+    /// A provision request is a map of alike entries. See [`request::Apply`] for the fields.
+    Map {
+        machines: Vec<MapEntry>,
+        sealed_machines: Option<Sealed<Vec<MapEntry>>>,
+        only: Vec<MachineName>,
+        overrides: Settings,
+        sealed_overrides: Option<Sealed<Settings>>,
+    },
+    /// Machines resolved before, against today's files. They require nothing.
+    Again(Vec<Sealed<Vec<MapEntry>>>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Resolved {
+    /// With unique, valid names. `requires` names only other specs, and has no loop.
+    pub machines: Vec<Spec>,
+    /// Each distinct way to launch, which specs refer to by position.
+    pub launches: Vec<Template>,
+    pub hard_maps_enabled: bool,
+    pub warnings: Vec<String>,
+}
+
+/// Launch settings that may still name images, subnets and groups instead of giving their ids.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Template {
+    pub site: Site,
+    pub settings: Sealed<cloud::LaunchSettings>,
+}
+
+/// One machine, resolved once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Spec {
+    pub name: MachineName,
+    pub profile: String,
+    pub site: Site,
+    /// A position in [`Resolved::launches`]. Machines that differ only in name or deploy settings share one.
+    /// None for an existing host.
+    pub launch: Option<u32>,
+    /// None with `deploy: False`.
+    pub enrolment: Option<Enrolment>,
+    pub requires: Vec<MachineName>,
+    pub on_failure: OnFailure,
+    /// This machine's one entry, with all overrides merged in, for [`Wanted::Again`].
+    pub recipe: Sealed<Vec<MapEntry>>,
+    /// Of everything above as it is before sealing: equal for equal machines, with or without a preview.
+    pub digest: Digest,
+    pub preview: Option<Preview>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Enrolment {
+    /// The key's name: `minion.id` or the machine's name, with `append_domain`.
+    pub minion: String,
+    pub keysize: u32,
+    pub deploy: Sealed<Deploy>,
+    /// Whether the key goes to the master beside the bridge, and so is removed there.
+    pub local_master: bool,
+    /// The map's new master, if this machine enrols with it. It is also among `requires`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub new_master: Option<NewMaster>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NewMaster {
+    pub name: MachineName,
+    /// The master's own deploy settings, which say how to log in to it.
+    pub deploy: Sealed<Deploy>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    /// The machine stays, marked failed.
+    #[default]
+    Keep,
+    Destroy,
+}
+
+/// What a machine would get, with secrets masked.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Preview {
+    pub minion: Option<Value>,
+    pub grains: Option<Value>,
+    pub master: Option<Value>,
+    /// Anything else worth showing, such as `image` and `size`.
+    pub settings: Settings,
+}
+
+/// Every place that a provider or profile with a supported cloud driver names.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Sites {
+    /// Only this alias, `alias:driver` or driver. An unknown one fails the call.
+    pub provider: Option<String>,
+    /// This region for each provider, in place of those in the files.
+    pub location: Option<String>,
+}
+call!(Sites => SiteList, subject::SITES);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SiteList {
+    /// Each provider's own region comes before those of its profiles.
+    pub sites: Vec<Site>,
+    /// Files and providers that could not be read, and so may hide a site.
+    pub unreadable: Vec<Failure>,
+}
