@@ -1,1 +1,4 @@
 //! The cloud simulator, test guests and scenarios.
+
+pub mod moto;
+pub mod sim;

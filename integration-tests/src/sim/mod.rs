@@ -1,0 +1,287 @@
+//! A simulated AWS on loopback: EC2's query API, STS and instance metadata at one endpoint.
+//!
+//! It models what moto lacks: ClientTokens, token buckets, eventual consistency, boot time, capacity, and
+//! calls that go wrong on demand. The access key gives the account and the signature's scope gives the
+//! region. By default everything is instant and nothing is throttled.
+//!
+//! [`Sim`]'s methods are in three files: `seed` (what exists first), `inspect` (what happened) and this one.
+
+mod addresses;
+mod blueprint;
+mod catalogue;
+mod cloud;
+mod describe;
+mod error;
+mod faults;
+mod filter;
+mod identity;
+mod inspect;
+mod instances;
+mod interfaces;
+mod key_pairs;
+mod launch;
+mod model;
+mod network;
+mod params;
+mod region;
+mod seed;
+mod server;
+mod storage;
+mod tags;
+mod throttle;
+mod xml;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use self::cloud::Cloud;
+pub use self::error::AwsError;
+use self::faults::Fault;
+pub use self::faults::{Call, Calls, Hold};
+pub use self::identity::TEMPORARY_SECRET;
+pub use self::key_pairs::WINDOWS_PASSWORD;
+pub use self::model::{
+    Address, Association, Instance, Interface, InterfaceAttachment, Place, SpotRequest, State, Tags, Volume,
+    VolumeAttachment,
+};
+pub use self::params::Params;
+use self::region::{Capacity, Power};
+
+/// The account of the instance role, and of every access key that no other account has.
+pub const ACCOUNT: &str = "123456789012";
+
+/// An image that exists in every region.
+pub const IMAGE: &str = "ami-0a1b2c3d4e5f60718";
+
+/// Gives instances something to run on. Neither method may block or call the simulator.
+pub trait Hosts: Send + Sync {
+    /// The instance has become `running`.
+    fn boot(&self, instance: &Instance);
+    /// The instance is no longer `running`.
+    fn halt(&self, instance: &Instance);
+}
+
+#[derive(Clone, Debug)]
+pub struct Behaviour {
+    /// From launch or start to `running`.
+    pub boot_time: Duration,
+    /// From the call to `terminated` or `stopped`.
+    pub shutdown_time: Duration,
+    /// How long a new instance stays unknown to other calls, and a change of its tags unseen.
+    pub consistency_lag: Duration,
+    /// Whether EC2's published token buckets apply.
+    pub throttled: bool,
+    /// The most that a caller who pages gets at once.
+    pub page_size: usize,
+    /// How long role credentials last.
+    pub credential_lifetime: Duration,
+}
+
+impl Default for Behaviour {
+    fn default() -> Self {
+        Self {
+            boot_time: Duration::ZERO,
+            shutdown_time: Duration::ZERO,
+            consistency_lag: Duration::ZERO,
+            throttled: false,
+            page_size: 1000,
+            credential_lifetime: Duration::from_secs(3600),
+        }
+    }
+}
+
+/// A running simulator. It has a thread of its own, so it serves blocking and async tests alike.
+/// Dropping it halts its guests.
+pub struct Sim {
+    core: Arc<Core>,
+    address: SocketAddr,
+    runtime: Option<tokio::runtime::Runtime>,
+}
+
+struct Core {
+    cloud: Mutex<Cloud>,
+    hosts: Mutex<Option<Arc<dyn Hosts>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Core {
+    /// Brings the cloud up to the present, runs `act` on it, and tells the hosts what changed, in order.
+    fn with<T>(&self, act: impl FnOnce(&mut Cloud) -> T) -> T {
+        let mut cloud = lock(&self.cloud);
+        cloud.advance();
+        let result = act(&mut cloud);
+        let changes = std::mem::take(&mut cloud.shared.power_changes);
+        let hosts = lock(&self.hosts);
+        drop(cloud);
+        for (hosts, change) in
+            hosts.iter().flat_map(|hosts| changes.iter().map(move |change| (hosts, change)))
+        {
+            match change {
+                Power::On(instance) => hosts.boot(instance),
+                Power::Off(instance) => hosts.halt(instance),
+            }
+        }
+        result
+    }
+}
+
+impl Sim {
+    pub fn start() -> anyhow::Result<Self> {
+        Self::start_on(0)
+    }
+
+    pub fn start_on(port: u16) -> anyhow::Result<Self> {
+        let cloud = Mutex::new(Cloud::new(addresses::Loopback::claim()?));
+        let core = Arc::new(Core { cloud, hosts: Mutex::default() });
+        let socket = tokio::net::TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.set_nodelay(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
+        let address = socket.local_addr()?;
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let listener = {
+            let _inside = runtime.enter();
+            socket.listen(4096)?
+        };
+        runtime.spawn(axum::serve(listener, server::router(core.clone())).into_future());
+        runtime.spawn(keep_time(core.clone()));
+        Ok(Self { core, address, runtime: Some(runtime) })
+    }
+
+    /// The URL of EC2, STS and instance metadata alike.
+    pub fn endpoint(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// The environment that sends an AWS SDK here and nowhere else.
+    pub fn env(&self) -> [(&'static str, String); 2] {
+        [("AWS_ENDPOINT_URL", self.endpoint()), ("AWS_EC2_METADATA_SERVICE_ENDPOINT", self.endpoint())]
+    }
+
+    pub fn set_hosts(&self, hosts: Arc<dyn Hosts>) {
+        *lock(&self.core.hosts) = Some(hosts);
+    }
+
+    /// `sim.behave(|cloud| cloud.throttled = true)`
+    pub fn behave(&self, change: impl FnOnce(&mut Behaviour)) {
+        self.core.with(|cloud| change(&mut cloud.shared.behaviour));
+    }
+
+    fn inject(&self, calls: impl Into<Calls>, fault: Fault) {
+        self.core.with(|cloud| cloud.faults.push((calls.into(), fault)));
+    }
+
+    /// Answers with this error, or error code, instead of acting.
+    pub fn refuse(&self, calls: impl Into<Calls>, error: impl Into<AwsError>) {
+        self.inject(calls, Fault::Refuse(error.into()));
+    }
+
+    /// Answers as if IAM forbade the call.
+    pub fn deny(&self, calls: impl Into<Calls>) {
+        self.inject(calls, Fault::Deny);
+    }
+
+    /// Acts, then breaks the connection.
+    pub fn lose_reply(&self, calls: impl Into<Calls>) {
+        self.inject(calls, Fault::LoseReply);
+    }
+
+    /// Acts at once and answers after `delay`.
+    pub fn answer_late(&self, calls: impl Into<Calls>, delay: Duration) {
+        self.inject(calls, Fault::AnswerLate(delay));
+    }
+
+    /// Stops calls just before their effect.
+    pub fn hold_before(&self, calls: impl Into<Calls>) -> Hold {
+        let (hold, gate) = Hold::new();
+        self.inject(calls, Fault::HoldBefore(gate));
+        hold
+    }
+
+    /// Stops calls between their effect and their reply.
+    pub fn hold_after(&self, calls: impl Into<Calls>) -> Hold {
+        let (hold, gate) = Hold::new();
+        self.inject(calls, Fault::HoldAfter(gate));
+        hold
+    }
+
+    /// Leaves room for only so many live instances of a size, in one zone or in each whole region.
+    /// A launch that allows it gets part of what it asked for.
+    pub fn limit_capacity(&self, size: &str, zone: Option<&str>, instances: usize) {
+        let limit = Capacity { size: size.into(), zone: zone.map(Into::into), instances };
+        self.core.with(|cloud| cloud.shared.capacity.push(limit));
+    }
+
+    /// Refuses launches past so many live instances in an account and region.
+    pub fn limit_quota(&self, instances: usize) {
+        self.core.with(|cloud| cloud.shared.quota = Some(instances));
+    }
+
+    /// The next `count` instances go from `pending` to `terminated`, with a reason such as `Client.InternalError`.
+    pub fn doom_next(&self, count: usize, reason: &str) {
+        self.core.with(|cloud| cloud.shared.dooms.extend(vec![reason.to_owned(); count]));
+    }
+
+    /// Lifts every fault and limit.
+    pub fn heal(&self) {
+        self.core.with(|cloud| {
+            cloud.faults.clear();
+            cloud.identities.revoked.clear();
+            cloud.shared.capacity.clear();
+            cloud.shared.dooms.clear();
+            cloud.shared.quota = None;
+        });
+    }
+
+    pub fn revoke_key(&self, access_key: &str) {
+        self.core.with(|cloud| cloud.identities.revoked.insert(access_key.into()));
+    }
+
+    /// Ends all role credentials issued so far, earlier than their holders were told.
+    pub fn expire_credentials(&self) {
+        let now = jiff::Timestamp::now();
+        self.core
+            .with(|cloud| cloud.identities.sessions.values_mut().for_each(|session| session.expires = now));
+    }
+
+    /// Terminates an instance as someone at the console would. False if there is no such live instance.
+    pub fn terminate(&self, id: &str) -> bool {
+        self.end(id, "Client.UserInitiatedShutdown")
+    }
+
+    /// Terminates an instance as a spot interruption would.
+    pub fn interrupt(&self, id: &str) -> bool {
+        self.end(id, "Server.SpotInstanceTermination")
+    }
+
+    fn end(&self, id: &str, reason: &str) -> bool {
+        let Some(instance) = self.instance(id).filter(Instance::is_live) else { return false };
+        let place = Place { account: instance.account, region: instance.region };
+        self.core.with(|cloud| cloud.at(place).begin(id, State::ShuttingDown, Some(reason)));
+        true
+    }
+}
+
+/// Guests must boot and halt on time even when nobody calls.
+async fn keep_time(core: Arc<Core>) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(25)).await;
+        core.with(|_| ());
+    }
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        let running = self.instances().into_iter().filter(|instance| instance.state == State::Running);
+        if let Some(hosts) = lock(&self.core.hosts).take() {
+            running.for_each(|instance| hosts.halt(&instance));
+        }
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
