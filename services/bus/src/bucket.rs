@@ -1,0 +1,140 @@
+//! Typed access to KV buckets. A read only advises: ownership is decided by a write at a revision.
+
+use std::{collections::BTreeMap, marker::PhantomData};
+
+use async_nats::{
+    HeaderMap,
+    jetstream::{context::PublishErrorKind, stream::LastRawMessageErrorKind},
+};
+use natron_schemas::{
+    Failure, MachineName, Message, Ticket, code, codec,
+    record::{Machine, Record},
+};
+
+use crate::{Bucket, Bus, Reader, Start, Stream, unavailable};
+
+#[derive(Debug, Clone)]
+pub struct Entry<T> {
+    pub value: Option<T>,
+    /// Zero if the key has never been written.
+    pub revision: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub enum Written {
+    At(u64),
+    /// Someone else wrote first. Read again.
+    Conflict,
+}
+
+/// Keys are subject tokens joined by dots: pass text from users through [`natron_schemas::subject::token`].
+pub struct Store<T> {
+    bus: Bus,
+    bucket: Bucket,
+    holds: PhantomData<fn() -> T>,
+}
+
+impl<T> Clone for Store<T> {
+    fn clone(&self) -> Self {
+        Self { bus: self.bus.clone(), ..*self }
+    }
+}
+
+impl Bus {
+    pub fn store<T: Message>(&self, bucket: Bucket) -> Store<T> {
+        Store { bus: self.clone(), bucket, holds: PhantomData }
+    }
+
+    pub async fn machine(&self, name: &MachineName) -> Result<Option<Machine>, Failure> {
+        let entry = self.store::<Record<Machine>>(Bucket::Machines).get(&name.token()).await?;
+        Ok(entry.value.map(|record| record.state))
+    }
+
+    /// Whether the machine has moved on from the step of this ticket, so that nobody awaits its answer.
+    pub async fn is_stale(&self, ticket: &Ticket) -> Result<bool, Failure> {
+        Ok(self.machine(&ticket.machine).await?.is_none_or(|machine| machine.ticket() > *ticket))
+    }
+}
+
+impl<T: Message> Store<T> {
+    /// Asks the stream's leader.
+    pub async fn get(&self, key: &str) -> Result<Entry<T>, Failure> {
+        let stream = self.bus.handle(Stream::Of(self.bucket)).await?;
+        match stream.get_last_raw_message_by_subject(&self.bucket.subject(key)).await {
+            Ok(message) => {
+                Ok(Entry { value: self.decode(key, &message.payload)?, revision: message.sequence })
+            }
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => {
+                Ok(Entry { value: None, revision: 0 })
+            }
+            Err(error) => Err(unavailable(format!("read {key} from {}", self.bucket.name()), error)),
+        }
+    }
+
+    /// Writes only if the key is still at this revision. After an error it is unknown whether it was written.
+    pub async fn update(&self, key: &str, value: &T, revision: u64) -> Result<Written, Failure> {
+        let mut headers = HeaderMap::new();
+        headers.insert(async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+        self.write(key, value, headers).await
+    }
+
+    /// Writes whatever is there.
+    pub async fn put(&self, key: &str, value: &T) -> Result<(), Failure> {
+        self.write(key, value, HeaderMap::new()).await.map(drop)
+    }
+
+    /// Removes the key unless it has been written since this revision. It leaves no marker, so readers are not told.
+    pub async fn forget(&self, key: &str, revision: u64) -> Result<(), Failure> {
+        let stream = self.bus.handle(Stream::Of(self.bucket)).await?;
+        let purged = stream.purge().filter(self.bucket.subject(key)).sequence(revision + 1).await;
+        purged
+            .map(drop)
+            .map_err(|error| unavailable(format!("remove {key} from {}", self.bucket.name()), error))
+    }
+
+    /// Every value whose key matches the filter (`>` for all), by key.
+    pub async fn scan(&self, filter: &str) -> Result<BTreeMap<String, T>, Failure> {
+        let mut reader = self.reader(filter);
+        let mut values = BTreeMap::new();
+        while let Some(item) = reader.next_stored().await? {
+            let key = self.key_of(&item.subject);
+            match self.decode(key, &item.body)? {
+                Some(value) => values.insert(key.to_owned(), value),
+                None => values.remove(key),
+            };
+        }
+        Ok(values)
+    }
+
+    /// Every present value, then every write. An item's sequence is its revision.
+    pub fn reader(&self, filter: &str) -> Reader {
+        self.bus.read(Stream::Of(self.bucket), self.bucket.subject(filter), Start::Beginning)
+    }
+
+    pub fn key_of<'a>(&self, subject: &'a str) -> &'a str {
+        subject.splitn(3, '.').nth(2).unwrap_or_default()
+    }
+
+    /// An empty body is the marker that `nats kv del` leaves.
+    fn decode(&self, key: &str, body: &[u8]) -> Result<Option<T>, Failure> {
+        let value = (!body.is_empty()).then(|| codec::decode(body)).transpose();
+        value.map_err(|failure| {
+            Failure::new(code::INTERNAL, format!("{key} in {}: {failure}", self.bucket.name()))
+        })
+    }
+
+    async fn write(&self, key: &str, value: &T, headers: HeaderMap) -> Result<Written, Failure> {
+        let doing = || format!("write {key} to {}", self.bucket.name());
+        match self.bus.send(self.bucket.subject(key), headers, codec::encode(value).into()).await {
+            Ok(revision) => Ok(Written::At(revision)),
+            Err(error) => match error.kind() {
+                PublishErrorKind::WrongLastSequence => Ok(Written::Conflict),
+                PublishErrorKind::MaxPayloadExceeded => {
+                    Err(Failure::new(code::TOO_LARGE, format!("could not {}: {error}", doing())))
+                }
+                _ => Err(unavailable(doing(), error)),
+            },
+        }
+    }
+}

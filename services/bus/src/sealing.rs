@@ -1,0 +1,95 @@
+//! Sealing values to the broker, and having them opened.
+
+use std::{sync::Mutex, time::Duration};
+
+use natron_schemas::{
+    Audience, Bytes, Failure, Message, Sealable, Sealed,
+    broker::{Ask, Envelope, Want},
+    code, codec,
+    query::SealingKey,
+};
+use nkeys::XKey;
+use tokio::time::Instant;
+
+use crate::{Bus, lock};
+
+/// How soon a rotated sealing key comes into use.
+const BROKER_KEY_LASTS: Duration = Duration::from_secs(60);
+
+pub(crate) struct Keyring {
+    /// Lives and dies with the process.
+    own: XKey,
+    broker: Mutex<Option<(String, Instant)>>,
+}
+
+impl Default for Keyring {
+    fn default() -> Self {
+        Self { own: XKey::new(), broker: Mutex::default() }
+    }
+}
+
+/// Seals a value so that only the holder of the public key `to` can open it.
+pub fn seal_to<T: Message>(from: &XKey, to: &str, value: &T) -> Result<Sealed<T>, Failure> {
+    let refused = |error| Failure::new(code::BAD_REQUEST, format!("cannot seal to the key {to:?}: {error}"));
+    let bytes =
+        from.seal(&codec::encode(value), &XKey::from_public_key(to).map_err(refused)?).map_err(refused)?;
+    Ok(Sealed::new(to.into(), from.public_key(), bytes))
+}
+
+pub fn unseal<T: Message>(own: &XKey, sealed: &Sealed<T>) -> Result<T, Failure> {
+    let opened = XKey::from_public_key(&sealed.from).and_then(|sender| own.open(&sealed.bytes.0, &sender));
+    let damaged =
+        |_| Failure::new(code::BAD_REQUEST, "a sealed value is damaged, or was sealed to another key");
+    decode_secret(&opened.map_err(damaged)?)
+}
+
+/// A decoder's own message can quote the value that it stumbled on.
+fn decode_secret<T: Message>(bytes: &[u8]) -> Result<T, Failure> {
+    codec::decode(bytes).map_err(|_| {
+        Failure::new(code::BAD_REQUEST, format!("a sealed value is not a {}", std::any::type_name::<T>()))
+    })
+}
+
+impl Bus {
+    /// Seals a value so that the broker will open it for its audience, and for nobody else.
+    pub async fn seal<T: Sealable>(&self, value: &T) -> Result<Sealed<T>, Failure> {
+        let envelope = Envelope { audience: T::AUDIENCE, value: Bytes(codec::encode(value)) };
+        Ok(seal_to(&self.keyring.own, &self.broker_key().await?, &envelope)?.cast())
+    }
+
+    /// Costs a call to the broker.
+    pub async fn open<T: Sealable>(&self, sealed: &Sealed<T>) -> Result<T, Failure> {
+        let envelope = Sealed::new(sealed.to.clone(), sealed.from.clone(), sealed.bytes.0.clone());
+        let value: Bytes = self.ask_broker(T::AUDIENCE, Want::Open(envelope)).await?;
+        decode_secret(&value.0)
+    }
+
+    /// `T` is the type that the [`Want`] names.
+    pub async fn ask_broker<T: Message>(&self, asker: Audience, want: Want) -> Result<T, Failure> {
+        let sealed = self.call(&Ask { asker: Some(asker), reply_key: self.reply_key(), want }).await?;
+        self.open_reply(&sealed.cast())
+    }
+
+    /// This process's public key, for replies that must stay secret.
+    pub fn reply_key(&self) -> String {
+        self.keyring.own.public_key()
+    }
+
+    pub fn open_reply<T: Message>(&self, sealed: &Sealed<T>) -> Result<T, Failure> {
+        unseal(&self.keyring.own, sealed)
+    }
+
+    pub fn seal_reply<T: Message>(&self, reply_key: &str, value: &T) -> Result<Sealed<T>, Failure> {
+        seal_to(&self.keyring.own, reply_key, value)
+    }
+
+    async fn broker_key(&self) -> Result<String, Failure> {
+        let known = lock(&self.keyring.broker).clone();
+        if let Some((key, _)) = known.filter(|(_, asked)| asked.elapsed() < BROKER_KEY_LASTS) {
+            return Ok(key);
+        }
+        let key = self.call(&SealingKey {}).await?;
+        *lock(&self.keyring.broker) = Some((key.clone(), Instant::now()));
+        Ok(key)
+    }
+}

@@ -1,0 +1,130 @@
+//! Logs and traces. One trace follows a job through every service, by `traceparent` in message headers.
+
+use std::{collections::HashMap, time::Duration};
+
+use async_nats::HeaderMap;
+use opentelemetry::{propagation::TextMapPropagator, trace::TracerProvider};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    propagation::TraceContextPropagator,
+    trace::{SdkTracerProvider, SpanData, SpanExporter},
+};
+use tracing::{Level, Span, level_filters::LevelFilter};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+const TRACEPARENT: &str = "traceparent";
+
+#[derive(Debug, Clone, Copy)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Sends the last spans when dropped.
+pub struct Telemetry(SdkTracerProvider);
+
+impl Drop for Telemetry {
+    fn drop(&mut self) {
+        // A collector that is down must not hold up the exit.
+        let _ = self.0.shutdown_with_timeout(Duration::from_secs(3));
+    }
+}
+
+/// Call it before any async runtime starts: the exporter has a blocking HTTP client of its own.
+pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> {
+    let mut provider = SdkTracerProvider::builder();
+    let endpoints = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
+    if endpoints.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty())) {
+        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
+        provider = provider.with_batch_exporter(ByService(exporter.into()));
+    }
+    let provider = provider.build();
+    let spans = tracing_opentelemetry::layer()
+        .with_tracer(provider.tracer("natron"))
+        .with_location(false)
+        .with_threads(false)
+        .with_tracked_inactivity(false)
+        .with_filter(Targets::new().with_target("natron", Level::INFO));
+    // Below warnings, the SDK and the SSH client log what they send, secrets included.
+    let ours_only = Targets::new().with_default(level.min(LevelFilter::ERROR)).with_target("natron", level);
+    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let logs = match format {
+        LogFormat::Text => logs.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).boxed(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    tracing_subscriber::registry().with(spans).with(logs.with_filter(ours_only)).try_init()?;
+    Ok(Telemetry(provider))
+}
+
+/// The `traceparent` of the current span.
+pub fn current() -> Option<String> {
+    let mut carrier = HashMap::new();
+    TraceContextPropagator::new().inject_context(&Span::current().context(), &mut carrier);
+    carrier.remove(TRACEPARENT)
+}
+
+/// A span of this service within the given trace, or at the root of a new one.
+pub fn span_in(service: &'static str, doing: &str, traceparent: Option<&str>) -> Span {
+    let name = format!("{service} {doing}");
+    let span = tracing::info_span!(parent: None, "work", otel.name = name, service, trace_id = tracing::field::Empty);
+    if let Some(traceparent) = traceparent {
+        let carrier = HashMap::from([(TRACEPARENT.to_owned(), traceparent.to_owned())]);
+        // This fails only when nothing records spans.
+        let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
+        span.record("trace_id", traceparent.split('-').nth(1));
+    }
+    span
+}
+
+/// Names the span by the subject's fixed tokens, leaving out lanes, jobs and tags.
+pub(crate) fn span(service: &'static str, subject: &str, headers: Option<&HeaderMap>) -> Span {
+    let tokens: Vec<_> = subject.split('.').skip(2).collect();
+    let fixed = match tokens.first() {
+        Some(&"call") => 3,
+        Some(&"event" | &"salt") => 1,
+        _ => 2,
+    };
+    let traceparent = headers.and_then(|headers| headers.get(TRACEPARENT));
+    span_in(service, &tokens[..fixed.min(tokens.len())].join("."), traceparent.map(|value| value.as_str()))
+}
+
+pub(crate) fn headers() -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    if let Some(traceparent) = current() {
+        headers.insert(TRACEPARENT, traceparent);
+    }
+    headers
+}
+
+/// Gives each service's spans a resource of their own, so that a trace looks the same whether the services share a
+/// process or not.
+#[derive(Debug)]
+struct ByService(tokio::sync::Mutex<opentelemetry_otlp::SpanExporter>);
+
+impl SpanExporter for ByService {
+    async fn export(&self, spans: Vec<SpanData>) -> OTelSdkResult {
+        let mut by_service: HashMap<String, Vec<SpanData>> = HashMap::new();
+        for span in spans {
+            by_service.entry(service_of(&span)).or_default().push(span);
+        }
+        let prefix = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "natron".into());
+        let mut exporter = self.0.lock().await;
+        for (service, spans) in by_service {
+            exporter
+                .set_resource(&Resource::builder().with_service_name(format!("{prefix}-{service}")).build());
+            exporter.export(spans).await?;
+        }
+        Ok(())
+    }
+}
+
+/// From the span's own field or, for a span within a service, from the crate that opened it.
+fn service_of(span: &SpanData) -> String {
+    let attribute =
+        |key| span.attributes.iter().find(|pair| pair.key.as_str() == key).map(|pair| pair.value.to_string());
+    let from_crate =
+        || Some(attribute("target")?.split("::").next()?.strip_prefix("natron_")?.replace('_', "-"));
+    attribute("service").or_else(from_crate).unwrap_or_else(|| "cli".into())
+}

@@ -1,0 +1,210 @@
+//! Every stream and bucket, with its limits.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, StorageType};
+use natron_schemas::{Failure, code, subject};
+
+use crate::{Bus, Settings, unavailable};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+const FOREVER: Duration = Duration::ZERO;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Requests,
+    Commands,
+    Facts,
+    Events,
+    Logs,
+    Salt,
+    DeadLetters,
+    /// What lies under a bucket.
+    Of(Bucket),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bucket {
+    /// The coordinator's records.
+    Jobs,
+    Machines,
+    Launches,
+    /// Who is doing what, for work that must not run twice at once. Entries last a day.
+    Leases,
+    /// The bridge's notes on whose each minion key is.
+    Keys,
+    /// The registrar's pinned SSH host keys.
+    HostKeys,
+    /// Large files, encrypted.
+    Blobs,
+    /// How much of each cloud rate limit is spent. In memory only.
+    Pace,
+    /// Which further Salt tags the bridge relays.
+    Relay,
+    /// The reactor's limits and history. Entries last a week.
+    Reactor,
+}
+
+impl Bucket {
+    pub const ALL: [Self; 10] = [
+        Self::Jobs,
+        Self::Machines,
+        Self::Launches,
+        Self::Leases,
+        Self::Keys,
+        Self::HostKeys,
+        Self::Blobs,
+        Self::Pace,
+        Self::Relay,
+        Self::Reactor,
+    ];
+
+    pub fn name(self) -> &'static str {
+        self.layout().0
+    }
+
+    fn layout(self) -> (&'static str, Duration) {
+        match self {
+            Self::Jobs => ("natron_jobs", WEEK),
+            Self::Machines => ("natron_machines", FOREVER),
+            Self::Launches => ("natron_launches", FOREVER),
+            Self::Leases => ("natron_leases", DAY),
+            Self::Keys => ("natron_keys", FOREVER),
+            Self::HostKeys => ("natron_host_keys", 30 * DAY),
+            Self::Blobs => ("natron_blobs", WEEK),
+            Self::Pace => ("natron_pace", HOUR),
+            Self::Relay => ("natron_relay", FOREVER),
+            Self::Reactor => ("natron_reactor", WEEK),
+        }
+    }
+
+    pub(crate) fn subject(self, key: &str) -> String {
+        format!("$KV.{}.{key}", self.name())
+    }
+}
+
+impl Stream {
+    pub const PLAIN: [Self; 7] = [
+        Self::Requests,
+        Self::Commands,
+        Self::Facts,
+        Self::Events,
+        Self::Logs,
+        Self::Salt,
+        Self::DeadLetters,
+    ];
+
+    pub fn name(self) -> String {
+        self.config().name
+    }
+
+    /// The key under `natron.stream_megabytes`.
+    fn setting(self) -> String {
+        self.name().trim_start_matches("NATRON_").to_lowercase()
+    }
+
+    fn config(self) -> Config {
+        let history = |name: &str, prefix: &str, max_age, megabytes: i64| Config {
+            name: format!("NATRON_{name}"),
+            subjects: vec![format!("{prefix}.>")],
+            max_age,
+            max_bytes: megabytes << 20,
+            duplicate_window: 2 * MINUTE,
+            ..Config::default()
+        };
+        // A full queue refuses new work, where a full history forgets its oldest entries.
+        let queue = |name, prefix, megabytes| Config {
+            retention: RetentionPolicy::WorkQueue,
+            discard: DiscardPolicy::New,
+            ..history(name, prefix, WEEK, megabytes)
+        };
+        match self {
+            Self::Requests => queue("REQUESTS", subject::REQUEST, 64),
+            // The long window lets the coordinator repeat an unanswered command without doubling one that still runs.
+            Self::Commands => Config { duplicate_window: HOUR, ..queue("COMMANDS", subject::COMMAND, 256) },
+            Self::Facts => queue("FACTS", subject::FACT, 256),
+            Self::Events => history("EVENTS", subject::EVENT, WEEK, 256),
+            Self::Logs => history("LOGS", subject::LOG, WEEK, 128),
+            Self::Salt => history("SALT", subject::SALT, DAY, 128),
+            Self::DeadLetters => history("DEAD_LETTERS", subject::DEAD_LETTER, 30 * DAY, 32),
+            // Spelled out, because the client's `create_key_value` fails on nats-server 2.9.
+            Self::Of(bucket) => Config {
+                name: format!("KV_{}", bucket.name()),
+                subjects: vec![bucket.subject(">")],
+                max_age: bucket.layout().1,
+                max_bytes: -1,
+                max_messages_per_subject: 1,
+                discard: DiscardPolicy::New,
+                allow_rollup: true,
+                deny_delete: true,
+                storage: if bucket == Bucket::Pace { StorageType::Memory } else { StorageType::File },
+                ..Config::default()
+            },
+        }
+    }
+}
+
+impl Bus {
+    /// Creates what is missing, and applies the size limits that the settings give. It never deletes anything.
+    pub async fn ensure_topology(&self, settings: &Settings) -> Result<(), Failure> {
+        let clustered = self.client.server_info().cluster.is_some();
+        let replicas = settings.get("stream_replicas")?.unwrap_or(if clustered { 3 } else { 1 });
+        let megabytes: BTreeMap<String, f64> = settings.get("stream_megabytes")?.unwrap_or_default();
+        let known = Stream::PLAIN.map(Stream::setting);
+        if let Some(unknown) = megabytes.keys().find(|key| !known.contains(key)) {
+            let message = format!("natron.stream_megabytes.{unknown}: the streams are {}", known.join(", "));
+            return Err(Failure::new(code::BAD_CONFIG, message));
+        }
+        let all = Stream::PLAIN.into_iter().chain(Bucket::ALL.map(Stream::Of)).map(|stream| {
+            let limit =
+                megabytes.get(&stream.setting()).map(|megabytes| (megabytes * f64::from(1 << 20)) as i64);
+            self.ensure_stream(Config { num_replicas: replicas, ..stream.config() }, limit)
+        });
+        futures::future::try_join_all(all).await.map(drop)
+    }
+
+    async fn ensure_stream(&self, config: Config, max_bytes: Option<i64>) -> Result<(), Failure> {
+        let doing = format!("set up the stream {} (is JetStream on?)", config.name);
+        let config = Config { max_bytes: max_bytes.unwrap_or(config.max_bytes), ..config };
+        let stream =
+            self.jetstream.get_or_create_stream(config).await.map_err(|error| unavailable(&doing, error))?;
+        let found = &stream.cached_info().config;
+        if let Some(max_bytes) = max_bytes.filter(|wanted| *wanted != found.max_bytes) {
+            let resized = Config { max_bytes, ..found.clone() };
+            self.jetstream.update_stream(resized).await.map_err(|error| unavailable(&doing, error))?;
+        }
+        Ok(())
+    }
+
+    /// How many messages a stream holds. For a queue, that is the work not yet done.
+    pub async fn backlog(&self, stream: Stream) -> Result<u64, Failure> {
+        let name = stream.name();
+        let stream = self
+            .jetstream
+            .get_stream(&name)
+            .await
+            .map_err(|error| unavailable(format!("read {name}"), error))?;
+        Ok(stream.cached_info().state.messages)
+    }
+
+    /// Removes one message from a history.
+    pub async fn remove(&self, stream: Stream, sequence: u64) -> Result<(), Failure> {
+        let removed = self.handle(stream).await?.delete_message(sequence).await;
+        removed
+            .map(drop)
+            .map_err(|error| unavailable(format!("remove a message from {}", stream.name()), error))
+    }
+
+    pub(crate) async fn handle(
+        &self,
+        stream: Stream,
+    ) -> Result<async_nats::jetstream::stream::Stream<()>, Failure> {
+        self.jetstream
+            .get_stream_no_info(stream.name())
+            .await
+            .map_err(|error| unavailable("name a stream", error))
+    }
+}
