@@ -1,0 +1,143 @@
+//! Values that are fetched once for all who ask, renewed before they expire, and retried with backoff.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use natron_bus::{backoff, lock};
+use natron_schemas::{Digest, Failure};
+use tokio::time::Instant;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const UNUSED_FOR: Duration = Duration::from_secs(3600);
+
+#[derive(Clone)]
+pub struct Lease<T> {
+    pub value: T,
+    pub renew: Instant,
+    /// Until then the value still serves while renewals fail.
+    pub expires: Instant,
+}
+
+impl<T> Lease<T> {
+    /// For a value that its issuer honours for `lifetime`.
+    pub fn expiring(value: T, lifetime: Duration) -> Self {
+        let (now, lifetime) = (Instant::now(), lifetime.min(Duration::from_secs(24 * 3600)));
+        Self { value, renew: now + lifetime.mul_f32(0.6), expires: now + lifetime.mul_f32(0.95) }
+    }
+
+    /// For a value that is not used at all after `time`.
+    pub fn fresh_for(value: T, time: Duration) -> Self {
+        let end = Instant::now() + time;
+        Self { value, renew: end, expires: end }
+    }
+}
+
+struct Slot<T> {
+    lease: Option<Lease<T>>,
+    /// The last failure, and when the next attempt may be made.
+    setback: Option<(Failure, Instant)>,
+    failures: u32,
+}
+
+type Shared<T> = Arc<tokio::sync::Mutex<Slot<T>>>;
+
+/// A key is the digest of everything that the value is made from, so a changed setting never meets an old value.
+pub struct Cache<T> {
+    slots: Mutex<HashMap<Digest, (Shared<T>, Instant)>>,
+}
+
+impl<T> Default for Cache<T> {
+    fn default() -> Self {
+        Self { slots: Mutex::default() }
+    }
+}
+
+impl<T: Clone> Cache<T> {
+    /// `fetch` is awaited only if the value is due.
+    pub async fn get(
+        &self,
+        key: &Digest,
+        fetch: impl Future<Output = Result<Lease<T>, Failure>>,
+    ) -> Result<Lease<T>, Failure> {
+        let slot = self.slot(key);
+        let mut slot = slot.lock().await;
+        if let Some(lease) = slot.lease.as_ref().filter(|lease| Instant::now() < lease.renew) {
+            return Ok(lease.clone());
+        }
+        let (failure, next_attempt) = match slot.setback.clone().filter(|(_, next)| Instant::now() < *next) {
+            Some(setback) => setback,
+            None => match Box::pin(fetch).await {
+                Ok(lease) => {
+                    *slot = Slot { lease: Some(lease.clone()), setback: None, failures: 0 };
+                    return Ok(lease);
+                }
+                Err(failure) => {
+                    slot.failures += 1;
+                    let pause = backoff(slot.failures, FIRST_PAUSE, LONGEST_PAUSE);
+                    slot.setback.insert((failure, Instant::now() + pause)).clone()
+                }
+            },
+        };
+        let lease = slot.lease.clone().filter(|lease| Instant::now() < lease.expires);
+        let lease = lease.ok_or_else(|| failure.clone())?;
+        tracing::warn!("keeping credentials that could not be renewed: {failure}");
+        Ok(Lease { renew: next_attempt.min(lease.expires), ..lease })
+    }
+
+    /// Drops a value that its issuer no longer honours.
+    pub async fn discard(&self, key: &Digest, refused: impl FnOnce(&T) -> bool) {
+        self.slot(key).lock().await.lease.take_if(|lease| refused(&lease.value));
+    }
+
+    fn slot(&self, key: &Digest) -> Shared<T> {
+        let mut slots = lock(&self.slots);
+        slots.retain(|_, (_, used)| used.elapsed() < UNUSED_FOR);
+        let empty = || Arc::new(Slot { lease: None, setback: None, failures: 0 }.into());
+        let (slot, used) = slots.entry(key.clone()).or_insert_with(|| (empty(), Instant::now()));
+        *used = Instant::now();
+        slot.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_fetch_serves_all_and_failures_back_off() {
+        let (cache, key) = (Cache::default(), Digest::of(&"key"));
+        let (fetches, healthy) = (Cell::new(0), Cell::new(true));
+        let get = async || {
+            let fetch = async {
+                fetches.set(fetches.get() + 1);
+                sleep(Duration::from_millis(10)).await;
+                let lease = Lease::expiring(fetches.get(), Duration::from_secs(1000));
+                healthy.get().then_some(lease).ok_or(Failure::new("down", "down"))
+            };
+            cache.get(&key, fetch).await.map(|lease| lease.value).ok()
+        };
+        assert_eq!(tokio::join!(get(), get(), get()), (Some(1), Some(1), Some(1)));
+
+        sleep(Duration::from_secs(700)).await;
+        assert_eq!(get().await, Some(2), "renewed before it expires");
+
+        healthy.set(false);
+        sleep(Duration::from_secs(700)).await;
+        assert_eq!((get().await, get().await, fetches.get()), (Some(2), Some(2), 3));
+
+        sleep(Duration::from_secs(300)).await;
+        assert_eq!((get().await, get().await, fetches.get()), (None, None, 4));
+
+        healthy.set(true);
+        sleep(LONGEST_PAUSE).await;
+        assert_eq!(get().await, Some(5));
+    }
+}

@@ -1,0 +1,76 @@
+//! From a provider's settings to credentials, and to the account that they belong to.
+
+mod aws;
+mod digitalocean;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use natron_salt_config::ConfigDir;
+use natron_schemas::{Digest, Driver, Failure, Secret, Site, Time, broker::CloudCredentials, code};
+use tokio::time::Instant;
+
+use crate::{Sdb, cache::Cache};
+
+/// How soon executors ask again, and so notice a changed provider.
+const ASK_AGAIN: Duration = Duration::from_secs(60);
+/// How often the account of a key that never expires is checked.
+const LASTING: Duration = Duration::from_secs(3600);
+const DEADLINE: Duration = Duration::from_secs(15);
+
+/// The settings of a provider that bear on its credentials, with `sdb://` resolved.
+struct Login(BTreeMap<&'static str, Secret>);
+
+impl Login {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|value| value.expose().trim()).filter(|value| !value.is_empty())
+    }
+}
+
+#[derive(Default)]
+pub struct Clouds {
+    cache: Cache<CloudCredentials>,
+}
+
+impl Clouds {
+    pub async fn credentials(
+        &self,
+        config: &ConfigDir,
+        sdb: &Sdb,
+        site: &Site,
+    ) -> Result<CloudCredentials, Failure> {
+        let about = |failure: Failure| failure.context(format!("no credentials for {site}"));
+        let login = login(config, sdb, site).await.map_err(about)?;
+        let fetch = async {
+            let lease = async {
+                match site.driver {
+                    Driver::Ec2 => aws::credentials(&login, &site.region).await,
+                    Driver::Digitalocean => digitalocean::credentials(&login).await,
+                    Driver::Saltify => Err(Failure::new(code::UNSUPPORTED, "saltify has no cloud")),
+                }
+            };
+            let late = format!("no answer within {DEADLINE:?}; check this host's route to the cloud");
+            let lease = tokio::time::timeout(DEADLINE, lease).await.unwrap_or_else(|_| Err(refusal(late)));
+            lease.map_err(about)
+        };
+        let lease = self.cache.get(&Digest::of(&(site, &login.0)), fetch).await?;
+        let renew = Time::now() + lease.renew.saturating_duration_since(Instant::now()).min(ASK_AGAIN);
+        Ok(CloudCredentials { renew, ..lease.value })
+    }
+}
+
+async fn login(config: &ConfigDir, sdb: &Sdb, site: &Site) -> Result<Login, Failure> {
+    let name = format!("{}:{}", site.provider, site.driver);
+    let provider = crate::load(config, move |config| config.providers()?.find(&name).cloned()).await?;
+    let keys = if site.driver == Driver::Ec2 { aws::SETTINGS } else { digitalocean::SETTINGS };
+    let mut login = BTreeMap::new();
+    for key in keys {
+        if let Some(setting) = provider.settings.get(key) {
+            login.insert(*key, Secret::new(sdb.text(setting).await?));
+        }
+    }
+    Ok(Login(login))
+}
+
+fn refusal(message: impl Into<String>) -> Failure {
+    Failure::new(code::CREDENTIALS, message)
+}

@@ -1,0 +1,53 @@
+//! Private key files. Whoever asks, only a file that the configuration names as a key is read.
+
+use std::{os::unix::fs::MetadataExt, path::Path};
+
+use natron_salt_config::{ConfigDir, Node, Problem, file};
+use natron_schemas::{Failure, Secret, code};
+
+use crate::Sdb;
+
+const SETTINGS: [&str; 5] =
+    ["private_key", "key_filename", "ssh_keyfile", "ssh_key_file", "ssh_gateway_private_key"];
+
+pub async fn read(config: &ConfigDir, sdb: &Sdb, path: &str) -> Result<Secret, Failure> {
+    let wanted = file::locate(path, config.path());
+    let is_wanted = |named: &str| file::locate(named, config.path()) == wanted;
+    let named = crate::load(config, named_files).await?;
+    let mut allowed = named.iter().filter_map(Node::as_str).any(is_wanted);
+    for setting in &named {
+        allowed = allowed || sdb.text(setting).await.is_ok_and(|named| is_wanted(&named));
+    }
+    if !allowed {
+        let message = format!(
+            "{} is not named as a key file by any provider or profile in {}; name it there, as `private_key` or \
+             `key_filename`",
+            wanted.display(),
+            config.path().display()
+        );
+        return Err(Failure::new(code::FORBIDDEN, message));
+    }
+    let text = file::read_text(&wanted).map_err(crate::unreadable)?;
+    check_mode(&wanted).map_err(crate::bad_config)?;
+    Ok(Secret::new(text))
+}
+
+fn named_files(config: &ConfigDir) -> Result<Vec<Node>, Problem> {
+    let mut layers = vec![config.globals()?.settings];
+    layers.extend(config.providers()?.all.into_iter().map(|provider| provider.settings));
+    layers.extend(config.profiles()?.all.into_iter().map(|profile| profile.settings));
+    Ok(layers.iter().flat_map(|layer| SETTINGS.iter().filter_map(|key| layer.get(key).cloned())).collect())
+}
+
+fn check_mode(path: &Path) -> Result<(), Problem> {
+    let metadata = path.metadata().map_err(|error| file::unreadable(path, &error))?;
+    let mode = metadata.mode() & 0o777;
+    // Another user's file reaches us through its group or an ACL, as a Kubernetes secret does.
+    let lent = metadata.uid() != nix::unistd::geteuid().as_raw();
+    if matches!(mode, 0o400 | 0o600) || (lent && matches!(mode, 0o440 | 0o640)) {
+        return Ok(());
+    }
+    let path = path.display();
+    Err(Problem::new(format!("the key file {path} has mode {mode:04o}, and must have 0400 or 0600"))
+        .help(format!("run `chmod 600 {path}`")))
+}

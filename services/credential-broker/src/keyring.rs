@@ -1,0 +1,170 @@
+//! The keys that stored secrets are sealed to.
+
+use std::{
+    fs::DirBuilder,
+    io::{self, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use natron_bus::{Environment, XKey, lock};
+use natron_salt_config::file;
+use natron_schemas::{Failure, Sealed, broker::Envelope, code};
+
+/// A file with one seed per line. The first is the one to seal to, and all of them open.
+pub struct Keyring {
+    path: PathBuf,
+    keys: Mutex<Arc<Keys>>,
+}
+
+struct Keys {
+    text: String,
+    current: String,
+    all: Vec<XKey>,
+}
+
+impl Keyring {
+    pub fn open(environment: &Environment) -> Result<Self, Failure> {
+        let path = match environment.settings.get::<String>("sealing_key_file")? {
+            Some(path) => file::locate(&path, &environment.config_dir),
+            None => own_file(&environment.state_dir).map_err(|error| {
+                let message = format!(
+                    "cannot keep a sealing key in {}: {error}; set NATRON_STATE_DIR to a folder that this user \
+                     can write, or name a key in natron.sealing_key_file",
+                    environment.state_dir.display()
+                );
+                Failure::new(code::UNREADABLE_FILE, message)
+            })?,
+        };
+        Self::at(path)
+    }
+
+    fn at(path: PathBuf) -> Result<Self, Failure> {
+        let keys = Keys::parse(&path, file::read_text(&path).map_err(crate::unreadable)?)?;
+        Ok(Self { path, keys: Mutex::new(Arc::new(keys)) })
+    }
+
+    /// The public key to seal to.
+    pub fn current(&self) -> String {
+        self.keys().current.clone()
+    }
+
+    pub fn unseal(&self, sealed: &Sealed<Envelope>) -> Result<Envelope, Failure> {
+        let keys = self.keys();
+        let Some(key) = keys.all.iter().find(|key| key.public_key() == sealed.to) else {
+            let message = format!(
+                "a value is sealed to the key {:.56}, which is not in {}; all replicas of the credential-broker \
+                 must share one natron.sealing_key_file, and an old key must stay in it below the new one",
+                sealed.to,
+                self.path.display()
+            );
+            return Err(Failure::new(code::CREDENTIALS, message));
+        };
+        natron_bus::unseal(key, sealed)
+    }
+
+    /// The keys in hand stay in use while the file is missing or half written.
+    fn keys(&self) -> Arc<Keys> {
+        let mut keys = lock(&self.keys);
+        match file::read_text(&self.path).map_err(crate::unreadable) {
+            Ok(text) if text == keys.text => {}
+            text => match text.and_then(|text| Keys::parse(&self.path, text)) {
+                Ok(changed) => *keys = Arc::new(changed),
+                Err(failure) => tracing::warn!("keeping the sealing keys that were read before: {failure}"),
+            },
+        }
+        keys.clone()
+    }
+}
+
+impl Keys {
+    fn parse(path: &Path, text: String) -> Result<Self, Failure> {
+        let wrong = |line: usize| {
+            let message = format!(
+                "{}:{line}: expected a sealing key: a seed that starts with SX, as `nk -gen curve` prints it, \
+                 or 32 or more random characters, as from `openssl rand -base64 32`",
+                path.display()
+            );
+            Failure::new(code::BAD_CONFIG, message)
+        };
+        let lines = (1..).zip(text.lines().map(str::trim));
+        let seeds = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        let all: Vec<XKey> = seeds
+            .map(|(number, seed)| key_from(seed).ok_or_else(|| wrong(number)))
+            .collect::<Result<_, _>>()?;
+        let current = all.first().ok_or_else(|| wrong(1))?.public_key();
+        Ok(Self { text, current, all })
+    }
+}
+
+/// Plain random text is a seed too, since that is all that Helm or a shell can make.
+fn key_from(seed: &str) -> Option<XKey> {
+    const XKEY_SEED_LENGTH: usize = 58;
+    if seed.starts_with("SX") && seed.len() == XKEY_SEED_LENGTH {
+        return XKey::from_seed(seed).ok();
+    }
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, seed.as_bytes());
+    let random = seed.len() >= 32 && !seed.contains(char::is_whitespace);
+    digest.as_ref().try_into().ok().filter(|_| random).map(XKey::new_from_raw)
+}
+
+/// The file appears whole or not at all, so replicas that start together end up with the same key.
+fn own_file(state_dir: &Path) -> io::Result<PathBuf> {
+    let path = state_dir.join("sealing.key");
+    if path.exists() {
+        return Ok(path);
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
+    let mut draft = tempfile::NamedTempFile::new_in(state_dir)?;
+    writeln!(draft, "{}", XKey::new().seed().map_err(io::Error::other)?)?;
+    draft.as_file().sync_all()?;
+    match draft.persist_noclobber(&path) {
+        Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error),
+        _ => Ok(path),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::HashSet, fs, os::unix::fs::MetadataExt};
+
+    use natron_schemas::{Audience, Bytes};
+
+    use super::*;
+
+    #[test]
+    fn replicas_that_start_together_share_one_private_key() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = folder.path().join("state");
+        let keys: HashSet<String> = std::thread::scope(|scope| {
+            let start = || Keyring::at(own_file(&state).unwrap()).unwrap().current();
+            [(); 8].map(|()| scope.spawn(start)).map(|replica| replica.join().unwrap()).into()
+        });
+        assert_eq!(keys.len(), 1);
+        assert_eq!(fs::metadata(state.join("sealing.key")).unwrap().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(state).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_key_can_be_rotated_without_a_restart() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let (old, new) = (XKey::new().seed().unwrap(), "c2l4dGVlbiBieXRlcyBhbmQgc2l4dGVlbiBtb3JlISE=");
+        fs::write(&path, &old).unwrap();
+        let keyring = Keyring::at(path.to_path_buf()).unwrap();
+        let envelope = Envelope { audience: Audience::Executor, value: Bytes(vec![1]) };
+        let sealed = natron_bus::seal_to(&XKey::new(), &keyring.current(), &envelope).unwrap();
+
+        fs::write(&path, format!("# new\n{new}\n{old}\n")).unwrap();
+        assert_ne!(keyring.current(), sealed.to);
+        assert_eq!(keyring.unseal(&sealed), Ok(envelope.clone()));
+
+        fs::write(&path, "hunter2").unwrap();
+        assert_eq!(keyring.unseal(&sealed), Ok(envelope));
+        let refusal = Keyring::at(path.to_path_buf()).err().unwrap().message;
+        assert!(refusal.contains(":1: expected a sealing key") && !refusal.contains("hunter2"), "{refusal}");
+
+        fs::write(&path, new).unwrap();
+        assert!(keyring.unseal(&sealed).unwrap_err().message.contains("must share"));
+    }
+}
