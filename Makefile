@@ -1,0 +1,32 @@
+# Every cargo command takes --workspace: another set of packages means other features, and so a
+# rebuild of the AWS SDK.
+NATRON_CACHE ?= $(HOME)/.cache/natron
+export NATRON_CACHE
+export PATH := $(PATH):/usr/sbin
+
+TOOLS := $(NATRON_CACHE)/venv/tools/bin
+PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
+PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
+
+.PHONY: build demo test lint
+
+build:
+	@scripts/setup system
+	cargo build --workspace
+
+demo:
+	@scripts/setup salt-3008
+	cargo build --workspace
+	@cargo run --quiet --bin natron-demo
+
+test:
+	@scripts/setup
+	cargo test --workspace --no-fail-fast
+
+lint:
+	@scripts/setup tools
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- --deny warnings
+	$(if $(PYTHON),$(TOOLS)/ruff check $(PYTHON))
+	$(if $(PYTHON),$(TOOLS)/ruff format --check $(PYTHON))
+	$(if $(PYTHON_SOURCE),$(TOOLS)/mypy $(PYTHON_SOURCE))
