@@ -29,6 +29,8 @@ pub struct Queue {
     pub concurrency: usize,
     /// When first created, skip what the stream already holds. For histories only.
     pub only_new: bool,
+    /// One message at a time across all replicas, so that their effects keep the stream's order.
+    pub in_order: bool,
 }
 
 impl Queue {
@@ -44,6 +46,7 @@ impl Queue {
             filter: filter.into(),
             concurrency: concurrency.max(1),
             only_new: false,
+            in_order: false,
         }
     }
 
@@ -146,7 +149,7 @@ impl Worker {
     }
 
     async fn attach(&self) -> Result<PullConsumer, Failure> {
-        let Queue { stream, name, filter, only_new, .. } = &self.queue;
+        let Queue { stream, name, filter, only_new, in_order, .. } = &self.queue;
         let config = pull::Config {
             durable_name: Some(name.clone()),
             filter_subject: filter.clone(),
@@ -154,7 +157,7 @@ impl Worker {
             ack_policy: AckPolicy::Explicit,
             ack_wait: ACK_WAIT,
             // Each replica limits itself, so that more replicas do more.
-            max_ack_pending: -1,
+            max_ack_pending: if *in_order { 1 } else { -1 },
             ..pull::Config::default()
         };
         let attached = self.context.bus.handle(*stream).await?.get_or_create_consumer(name, config).await;
