@@ -2,6 +2,21 @@
 
 use crate::{prelude::*, resolve::Enrolment};
 
+/// The steps that the registrar announces, in order.
+pub mod step {
+    /// `result` has the `host`, here and in `deploying` and `deployed`.
+    pub const CONNECTING: &str = "connecting";
+    pub const DEPLOYING: &str = "deploying";
+    /// A script is running. Announced between `deploying` and `deployed`, once for each.
+    pub const INSTALLING: &str = "installing";
+    /// The minion has been started, and has yet to answer.
+    pub const DEPLOYED: &str = "deployed";
+    /// `sync_after_install`, `startup_states` or `start_action` is running.
+    pub const CONFIGURING: &str = "configuring";
+    /// At any point: the bridge or its master is away.
+    pub const AWAITING_MASTER: &str = "awaiting-master";
+}
+
 /// Everything that the registrar needs. salt-cloud's key is given where it differs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Deploy {

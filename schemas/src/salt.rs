@@ -44,6 +44,21 @@ pub struct RunJob {
 }
 call!(RunJob => JobResult, subject::bridge_call("run"));
 
+impl RunJob {
+    /// A function with no arguments, on exactly these minions.
+    pub fn on(minions: Vec<String>, function: &str, timeout_seconds: u64) -> Self {
+        Self {
+            target: Target::Minions(minions),
+            function: function.into(),
+            args: Vec::new(),
+            kwargs: Settings::new(),
+            timeout_seconds,
+            once: None,
+            report_to: None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "SaltTarget")]
@@ -104,12 +119,18 @@ pub struct SaltEvent {
     pub id: Digest,
 }
 
-impl Stored for SaltEvent {
-    fn subject(&self) -> String {
+impl SaltEvent {
+    pub fn subject_of(tag: &str) -> String {
         const MOST_PARTS: usize = 12;
         let part = |text: &str| subject::token(&text.chars().take(128).collect::<String>());
-        let parts: Vec<_> = self.tag.split('/').take(MOST_PARTS).map(part).collect();
+        let parts: Vec<_> = tag.split('/').take(MOST_PARTS).map(part).collect();
         format!("{}.{}", subject::SALT, parts.join("."))
+    }
+}
+
+impl Stored for SaltEvent {
+    fn subject(&self) -> String {
+        Self::subject_of(&self.tag)
     }
 
     fn id(&self) -> Option<String> {

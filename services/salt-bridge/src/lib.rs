@@ -1,1 +1,106 @@
-//! The service on the master's host: keys, events and jobs.
+//! The one service on the master's host: minion keys, Salt jobs, and events in both directions.
+
+mod cloud_events;
+mod jobs;
+mod keys;
+mod master;
+mod relay;
+
+use std::{sync::Arc, time::Duration};
+
+use natron_bus::{Bus, Context, Delivery, Queue, Setback, Stream};
+use natron_schemas::{
+    Failure, code,
+    event::Event,
+    fact::{Answer, Fact},
+    salt::{self, DescribeMaster, RemoveKey},
+    subject,
+};
+
+use crate::{master::Master, relay::Relay};
+
+const REMOVALS_AT_ONCE: usize = 16;
+/// About a minute of backoff, which outlasts a master's restart.
+const MOST_REMOVAL_TRIES: u32 = 10;
+
+struct Bridge {
+    bus: Bus,
+    master: Master,
+    /// Keeps all but one task from tying up a thread in the wait for the key store's lock.
+    key_turn: tokio::sync::Mutex<()>,
+}
+
+pub async fn serve(context: Context) -> anyhow::Result<()> {
+    let master = Master::new(&context.config_dir);
+    let bridge = Arc::new(Bridge { bus: context.bus.clone(), master, key_turn: Default::default() });
+
+    let relay =
+        Relay::new(context.bus.clone(), &context.settings.get::<Vec<String>>("relay")?.unwrap_or_default());
+    let wishes = relay.load_wishes().await?;
+    context.spawn(relay.run(bridge.master.subscribe(""), wishes));
+    let (own, sign_ins) = (bridge.clone(), bridge.master.subscribe("salt/auth"));
+    context.spawn(async move { own.accept_issued_keys(sign_ins).await });
+
+    // Calls need the master's events too, so this starts before the process is awake and outlasts its drain.
+    let (own, connection) = (bridge.clone(), bridge.master.open_event_socket().await);
+    tokio::spawn(
+        context.hang_up.clone().run_until_cancelled_owned(async move { own.master.listen(connection).await }),
+    );
+
+    let verb = subject::bridge_call;
+    context
+        .answer(verb("accept-key"), with(&bridge, async |bridge, ask| bridge.accept_key(ask).await))
+        .await?;
+    context.answer(verb("describe"), with(&bridge, async |bridge, ask| bridge.describe(ask).await)).await?;
+    // A job can run for an hour. Its caller asks again, and whichever bridge answers then follows it.
+    let stopping = context.shutdown.clone();
+    let run = with(&bridge, move |bridge, job| {
+        let run = stopping.clone().run_until_cancelled_owned(async move { bridge.run_job(job).await });
+        async {
+            run.await.unwrap_or_else(|| Err(Failure::new(code::UNAVAILABLE, "the salt-bridge is stopping")))
+        }
+    });
+    context.answer(verb("run"), run).await?;
+
+    let removals = Queue::commands(subject::BRIDGE_QUEUE, REMOVALS_AT_ONCE);
+    context.consume(removals, with(&bridge, async |bridge, work| bridge.answer_removal(work).await));
+
+    let events = Queue::new(Stream::Events, "salt-bridge", format!("{}.>", subject::EVENT), 1);
+    let stopping = context.shutdown.clone();
+    let announce = with(&bridge, move |bridge, event: Delivery<Event>| {
+        let fired =
+            stopping.clone().run_until_cancelled_owned(async move { bridge.announce(&event.body).await });
+        async { fired.await.ok_or(Setback::Later(Duration::ZERO)) }
+    });
+    context.consume(Queue { in_order: true, ..events }, announce);
+
+    context.serve_until_stopped().await
+}
+
+/// A handler that is given its own hold on the bridge.
+fn with<T, F, H: Fn(Arc<Bridge>, T) -> F>(bridge: &Arc<Bridge>, handle: H) -> impl Fn(T) -> F + use<T, F, H> {
+    let bridge = bridge.clone();
+    move |message| handle(bridge.clone(), message)
+}
+
+impl Bridge {
+    async fn describe(&self, _: DescribeMaster) -> Result<salt::Master, Failure> {
+        let key_store_error = self.master.config().await.and_then(|config| keys::check(&config)).err();
+        let event_socket_error = self.master.open_event_socket().await.err();
+        let version = if event_socket_error.is_none() { self.master.version().await } else { None };
+        Ok(salt::Master { version, key_store_error, event_socket_error })
+    }
+
+    async fn answer_removal(&self, work: Delivery<RemoveKey>) -> Result<(), Setback> {
+        let answer = match self.remove_key(&work.body).await {
+            Ok(()) => Answer::KeyRemoved,
+            Err(failure) if failure.is(code::UNAVAILABLE) && work.tries < MOST_REMOVAL_TRIES => {
+                return Err(failure.into());
+            }
+            Err(failure) => {
+                Answer::Failed(failure.context(format!("the key of {} remains", work.body.minion)))
+            }
+        };
+        Ok(self.bus.publish(&Fact::answer(work.body.ticket, answer)).await?)
+    }
+}

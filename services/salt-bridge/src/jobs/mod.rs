@@ -1,0 +1,246 @@
+//! Salt jobs: started at most once, and followed to their end by whichever bridge is asked.
+
+mod outcome;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicI64, Ordering},
+    time::Duration,
+};
+
+use natron_bus::{Bucket, Store, Written};
+use natron_schemas::{
+    Digest, Failure, Time, code,
+    event::{Event, Kind, StateResult},
+    salt::{JobResult, MinionReturn, RunJob, Target},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::{Bridge, master::Subscription};
+
+/// After this long with no event, the job is looked into: its return may have come while nobody listened.
+const QUIET: Duration = Duration::from_secs(30);
+const FIND_JOB_SECONDS: u64 = 10;
+const LONGEST_JOB: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Serialize, Deserialize)]
+struct Started {
+    jid: String,
+    /// None until the master is known to have published the job.
+    minions: Option<BTreeSet<String>>,
+}
+
+struct Run<'a> {
+    bridge: &'a Bridge,
+    job: &'a RunJob,
+    jid: String,
+    events: Subscription,
+    awaited: BTreeSet<String>,
+    replies: BTreeMap<String, Value>,
+    reported: BTreeSet<(String, u32)>,
+}
+
+impl Bridge {
+    pub async fn run_job(&self, job: RunJob) -> Result<JobResult, Failure> {
+        let (mut run, resumed) = self.start(&job).await?;
+        let mut lost = BTreeSet::new();
+        let follow = async {
+            if resumed {
+                run.recall().await;
+            }
+            run.follow(&mut lost).await;
+        };
+        let _ = timeout(LONGEST_JOB.min(Duration::from_secs(job.timeout_seconds)), follow).await;
+
+        let problem = format!("the minion is no longer running job {}, and left no result", run.jid);
+        let lost =
+            lost.into_iter().map(|id| (id, MinionReturn { ok: false, problem: Some(problem.clone()) }));
+        let returns: BTreeMap<_, _> =
+            run.replies.iter().map(|(id, reply)| (id.clone(), outcome::judge(reply))).chain(lost).collect();
+        let mut silent = run.awaited;
+        if let Target::Minions(named) = &job.target {
+            silent.extend(named.iter().filter(|id| !returns.contains_key(*id)).cloned());
+        }
+        Ok(JobResult { jid: run.jid, returns, silent: silent.into_iter().collect() })
+    }
+
+    pub async fn ping(&self, minion: &str, seconds: u64) -> Result<bool, Failure> {
+        Ok(!self.ask(vec![minion.into()], "test.ping", vec![], seconds).await?.is_empty())
+    }
+
+    /// A short job of the bridge's own, with what each minion returned.
+    async fn ask(
+        &self,
+        minions: Vec<String>,
+        function: &str,
+        args: Vec<Value>,
+        seconds: u64,
+    ) -> Result<BTreeMap<String, Value>, Failure> {
+        let job = RunJob { args, ..RunJob::on(minions, function, seconds) };
+        let (mut run, _) = self.start(&job).await?;
+        let deadline = Instant::now() + Duration::from_secs(seconds);
+        while !run.awaited.is_empty() && run.hear(deadline).await {}
+        Ok(run.replies)
+    }
+
+    /// Also says whether the job may have been running before this call.
+    async fn start<'a>(&'a self, job: &'a RunJob) -> Result<(Run<'a>, bool), Failure> {
+        let (Started { jid, minions }, resumed) = match &job.once {
+            Some(once) => self.reserve(once).await?,
+            None => (Started { jid: new_jid(), minions: None }, false),
+        };
+        let events = self.master.subscribe(format!("salt/job/{jid}/"));
+        // If a bridge died just after publishing, this repeats the job id, and minions ignore an id that they know.
+        let awaited = match minions {
+            Some(minions) => minions,
+            None => {
+                let minions = self.publish(job, &jid).await?;
+                if let Some(once) = job.once.as_ref().filter(|_| !minions.is_empty()) {
+                    let started = Started { jid: jid.clone(), minions: Some(minions.clone()) };
+                    self.started().put(&key(once), &started).await?;
+                }
+                minions
+            }
+        };
+        let (replies, reported) = Default::default();
+        Ok((Run { bridge: self, job, jid, events, awaited, replies, reported }, resumed))
+    }
+
+    async fn reserve(&self, once: &Digest) -> Result<(Started, bool), Failure> {
+        loop {
+            let entry = self.started().get(&key(once)).await?;
+            if let Some(started) = entry.value {
+                return Ok((started, true));
+            }
+            let started = Started { jid: new_jid(), minions: None };
+            if let Written::At(_) = self.started().update(&key(once), &started, entry.revision).await? {
+                return Ok((started, false));
+            }
+        }
+    }
+
+    /// The minions that the master expects to answer.
+    async fn publish(&self, job: &RunJob, jid: &str) -> Result<BTreeSet<String>, Failure> {
+        let (target, kind) = match &job.target {
+            Target::Minions(minions) => (json!(minions), "list"),
+            Target::Expression { expression, kind } => (json!(expression), kind.as_str()),
+        };
+        let mut args = job.args.clone();
+        if !job.kwargs.is_empty() {
+            args.push(job.kwargs.clone().into_iter().chain([("__kwarg__".into(), true.into())]).collect());
+        }
+        // Returns come only as events, so a job that cannot be followed is not started.
+        self.master.open_event_socket().await?;
+        let load = json!({
+            "cmd": "publish", "tgt": target, "tgt_type": kind, "fun": job.function, "arg": args, "ret": "", "jid": jid,
+        });
+        let reply = self.master.request(load).await?;
+        Deserialize::deserialize(&reply["load"]["minions"])
+            .map_err(|_| Failure::new(code::UNAVAILABLE, format!("the salt-master did not publish: {reply}")))
+    }
+
+    fn started(&self) -> Store<Started> {
+        self.bus.store(Bucket::Leases)
+    }
+}
+
+impl Run<'_> {
+    async fn follow(&mut self, lost: &mut BTreeSet<String>) {
+        let mut idle = BTreeSet::new();
+        while !self.awaited.is_empty() {
+            if self.hear(Instant::now() + QUIET).await {
+                continue;
+            }
+            if !self.recall().await {
+                continue;
+            }
+            // Idle one look ago and still without a result, so it was not just about to return.
+            lost.extend(self.awaited.extract_if(.., |minion| idle.contains(minion)));
+            idle = self.idle_minions().await;
+        }
+    }
+
+    /// Takes in one event. False if none came in time.
+    async fn hear(&mut self, deadline: Instant) -> bool {
+        let Ok(Some(event)) = timeout_at(deadline, self.events.recv()).await else { return false };
+        let data = event.data();
+        // Any minion can fire any tag, but the master vouches for the id within.
+        let Some(minion) = data["id"].as_str().filter(|id| self.awaited.contains(*id)) else { return true };
+        match event.tag.split('/').skip(3).collect::<Vec<_>>()[..] {
+            ["ret", id] if id == minion && data["cmd"] != "_minion_event" => {
+                self.returned(id, data.clone()).await
+            }
+            ["prog", id, _] if id == minion => self.report(id, outcome::progress(&data)).await,
+            _ => {}
+        }
+        true
+    }
+
+    /// Takes in the returns in the master's job cache. False if it could not be asked.
+    async fn recall(&mut self) -> bool {
+        let Ok(cached) = self.bridge.master.runner("jobs.list_job", &self.jid).await else { return false };
+        for (minion, reply) in cached["Result"].as_object().into_iter().flatten() {
+            if self.awaited.contains(minion) {
+                self.returned(minion, reply.clone()).await;
+            }
+        }
+        true
+    }
+
+    /// Those that answer, and say that they are not running the job.
+    async fn idle_minions(&self) -> BTreeSet<String> {
+        if self.awaited.is_empty() {
+            return BTreeSet::new();
+        }
+        let (minions, jid) = (self.awaited.iter().cloned().collect(), vec![self.jid.as_str().into()]);
+        let replies = self.bridge.ask(minions, "saltutil.find_job", jid, FIND_JOB_SECONDS).await;
+        replies
+            .into_iter()
+            .flatten()
+            .filter(|(_, reply)| reply["return"] == json!({}))
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    async fn returned(&mut self, minion: &str, reply: Value) {
+        self.report(minion, outcome::states(&reply)).await;
+        self.awaited.remove(minion);
+        self.replies.insert(minion.into(), reply);
+    }
+
+    async fn report(&mut self, minion: &str, states: impl IntoIterator<Item = StateResult>) {
+        let Some((job, machine)) = &self.job.report_to else { return };
+        for state in states {
+            if !self.reported.insert((minion.into(), state.number)) {
+                continue;
+            }
+            let id = format!("state:{}:{minion}:{}", self.jid, state.number);
+            let of = state.of.map(|total| format!(" of {total}")).unwrap_or_default();
+            let event = Event {
+                machine: Some(machine.clone()),
+                minion: Some(minion.into()),
+                message: Some(format!("state {}{of}: {}", state.number, state.id)),
+                state: Some(state),
+                ..Event::new(job.clone(), Kind::State, Time::now())
+            };
+            if let Err(failure) = self.bridge.bus.publish_once(id, &event).await {
+                tracing::warn!(%job, %machine, "a state's progress was lost: {failure}");
+            }
+        }
+    }
+}
+
+fn key(once: &Digest) -> String {
+    format!("salt-job.{}", natron_schemas::subject::token(once.as_str()))
+}
+
+/// The time to the microsecond, as Salt writes it, and never the same twice.
+fn new_jid() -> String {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    let now = jiff::Timestamp::now();
+    LAST.fetch_max(now.as_microsecond(), Ordering::Relaxed);
+    let unique = jiff::Timestamp::from_microsecond(LAST.fetch_add(1, Ordering::Relaxed)).unwrap_or(now);
+    unique.strftime("%Y%m%d%H%M%S%6f").to_string()
+}

@@ -1,0 +1,119 @@
+//! Accepting and removing minion keys: decide, note the claim, then act, all under the store's lock.
+
+mod ownership;
+mod store;
+
+use natron_bus::{Bucket, Entry, Store, Written};
+use natron_schemas::{
+    Failure, MachineName, code,
+    salt::{AcceptKey, RemoveKey},
+    subject::token,
+};
+
+pub use self::store::check;
+use self::{
+    ownership::{Claim, PublicKey},
+    store::KeyStore,
+};
+use crate::{Bridge, master::Subscription};
+
+/// How long a minion with a key that Natron did not issue has to show that it is alive.
+const STRANGER_SECONDS: u64 = 10;
+
+impl Bridge {
+    pub async fn accept_key(&self, ask: AcceptKey) -> Result<(), Failure> {
+        let minion = &ask.minion;
+        MachineName::from(minion).check_new().map_err(|failure| failure.context("the minion id"))?;
+        let mut silent_stranger = None;
+        loop {
+            let turn = self.key_turn.lock().await;
+            let Some(store) = KeyStore::lock(&self.master).await? else {
+                check(&self.master.config().await?)?;
+                continue;
+            };
+            let (noted, held) = (self.claims().get(&token(minion)).await?, store.read(minion).await?);
+            let claim = ownership::accept(&ask, noted.value.as_ref(), &held)?;
+            match ownership::stranger(noted.value.as_ref(), &held) {
+                Some(stranger) if silent_stranger.as_ref() != Some(stranger) => {
+                    drop((store, turn));
+                    self.refuse_if_alive(minion).await?;
+                    silent_stranger = Some(stranger.clone());
+                }
+                _ => {
+                    self.note(minion, &claim, &noted).await?;
+                    return store.put(minion, PublicKey(ask.public_key), &held).await;
+                }
+            }
+        }
+    }
+
+    async fn refuse_if_alive(&self, minion: &str) -> Result<(), Failure> {
+        if self.ping(minion, STRANGER_SECONDS).await? {
+            let message = format!(
+                "a minion already answers as {minion}, with a key that Natron did not issue: choose another \
+                 name, or run `salt-key -d {minion}`"
+            );
+            return Err(Failure::new(code::KEY_CONFLICT, message));
+        }
+        Ok(())
+    }
+
+    pub async fn remove_key(&self, ask: &RemoveKey) -> Result<(), Failure> {
+        let minion = &ask.minion;
+        // Others' machines have any name, and as an id it could be a glob or a path.
+        if MachineName::from(minion).check_new().is_err() {
+            return Ok(());
+        }
+        let _turn = self.key_turn.lock().await;
+        let Some(store) = KeyStore::lock(&self.master).await? else { return Ok(()) };
+        let (noted, held) = (self.claims().get(&token(minion)).await?, store.read(minion).await?);
+        let Some(claim) = ownership::remove(ask, noted.value.as_ref(), &held) else { return Ok(()) };
+        self.note(minion, &claim, &noted).await?;
+        if claim.replaces.is_some() { store.delete(minion).await } else { Ok(()) }
+    }
+
+    /// Accepts a pending key if it is the very one that was issued. A minion that waits asks every ten seconds.
+    pub async fn accept_issued_keys(&self, mut sign_ins: Subscription) {
+        while let Some(event) = sign_ins.recv().await {
+            let data = event.data();
+            if data["act"] == "pend"
+                && let (Some(minion), Some(key)) = (data["id"].as_str(), data["pub"].as_str())
+                && let Err(failure) = self.accept_if_issued(minion, PublicKey(key.into())).await
+            {
+                tracing::warn!(minion, "could not accept a pending key: {failure}");
+            }
+        }
+    }
+
+    async fn accept_if_issued(&self, minion: &str, offered: PublicKey) -> Result<(), Failure> {
+        let issued = async || {
+            Ok::<_, Failure>(self.claims().get(&token(minion)).await?.value.and_then(|claim| claim.key))
+        };
+        if issued().await? != Some(offered) {
+            return Ok(());
+        }
+        // The event is only a hint, since minions can fire events too. What counts is what the master holds.
+        let _turn = self.key_turn.lock().await;
+        let Some(store) = KeyStore::lock(&self.master).await? else { return Ok(()) };
+        let pending = store.read(minion).await?.pending;
+        if pending.is_some() && pending == issued().await? {
+            store.accept_pending(minion).await
+        } else {
+            Ok(())
+        }
+    }
+
+    fn claims(&self) -> Store<Claim> {
+        self.bus.store(Bucket::Keys)
+    }
+
+    async fn note(&self, minion: &str, claim: &Claim, before: &Entry<Claim>) -> Result<(), Failure> {
+        match self.claims().update(&token(minion), claim, before.revision).await? {
+            Written::At(_) => Ok(()),
+            Written::Conflict => Err(Failure::new(
+                code::UNAVAILABLE,
+                format!("another bridge is changing the key of {minion}"),
+            )),
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Whose a minion id is, and so who may replace or remove its key. Pure.
+
+use natron_schemas::{
+    Failure, Ticket, code,
+    salt::{AcceptKey, RemoveKey},
+};
+use serde::{Deserialize, Serialize};
+
+/// What the bridge notes before it touches a key. It stays after the key has gone, to refuse late calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub ticket: Ticket,
+    /// The key that the master should hold. None once the machine is destroyed.
+    pub key: Option<PublicKey>,
+    /// What the master held when this was noted, and still holds if the bridge died just then.
+    pub replaces: Option<PublicKey>,
+}
+
+/// PEM. Two are equal if they differ only in white space.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PublicKey(pub String);
+
+impl PartialEq for PublicKey {
+    fn eq(&self, other: &Self) -> bool {
+        let significant = |character: &char| !character.is_whitespace();
+        self.0.chars().filter(significant).eq(other.0.chars().filter(significant))
+    }
+}
+
+/// What the master holds under one id.
+#[derive(Debug, Default, PartialEq)]
+pub struct Held {
+    pub accepted: Option<PublicKey>,
+    pub pending: Option<PublicKey>,
+    pub rejected: bool,
+}
+
+impl Claim {
+    fn covers(&self, key: &PublicKey) -> bool {
+        [&self.key, &self.replaces].into_iter().flatten().any(|own| own == key)
+    }
+}
+
+/// An accepted key that Natron did not issue. It may be replaced only if no minion answers with it.
+pub fn stranger<'a>(claim: Option<&Claim>, held: &'a Held) -> Option<&'a PublicKey> {
+    held.accepted.as_ref().filter(|key| !claim.is_some_and(|claim| claim.covers(key)))
+}
+
+pub fn accept(ask: &AcceptKey, claim: Option<&Claim>, held: &Held) -> Result<Claim, Failure> {
+    let AcceptKey { ticket, minion, public_key } = ask;
+    if let Some(claim) = claim {
+        let destroyed = claim.key.is_none();
+        if claim.ticket.machine == ticket.machine {
+            if claim.ticket > *ticket || (destroyed && claim.ticket.generation == ticket.generation) {
+                let message = format!("{} has been destroyed or enrolled again", ticket.machine);
+                return Err(Failure::new(code::SUPERSEDED, message));
+            }
+        } else if !destroyed {
+            let message = format!(
+                "the minion id {minion} belongs to the machine {}: destroy that, or choose another id",
+                claim.ticket.machine
+            );
+            return Err(Failure::new(code::KEY_CONFLICT, message));
+        }
+    }
+    if held.rejected {
+        let message =
+            format!("the master has rejected the id {minion}: to allow it, run `salt-key -d {minion}`");
+        return Err(Failure::new(code::KEY_CONFLICT, message));
+    }
+    Ok(Claim {
+        ticket: ticket.clone(),
+        key: Some(PublicKey(public_key.clone())),
+        replaces: held.accepted.clone(),
+    })
+}
+
+/// The claim to note, unless the id is not this machine's to give up. Its `replaces` is the key to delete.
+pub fn remove(ask: &RemoveKey, claim: Option<&Claim>, held: &Held) -> Option<Claim> {
+    let anothers = |claim: &Claim| match claim.ticket.machine == ask.ticket.machine {
+        true => claim.ticket.generation > ask.ticket.generation,
+        false => claim.key.is_some(),
+    };
+    if claim.is_some_and(anothers) {
+        return None;
+    }
+    let own = |key: &&PublicKey| ask.adopted || claim.is_some_and(|claim| claim.covers(key));
+    let doomed = held.accepted.as_ref().or(held.pending.as_ref()).filter(own);
+    Some(Claim { ticket: ask.ticket.clone(), key: None, replaces: doomed.cloned() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticket(machine: &str, generation: u64, attempt: u32) -> Ticket {
+        Ticket { machine: machine.into(), generation, attempt }
+    }
+
+    fn key(text: &str) -> Option<PublicKey> {
+        Some(PublicKey(text.into()))
+    }
+
+    fn holding(text: &str) -> Held {
+        Held { accepted: key(text), ..Held::default() }
+    }
+
+    fn accepting(ticket: Ticket, claim: Option<&Claim>, held: &Held) -> Result<Claim, String> {
+        let ask = AcceptKey { ticket, minion: "web".into(), public_key: "new".into() };
+        accept(&ask, claim, held).map_err(|failure| failure.code)
+    }
+
+    fn removing(ticket: Ticket, adopted: bool, claim: Option<&Claim>, held: &Held) -> Option<Claim> {
+        remove(&RemoveKey { ticket, minion: "web".into(), adopted }, claim, held)
+    }
+
+    fn claim() -> Claim {
+        Claim { ticket: ticket("a", 2, 5), key: key("own"), replaces: None }
+    }
+
+    #[test]
+    fn only_the_same_or_a_later_ticket_of_the_machine_replaces_its_key() {
+        let verdict = |ticket| accepting(ticket, Some(&claim()), &holding("own")).map(drop);
+        assert_eq!(verdict(ticket("a", 2, 5)), Ok(()));
+        assert_eq!(verdict(ticket("a", 3, 1)), Ok(()));
+        assert_eq!(verdict(ticket("a", 2, 4)), Err(code::SUPERSEDED.into()));
+        assert_eq!(verdict(ticket("b", 9, 9)), Err(code::KEY_CONFLICT.into()));
+    }
+
+    #[test]
+    fn a_rejection_is_never_overruled() {
+        let held = Held { rejected: true, ..Held::default() };
+        assert_eq!(accepting(ticket("a", 1, 1), None, &held), Err(code::KEY_CONFLICT.into()));
+    }
+
+    #[test]
+    fn a_crash_between_the_note_and_the_write_makes_no_stranger_of_our_key() {
+        let held = holding("o w n\r\n");
+        let noted = accepting(ticket("a", 2, 6), Some(&claim()), &held).unwrap();
+        assert_eq!(stranger(Some(&noted), &held), None);
+        let noted = removing(ticket("a", 2, 7), false, Some(&noted), &held).unwrap();
+        assert_eq!(removing(ticket("a", 2, 7), false, Some(&noted), &held).unwrap().replaces, key("own"));
+    }
+
+    #[test]
+    fn a_removal_fences_its_generation_even_if_it_came_first() {
+        let gone = removing(ticket("a", 2, 6), false, None, &Held::default()).unwrap();
+        let verdict = |ticket| accepting(ticket, Some(&gone), &Held::default()).map(drop);
+        assert_eq!(verdict(ticket("a", 2, 9)), Err(code::SUPERSEDED.into()));
+        assert_eq!(verdict(ticket("a", 3, 1)), Ok(()));
+        assert_eq!(verdict(ticket("b", 1, 1)), Ok(()));
+    }
+
+    #[test]
+    fn a_key_that_is_no_longer_the_machines_stays() {
+        assert_eq!(removing(ticket("a", 1, 9), true, Some(&claim()), &holding("own")), None);
+        assert_eq!(removing(ticket("b", 9, 9), true, Some(&claim()), &holding("own")), None);
+        let doomed = |adopted| removing(ticket("a", 2, 6), adopted, Some(&claim()), &holding("other"));
+        assert_eq!(doomed(false).unwrap().replaces, None);
+        assert_eq!(doomed(true).unwrap().replaces, key("other"));
+    }
+}

@@ -1,0 +1,133 @@
+//! The master's key store: files, or with `mmap_key` whatever its wheel functions reach.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use natron_schemas::Failure;
+
+use super::ownership::{Held, PublicKey};
+use crate::master::{Config, Master, blocking};
+
+/// The store, locked against every other bridge on this host until it is dropped or the process dies.
+pub struct KeyStore<'a> {
+    master: &'a Master,
+    config: Arc<Config>,
+    _lock: File,
+}
+
+impl<'a> KeyStore<'a> {
+    /// None if this host has no key store.
+    pub async fn lock(master: &'a Master) -> Result<Option<Self>, Failure> {
+        let config = Arc::new(master.config().await?);
+        let opened = config.clone();
+        let lock = blocking(move || {
+            let locked = File::open(&opened.keys).and_then(|folder| folder.lock().map(|()| folder));
+            optional(locked).map_err(|error| opened.explain("open the key store", &opened.keys, &error))
+        });
+        Ok(lock.await?.map(|_lock| Self { master, config, _lock }))
+    }
+
+    pub async fn read(&self, minion: &str) -> Result<Held, Failure> {
+        if !self.config.keys_are_files {
+            let found = self.master.wheel("key.print", minion).await?;
+            let key = |folder: &str| found[folder][minion].as_str().map(|text| PublicKey(text.into()));
+            let rejected = key("minions_rejected").is_some();
+            return Ok(Held { accepted: key("minions"), pending: key("minions_pre"), rejected });
+        }
+        let (config, minion) = (self.config.clone(), minion.to_owned());
+        blocking(move || {
+            let key = |folder: &str| {
+                let path = config.keys.join(folder).join(&minion);
+                let bytes =
+                    optional(fs::read(&path)).map_err(|error| config.explain("read", &path, &error))?;
+                Ok(bytes.map(|bytes| PublicKey(String::from_utf8_lossy(&bytes).into())))
+            };
+            let rejected = key("minions_rejected")?.is_some();
+            Ok(Held { accepted: key("minions")?, pending: key("minions_pre")?, rejected })
+        })
+        .await
+    }
+
+    /// No wheel function stores a given key. There, this only clears the way for [`KeyStore::accept_pending`].
+    pub async fn put(&self, minion: &str, key: PublicKey, held: &Held) -> Result<(), Failure> {
+        let other = |held: &Option<PublicKey>| held.as_ref().is_some_and(|held| *held != key);
+        if !self.config.keys_are_files {
+            let in_the_way = other(&held.accepted) || other(&held.pending);
+            return if in_the_way { self.delete(minion).await } else { Ok(()) };
+        }
+        let (config, minion) = (self.config.clone(), minion.to_owned());
+        blocking(move || {
+            let path = config.keys.join("minions").join(&minion);
+            write_key(&config.keys, &path, &key).map_err(|error| config.explain("write", &path, &error))?;
+            unlink(
+                &config,
+                ["minions_pre", "minions_denied"].map(|folder| config.keys.join(folder).join(&minion)),
+            )
+        })
+        .await
+    }
+
+    pub async fn accept_pending(&self, minion: &str) -> Result<(), Failure> {
+        self.master.wheel("key.accept", minion).await.map(drop)
+    }
+
+    pub async fn delete(&self, minion: &str) -> Result<(), Failure> {
+        if !self.config.keys_are_files {
+            return self.master.wheel("key.delete", minion).await.map(drop);
+        }
+        let (config, minion) = (self.config.clone(), minion.to_owned());
+        blocking(move || {
+            // Grains, pillar and mine data would otherwise pass to the next machine with this id.
+            let _ = fs::remove_dir_all(config.cache.join("minions").join(&minion));
+            for bank in ["grains", "pillar", "mine"] {
+                let _ = fs::remove_file(config.cache.join(bank).join(format!("{minion}.p")));
+            }
+            let folders = ["minions_denied", "minions_pre", "minions"];
+            unlink(&config, folders.map(|folder| config.keys.join(folder).join(&minion)))
+        })
+        .await
+    }
+}
+
+/// Why keys could not be accepted, found without changing anything.
+pub fn check(config: &Config) -> Result<(), Failure> {
+    use nix::unistd::{AccessFlags, access};
+    let accepted = config.keys.join("minions");
+    [&config.keys].into_iter().chain(config.keys_are_files.then_some(&accepted)).try_for_each(|folder| {
+        let usable = access(folder, AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK);
+        usable.map_err(|errno| config.explain("write keys to", folder, &errno.into()))
+    })
+}
+
+/// The master must never see half a key, and it may run as another user than the bridge.
+fn write_key(store: &Path, path: &Path, key: &PublicKey) -> io::Result<()> {
+    let draft = store.join(".natron-key");
+    optional(fs::remove_file(&draft))?;
+    let mut file = File::create_new(&draft)?;
+    file.write_all(key.0.as_bytes())?;
+    file.set_permissions(fs::Permissions::from_mode(0o644))?;
+    if nix::unistd::geteuid().is_root() {
+        let folder = store.metadata()?;
+        fchown(&file, Some(folder.uid()), Some(folder.gid()))?;
+    }
+    file.sync_all()?;
+    fs::rename(&draft, path)
+}
+
+fn unlink(config: &Config, paths: impl IntoIterator<Item = PathBuf>) -> Result<(), Failure> {
+    paths.into_iter().try_for_each(|path| {
+        optional(fs::remove_file(&path)).map(drop).map_err(|error| config.explain("remove", &path, &error))
+    })
+}
+
+fn optional<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,147 @@
+//! Reading the master's events, through its restarts, for everyone in this process who wants some.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use natron_bus::{backoff, lock};
+use natron_schemas::{Digest, Failure, code};
+use serde_json::Value;
+use tokio::{
+    io::AsyncReadExt,
+    net::UnixStream,
+    sync::mpsc::{self, error::TrySendError},
+};
+
+use super::{Master, frame};
+
+/// How many events may wait for one subscriber, as they do while NATS is away.
+const BACKLOG: usize = 100_000;
+const REMEMBERED_CLOUD_EVENTS: usize = 1024;
+
+pub struct Heard {
+    pub tag: String,
+    packed: Vec<u8>,
+}
+
+impl Heard {
+    /// Null if it cannot be read.
+    pub fn data(&self) -> Value {
+        frame::unpack(&self.packed).unwrap_or_default()
+    }
+
+    /// Salt stamps each event to the microsecond, so only the same event has the same digest.
+    pub fn digest(&self) -> Digest {
+        Digest::of_bytes(&[self.tag.as_bytes(), b"\n\n", &self.packed].concat())
+    }
+}
+
+pub type Subscription = mpsc::Receiver<Arc<Heard>>;
+
+struct Subscriber {
+    prefix: String,
+    events: mpsc::Sender<Arc<Heard>>,
+    overflowing: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Audience {
+    subscribers: Mutex<Vec<Subscriber>>,
+    cloud_events: Mutex<VecDeque<Digest>>,
+}
+
+impl Audience {
+    /// Whether a `salt/cloud/` event with this digest has lately been on the master's bus.
+    pub(super) fn has_heard(&self, digest: &Digest) -> bool {
+        lock(&self.cloud_events).contains(digest)
+    }
+
+    fn tell(&self, event: Heard) {
+        if event.tag.starts_with("salt/cloud/") {
+            let mut recent = lock(&self.cloud_events);
+            recent.truncate(REMEMBERED_CLOUD_EVENTS);
+            recent.push_front(event.digest());
+        }
+        let event = Arc::new(event);
+        lock(&self.subscribers).retain_mut(|subscriber| {
+            if event.tag.starts_with(&subscriber.prefix) {
+                let full = matches!(subscriber.events.try_send(event.clone()), Err(TrySendError::Full(_)));
+                if full && !subscriber.overflowing {
+                    tracing::warn!("{BACKLOG} of the master's events are waiting, so newer ones are dropped");
+                }
+                subscriber.overflowing = full;
+            }
+            !subscriber.events.is_closed()
+        });
+    }
+}
+
+impl Master {
+    /// Every event from now on whose tag starts with `prefix`.
+    pub fn subscribe(&self, prefix: impl Into<String>) -> Subscription {
+        let (events, subscription) = mpsc::channel(BACKLOG);
+        lock(&self.audience.subscribers).push(Subscriber {
+            prefix: prefix.into(),
+            events,
+            overflowing: false,
+        });
+        subscription
+    }
+
+    pub async fn open_event_socket(&self) -> Result<UnixStream, Failure> {
+        let config = self.config().await?;
+        let path = config.sockets.join("master_event_pub.ipc");
+        UnixStream::connect(&path).await.map_err(|error| config.explain("read events from", &path, &error))
+    }
+
+    /// Runs for ever, starting with the outcome of a first try to connect.
+    pub async fn listen(&self, mut connection: Result<UnixStream, Failure>) {
+        let mut failures = 0;
+        let mut last_told = None;
+        loop {
+            match connection {
+                Ok(socket) => {
+                    tracing::info!("listening to the salt-master's events");
+                    (failures, last_told) = (0, None);
+                    if let Err(error) = self.read_events(socket).await {
+                        tracing::warn!("lost the salt-master's events: {error}");
+                    }
+                    // It may come back as another release.
+                    *lock(&self.version) = None;
+                }
+                Err(failure) if last_told.as_ref() == Some(&failure) => {}
+                Err(failure) => {
+                    // Having no master is no fault: machines with `deploy: False` need none.
+                    match failure.is(code::UNAVAILABLE) {
+                        true => tracing::info!("{failure}"),
+                        false => tracing::warn!("{failure}"),
+                    }
+                    last_told = Some(failure);
+                }
+            }
+            failures += 1;
+            tokio::time::sleep(backoff(failures, Duration::from_millis(100), Duration::from_secs(2))).await;
+            connection = self.open_event_socket().await;
+        }
+    }
+
+    async fn read_events(&self, mut socket: UnixStream) -> anyhow::Result<()> {
+        let mut decoder = frame::Decoder::default();
+        let mut packet = vec![0; 256 * 1024];
+        loop {
+            let length = socket.read(&mut packet).await?;
+            if length == 0 {
+                tracing::info!("the salt-master has stopped");
+                return Ok(());
+            }
+            decoder.feed(&packet[..length]);
+            while let Some(body) = decoder.next_body()? {
+                if let Some((tag, packed)) = frame::split(body) {
+                    self.audience.tell(Heard { tag: tag.into(), packed: packed.into() });
+                }
+            }
+        }
+    }
+}

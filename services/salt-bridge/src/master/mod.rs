@@ -1,0 +1,107 @@
+//! The salt-master on this host, which may be stopped, restarted or absent at any time.
+
+mod config;
+mod frame;
+mod listener;
+mod request;
+mod speaker;
+
+use std::{path::Path, sync::Mutex, time::Duration};
+
+use natron_bus::lock;
+use natron_salt_config::ConfigDir;
+use natron_schemas::{Failure, Time, code};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+pub use self::{
+    config::Config,
+    listener::{Heard, Subscription},
+};
+
+/// A master has five workers by default, and its minions need them too.
+const REQUESTS_AT_ONCE: usize = 4;
+const RUNNER_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Master {
+    dir: ConfigDir,
+    audience: listener::Audience,
+    speaker: tokio::sync::Mutex<Option<speaker::Speaker>>,
+    requests: Semaphore,
+    version: Mutex<Option<String>>,
+    asking_version: tokio::sync::Mutex<()>,
+}
+
+impl Master {
+    pub fn new(config_dir: &Path) -> Self {
+        Self {
+            dir: ConfigDir::new(config_dir),
+            audience: Default::default(),
+            speaker: Default::default(),
+            requests: Semaphore::new(REQUESTS_AT_ONCE),
+            version: Default::default(),
+            asking_version: Default::default(),
+        }
+    }
+
+    /// Read anew each time, so that a master that is installed or moved later is found.
+    pub async fn config(&self) -> Result<Config, Failure> {
+        let dir = self.dir.clone();
+        blocking(move || Config::load(&dir)).await
+    }
+
+    pub async fn request(&self, load: Value) -> Result<Value, Failure> {
+        let _turn = self.requests.acquire().await;
+        request::send(&self.config().await?, load).await
+    }
+
+    pub async fn wheel(&self, function: &str, argument: &str) -> Result<Value, Failure> {
+        let call = json!({"cmd": "wheel", "fun": function, "arg": [argument], "kwarg": {}});
+        returned(function, &self.request(call).await?["data"])
+    }
+
+    pub async fn runner(&self, function: &str, argument: &str) -> Result<Value, Failure> {
+        let mut events = self.subscribe("salt/run/");
+        let call = json!({"cmd": "runner", "fun": function, "kwarg": {"arg": [argument], "kwarg": {}}});
+        let started = self.request(call).await?;
+        let tag = format!("{}/ret", started["tag"].as_str().unwrap_or_default());
+        let deadline = tokio::time::Instant::now() + RUNNER_LIMIT;
+        while let Ok(Some(event)) = tokio::time::timeout_at(deadline, events.recv()).await {
+            if event.tag == tag {
+                return returned(function, &event.data());
+            }
+        }
+        Err(Failure::new(code::UNAVAILABLE, format!("the salt-master's runner {function} did not return")))
+    }
+
+    /// Of the running master, wherever it is installed.
+    pub async fn version(&self) -> Option<String> {
+        let _alone = self.asking_version.lock().await;
+        if lock(&self.version).is_none() {
+            let answer = self.runner("salt.cmd", "test.version").await.ok()?;
+            *lock(&self.version) = answer.as_str().map(String::from);
+        }
+        lock(&self.version).clone()
+    }
+}
+
+fn returned(function: &str, outcome: &Value) -> Result<Value, Failure> {
+    if outcome["success"] == true {
+        return Ok(outcome["return"].clone());
+    }
+    let cause = outcome["return"].as_str().and_then(|trace| trace.lines().next_back()).unwrap_or_default();
+    Err(Failure::new(code::INTERNAL, format!("{function} failed on the salt-master: {cause}")))
+}
+
+/// A time as Salt writes it in `_stamp`.
+pub fn stamp(time: Time) -> String {
+    time.to_string().replace('Z', "000")
+}
+
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Failure::new(code::INTERNAL, error.to_string()))?
+}

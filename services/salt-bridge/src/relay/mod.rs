@@ -1,0 +1,135 @@
+//! Salt to NATS: the events that someone has asked for, without their secrets, each stored once.
+
+mod scrub;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use glob::Pattern;
+use natron_bus::{Bucket, Bus, Item, Reader, backoff, lock};
+use natron_schemas::{
+    Failure, Time, code,
+    salt::{RelayWish, SaltEvent},
+};
+
+use crate::{
+    cloud_events,
+    master::{Heard, Subscription},
+};
+
+const LIFE_CYCLE: [&str; 4] = ["salt/minion/*/start", "salt/auth", "salt/key", "salt/presence/change"];
+
+/// Publishes that wait for the stream's word at once. They share a connection, so they keep their order.
+const IN_FLIGHT: usize = 256;
+const LONGEST_TAG: usize = 1024;
+
+pub struct Relay {
+    bus: Bus,
+    always: Vec<Pattern>,
+    /// By their subject in the bucket.
+    wishes: Mutex<HashMap<String, Wish>>,
+}
+
+struct Wish {
+    tags: Vec<Pattern>,
+    until: Option<Time>,
+}
+
+impl Wish {
+    fn stands(&self) -> bool {
+        self.until.is_none_or(|until| until > Time::now())
+    }
+}
+
+impl Relay {
+    /// `tags` is the setting `natron.relay`.
+    pub fn new(bus: Bus, tags: &[String]) -> Self {
+        let always = LIFE_CYCLE.into_iter().chain(tags.iter().map(String::as_str)).map(pattern).collect();
+        Self { bus, always, wishes: Mutex::default() }
+    }
+
+    /// Takes in the wishes stored so far, so that no wanted event is missed at the start.
+    pub async fn load_wishes(&self) -> Result<Reader, Failure> {
+        let mut wishes = self.bus.store::<RelayWish>(Bucket::Relay).reader(">");
+        while let Some(item) = wishes.next_stored().await? {
+            self.grant(item);
+        }
+        Ok(wishes)
+    }
+
+    pub async fn run(self, events: Subscription, mut wishes: Reader) {
+        let events = stream::unfold(events, async |mut events| Some((events.recv().await?, events)));
+        let forward = events.map(|event| self.forward(event)).buffered(IN_FLIGHT).collect::<()>();
+        let watch = async {
+            loop {
+                self.grant(wishes.next().await);
+            }
+        };
+        tokio::select! { () = forward => {}, never = watch => never }
+    }
+
+    fn grant(&self, item: Item) {
+        let mut wishes = lock(&self.wishes);
+        wishes.retain(|subject, wish| *subject != *item.subject && wish.stands());
+        if let Ok(RelayWish { tags, until }) = item.decode() {
+            wishes.insert(
+                item.subject.to_string(),
+                Wish { tags: tags.iter().map(|tag| pattern(tag)).collect(), until },
+            );
+        }
+    }
+
+    fn wants(&self, tag: &str) -> bool {
+        let wishes = lock(&self.wishes);
+        let wished = wishes.values().filter(|wish| wish.stands()).flat_map(|wish| &wish.tags);
+        self.always.iter().chain(wished).any(|pattern| pattern.matches(tag))
+    }
+
+    async fn forward(&self, heard: Arc<Heard>) {
+        let tag = &heard.tag;
+        if tag.len() > LONGEST_TAG || tag.starts_with("natron/probe/") || !self.wants(tag) {
+            return;
+        }
+        let data = heard.data();
+        if cloud_events::is_own(tag, &data) {
+            return;
+        }
+        let sender = scrub::sender(tag, &data);
+        let data = scrub::scrub(tag, data);
+        let event = SaltEvent { tag: tag.clone(), data, sender, time: Time::now(), id: heard.digest() };
+        let mut failures = 0;
+        while let Err(failure) = self.bus.publish(&event).await {
+            if !failure.is(code::UNAVAILABLE) {
+                return tracing::warn!(tag, "an event was not relayed: {failure}");
+            }
+            failures += 1;
+            tokio::time::sleep(backoff(failures, Duration::from_millis(100), Duration::from_secs(5))).await;
+        }
+    }
+}
+
+/// As Python's fnmatch reads it: `**` is `*`, and a `[` that is never closed is text.
+fn pattern(glob: &str) -> Pattern {
+    let mut glob = glob.to_owned();
+    while glob.contains("**") {
+        glob = glob.replace("**", "*");
+    }
+    Pattern::new(&glob).or_else(|_| Pattern::new(&glob.replace('[', "[[]"))).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::pattern;
+
+    #[test]
+    fn globs_mean_what_they_mean_to_salts_reactor() {
+        assert!(pattern("salt/job/*").matches("salt/job/1/ret/web"));
+        assert!(pattern("salt/a**b").matches("salt/a/x/b"));
+        assert!(pattern("odd[/*").matches("odd[/x"));
+        assert!(!pattern("salt/minion/*/start").matches("salt/minion/web/started"));
+    }
+}
