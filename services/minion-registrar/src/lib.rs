@@ -1,1 +1,105 @@
-//! Gives a machine its key and makes it a minion.
+//! Gives a running machine its key over SSH, and sees it become a minion.
+
+mod access;
+mod bootstrap;
+mod enrolment;
+mod first_run;
+mod install;
+mod keys;
+mod lease;
+mod log;
+mod redact;
+mod shell;
+mod ssh;
+
+use std::{num::NonZero, sync::Arc, time::Duration};
+
+use natron_bus::{Bus, Context, Delivery, Queue, Setback};
+use natron_schemas::{
+    Failure, Ticket, code,
+    deploy::{Enrol, RegistrarCommand},
+    fact::{Answer, Fact},
+    subject,
+};
+
+use crate::{bootstrap::DefaultScript, enrolment::Enrolment, keys::KeyPool, lease::Lease};
+
+const DEFAULT_CONCURRENCY: usize = 200;
+const DEFAULT_MINION_TIMEOUT: u32 = 300;
+const DEFAULT_STATE_TIMEOUT: u32 = 3600;
+const STILL_WANTED_EVERY: Duration = Duration::from_secs(2);
+/// Of one command, when parts of Natron are away.
+const MOST_TRIES: u32 = 20;
+
+struct Registrar {
+    bus: Bus,
+    keys: KeyPool,
+    default_script: DefaultScript,
+    minion_timeout: Duration,
+    state_timeout: Duration,
+}
+
+pub async fn serve(context: Context) -> anyhow::Result<()> {
+    let seconds = |key, default| {
+        context.settings.get::<u32>(key).map(|set| Duration::from_secs(set.unwrap_or(default).into()))
+    };
+    let registrar = Arc::new(Registrar {
+        bus: context.bus.clone(),
+        keys: KeyPool::new(),
+        default_script: DefaultScript::default(),
+        minion_timeout: seconds("minion_timeout", DEFAULT_MINION_TIMEOUT)?,
+        state_timeout: seconds("state_timeout", DEFAULT_STATE_TIMEOUT)?,
+    });
+    let concurrency = context.settings.get("enrol_concurrency")?.map_or(DEFAULT_CONCURRENCY, NonZero::get);
+    context.consume(Queue::commands(subject::REGISTRAR_QUEUE, concurrency), move |work: Delivery<_>| {
+        let registrar = registrar.clone();
+        async move {
+            match work.body {
+                RegistrarCommand::Expect { keysize, .. } => registrar.keys.prepare(keysize),
+                RegistrarCommand::Enrol(order) => registrar.take_on(&order, work.tries).await?,
+            }
+            Ok::<_, Setback>(())
+        }
+    });
+    context.serve_until_stopped().await
+}
+
+impl Registrar {
+    /// An error means that the command should come again.
+    async fn take_on(&self, order: &Enrol, tries: u32) -> Result<(), Failure> {
+        let ticket = &order.ticket;
+        let mut lease = tokio::select! {
+            lease = Lease::acquire(&self.bus, &ticket.machine) => lease?,
+            () = self.until_unwanted(ticket) => return Ok(()),
+        };
+        let outcome = tokio::select! {
+            outcome = self.enrol_and_answer(order, tries) => outcome,
+            () = self.until_unwanted(ticket) => Ok(()),
+            lost = lease.keep() => Err(lost),
+        };
+        lease.release().await;
+        outcome
+    }
+
+    async fn enrol_and_answer(&self, order: &Enrol, tries: u32) -> Result<(), Failure> {
+        if self.bus.is_stale(&order.ticket).await? {
+            return Ok(());
+        }
+        let answer = match async { Enrolment::open(self, order).await?.run().await }.await {
+            Ok(()) => Answer::Enrolled,
+            Err(failure) if failure.is(code::UNAVAILABLE) && tries < MOST_TRIES => return Err(failure),
+            Err(failure) => Answer::Failed(failure),
+        };
+        self.bus.publish(&Fact::answer(order.ticket.clone(), answer)).await
+    }
+
+    /// Resolves once the machine has moved on, as it does when it is cancelled or destroyed.
+    async fn until_unwanted(&self, ticket: &Ticket) {
+        loop {
+            tokio::time::sleep(STILL_WANTED_EVERY).await;
+            if self.bus.is_stale(ticket).await == Ok(true) {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! How to reach one machine, and which host keys to believe.
+
+use std::{path::PathBuf, time::Duration};
+
+use natron_bus::Bucket;
+use natron_schemas::{
+    Audience, Digest, Failure, Secret, SecretSource,
+    broker::Want,
+    cloud::Console,
+    code,
+    deploy::{AddressKind, Login},
+};
+use russh::keys::{PublicKey, known_hosts};
+use tokio::time::Instant;
+
+use crate::{
+    enrolment::Enrolment,
+    ssh::{Credentials, Destination, Hop, HostKeys, Patience, Session},
+};
+
+const CONSOLE_EVERY: Duration = Duration::from_secs(5);
+
+impl Enrolment<'_> {
+    pub fn host(&self) -> Result<String, Failure> {
+        let Login { host, interface, .. } = &self.deploy.login;
+        let instance = self.order.instance.as_ref();
+        let (address, kind, other) = match interface {
+            AddressKind::Public => (instance.and_then(|found| found.public_ips.first()), "public", "private"),
+            AddressKind::Private => {
+                (instance.and_then(|found| found.private_ips.first()), "private", "public")
+            }
+        };
+        host.as_ref().or(address).cloned().ok_or_else(|| {
+            let message =
+                format!("the machine has no {kind} address: set `ssh_interface: {other}_ips`, or `ssh_host`");
+            Failure::new(code::BAD_CONFIG, message)
+        })
+    }
+
+    /// The keys met at the first login are pinned for every later one, by any registrar.
+    pub async fn log_in(&self) -> Result<Session, Failure> {
+        let login = &self.deploy.login;
+        let destination = self.destination().await?;
+        let patience = Patience {
+            connect: Duration::from_secs(login.connect_timeout_seconds),
+            login: Duration::from_secs(login.auth_timeout_seconds),
+        };
+        let pins = self.bus.store::<HostKeys>(Bucket::HostKeys);
+        let pinned = pins.get(&self.pin_name()).await?.value;
+        let trusted = match (&pinned, &login.known_hosts_file) {
+            (Some(pinned), _) => pinned.clone(),
+            (None, Some(file)) => {
+                let machine = self.known_keys(&destination.machine, file.into(), patience.connect).await?;
+                HostKeys { machine, gateway: Vec::new() }
+            }
+            (None, None) => HostKeys::default(),
+        };
+        let (session, met) = destination.log_in(&trusted, patience).await?;
+        if pinned.as_ref() != Some(&met) {
+            pins.put(&self.pin_name(), &met).await?;
+        }
+        Ok(session.elevating(login.sudo, login.sudo_password.clone(), login.tty))
+    }
+
+    /// Addresses pass from one machine to the next, so a pin goes by the machine.
+    fn pin_name(&self) -> String {
+        let (ticket, instance) = (&self.order.ticket, self.order.instance.as_ref());
+        Digest::of(&(&ticket.machine, ticket.generation, instance.map(|instance| &instance.id))).0
+    }
+
+    async fn destination(&self) -> Result<Destination, Failure> {
+        let login = &self.deploy.login;
+        let credentials = async |key: &Option<SecretSource>, password: &Option<Secret>| {
+            let key = match key {
+                Some(SecretSource::File(path)) => {
+                    Some(self.bus.ask_broker(Audience::Registrar, Want::KeyFile(path.clone())).await?)
+                }
+                Some(SecretSource::Inline(key)) => Some(key.clone()),
+                None => None,
+            };
+            Credentials::new(key, login.agent, password.clone()).await
+        };
+        let gateway = match &login.gateway {
+            Some(gateway) => Some(Hop {
+                host: gateway.host.clone(),
+                port: gateway.port,
+                users: vec![gateway.username.clone()],
+                credentials: credentials(&gateway.key, &gateway.password).await?,
+            }),
+            None => None,
+        };
+        let credentials = credentials(&login.key, &login.password).await?;
+        let machine =
+            Hop { host: self.host()?, port: login.port, users: login.usernames.clone(), credentials };
+        Ok(Destination { machine, gateway })
+    }
+
+    /// On EC2 the keys come from the console and go into the file. Elsewhere the file is the source.
+    async fn known_keys(&self, hop: &Hop, file: PathBuf, patience: Duration) -> Result<Vec<String>, Failure> {
+        let announced = match self.order.placement.driver {
+            natron_schemas::Driver::Ec2 => self.await_console_keys(patience).await?,
+            _ => Vec::new(),
+        };
+        let (host, port, path) = (hop.host.clone(), hop.port, file.clone());
+        let update = tokio::task::spawn_blocking(move || {
+            let listed = known_hosts::known_host_keys_path(&host, port, &path)?;
+            let listed: Vec<_> = listed.into_iter().map(|(_, key)| key).collect();
+            for key in announced.iter().filter(|key| !listed.contains(key)) {
+                known_hosts::learn_known_hosts_path(&host, port, key, &path)?;
+            }
+            anyhow::Ok(if announced.is_empty() { listed } else { announced })
+        });
+        let keys = update.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            Failure::new(code::UNREADABLE_FILE, format!("`known_hosts_file` {}: {error}", file.display()))
+        })?;
+        Ok(keys.iter().map(PublicKey::to_string).collect())
+    }
+
+    async fn await_console_keys(&self, patience: Duration) -> Result<Vec<PublicKey>, Failure> {
+        let started = Instant::now();
+        loop {
+            let keys = announced_keys(&self.console().await?);
+            if !keys.is_empty() {
+                return Ok(keys);
+            }
+            if started.elapsed() >= patience {
+                let message = format!(
+                    "waited {} s (`ssh_connect_timeout`) for SSH host keys on the console, as \
+                     `known_hosts_file` demands; this image may not print them",
+                    patience.as_secs(),
+                );
+                return Err(Failure::new(code::TIMEOUT, message));
+            }
+            tokio::time::sleep(CONSOLE_EVERY).await;
+        }
+    }
+
+    /// Empty for an existing host.
+    pub async fn console(&self) -> Result<String, Failure> {
+        let (placement, Some(instance)) = (&self.order.placement, &self.order.instance) else {
+            return Ok(String::new());
+        };
+        let (account, instance) = (placement.account.clone(), instance.id.clone());
+        Ok(self.bus.call(&Console { site: placement.site(), account, instance, password: false }).await?.text)
+    }
+}
+
+/// The keys in the last complete block that cloud-init printed. Lines may start with a time or a tag.
+fn announced_keys(console: &str) -> Vec<PublicKey> {
+    let before_end = console.rsplit_once("-----END SSH HOST KEY KEYS-----").map(|(before, _)| before);
+    let block = before_end.and_then(|text| text.rsplit_once("-----BEGIN SSH HOST KEY KEYS-----"));
+    let words = block.into_iter().flat_map(|(_, block)| block.split_whitespace());
+    words.filter_map(|word| russh::keys::parse_public_key_base64(word).ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::announced_keys;
+
+    #[test]
+    fn only_keys_in_a_complete_block_are_believed() {
+        let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+        let begun =
+            format!("authorized: {key}\r\nec2: -----BEGIN SSH HOST KEY KEYS-----\r\n[ 9.1] {key} root@a\r\n");
+        assert_eq!(announced_keys(&begun), []);
+        let found = announced_keys(&format!("{begun}-----END SSH HOST KEY KEYS-----\r\n"));
+        assert_eq!(found.iter().map(ToString::to_string).collect::<Vec<_>>(), [key]);
+    }
+}

@@ -1,0 +1,204 @@
+//! One machine's way from running to ready.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use natron_bus::{Bucket, Bus, backoff};
+use natron_schemas::{
+    Call, Digest, Failure, Ticket, code,
+    deploy::{Deploy, Enrol, step},
+    event::Event,
+    salt::{RunJob, SaltEvent},
+};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{Registrar, first_run, log::Log, ssh::Session};
+
+/// Long enough for a master to be restarted or upgraded.
+const MASTER_PATIENCE: Duration = Duration::from_mins(2);
+const PING_SECONDS: u64 = 10;
+const CONSOLE_LIMIT: Duration = Duration::from_secs(10);
+const CONSOLE_LINES: usize = 200;
+
+pub struct Enrolment<'a> {
+    pub registrar: &'a Registrar,
+    pub bus: &'a Bus,
+    pub order: &'a Enrol,
+    pub deploy: Deploy,
+    pub log: Log,
+}
+
+impl<'a> Enrolment<'a> {
+    pub async fn open(registrar: &'a Registrar, order: &'a Enrol) -> Result<Self, Failure> {
+        let bus = &registrar.bus;
+        let deploy = bus.open(&order.enrolment.deploy).await?;
+        let log = Log::new(bus.clone(), order.ticket.clone());
+        let login = &deploy.login;
+        let gateway_password = login.gateway.iter().flat_map(|gateway| &gateway.password);
+        let passwords = login.password.iter().chain(&login.sudo_password).chain(gateway_password);
+        deploy.redact.iter().chain(passwords).for_each(|secret| log.hide(secret));
+        Ok(Self { registrar, bus, order, deploy, log })
+    }
+
+    pub async fn run(&self) -> Result<(), Failure> {
+        let outcome =
+            tokio::select! { outcome = self.enrol() => outcome, never = self.log.keep_storing() => never };
+        if let Err(failure) = &outcome {
+            match failure.code.as_str() {
+                code::STATE_FAILED => self.log.write("state", &failure.message),
+                _ => self.log_console().await,
+            }
+        }
+        self.log.store().await;
+        outcome.map_err(|failure| Failure::new(failure.code, self.log.redact(&failure.message)))
+    }
+
+    async fn enrol(&self) -> Result<(), Failure> {
+        let is_minion = self.deploy.minion_file.is_some();
+        if is_minion && !self.order.enrolment.local_master {
+            let message = "Natron can enrol a minion only with the master beside the salt-bridge";
+            return Err(Failure::new(code::UNSUPPORTED, message));
+        }
+        // A successor must not give the minion a new key in the middle of its first state run.
+        let installed = self.bus.store::<Ticket>(Bucket::Leases);
+        let key = format!("installed.{}", self.order.ticket.machine.token());
+        let mut session = None;
+        if installed.get(&key).await?.value.as_ref() != Some(&self.order.ticket) {
+            session = Some(self.install().await?);
+            installed.put(&key, &self.order.ticket).await?;
+        }
+        if !is_minion {
+            return Ok(());
+        }
+        self.await_minion(session.as_ref()).await?;
+        if self.deploy.startup_states.is_some() {
+            let session = match session.take().filter(|session| !session.is_closed()) {
+                Some(session) => session,
+                None => self.log_in().await?,
+            };
+            self.release_startup_states(&session).await?;
+        }
+        drop(session);
+        for (position, call) in first_run::calls(&self.deploy).into_iter().enumerate() {
+            self.run_on_minion(position, call).await?;
+        }
+        Ok(())
+    }
+
+    /// Only an answer proves the minion: the master announces a sign-in even to one that then refuses it.
+    async fn await_minion(&self, session: Option<&Session>) -> Result<(), Failure> {
+        let minion = &self.order.enrolment.minion;
+        let starts =
+            self.bus.core().subscribe(SaltEvent::subject_of(&format!("salt/minion/{minion}/start"))).await;
+        let mut starts = starts.map_err(|error| Failure::new(code::UNAVAILABLE, error.to_string()))?;
+        let ping = RunJob::on(vec![minion.clone()], "test.ping", PING_SECONDS);
+        let deadline = Instant::now() + self.registrar.minion_timeout;
+        while Instant::now() < deadline {
+            let answered = async {
+                let paced = sleep(Duration::from_secs(PING_SECONDS));
+                let answered = self.ask_bridge(&ping).await?.returns.contains_key(minion);
+                if !answered {
+                    paced.await;
+                }
+                Ok::<_, Failure>(answered)
+            };
+            // A minion never sees a ping sent before it started, so its start calls for a new one.
+            tokio::select! {
+                answered = answered => if answered? { return Ok(()) },
+                Some(_) = starts.next() => {}
+            }
+        }
+        let last_words = match session {
+            Some(session) => self.fetch_minion_log(session).await.pop(),
+            None => None,
+        };
+        let message = format!(
+            "waited {} s (`natron.minion_timeout`) for the minion {minion} to answer; check that it can reach \
+             the master that `minion.master` names{}",
+            self.registrar.minion_timeout.as_secs(),
+            last_words.map(|line| format!("\n  its log ends: {line}")).unwrap_or_default(),
+        );
+        Err(Failure::new(code::TIMEOUT, message))
+    }
+
+    async fn run_on_minion(&self, position: usize, call: first_run::Call) -> Result<(), Failure> {
+        let (Enrol { ticket, job, enrolment, .. }, function) = (self.order, &call.function);
+        self.announce(step::CONFIGURING, format!("running {function}"), None).await;
+        let seconds = self.registrar.state_timeout.as_secs();
+        let run = RunJob {
+            args: call.args,
+            kwargs: call.kwargs,
+            once: Some(Digest::of(&(ticket, job, position))),
+            report_to: Some((job.clone(), ticket.machine.clone())),
+            ..RunJob::on(vec![enrolment.minion.clone()], function, seconds)
+        };
+        let mut result = self.ask_bridge(&run).await?;
+        let what = format!("{function} (Salt job {})", result.jid);
+        match result.returns.remove(&enrolment.minion) {
+            Some(returned) if returned.ok => Ok(()),
+            Some(returned) => {
+                let problem = returned.problem.unwrap_or_default();
+                Err(Failure::new(code::STATE_FAILED, format!("{what} failed: {problem}")))
+            }
+            None => Err(Failure::new(
+                code::TIMEOUT,
+                format!("waited {seconds} s (`natron.state_timeout`) for {what}"),
+            )),
+        }
+    }
+
+    /// Asks again while the bridge or its master is away.
+    pub async fn ask_bridge<Q: Call>(&self, question: &Q) -> Result<Q::Reply, Failure> {
+        let (mut failures, mut away_since) = (0, Instant::now());
+        loop {
+            let asked = Instant::now();
+            let failure = match self.bus.call(question).await {
+                Err(failure) if failure.is(code::UNAVAILABLE) => failure,
+                outcome => return outcome,
+            };
+            // A call that lasted was being served, so this is a new absence.
+            if failures == 0 || asked.elapsed() > MASTER_PATIENCE {
+                away_since = Instant::now();
+                self.announce(step::AWAITING_MASTER, format!("waiting for the master: {failure}"), None)
+                    .await;
+            }
+            if away_since.elapsed() >= MASTER_PATIENCE {
+                let message = format!("waited {} s for the master: {failure}", MASTER_PATIENCE.as_secs());
+                return Err(Failure::new(code::TIMEOUT, message));
+            }
+            failures += 1;
+            sleep(backoff(failures, Duration::from_millis(250), Duration::from_secs(5))).await;
+        }
+    }
+
+    pub async fn announce(&self, step: &str, message: String, result: Option<Value>) {
+        let Enrol { ticket, job, .. } = self.order;
+        let id = Digest::of(&(ticket, step, &message)).0;
+        let event = Event { result, ..Event::progress(job.clone(), ticket.machine.clone(), step, message) };
+        if let Err(failure) = self.bus.publish_once(id, &event).await {
+            tracing::warn!(%job, machine = %ticket.machine, "a progress event was lost: {failure}");
+        }
+    }
+
+    async fn log_console(&self) {
+        if let Ok(Ok(text)) = timeout(CONSOLE_LIMIT, self.console()).await {
+            // Redacted before it is cut, or the end of a private key could lose the line that marks it.
+            let text = self.log.redact(&text);
+            let lines: Vec<_> = text.lines().collect();
+            self.log.write("console", &lines[lines.len().saturating_sub(CONSOLE_LINES)..].join("\n"));
+        }
+    }
+}
+
+/// Gives `work` a deadline, and says in any failure what was being done.
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    match timeout(limit, work).await {
+        Ok(outcome) => outcome.map_err(|failure| failure.context(what)),
+        Err(_) => Err(Failure::new(code::TIMEOUT, format!("{what}: not done after {} s", limit.as_secs()))),
+    }
+}

@@ -1,0 +1,257 @@
+//! The part of an enrolment that happens over SSH. `steps.sh` is its other half.
+
+use std::{sync::Arc, time::Duration};
+
+use natron_bus::unique_id;
+use natron_schemas::{
+    Failure, Secret, code,
+    deploy::{Script, step},
+    salt::{AcceptKey, DescribeMaster},
+};
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::{
+    bootstrap,
+    enrolment::{Enrolment, within},
+    keys::KeyPair,
+    shell::quote,
+    ssh::Session,
+};
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// For Natron's own steps and each upload. A step may first have to wait for one that a dead registrar left running.
+const STEP_LIMIT: Duration = Duration::from_mins(15);
+/// For first-boot work, and for the user's scripts.
+const SCRIPT_LIMIT: Duration = Duration::from_mins(45);
+const FIRST_RUN_FILE: &str = "etc/salt/minion.d/zz-natron-first-run.conf";
+
+struct Installation<'a> {
+    enrolment: &'a Enrolment<'a>,
+    session: &'a Session,
+    dir: String,
+}
+
+struct DeployScript {
+    content: Arc<[u8]>,
+    invocation: String,
+}
+
+impl Enrolment<'_> {
+    /// Leaves the machine with a minion that has been started, and the master with its key.
+    pub async fn install(&self) -> Result<Session, Failure> {
+        let key = self.registrar.keys.take(self.order.enrolment.keysize);
+        let (host, port) = (self.host()?, self.deploy.login.port);
+        self.announce(step::CONNECTING, format!("waiting for SSH on {host}"), Some(json!({"host": host})))
+            .await;
+        let session = self.log_in().await?;
+        let key = key.await?;
+        self.log.hide(&key.private);
+
+        let dir = format!("{}-{}", self.deploy.tmp_dir.trim_end_matches('/'), unique_id());
+        let details = json!({
+            "name": self.order.ticket.machine, "host": host, "port": port, "username": session.user(), "tmp_dir": dir,
+            "make_minion": self.deploy.minion_file.is_some(), "make_master": self.deploy.master_file.is_some(),
+        });
+        self.announce(step::DEPLOYING, format!("logged in as {}", session.user()), Some(details)).await;
+        let installation = Installation { enrolment: self, session: &session, dir };
+        let outcome = installation.run(&key).await;
+        if !self.deploy.keep_tmp {
+            installation.clean_up().await;
+        }
+        outcome?;
+        let message = format!("waiting for the minion {}", self.order.enrolment.minion);
+        self.announce(step::DEPLOYED, message, Some(json!({"host": host}))).await;
+        Ok(session)
+    }
+
+    /// From its next start on, the minion runs its `startup_states` as usual.
+    pub async fn release_startup_states(&self, session: &Session) -> Result<(), Failure> {
+        let command = format!("rm -f /{FIRST_RUN_FILE} /usr/local/{FIRST_RUN_FILE}");
+        self.as_root(session, "restoring `startup_states`", &command, MINUTE).await
+    }
+
+    /// Adds the end of the minion's own log to the machine's, to show why it does not answer.
+    pub async fn fetch_minion_log(&self, session: &Session) -> Vec<String> {
+        let mut output = |bytes: &[u8]| self.log.output(bytes);
+        let _ = timeout(MINUTE, session.run_as_root("tail -n 50 /var/log/salt/minion", &mut output)).await;
+        self.log.end_output()
+    }
+
+    async fn as_root(
+        &self,
+        session: &Session,
+        what: &str,
+        command: &str,
+        limit: Duration,
+    ) -> Result<(), Failure> {
+        let status =
+            within(limit, what, session.run_as_root(command, &mut |bytes| self.log.output(bytes))).await;
+        let tail: String = self.log.end_output().iter().map(|line| format!("\n  {line}")).collect();
+        match status {
+            Ok(0) => Ok(()),
+            Ok(status) => {
+                Err(Failure::new(code::ENROLMENT, format!("{what} ended with status {status}{tail}")))
+            }
+            Err(failure) => Err(Failure::new(failure.code, format!("{}{tail}", failure.message))),
+        }
+    }
+}
+
+impl Installation<'_> {
+    async fn run(&self, key: &KeyPair) -> Result<(), Failure> {
+        let Enrolment { deploy, order, .. } = self.enrolment;
+        let is_minion = deploy.minion_file.is_some();
+        self.make_dir().await?;
+        self.upload("natron/steps.sh", include_bytes!("steps.sh")).await?;
+        self.step("becoming root and waiting for cloud-init", &["await_boot"], SCRIPT_LIMIT).await?;
+
+        let script = self.choose_script().await?;
+        if is_minion {
+            let (ticket, minion) = (order.ticket.clone(), order.enrolment.minion.clone());
+            self.enrolment.ask_bridge(&AcceptKey { ticket, minion, public_key: key.public.clone() }).await?;
+        }
+        self.upload_all(key, script.as_ref()).await?;
+        self.step("taking over the uploads", &["take_over"], STEP_LIMIT).await?;
+        if is_minion {
+            self.step("clearing the old identity", &["forget", &order.enrolment.minion], STEP_LIMIT).await?;
+        }
+        if is_minion && deploy.startup_states.is_some() {
+            self.step("holding back `startup_states`", &["hold_startup_states"], STEP_LIMIT).await?;
+        }
+        for (index, file) in deploy.file_map.iter().enumerate() {
+            let what = format!("writing {} (`file_map`)", file.remote_path);
+            self.step(&what, &["put", &format!("file-{index}"), &file.remote_path], STEP_LIMIT).await?;
+        }
+        if script.is_some() || !deploy.preflight_cmds.is_empty() {
+            self.step("waiting for the package manager's locks", &["await_packages"], SCRIPT_LIMIT).await?;
+        }
+        for number in 1..=deploy.preflight_cmds.len() {
+            self.run_script(&format!("command {number} of `preflight_cmds`"), &format!("preflight-{number}"))
+                .await?;
+        }
+        if script.is_some() {
+            self.run_script("the deploy script", "invocation").await?;
+        }
+        if is_minion {
+            self.step("starting the minion", &["settle"], STEP_LIMIT).await?;
+        }
+        for number in 1..=deploy.inline_script.len() {
+            // As in salt-cloud, these may fail: profiles rely on that.
+            let what = format!("command {number} of `inline_script`");
+            if let Err(failure) = self.run_script(&what, &format!("inline-{number}")).await {
+                let warning = failure.message.lines().next().unwrap_or_default();
+                self.enrolment.log.write("bootstrap", &format!("natron: going on, although {warning}"));
+            }
+        }
+        Ok(())
+    }
+
+    async fn make_dir(&self) -> Result<(), Failure> {
+        // Without -p the folder must be new, so nobody else can have prepared it.
+        let make = r#"mkdir -p "$(dirname "$0")" && mkdir -m 700 "$0" "$0/natron""#;
+        let command = format!("sh -c '{make}' {}", quote(&self.dir));
+        match within(MINUTE, "making the upload folder", self.session.ask(&command, None)).await? {
+            (0, _) => Ok(()),
+            (_, why) => Err(Failure::new(code::ENROLMENT, format!("`tmp_dir` cannot be used: {why}"))),
+        }
+    }
+
+    /// None if the image has a minion and nobody has asked for anything but the default installation.
+    async fn choose_script(&self) -> Result<Option<DeployScript>, Failure> {
+        let Enrolment { deploy, bus, registrar, .. } = self.enrolment;
+        let plain =
+            deploy.script_args.is_none() && deploy.deploy_command.is_none() && deploy.master_file.is_none();
+        let is_bootstrap = matches!(deploy.script, Script::Bootstrap(_));
+        if is_bootstrap && plain && !deploy.make_syndic && self.has_minion().await? {
+            self.enrolment.log.write("bootstrap", "natron: the image has a minion, so nothing is installed");
+            return Ok(None);
+        }
+        let content: Arc<[u8]> = match &deploy.script {
+            Script::Bootstrap(None) => registrar.default_script.get().await?,
+            Script::Bootstrap(Some(content)) | Script::Custom(content) => bus.fetch(content).await?.into(),
+        };
+        let mut release = None;
+        if is_bootstrap && !bootstrap::chooses_version(deploy) {
+            let version = self.enrolment.ask_bridge(&DescribeMaster {}).await?.version;
+            release = version.and_then(|version| Some(version.split('.').next()?.to_owned()));
+            if release.is_none() {
+                self.enrolment
+                    .log
+                    .write("bootstrap", "natron: the master's version is unknown; installing the latest");
+            }
+        }
+        let flags = is_bootstrap || bootstrap::takes_bootstrap_flags(&content);
+        let invocation = bootstrap::invocation(deploy, &self.dir, flags, release.as_deref());
+        Ok(Some(DeployScript { content, invocation }))
+    }
+
+    async fn has_minion(&self) -> Result<bool, Failure> {
+        let command = self.command(&["has_minion"]);
+        let status =
+            within(STEP_LIMIT, "looking for a minion", self.session.run_as_root(&command, &mut |_| ()))
+                .await?;
+        Ok(status == 0)
+    }
+
+    async fn upload_all(&self, key: &KeyPair, script: Option<&DeployScript>) -> Result<(), Failure> {
+        let Enrolment { deploy, bus, .. } = self.enrolment;
+        let is_minion = deploy.minion_file.is_some();
+        let texts = [
+            ("minion", deploy.minion_file.as_ref().map(Secret::expose)),
+            ("grains", deploy.grains_file.as_ref().map(Secret::expose)),
+            ("master", deploy.master_file.as_ref().map(Secret::expose)),
+            ("minion.pem", is_minion.then(|| key.private.expose())),
+            ("minion.pub", is_minion.then_some(key.public.as_str())),
+            ("master_sign.pub", deploy.master_sign_pub.as_deref()),
+            ("natron/invocation", script.map(|script| script.invocation.as_str())),
+        ];
+        for (name, text) in texts {
+            if let Some(text) = text {
+                self.upload(name, text.as_bytes()).await?;
+            }
+        }
+        if let Some(script) = script {
+            self.upload("deploy.sh", &script.content).await?;
+        }
+        for (index, file) in deploy.file_map.iter().enumerate() {
+            self.upload(&format!("natron/file-{index}"), &bus.fetch(&file.content).await?).await?;
+        }
+        // Commands travel as files, because sudo would log any secret in them.
+        for (kind, commands) in [("preflight", &deploy.preflight_cmds), ("inline", &deploy.inline_script)] {
+            for (number, command) in (1..).zip(commands) {
+                self.upload(&format!("natron/{kind}-{number}"), command.expose().as_bytes()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn upload(&self, name: &str, content: &[u8]) -> Result<(), Failure> {
+        let path = format!("{}/{name}", self.dir);
+        within(STEP_LIMIT, &format!("uploading {name}"), self.session.upload(&path, content)).await
+    }
+
+    async fn run_script(&self, what: &str, file: &str) -> Result<(), Failure> {
+        self.enrolment.announce(step::INSTALLING, format!("running {what}"), None).await;
+        self.step(what, &["run", file], SCRIPT_LIMIT).await
+    }
+
+    async fn step(&self, what: &str, words: &[&str], limit: Duration) -> Result<(), Failure> {
+        self.enrolment.log.write("bootstrap", &format!("natron: {what}"));
+        self.enrolment.as_root(self.session, what, &self.command(words), limit).await
+    }
+
+    fn command(&self, words: &[&str]) -> String {
+        let words: Vec<_> = words.iter().map(|word| quote(word)).collect();
+        format!("sh {} {}", quote(&format!("{}/natron/steps.sh", self.dir)), words.join(" "))
+    }
+
+    /// The uploads include the private key, so they go after a failure too, even one of sudo.
+    async fn clean_up(&self) {
+        let removed =
+            self.enrolment.as_root(self.session, "cleaning up", &self.command(&["clean_up"]), MINUTE).await;
+        if removed.is_err() {
+            let _ = timeout(MINUTE, self.session.ask(&format!("rm -rf {}", quote(&self.dir)), None)).await;
+        }
+    }
+}

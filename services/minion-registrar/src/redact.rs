@@ -1,0 +1,118 @@
+//! Turns a machine's raw output into lines that are safe to store and to print.
+
+use natron_schemas::Secret;
+
+const MASK: &str = "<redacted>";
+
+/// Masking `1` or `yes` everywhere would hide the output and protect nothing.
+const SHORTEST_SECRET: usize = 4;
+const LONGEST_LINE: usize = 16 * 1024;
+
+#[derive(Default)]
+pub struct Redactor {
+    /// Longest first, so that a secret holding another is masked whole.
+    secrets: Vec<String>,
+    line: Vec<u8>,
+    in_private_key: bool,
+}
+
+impl Redactor {
+    /// Output is handled line by line, so each line of a secret counts as one.
+    pub fn hide(&mut self, secret: &Secret) {
+        let lines = secret.expose().lines().map(str::trim);
+        let worth_hiding = |line: &&str| line.len() >= SHORTEST_SECRET && !line.starts_with("-----");
+        self.secrets.extend(lines.filter(worth_hiding).map(String::from));
+        self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    }
+
+    /// The lines that `bytes` completes.
+    pub fn feed(&mut self, bytes: &[u8]) -> Vec<String> {
+        let mut lines = Vec::new();
+        for &byte in bytes {
+            if byte == b'\n' || byte == b'\r' {
+                lines.extend(self.finish());
+            } else if self.line.len() <= LONGEST_LINE {
+                self.line.push(byte);
+            }
+        }
+        lines
+    }
+
+    /// The lines of a text that is no part of the output.
+    pub fn whole(&self, text: &str) -> Vec<String> {
+        let mut fresh = Self { secrets: self.secrets.clone(), ..Self::default() };
+        [text.as_bytes(), b"\n"].into_iter().flat_map(|bytes| fresh.feed(bytes)).collect()
+    }
+
+    /// The line so far, unless it is empty.
+    pub fn finish(&mut self) -> Option<String> {
+        let raw = std::mem::take(&mut self.line);
+        if raw.len() > LONGEST_LINE {
+            // A cut could fall inside a secret, and half of one would not be recognised.
+            return Some(format!("<a line of more than {LONGEST_LINE} bytes>"));
+        }
+        let mut line = printable(&String::from_utf8_lossy(&raw));
+        if let Some(marker) = line.rfind("PRIVATE KEY-----") {
+            self.in_private_key = line[..marker].rfind("-----BEGIN") > line[..marker].rfind("-----END");
+            return Some(MASK.into());
+        }
+        if self.in_private_key {
+            return None;
+        }
+        for secret in &self.secrets {
+            line = line.replace(secret, MASK);
+        }
+        Some(line).filter(|line| !line.trim().is_empty())
+    }
+}
+
+/// Without colours and other control sequences, which would otherwise act on the reader's terminal.
+fn printable(line: &str) -> String {
+    let mut text = String::with_capacity(line.len());
+    let mut characters = line.chars().peekable();
+    while let Some(character) = characters.next() {
+        if character == '\x1b' && characters.next_if_eq(&'[').is_some() {
+            characters.find(|last| ('@'..='~').contains(last));
+        } else if character == '\t' || !character.is_control() {
+            text.push(character);
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn redacted(pieces: &[&[u8]]) -> Vec<String> {
+        let mut redactor = Redactor::default();
+        for secret in ["hunter2", "hunter2-and-more", "no"] {
+            redactor.hide(&Secret::new(secret));
+        }
+        let mut lines: Vec<_> = pieces.iter().flat_map(|piece| redactor.feed(piece)).collect();
+        lines.extend(redactor.finish());
+        lines
+    }
+
+    #[test]
+    fn a_secret_is_masked_wherever_a_packet_ends() {
+        let output = b"\x1b[1;32mno\x1b[0m hunter2-and-more\r\nlast: hunter2";
+        for cut in 0..output.len() {
+            assert_eq!(redacted(&[&output[..cut], &output[cut..]]), ["no <redacted>", "last: <redacted>"]);
+        }
+    }
+
+    #[test]
+    fn any_private_key_is_masked() {
+        let block = b"-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\nafter\n";
+        assert_eq!(redacted(&[block]), [MASK, MASK, "after"]);
+        let one_line = br"k='-----BEGIN PRIVATE KEY-----\nMIIE\n-----END PRIVATE KEY-----'";
+        assert_eq!(redacted(&[one_line, b"\nafter"]), [MASK, "after"]);
+    }
+
+    #[test]
+    fn an_endless_line_is_dropped_whole() {
+        let lines = redacted(&[&[b'x'; LONGEST_LINE - 3], b"hunter2\nafter"]);
+        assert_eq!(lines, ["<a line of more than 16384 bytes>", "after"]);
+    }
+}

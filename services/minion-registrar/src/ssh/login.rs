@@ -1,0 +1,229 @@
+//! Reaching a host, directly or through a gateway, and finding the user that it lets in.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use natron_schemas::{Failure, code};
+use russh::{
+    ChannelOpenFailure,
+    client::{self, Handle},
+    keys::{HashAlg, PublicKey, PublicKeyOrCertificate},
+};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Credentials, Session};
+
+/// A booting machine's firewall drops packets, and TCP's own retries would soon be a minute apart.
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const LOGIN_LIMIT: Duration = Duration::from_secs(60);
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+pub struct Hop {
+    pub host: String,
+    pub port: u16,
+    pub users: Vec<String>,
+    pub credentials: Credentials,
+}
+
+impl fmt::Display for Hop {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} port {}", self.host, self.port)
+    }
+}
+
+pub struct Destination {
+    pub machine: Hop,
+    pub gateway: Option<Hop>,
+}
+
+/// Keys in OpenSSH's form. An empty list trusts whichever key is met.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostKeys {
+    pub machine: Vec<String>,
+    pub gateway: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Patience {
+    /// For the SSH server to answer.
+    pub connect: Duration,
+    /// For it to let us in, counted from its first refusal.
+    pub login: Duration,
+}
+
+enum Obstacle {
+    Unreachable(String),
+    Refused(String),
+    Final(Failure),
+}
+
+impl Destination {
+    /// Logs in as soon as the machine allows it. Gives the host keys that it met.
+    pub async fn log_in(
+        &self,
+        trusted: &HostKeys,
+        patience: Patience,
+    ) -> Result<(Session, HostKeys), Failure> {
+        let started = Instant::now();
+        let mut first_refusal = None;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match self.try_each_user(trusted).await {
+                Ok(found) => return Ok(found),
+                Err(Obstacle::Final(failure)) => return Err(failure),
+                Err(Obstacle::Unreachable(why)) if started.elapsed() >= patience.connect => {
+                    let seconds = patience.connect.as_secs();
+                    let message = format!(
+                        "waited {seconds} s (`ssh_connect_timeout`) for SSH on {why}; check the security \
+                         group or firewall, `ssh_interface` and `ssh_port`"
+                    );
+                    return Err(Failure::new(code::TIMEOUT, message));
+                }
+                Err(Obstacle::Unreachable(_)) => {}
+                Err(Obstacle::Refused(why)) => {
+                    if first_refusal.get_or_insert_with(Instant::now).elapsed() >= patience.login {
+                        let seconds = patience.login.as_secs();
+                        let message = format!(
+                            "waited {seconds} s (`wait_for_passwd_timeout`) for a login, but {why}; \
+                             check the user name and the key or password"
+                        );
+                        return Err(Failure::new(code::ENROLMENT, message));
+                    }
+                }
+            }
+            sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+        }
+    }
+
+    async fn try_each_user(&self, trusted: &HostKeys) -> Result<(Session, HostKeys), Obstacle> {
+        let (gateway, gateway_key) = match &self.gateway {
+            Some(hop) => Some(hop.enter_gateway(&trusted.gateway).await?).unzip(),
+            None => (None, None),
+        };
+        let hop = &self.machine;
+        // A server does not allow a second user name on one connection.
+        for user in &hop.users {
+            let entered = match &gateway {
+                Some(gateway) => hop.enter(hop.tunnel(gateway).await?, user, &trusted.machine).await?,
+                None => hop.enter(hop.dial().await?, user, &trusted.machine).await?,
+            };
+            let Some((server, key)) = entered else { continue };
+            let mut session = Session::new(server, user);
+            if timeout(LOGIN_LIMIT, session.runs_commands()).await.unwrap_or(false) {
+                let met = HostKeys { machine: vec![key], gateway: gateway_key.into_iter().collect() };
+                return Ok((session.through(gateway), met));
+            }
+        }
+        Err(hop.refused())
+    }
+}
+
+impl Hop {
+    async fn enter_gateway(&self, trusted: &[String]) -> Result<(Handle<Verifier>, String), Obstacle> {
+        for user in &self.users {
+            if let Some(entered) = self.enter(self.dial().await?, user, trusted).await? {
+                return Ok(entered);
+            }
+        }
+        Err(self.refused())
+    }
+
+    async fn dial(&self) -> Result<TcpStream, Obstacle> {
+        let connecting = timeout(CONNECT_LIMIT, TcpStream::connect((self.host.as_str(), self.port)));
+        let stream = connecting.await.map_err(|_| self.silent())?.map_err(|error| self.unreachable(error))?;
+        stream.set_nodelay(true).map_err(|error| self.unreachable(error))?;
+        Ok(stream)
+    }
+
+    async fn tunnel(
+        &self,
+        gateway: &Handle<Verifier>,
+    ) -> Result<russh::ChannelStream<client::Msg>, Obstacle> {
+        let opening = gateway.channel_open_direct_tcpip(&self.host, self.port.into(), "127.0.0.1", 0);
+        match timeout(2 * CONNECT_LIMIT, opening).await.map_err(|_| self.silent())? {
+            Ok(channel) => Ok(channel.into_stream()),
+            Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited)) => {
+                let message =
+                    format!("the gateway may not forward to {self}: it needs `AllowTcpForwarding yes`");
+                Err(Obstacle::Final(Failure::new(code::ENROLMENT, message)))
+            }
+            Err(error) => Err(self.unreachable(format_args!("the gateway says: {error}"))),
+        }
+    }
+
+    /// The connection and the host's key, or None if `user` is refused.
+    async fn enter(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        user: &str,
+        trusted: &[String],
+    ) -> Result<Option<(Handle<Verifier>, String)>, Obstacle> {
+        let config = client::Config {
+            keepalive_interval: Some(Duration::from_secs(15)),
+            keepalive_max: 8,
+            ..Default::default()
+        };
+        let met = Arc::new(OnceLock::new());
+        let verifier = Verifier { trusted: trusted.to_vec(), met: met.clone() };
+        let handshake = timeout(LOGIN_LIMIT, client::connect_stream(config.into(), stream, verifier));
+        let (mut server, key) = match (handshake.await.map_err(|_| self.silent())?, met.get()) {
+            (Ok(server), Some(key)) => (server, key.to_string()),
+            (Ok(_), None) => return Err(self.unreachable("it showed no host key")),
+            (Err(russh::Error::UnknownKey), Some(key)) => return Err(self.impostor(key)),
+            (Err(error), _) => return Err(self.unreachable(error)),
+        };
+        let verdict = timeout(LOGIN_LIMIT, self.credentials.present(&mut server, user));
+        // Some servers refuse by hanging up.
+        let admitted = verdict.await.map_err(|_| self.silent())?.unwrap_or(false);
+        Ok(admitted.then_some((server, key)))
+    }
+
+    fn unreachable(&self, why: impl fmt::Display) -> Obstacle {
+        Obstacle::Unreachable(format!("{self}: {why}"))
+    }
+
+    fn silent(&self) -> Obstacle {
+        self.unreachable("no answer")
+    }
+
+    fn refused(&self) -> Obstacle {
+        Obstacle::Refused(format!("{self} refused {}", self.users.join(", ")))
+    }
+
+    fn impostor(&self, key: &PublicKey) -> Obstacle {
+        let message = format!(
+            "{self} showed the host key {}, which is not the one known for it, so nothing was sent; if \
+             the change is expected, destroy the machine and create it again",
+            key.fingerprint(HashAlg::Sha256),
+        );
+        Obstacle::Final(Failure::new(code::ENROLMENT, message))
+    }
+}
+
+pub struct Verifier {
+    trusted: Vec<String>,
+    met: Arc<OnceLock<PublicKey>>,
+}
+
+impl client::Handler for Verifier {
+    type Error = russh::Error;
+
+    async fn check_server_key(&mut self, shown: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
+        let shown = shown.public_key();
+        let is_shown =
+            |text: &String| PublicKey::from_openssh(text).is_ok_and(|key| key.key_data() == shown.key_data());
+        let known = self.trusted.is_empty() || self.trusted.iter().any(is_shown);
+        let first = self.met.get_or_init(|| shown.clone());
+        Ok(known && first.key_data() == shown.key_data())
+    }
+}

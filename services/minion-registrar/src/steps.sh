@@ -1,0 +1,160 @@
+#!/bin/sh
+# What the registrar does as root on a machine: steps.sh STEP [ARGUMENT...]
+#
+# This file is in DIR/natron, where DIR holds the files that a deploy script expects. It runs on any
+# POSIX shell, and every step may run again.
+set -eu
+PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export PATH
+umask 022
+exec </dev/null
+
+here=$(dirname "$0")
+dir=$(dirname "$here")
+etc=/etc/salt
+[ "$(uname)" != FreeBSD ] || etc=/usr/local/etc/salt
+pki=$etc/pki/minion
+
+have() { command -v "$1" >/dev/null 2>&1; }
+has_unit() { [ -d /run/systemd/system ] && systemctl cat salt-minion.service >/dev/null 2>&1; }
+
+# The minion's process, if one runs outside a service manager's care.
+minion_pid() {
+  pid=$(cat /var/run/salt-minion.pid 2>/dev/null) && kill -0 "$pid" 2>/dev/null || return 1
+  # The number may have passed to another process since the file was written.
+  [ ! -d /proc/self ] || grep -qi minion "/proc/$pid/cmdline" 2>/dev/null || return 1
+  echo "$pid"
+}
+
+stop_minion() {
+  if has_unit; then
+    systemctl stop salt-minion
+  elif [ -x /etc/init.d/salt-minion ]; then
+    /etc/init.d/salt-minion stop || true
+  fi
+  pid=$(minion_pid) || return 0
+  echo "stopping the minion that was running"
+  kill "$pid" || true
+  for _ in 1 2 3 4 5 6 7 8 9 10; do
+    minion_pid >/dev/null || return 0
+    sleep 1
+  done
+  kill -KILL "$pid" || true
+}
+
+start_minion() {
+  if has_unit; then
+    systemctl enable --now salt-minion
+  elif minion_pid >/dev/null; then
+    return 0
+  elif [ -x /etc/init.d/salt-minion ]; then
+    /etc/init.d/salt-minion start
+  elif have salt-minion; then
+    # The terminal hangs up when this step ends, perhaps before the daemon has left it.
+    (trap '' HUP; salt-minion --daemon >"$here/daemon.log" 2>&1) || { cat "$here/daemon.log"; return 1; }
+  else
+    echo 'no salt-minion is installed: the deploy script must install one, or the image must have one'
+    return 1
+  fi
+}
+
+set_aside() { [ ! -e "$1" ] || mv -f "$1" "$1.before-natron"; }
+
+# Drop-ins win over the main file, so their identity settings become comments. The rest stays in force.
+silence_identity() {
+  keys="^[\"']?(id|append_domain|master|master_port|master_type|master_finger|pki_dir)[\"']? *:"
+  grep -Eq "$keys" "$1" || return 0
+  echo "commenting out the identity settings in $1"
+  cp -p "$1" "$1.before-natron"
+  awk -v keys="$keys" '/^[^ #-]/ { stale = $0 ~ keys } { print (stale ? "# " : "") $0 }' "$1.before-natron" >"$1"
+}
+
+packages_are_locked() {
+  for lock in /var/lib/dpkg/lock-frontend /var/lib/dpkg/lock /var/lib/apt/lists/lock /var/lib/rpm/.rpm.lock; do
+    inode=$(stat -c %i "$lock" 2>/dev/null) || continue
+    if grep -q ":$inode " /proc/locks 2>/dev/null; then return 0; fi
+  done
+  return 1
+}
+
+step_await_boot() {
+  # Its status is 1 or 2 when user data failed, which need not keep the machine from being a minion.
+  if have cloud-init && [ -e /run/cloud-init/status.json ]; then
+    cloud-init status --wait >/dev/null || echo 'cloud-init ended with errors: see /var/log/cloud-init-output.log'
+  fi
+}
+
+step_await_packages() {
+  while packages_are_locked; do sleep 1; done
+}
+
+step_has_minion() { have salt-minion || exit 3; }
+
+# Once all is uploaded. Deploy scripts move their files away, so a copy is kept for `settle`.
+step_take_over() {
+  [ "$(id -u)" != 0 ] || chown -R 0:0 "$dir"
+  [ ! -e "$dir/deploy.sh" ] || chmod 700 "$dir/deploy.sh"
+  for file in minion grains minion.pem minion.pub master_sign.pub; do
+    [ ! -e "$dir/$file" ] || cp -p "$dir/$file" "$here/"
+  done
+}
+
+# forget ID
+step_forget() {
+  stop_minion
+  for file in "$etc"/minion.d/*.conf; do
+    [ ! -f "$file" ] || silence_identity "$file"
+  done
+  set_aside "$etc/minion"
+  [ ! -e "$here/grains" ] || set_aside "$etc/grains"
+  rm -f "$pki/minion.pem" "$pki/minion.pub" "$pki/minion_master.pub" "$etc/minion.d/zz-natron-first-run.conf"
+  mkdir -p "$etc/minion.d"
+  printf %s "$1" >"$etc/minion_id"
+}
+
+# Natron makes the first state run itself, as a job that it can follow, and then removes this file.
+step_hold_startup_states() {
+  echo "startup_states: ''" >"$etc/minion.d/zz-natron-first-run.conf"
+}
+
+# put FILE PATH
+step_put() {
+  mkdir -p "$(dirname "$2")"
+  cat "$here/$1" >"$2"
+}
+
+step_run() { sh "$here/$1"; }
+
+# Does what the deploy script left undone, which on an image with a minion is everything.
+step_settle() {
+  if [ "$(cat "$pki/minion.pub" 2>/dev/null)" != "$(cat "$here/minion.pub")" ] || [ ! -e "$etc/minion" ]; then
+    stop_minion
+    mkdir -p "$pki"
+    chmod 700 "$pki"
+    rm -f "$pki/minion.pem" "$pki/minion.pub" "$pki/minion_master.pub"
+    for file in minion grains; do
+      [ ! -e "$here/$file" ] || cp -p "$here/$file" "$etc/"
+    done
+    for file in minion.pem master_sign.pub minion.pub; do
+      [ ! -e "$here/$file" ] || cp -p "$here/$file" "$pki/"
+    done
+  fi
+  start_minion
+}
+
+# Also removes the uploads of attempts that were cut short.
+step_clean_up() {
+  for upload in "${dir%-*}"-????????????????????????????????; do
+    [ ! -e "$upload/natron/steps.sh" ] || rm -rf "$upload"
+  done
+}
+
+# A step outlives a registrar that dies, and must end before its successor's next step begins.
+# Daemons that a step starts must not inherit the lock.
+if have flock && [ -w /var/run ]; then
+  exec 9>/var/run/natron-enrolment.lock
+  flock 9
+fi
+step=step_$1
+shift
+("$step" "$@") 9>&-
