@@ -1,4 +1,6 @@
 //! The cloud simulator, test guests and scenarios.
 
+pub mod guests;
+pub mod master;
 pub mod moto;
 pub mod sim;
