@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
-
 use super::addresses::Loopback;
 use super::error::{AwsError, Reply};
 use super::faults::{Call, Calls, Fault};
 use super::identity::Identities;
 use super::region::{Ec2, Region, Shared, find};
-use super::xml::{Xml, xml};
+use super::xml::xml;
 use super::{Params, Place};
 
 pub(super) struct Cloud {
@@ -63,7 +61,7 @@ impl Cloud {
         match (call.service.as_str(), action) {
             ("sts", "GetCallerIdentity") => self.identities.get_caller_identity(&call.access_key),
             ("sts", "AssumeRole") => self.identities.assume_role(params, lifetime),
-            ("ssm", _) => self.at(place).ssm(action, params),
+
             _ if is_throttled && !self.at(place.clone()).here.buckets.admit(action, params) => {
                 Err(AwsError::new("RequestLimitExceeded", "Request limit exceeded."))
             }
@@ -128,26 +126,10 @@ impl Ec2<'_> {
             "StopInstances" => self.stop_instances(params),
             "TerminateInstances" => self.terminate_instances(params),
             "UnmonitorInstances" => self.set_monitoring(params, false),
-            _ => Err(unknown_action(action)),
+            _ => Err(AwsError::new(
+                "InvalidAction",
+                format!("The action {action} is not valid for this web service."),
+            )),
         }
     }
-
-    /// SSM speaks JSON, so its reply holds JSON text.
-    fn ssm(&mut self, action: &str, params: &Params) -> Reply {
-        let (instance, document) = (params.required("InstanceId")?, params.required("Name")?);
-        self.instance(instance).map_err(|error| AwsError::new("InvalidInstanceId", error.message))?;
-        let association = (instance.to_owned(), document.to_owned());
-        match (action, self.here.associations.contains(&association)) {
-            ("CreateAssociation", false) => self.here.associations.push(association),
-            ("CreateAssociation", true) => return Err("AssociationAlreadyExists".into()),
-            ("DescribeAssociation", true) => {}
-            ("DescribeAssociation", false) => return Err("AssociationDoesNotExist".into()),
-            _ => return Err(unknown_action(action)),
-        }
-        Ok(Xml(json!({ "AssociationDescription": { "InstanceId": instance, "Name": document } }).to_string()))
-    }
-}
-
-fn unknown_action(action: &str) -> AwsError {
-    AwsError::new("InvalidAction", format!("The action {action} is not valid for this web service."))
 }

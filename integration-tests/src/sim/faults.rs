@@ -11,7 +11,7 @@ use super::{AwsError, Params};
 /// A call that the simulator answered. Reads of instance metadata have the action `Metadata`.
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// `ec2`, `sts`, `ssm` or `imds`.
+    /// `ec2`, `sts` or `imds`.
     pub service: String,
     pub action: String,
     pub account: String,

@@ -90,8 +90,6 @@ pub(super) struct Region {
     pub spot_requests: BTreeMap<String, SpotRequest>,
     pub key_pairs: BTreeMap<String, KeyPair>,
     pub launch_templates: BTreeMap<String, LaunchTemplate>,
-    /// SSM documents, as (instance, document).
-    pub associations: Vec<(String, String)>,
     /// Launches by ClientToken and, where the request fixed one, zone.
     pub tokens: HashMap<(String, Option<String>), TokenUse>,
     /// Volumes by ClientToken.

@@ -9,7 +9,6 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
-use serde_json::json;
 
 use super::error::{AwsError, Reply};
 use super::faults::{Call, Fault};
@@ -83,19 +82,11 @@ fn scope(headers: &HeaderMap) -> Option<[&str; 3]> {
 }
 
 async fn query(State(core): State<Arc<Core>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
-    let target = header(&headers, "x-amz-target").and_then(|target| target.rsplit('.').next());
-    let mut params = Params(match target {
-        Some(_) => serde_json::from_slice(&body).unwrap_or_default(),
-        None => {
-            let in_url = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-            in_url
-                .chain(form_urlencoded::parse(&body))
-                .map(|(key, value)| (key.into(), value.into()))
-                .collect()
-        }
-    });
+    let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+        .chain(form_urlencoded::parse(&body));
+    let mut params = Params(pairs.map(|(key, value)| (key.into(), value.into())).collect());
     params.0.remove("Version");
-    let action = params.0.remove("Action").or(target.map(Into::into)).unwrap_or_default();
+    let action = params.0.remove("Action").unwrap_or_default();
     let Some(scope) = scope(&headers) else {
         let unsigned = AwsError::new("MissingAuthenticationToken", "The request is not signed");
         return respond(&new_call(["", "", "ec2"], &action, params), Err(unsigned));
@@ -152,11 +143,6 @@ fn broken_connection() -> Response {
 fn respond(call: &Call, reply: Reply) -> Response {
     let status = reply.as_ref().err().and_then(|error| StatusCode::from_u16(error.status).ok());
     let status = status.unwrap_or(StatusCode::OK);
-    if call.service == "ssm" {
-        let body = reply
-            .map_or_else(|it| json!({ "__type": it.code, "message": it.message }).to_string(), |it| it.0);
-        return (status, [("content-type", "application/x-amz-json-1.1")], body).into_response();
-    }
     let action = &call.action;
     let (root, namespace, content) = match (call.service == "sts", reply) {
         (false, Ok(content)) => (
