@@ -51,6 +51,13 @@ pub struct Settings {
     pub boot_timeout_seconds: u64,
 }
 
+impl Settings {
+    /// Whether each machine gets elastic addresses of its own, which must end with it.
+    pub fn allocates_addresses(&self) -> bool {
+        self.interfaces.iter().any(|it| matches!(it.elastic_ip, Some(ElasticIp::New | ElasticIp::NewForEach)))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reference {

@@ -1,0 +1,41 @@
+//! The `console` call.
+
+use std::sync::Arc;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use natron_schemas::{
+    Bytes, Failure,
+    cloud::{Console, ConsoleOutput},
+};
+
+use crate::{Executor, error::Class};
+
+/// EC2 breaks its base64 into lines. None if there is nothing yet.
+pub fn decode(base64: Option<&str>) -> Option<Vec<u8>> {
+    let joined: String = base64?.split_whitespace().collect();
+    BASE64_STANDARD.decode(joined).ok().filter(|bytes| !bytes.is_empty())
+}
+
+pub fn decode_text(base64: Option<&str>) -> String {
+    String::from_utf8_lossy(&decode(base64).unwrap_or_default()).into_owned()
+}
+
+impl Executor {
+    pub async fn console(self: Arc<Self>, question: Console) -> Result<ConsoleOutput, Failure> {
+        let (ec2, id) = (self.connector.to(&question.site.in_account(question.account)), &question.instance);
+        let text =
+            match ec2.call("GetConsoleOutput", |ec2| ec2.get_console_output().instance_id(id).send()).await {
+                Ok(reply) => decode_text(reply.output()),
+                // Whoever wants the password can do without the console.
+                Err(failure) if question.password && Class::of(&failure) == Class::Forbidden => String::new(),
+                Err(failure) => return Err(failure),
+            };
+        let mut encrypted_password = None;
+        if question.password {
+            let reply =
+                ec2.call("GetPasswordData", |ec2| ec2.get_password_data().instance_id(id).send()).await?;
+            encrypted_password = decode(reply.password_data()).map(Bytes);
+        }
+        Ok(ConsoleOutput { text, encrypted_password })
+    }
+}

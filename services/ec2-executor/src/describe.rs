@@ -1,0 +1,241 @@
+//! Finding instances, and the `list` call.
+
+use std::{collections::HashSet, sync::Arc, time::SystemTime};
+
+use aws_sdk_ec2::types::{self, Filter, InstanceLifecycleType, InstanceStateName};
+use futures::future::try_join_all;
+use natron_schemas::{
+    Failure, Instance, InstanceState, LaunchId,
+    cloud::{List, Listing, Selection},
+    tag,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Executor,
+    client::Ec2,
+    tags::{self, MOST_FILTER_VALUES},
+    xml::into_items,
+};
+
+pub const PAGE: i32 = 1000;
+
+/// An instance, with the details that only this crate needs.
+#[derive(Debug, Clone)]
+pub struct Sighting {
+    pub instance: Instance,
+    pub launch_index: i32,
+    pub spot_request: Option<String>,
+    /// The value of [`tags::ON_DESTROY`].
+    on_destroy: String,
+    pub interfaces: Vec<Interface>,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Interface {
+    pub id: String,
+    pub attachment: String,
+    pub device_index: u32,
+    /// The primary one first.
+    pub private_ips: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Volume {
+    pub id: String,
+    pub device: String,
+    pub delete_on_termination: bool,
+}
+
+impl Sighting {
+    pub fn asks_for(&self, step_on_destroy: &str) -> bool {
+        self.on_destroy.split(' ').any(|step| step == step_on_destroy)
+    }
+
+    pub fn interface(&self, device_index: u32) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.device_index == device_index)
+    }
+
+    pub fn volume(&self, device: &str) -> Option<&Volume> {
+        self.volumes.iter().find(|volume| volume.device == device)
+    }
+}
+
+fn text(value: Option<&str>) -> Option<String> {
+    value.filter(|text| !text.is_empty()).map(Into::into)
+}
+
+pub fn state(state: Option<&types::InstanceState>) -> InstanceState {
+    match state.and_then(types::InstanceState::name) {
+        Some(InstanceStateName::Running) => InstanceState::Running,
+        Some(InstanceStateName::Stopping) => InstanceState::Stopping,
+        Some(InstanceStateName::Stopped) => InstanceState::Stopped,
+        Some(InstanceStateName::ShuttingDown) => InstanceState::ShuttingDown,
+        Some(InstanceStateName::Terminated) => InstanceState::Terminated,
+        _ => InstanceState::Pending,
+    }
+}
+
+impl From<&types::Instance> for Sighting {
+    fn from(found: &types::Instance) -> Self {
+        let tag = |key| text(tags::value(found.tags(), key));
+        let instance = Instance {
+            id: found.instance_id().unwrap_or_default().into(),
+            state: state(found.state()),
+            image: found.image_id().unwrap_or_default().into(),
+            size: found.instance_type().map(|size| size.as_str().into()).unwrap_or_default(),
+            zone: text(found.placement().and_then(types::Placement::availability_zone)),
+            private_ips: text(found.private_ip_address()).into_iter().collect(),
+            public_ips: text(found.public_ip_address()).into_iter().collect(),
+            launched: found.launch_time().and_then(|time| SystemTime::try_from(*time).ok()).map(Into::into),
+            spot: found.instance_lifecycle() == Some(&InstanceLifecycleType::Spot),
+            state_reason: found
+                .state_reason()
+                .and_then(|reason| text(reason.message()).or(text(reason.code()))),
+            name: tag(tag::NAME).map(Into::into),
+            installation: tag(tag::INSTALLATION),
+            launch: tag(tag::LAUNCH).map(LaunchId),
+            profile: tag(tag::PROFILE),
+            minion: tag(tag::MINION),
+            details: None,
+        };
+        Self {
+            instance,
+            launch_index: found.ami_launch_index().unwrap_or_default(),
+            spot_request: text(found.spot_instance_request_id()),
+            on_destroy: tag(tags::ON_DESTROY).unwrap_or_default(),
+            interfaces: found.network_interfaces().iter().filter_map(interface).collect(),
+            volumes: found.block_device_mappings().iter().filter_map(volume).collect(),
+        }
+    }
+}
+
+fn interface(found: &types::InstanceNetworkInterface) -> Option<Interface> {
+    let primary = found.private_ip_address()?;
+    let all = found.private_ip_addresses().iter().filter_map(|entry| entry.private_ip_address());
+    Some(Interface {
+        id: found.network_interface_id()?.into(),
+        attachment: found.attachment()?.attachment_id().unwrap_or_default().into(),
+        device_index: found.attachment()?.device_index()?.try_into().ok()?,
+        private_ips: std::iter::once(primary)
+            .chain(all.filter(|ip| *ip != primary))
+            .map(Into::into)
+            .collect(),
+    })
+}
+
+fn volume(found: &types::InstanceBlockDeviceMapping) -> Option<Volume> {
+    Some(Volume {
+        id: found.ebs()?.volume_id()?.into(),
+        device: found.device_name()?.into(),
+        delete_on_termination: found.ebs()?.delete_on_termination().unwrap_or_default(),
+    })
+}
+
+/// salt-cloud's full form of an instance: EC2's own item, and a few fields under its own names.
+fn node(mut item: Value, instance: &Instance) -> Value {
+    let address = |ips: &[String]| ips.first().map_or(json!([]), |ip| json!(ip));
+    let name = instance.name.as_ref().map_or(instance.id.as_str(), |name| name.as_str());
+    let added = [
+        ("name", json!(name)),
+        ("id", json!(instance.id)),
+        ("image", json!(instance.image)),
+        ("size", json!(instance.size)),
+        ("state", json!(instance.state)),
+        ("private_ips", address(&instance.private_ips)),
+        ("public_ips", address(&instance.public_ips)),
+    ];
+    if let Some(fields) = item.as_object_mut() {
+        fields.extend(added.map(|(key, value)| (key.into(), value)));
+    }
+    item
+}
+
+impl Ec2 {
+    /// Every page. Ids go in a filter too, because one unknown id would fail a call that lists them.
+    async fn describe(&self, filter: Option<Filter>, details: bool) -> Result<Vec<Sighting>, Failure> {
+        let (mut found, mut token) = (Vec::new(), None);
+        loop {
+            let send = |ec2: aws_sdk_ec2::Client| {
+                let filters = filter.clone().map(|filter| vec![filter]);
+                ec2.describe_instances()
+                    .set_filters(filters)
+                    .max_results(PAGE)
+                    .set_next_token(token.clone())
+                    .send()
+            };
+            let (page, mut reservations) = if details {
+                let (page, mut document) = self.call_raw("DescribeInstances", send).await?;
+                (page, document.items("reservationSet"))
+            } else {
+                (self.call("DescribeInstances", send).await?, Vec::new())
+            };
+            let mut items =
+                reservations.iter_mut().filter_map(|it| it.get_mut("instancesSet")).flat_map(into_items);
+            for described in page.reservations().iter().flat_map(types::Reservation::instances) {
+                let mut sighting = Sighting::from(described);
+                sighting.instance.details = items.next().map(|item| node(item, &sighting.instance));
+                found.push(sighting);
+            }
+            token = text(page.next_token());
+            if token.is_none() {
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn describe_by(
+        &self,
+        filter: &str,
+        values: &[&str],
+        details: bool,
+    ) -> Result<Vec<Sighting>, Failure> {
+        let calls = values
+            .chunks(MOST_FILTER_VALUES)
+            .map(|some| self.describe(Some(tags::filter(filter, some)), details));
+        Ok(try_join_all(calls).await?.into_iter().flatten().collect())
+    }
+
+    pub async fn instances_by_id(&self, ids: &[&str]) -> Result<Vec<Sighting>, Failure> {
+        self.describe_by("instance-id", ids, false).await
+    }
+
+    pub async fn instances_by_launch(&self, launches: &[&str]) -> Result<Vec<Sighting>, Failure> {
+        self.describe_by(&tags::filter_on(tag::LAUNCH), launches, false).await
+    }
+
+    pub async fn select(&self, only: Option<&Selection>, details: bool) -> Result<Vec<Instance>, Failure> {
+        let found = match only {
+            None => self.describe(None, details).await?,
+            Some(Selection { names, ids }) => {
+                let names: Vec<_> = names.iter().map(|name| name.as_str()).collect();
+                let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+                let by_name = tags::filter_on(tag::NAME);
+                let (mut named, numbered) = tokio::try_join!(
+                    self.describe_by(&by_name, &names, details),
+                    self.describe_by("instance-id", &ids, details),
+                )?;
+                let wanted: HashSet<_> = names.into_iter().collect();
+                named.retain(|it| {
+                    it.instance.name.as_ref().is_some_and(|name| wanted.contains(name.as_str()))
+                });
+                named.into_iter().chain(numbered).collect()
+            }
+        };
+        let mut seen = HashSet::new();
+        Ok(found
+            .into_iter()
+            .map(|it| it.instance)
+            .filter(|instance| seen.insert(instance.id.clone()))
+            .collect())
+    }
+}
+
+impl Executor {
+    pub async fn list(self: Arc<Self>, question: List) -> Result<Listing, Failure> {
+        let ec2 = self.connector.locate(question.site, question.account).await?;
+        let instances = ec2.select(question.only.as_ref(), question.details).await?;
+        Ok(Listing { placement: ec2.placement, instances })
+    }
+}

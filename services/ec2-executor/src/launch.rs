@@ -1,0 +1,89 @@
+//! The `Launch` command. Its ClientToken makes it safe to repeat; the care here is in calling it rejected.
+
+use std::time::Duration;
+
+use natron_bus::Setback;
+use natron_schemas::{
+    Failure, Instance,
+    cloud::Launch,
+    fact::{Fact, LaunchFact},
+};
+use tokio::time::{Instant, sleep};
+
+use crate::{Executor, client::Ec2, describe::Sighting, error::Class, request};
+
+/// How long an earlier try gets to show its instances before it is taken to have launched none.
+const SETTLING_TIME: Duration = Duration::from_secs(15);
+
+const FIRST_ATTEMPT: u32 = 0;
+
+impl Executor {
+    pub async fn launch(&self, launch: Launch, is_repeat: bool) -> Result<(), Setback> {
+        let ec2 = self.connector.to(&launch.placement);
+        let was_tried = is_repeat || launch.attempt > FIRST_ATTEMPT;
+        let fact = match self.run_instances(&ec2, &launch, was_tried).await {
+            Ok(instances) => LaunchFact::Launched(instances),
+            Err(failure) if Class::of(&failure).is_passing() => return Err(failure.into()),
+            Err(failure) => {
+                // This call launched nothing, which says nothing about any other call under the same token.
+                let found = match was_tried || failure.code.starts_with("Idempotent") {
+                    true => ec2.await_earlier_try(&launch).await?,
+                    false => ec2.launched(&launch).await.unwrap_or_default(),
+                };
+                match found.is_empty() {
+                    true => {
+                        LaunchFact::Rejected { capacity: Class::of(&failure) == Class::NoCapacity, failure }
+                    }
+                    false => LaunchFact::Launched(in_order(found)),
+                }
+            }
+        };
+        Ok(self.context.bus.publish(&Fact::Launch(launch.id, fact)).await?)
+    }
+
+    async fn run_instances(
+        &self,
+        ec2: &Ec2,
+        launch: &Launch,
+        was_tried: bool,
+    ) -> Result<Vec<Instance>, Failure> {
+        // Looking is far cheaper than launching again: EC2 allows only two instances a second.
+        if was_tried
+            && let Ok(found) = ec2.launched(launch).await
+            && found.len() == launch.members.len()
+        {
+            return Ok(in_order(found));
+        }
+        let settings = self.settings.open(&launch.settings).await?;
+        ec2.pace_instances("RunInstances", launch.members.len()).await;
+        let installation = &self.context.installation;
+        let send = |ec2: aws_sdk_ec2::Client| {
+            request::run_instances(ec2.run_instances(), launch, &settings, installation).send()
+        };
+        let reservation = ec2.call("RunInstances", send).await?;
+        Ok(in_order(reservation.instances().iter().map(Sighting::from).collect()))
+    }
+}
+
+impl Ec2 {
+    async fn launched(&self, launch: &Launch) -> Result<Vec<Sighting>, Failure> {
+        self.instances_by_launch(&[launch.id.as_str()]).await
+    }
+
+    async fn await_earlier_try(&self, launch: &Launch) -> Result<Vec<Sighting>, Failure> {
+        let settled = Instant::now() + SETTLING_TIME;
+        loop {
+            let is_settled = Instant::now() >= settled;
+            let found = self.launched(launch).await?;
+            if is_settled || found.len() >= launch.members.len() {
+                return Ok(found);
+            }
+            sleep(SETTLING_TIME / 5).await;
+        }
+    }
+}
+
+fn in_order(mut found: Vec<Sighting>) -> Vec<Instance> {
+    found.sort_by(|a, b| (a.launch_index, &a.instance.id).cmp(&(b.launch_index, &b.instance.id)));
+    found.into_iter().map(|sighting| sighting.instance).collect()
+}

@@ -1,0 +1,183 @@
+//! Keeps all replicas together within EC2's token buckets, so that calls wait here instead of being throttled.
+//!
+//! Each bucket is one KV entry that says when it will be full again. A replica books tokens by moving that
+//! time on, in a revision-checked write, and then waits for its turn.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use natron_bus::{Batcher, Bucket, Context, Store, Window, Written};
+use natron_schemas::{Failure, Placement, Time, code};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until, timeout};
+
+/// Bookings made in one write. Few, since those of a replica that dies are lost.
+const BOOKED_AT_ONCE: usize = 25;
+/// EC2 starts refilling when the first call of a burst arrives, which is later than it was booked.
+const TRANSIT_MS: f64 = 300.0;
+const SLOWEST: f64 = 8.0;
+/// After being throttled, the rate recovers by half in this time.
+const RECOVERY_MS: f64 = 10_000.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rate {
+    burst: f64,
+    per_second: f64,
+}
+
+/// The bucket that counts the instances of an action rather than its calls.
+pub fn instances_of(action: &str) -> String {
+    format!("{action}.instances")
+}
+
+/// EC2's published defaults.
+fn default_rate(bucket: &str) -> Rate {
+    let (burst, per_second) = match bucket {
+        "RunInstances" | "StartInstances" => (5.0, 2.0),
+        "RunInstances.instances" | "StartInstances.instances" => (1000.0, 2.0),
+        "TerminateInstances.instances" | "StopInstances.instances" => (1000.0, 20.0),
+        "TerminateInstances" => (100.0, 5.0),
+        "CreateTags" | "DeleteTags" => (100.0, 10.0),
+        _ if bucket.starts_with("Describe") || bucket.starts_with("Get") => (100.0, 20.0),
+        _ => (50.0, 5.0),
+    };
+    Rate { burst, per_second }
+}
+
+/// The state of one bucket. Times are milliseconds since 1970.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+struct Level {
+    full_at: f64,
+    throttled_at: f64,
+    /// By how much calls were spaced out further at `throttled_at`: 1 is twice the usual gap.
+    caution: f64,
+}
+
+#[derive(Clone, Copy)]
+enum Entry {
+    Take(u32),
+    Throttled,
+}
+
+impl Level {
+    fn caution(&self, now: f64) -> f64 {
+        self.caution * 0.5_f64.powf((now - self.throttled_at).max(0.0) / RECOVERY_MS)
+    }
+
+    /// Returns how many milliseconds the caller must wait.
+    fn book(&mut self, entry: Entry, rate: Rate, now: f64) -> f64 {
+        let gap = 1000.0 / rate.per_second;
+        match entry {
+            Entry::Take(tokens) => {
+                self.full_at = self.full_at.max(now) + f64::from(tokens) * gap * (1.0 + self.caution(now));
+                let wait = self.full_at - rate.burst * gap - now;
+                if wait > 1.0 { wait + TRANSIT_MS } else { 0.0 }
+            }
+            Entry::Throttled => {
+                // Someone else has emptied the bucket. The refusals of one burst count as one warning.
+                self.full_at = self.full_at.max(now + rate.burst * gap);
+                if now - self.throttled_at > 1000.0 {
+                    self.caution = (self.caution(now) * 1.5 + 0.25).min(SLOWEST - 1.0);
+                    self.throttled_at = now;
+                }
+                0.0
+            }
+        }
+    }
+}
+
+/// None when `natron.ec2_pacing` is off.
+pub struct Pacer(Option<Batcher<(String, String), Entry, Instant>>);
+
+impl Pacer {
+    pub fn new(context: &Context) -> Result<Self, Failure> {
+        let rates: BTreeMap<String, Rate> = context.settings.get("ec2_rates")?.unwrap_or_default();
+        let is_usable = |rate: &Rate| rate.burst >= 1.0 && (0.001..=1e6).contains(&rate.per_second);
+        if let Some((bucket, _)) = rates.iter().find(|(_, rate)| !is_usable(rate)) {
+            let message = format!(
+                "natron.ec2_rates.{bucket} in the cloud file needs a burst of at least 1 and a per_second above 0"
+            );
+            return Err(Failure::new(code::BAD_CONFIG, message));
+        }
+        let store = context.bus.store(Bucket::Pace);
+        let book = move |(lane, bucket): (String, String), entries| {
+            let rate = rates.get(&bucket).copied().unwrap_or_else(|| default_rate(&bucket));
+            take_turns(store.clone(), format!("{lane}.{bucket}"), rate, entries)
+        };
+        let is_on = context.settings.get("ec2_pacing")?.unwrap_or(true);
+        Ok(Self(is_on.then(|| Batcher::new(Window::eager(BOOKED_AT_ONCE), book))))
+    }
+
+    pub async fn take(&self, placement: &Placement, bucket: &str, tokens: u32) {
+        self.enter(placement, bucket, Entry::Take(tokens)).await;
+    }
+
+    pub async fn throttled(&self, placement: &Placement, bucket: &str) {
+        self.enter(placement, bucket, Entry::Throttled).await;
+    }
+
+    async fn enter(&self, placement: &Placement, bucket: &str, entry: Entry) {
+        let Some(batcher) = &self.0 else { return };
+        match batcher.submit((placement.lane(), bucket.into()), entry).await {
+            Ok(turn) => sleep_until(turn).await,
+            // Pacing only saves time. Without it EC2 throttles, and the caller backs off.
+            Err(failure) => tracing::debug!("calling {bucket} unpaced: {failure}"),
+        }
+    }
+}
+
+/// Returns when the first turn has come, so that the next batch is not booked far ahead.
+async fn take_turns(
+    store: Store<Level>,
+    key: String,
+    rate: Rate,
+    entries: Vec<Entry>,
+) -> Result<Vec<Instant>, Failure> {
+    let book = async {
+        loop {
+            let stored = store.get(&key).await?;
+            let (mut level, now, clock) =
+                (stored.value.unwrap_or_default(), Instant::now(), Time::now().0 as f64);
+            let turn =
+                |entry: &Entry| now + Duration::from_secs_f64(level.book(*entry, rate, clock) / 1000.0);
+            let turns: Vec<_> = entries.iter().map(turn).collect();
+            if let Written::At(_) = store.update(&key, &level, stored.revision).await? {
+                return Ok::<_, Failure>(turns);
+            }
+        }
+    };
+    let late = |_| Failure::new(code::UNAVAILABLE, "the bus did not answer in time");
+    let turns = timeout(Duration::from_secs(3), book).await.map_err(late)??;
+    if let Some(first) = turns.iter().min() {
+        sleep_until(*first).await;
+    }
+    Ok(turns)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: f64 = 1.7e12;
+
+    fn waits(level: &mut Level, calls: usize, now: f64) -> Vec<f64> {
+        (0..calls).map(|_| level.book(Entry::Take(1), default_rate("RunInstances"), now).round()).collect()
+    }
+
+    #[test]
+    fn a_burst_costs_no_wait_and_the_rest_follow_at_the_refill_rate() {
+        let mut level = Level::default();
+        assert_eq!(waits(&mut level, 7, NOW), [0.0, 0.0, 0.0, 0.0, 0.0, 800.0, 1300.0]);
+        assert_eq!(waits(&mut level, 6, NOW + 60_000.0), [0.0, 0.0, 0.0, 0.0, 0.0, 800.0]);
+    }
+
+    #[test]
+    fn being_throttled_empties_the_bucket_and_slows_calls_for_a_while() {
+        let mut level = Level::default();
+        for _ in 0..20 {
+            level.book(Entry::Throttled, default_rate("RunInstances"), NOW);
+        }
+        assert_eq!(waits(&mut level, 2, NOW), [925.0, 1550.0]);
+        assert_eq!(waits(&mut level, 6, NOW + 300_000.0), [0.0, 0.0, 0.0, 0.0, 0.0, 800.0]);
+    }
+}

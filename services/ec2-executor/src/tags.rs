@@ -1,0 +1,93 @@
+//! Tags and filters as the SDK wants them.
+
+use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
+use natron_schemas::{Failure, Labels, ec2::Tags, tag};
+
+use crate::client::Ec2;
+
+/// Every tag of Natron's starts with this.
+pub const PREFIX: &str = "natron:";
+
+/// On an instance: what its end must be followed by, as words separated by spaces. A destroy has no settings to consult.
+pub const ON_DESTROY: &str = "natron:on-destroy";
+pub const RENAME: &str = "rename";
+pub const RELEASE_ADDRESSES: &str = "release-addresses";
+
+/// On an elastic address: the instance that it was allocated for, and ends with.
+pub const INSTANCE: &str = "natron:instance";
+
+/// On a snapshot: the request that made it, since EC2 takes no idempotency token there.
+pub const REQUEST: &str = "natron:request";
+
+/// EC2 takes this many filter values in one call, over all its filters.
+pub const MOST_FILTER_VALUES: usize = 200;
+const LONGEST_FILTER_VALUE: usize = 255;
+
+pub fn one(key: &str, value: impl ToString) -> Tags {
+    Tags::from([(key.into(), value.to_string())])
+}
+
+pub fn of_labels(labels: &Labels) -> Tags {
+    let mut tags = one(tag::NAME, &labels.name);
+    tags.insert(tag::PROFILE.into(), labels.profile.clone());
+    tags.extend(labels.minion.clone().map(|minion| (tag::MINION.into(), minion)));
+    tags
+}
+
+pub fn value<'a>(tags: &'a [Tag], key: &str) -> Option<&'a str> {
+    tags.iter().find(|tag| tag.key() == Some(key))?.value()
+}
+
+fn list(tags: &Tags) -> Option<Vec<Tag>> {
+    Some(tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect())
+}
+
+/// None if there are no tags, since EC2 refuses an empty specification.
+pub fn at_creation(resource: ResourceType, tags: &Tags) -> Option<TagSpecification> {
+    (!tags.is_empty())
+        .then(|| TagSpecification::builder().resource_type(resource).set_tags(list(tags)).build())
+}
+
+/// A filter whose values are text, not patterns. One that is too long matches by its start, so compare again.
+pub fn filter(name: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Filter {
+    let values = values.into_iter().map(|value| escape(value.as_ref()));
+    Filter::builder().name(name).set_values(Some(values.collect())).build()
+}
+
+pub fn filter_on(key: &str) -> String {
+    format!("tag:{key}")
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if escaped.len() + character.len_utf8() + 2 > LONGEST_FILTER_VALUE {
+            return escaped + "*";
+        }
+        if matches!(character, '*' | '?' | '\\') {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
+}
+
+impl Ec2 {
+    pub async fn create_tags(&self, resource: &str, tags: &Tags) -> Result<(), Failure> {
+        self.call("CreateTags", |ec2| ec2.create_tags().resources(resource).set_tags(list(tags)).send())
+            .await?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filter_values_stay_text_and_within_the_limit() {
+        assert_eq!(escape(r"web*?\1"), r"web\*\?\\1");
+        let cut = escape(&"*".repeat(200));
+        assert_eq!(cut, r"\*".repeat(127) + "*");
+    }
+}

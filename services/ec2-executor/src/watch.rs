@@ -1,0 +1,90 @@
+//! Polls booting instances. One call serves whole launches, however far apart their members ask.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use natron_bus::{Batcher, Window, lock};
+use natron_schemas::{Failure, Instance, LaunchId, Placement};
+use tokio::time::Instant;
+
+use crate::{
+    client::{Connector, Ec2},
+    describe::Sighting,
+};
+
+const WINDOW: Window =
+    Window { quiet: Duration::from_millis(10), longest: Duration::from_millis(100), size: 10_000 };
+const REMEMBERED_FOR: Duration = Duration::from_secs(30);
+
+/// The latest sighting of each instance, and when it was asked for.
+type Recent = Mutex<HashMap<String, (Instant, Arc<Sighting>)>>;
+
+struct Question {
+    id: String,
+    launch: Option<LaunchId>,
+    since: Instant,
+}
+
+pub struct Watcher {
+    recent: Arc<Recent>,
+    polls: Batcher<Placement, Question, Option<Arc<Sighting>>>,
+}
+
+impl Watcher {
+    pub fn new(connector: Arc<Connector>) -> Self {
+        let recent = Arc::<Recent>::default();
+        let shared = recent.clone();
+        let polls = Batcher::new(WINDOW, move |placement, questions| {
+            poll(connector.to(&placement), shared.clone(), questions)
+        });
+        Self { recent, polls }
+    }
+
+    /// The instance as EC2 showed it at most `age` ago. None if EC2 does not show it.
+    pub async fn see(
+        &self,
+        placement: &Placement,
+        instance: &Instance,
+        age: Duration,
+    ) -> Result<Option<Arc<Sighting>>, Failure> {
+        let since = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
+        let question = Question { id: instance.id.clone(), launch: instance.launch.clone(), since };
+        match question.answer(&self.recent) {
+            Some(sighting) => Ok(Some(sighting)),
+            None => self.polls.submit(placement.clone(), question).await,
+        }
+    }
+}
+
+impl Question {
+    fn answer(&self, recent: &Recent) -> Option<Arc<Sighting>> {
+        lock(recent)
+            .get(&self.id)
+            .filter(|(asked, _)| *asked >= self.since)
+            .map(|(_, sighting)| sighting.clone())
+    }
+}
+
+async fn poll(
+    ec2: Ec2,
+    recent: Arc<Recent>,
+    questions: Vec<Question>,
+) -> Result<Vec<Option<Arc<Sighting>>>, Failure> {
+    let (mut launches, mut ids) = (BTreeSet::new(), BTreeSet::new());
+    for question in questions.iter().filter(|question| question.answer(&recent).is_none()) {
+        match &question.launch {
+            Some(launch) => launches.insert(launch.as_str()),
+            None => ids.insert(question.id.as_str()),
+        };
+    }
+    let (launches, ids, asked) = (Vec::from_iter(launches), Vec::from_iter(ids), Instant::now());
+    let (launched, others) = tokio::try_join!(ec2.instances_by_launch(&launches), ec2.instances_by_id(&ids))?;
+    let fresh = launched.into_iter().chain(others).map(|it| (it.instance.id.clone(), (asked, Arc::new(it))));
+    lock(&recent).extend(fresh);
+    let answers = questions.iter().map(|question| question.answer(&recent)).collect();
+    lock(&recent).retain(|_, (asked, _)| asked.elapsed() < REMEMBERED_FOR);
+    Ok(answers)
+}
