@@ -17,6 +17,11 @@ pub mod step {
     pub const AWAITING_MASTER: &str = "awaiting-master";
 }
 
+/// What `vm.priv_key` and `vm.pub_key` render to in a custom script. The registrar, which alone has the minion's
+/// key, puts it in their place.
+pub const PRIVATE_KEY_MARK: &str = "@natron:minion.pem@";
+pub const PUBLIC_KEY_MARK: &str = "@natron:minion.pub@";
+
 /// Everything that the registrar needs. salt-cloud's key is given where it differs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Deploy {

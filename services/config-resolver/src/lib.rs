@@ -1,1 +1,36 @@
-//! Turns a request and the files into machine specs.
+//! Turns a request and the files into machine specs. Every mistake that can be found before launch is found here.
+//!
+//! [`serve`] is a thin shell that fetches `sdb://` values and seals the result; the rest needs no bus. The command
+//! line uses [`load_map`] to turn a map into a request, and [`check()`] and [`explain()`] on their own.
+
+mod check;
+mod config;
+mod deploy;
+mod differences;
+mod ec2;
+mod explain;
+mod fleet;
+mod inputs;
+mod keys;
+mod lint;
+mod machine;
+mod map;
+mod mask;
+mod order;
+mod region;
+mod report;
+mod request;
+mod sdb;
+mod section;
+mod service;
+mod sites;
+mod template;
+
+pub use check::{Checked, check};
+pub use explain::{Explained, Explanation, Written, explain};
+pub use map::{LoadedMap, flag_overrides, load_map, map_names};
+pub use mask::excerpt;
+pub use service::serve;
+
+#[cfg(test)]
+mod tests;

@@ -68,8 +68,8 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Problem {
     let shown = path.display();
     match error.kind() {
         ErrorKind::NotFound => missing(path),
-        ErrorKind::PermissionDenied => denied(path),
-        _ => Problem::new(format!("cannot read {shown}: {error}")),
+        ErrorKind::PermissionDenied => Problem { unreadable: true, ..denied(path) },
+        _ => Problem { unreadable: true, ..Problem::new(format!("cannot read {shown}: {error}")) },
     }
 }
 

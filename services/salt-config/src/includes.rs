@@ -36,6 +36,12 @@ impl Skipped {
         self.keys.is_none() || self.defines(key)
     }
 
+    /// Whether `word` is anywhere in the file, or it could not be read to tell.
+    pub fn may_mention(&self, word: &str) -> bool {
+        self.keys.is_none()
+            || self.problem.origin.as_ref().is_none_or(|origin| origin.source.text.contains(word))
+    }
+
     fn broken(problem: Problem, text: &str) -> Self {
         let keys = text
             .lines()
@@ -60,9 +66,9 @@ pub(crate) fn not_found<'a>(
     let hint =
         crate::closest(name, known).map(|other| format!(" (did you mean `{other}`?)")).unwrap_or_default();
     let causes = causes.join("; ");
-    Problem::new(format!(
-        "{what} `{name}` was not found{hint}, and may be in a file that did not load: {causes}"
-    ))
+    let message =
+        format!("{what} `{name}` was not found{hint}, and may be in a file that did not load: {causes}");
+    Problem { unreadable: skipped.iter().any(|file| file.problem.unreadable), ..Problem::new(message) }
 }
 
 /// Refuses `name` if a broken file holds part of it: using only the rest would give the wrong machine.

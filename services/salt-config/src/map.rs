@@ -81,7 +81,12 @@ impl Reader<'_> {
         if !renderers.is_empty() && !renderers.contains(&"jinja") {
             return mapping(yaml::parse(&name, text)?);
         }
-        let rendered = jinja::render(&name, &text, self.context, path.parent())?;
+        let rendered = jinja::render(
+            &name,
+            &text,
+            self.context,
+            jinja::Options { folder: path.parent(), lenient: false },
+        )?;
         // Line numbers are those of the output, so say when that is not the file.
         let name = if rendered == text { name } else { format!("{name} (rendered)") };
         mapping(yaml::parse(&name, rendered)?)

@@ -30,6 +30,8 @@ pub struct Node {
     pub key: Option<Arc<Node>>,
     /// The value that this one replaced in a merge.
     pub overrode: Option<Arc<Node>>,
+    /// Whether the value came from a store of secrets, and so must never be shown.
+    pub confidential: bool,
     /// How a number or boolean was spelt: `1.10`, `0644`, `yes`.
     pub(crate) spelling: Option<Box<str>>,
 }
@@ -42,7 +44,7 @@ impl PartialEq for Node {
 
 impl Node {
     pub fn new(value: Value, origin: &Origin) -> Self {
-        Self { value, origin: origin.clone(), key: None, overrode: None, spelling: None }
+        Self { value, origin: origin.clone(), key: None, overrode: None, confidential: false, spelling: None }
     }
 
     pub fn empty_map(origin: &Origin) -> Self {
@@ -51,6 +53,11 @@ impl Node {
 
     pub fn from_text(text: impl Into<String>, origin: &Origin) -> Self {
         Self::new(Value::Text(text.into()), origin)
+    }
+
+    /// Makes this text, and keeps where it came from.
+    pub fn set_text(&mut self, text: &str) {
+        (self.value, self.spelling) = (Value::Text(text.to_owned()), None);
     }
 
     /// The value under `key`, unless it is absent or null, or this is no mapping.
@@ -123,7 +130,10 @@ impl Node {
         match &self.value {
             Value::Int(number) => Some(*number),
             Value::Float(number) if number.fract() == 0.0 => Some(*number as i128),
-            Value::Text(text) => text.trim().parse().ok(),
+            Value::Text(text) => match yaml::resolve(text.trim()) {
+                Some(Value::Int(number)) => Some(number),
+                _ => text.trim().parse().ok(),
+            },
             _ => None,
         }
     }

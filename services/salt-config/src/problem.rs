@@ -19,11 +19,19 @@ pub struct Problem {
     pub origin: Option<Origin>,
     pub message: String,
     pub help: Option<String>,
+    /// Whether the cause is a file that exists and could not be read.
+    pub unreadable: bool,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, origin: None, message: message.into(), help: None }
+        Self {
+            severity: Severity::Error,
+            origin: None,
+            message: message.into(),
+            help: None,
+            unreadable: false,
+        }
     }
 
     pub fn at(origin: &Origin, message: impl Into<String>) -> Self {

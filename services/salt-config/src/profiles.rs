@@ -9,6 +9,8 @@ pub struct Profile {
     pub name: String,
     /// `alias` or `alias:driver`, as written.
     pub provider: String,
+    /// The profile that it extends.
+    pub parent: Option<String>,
     /// A mapping, with `extends` applied.
     pub settings: Node,
     pub origin: Origin,
@@ -60,7 +62,8 @@ impl Profiles {
             Err(problem) => return self.unusable.push((name, problem)),
         };
         if let Some(provider) = settings.get("provider").and_then(Node::text) {
-            return self.all.push(Profile { name, provider, settings, origin });
+            let parent = entry.get("extends").and_then(Node::text);
+            return self.all.push(Profile { name, provider, parent, settings, origin });
         }
         let problem = Problem::at(&origin, format!("profile `{name}` names no `provider`"));
         let is_parent =

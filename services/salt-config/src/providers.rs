@@ -80,6 +80,12 @@ impl Providers {
         })
     }
 
+    /// Each provider that extends another, with each of its ancestors.
+    pub fn ancestry(&self) -> impl Iterator<Item = (&Provider, &Provider)> {
+        let named = |alias: &String| self.all.iter().find(|provider| provider.alias == *alias);
+        self.ancestry.iter().filter_map(move |(child, ancestor)| named(child).zip(named(ancestor)))
+    }
+
     fn add(&mut self, alias: &str, entry: &Node, everything: &Node) -> Result<(), Problem> {
         let origin = entry.key_origin().clone();
         if entry.as_map().is_none() {

@@ -12,16 +12,26 @@ use crate::{Origin, Problem, Source, file, limits};
 
 mod filters;
 
-/// Renders `text`, which messages call `name`. `{% include %}` and `{% import %}` look in `folder`, and are
-/// refused without one.
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    /// Where `{% include %}` and `{% import %}` look. Without it they are refused.
+    pub folder: Option<&'a Path>,
+    /// Whether an undefined variable is empty, as in Salt's deploy scripts, instead of an error.
+    pub lenient: bool,
+}
+
+/// Renders `text`, which messages call `name`.
 pub fn render(
     name: &str,
     text: &str,
     context: &serde_json::Value,
-    folder: Option<&Path>,
+    options: Options,
 ) -> Result<String, Problem> {
     let mut output = Bounded(Vec::new());
-    let rendered = environment(folder.map(Path::to_owned)).and_then(|environment| {
+    let rendered = environment(options.folder.map(Path::to_owned)).and_then(|mut environment| {
+        if options.lenient {
+            environment.set_undefined_behavior(UndefinedBehavior::Lenient);
+        }
         let template = environment.template_from_named_str(name, text)?;
         template.render_captured_to(Serde(context), &mut output).map(drop)
     });

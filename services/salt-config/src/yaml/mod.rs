@@ -7,7 +7,7 @@ mod write;
 use std::path::Path;
 
 pub use read::parse;
-pub(crate) use scalar::spell;
+pub(crate) use scalar::{resolve, spell};
 pub use write::{to_line, to_string};
 
 use crate::{Node, Origin, Problem, file};

@@ -19,7 +19,7 @@ fn pattern(whole: &str) -> Regex {
 }
 
 /// The null, boolean or number that `plain` stands for; `None` if it is text.
-pub(super) fn resolve(plain: &str) -> Option<Value> {
+pub(crate) fn resolve(plain: &str) -> Option<Value> {
     Some(match plain {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Value::Bool(true),

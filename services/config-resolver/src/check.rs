@@ -1,0 +1,178 @@
+//! Every mistake in the files, found without a bus or a cloud. `sdb://` values are not fetched.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use natron_salt_config::{ConfigDir, Node, Problem, Provider, file};
+
+use crate::config::Config;
+use crate::fleet::{self, Fleet};
+use crate::lint::{self, Layer};
+use crate::machine::{self, Machine};
+use crate::report::Report;
+use crate::request::{Entry, Request};
+use crate::sdb::{Answers, Sdb};
+use crate::section::Section;
+use crate::{differences, map, region};
+
+const MAP_FOLDERS: [&str; 2] = ["cloud.maps.d", "cloud.maps"];
+
+#[derive(Default)]
+pub struct Checked {
+    /// By file and line.
+    pub problems: Vec<Problem>,
+    pub providers: usize,
+    pub profiles: usize,
+    pub maps: usize,
+}
+
+/// Checks the configuration with `maps`, or if there are none with those in `cloud.maps.d`.
+pub fn check(config_dir: &Path, maps: &[PathBuf]) -> Checked {
+    let (dir, report) = (ConfigDir::new(config_dir), Report::default());
+    let maps = if maps.is_empty() { usual_maps(&dir) } else { maps.to_vec() };
+    let mut checked = Checked { maps: maps.len(), ..Checked::default() };
+    match Config::load(&dir) {
+        Ok(config) => {
+            (checked.providers, checked.profiles) = (config.providers.all.len(), config.profiles.all.len());
+            check_files(&config, &report);
+            let mut mapped = HashSet::new();
+            for path in &maps {
+                let request = Request { entries: map_entries(&dir, path, &report), ..Request::default() };
+                differences::in_map(&request.entries, &report);
+                check_machines(&config, &request, &report);
+                mapped.extend(request.entries.into_iter().map(|entry| entry.profile));
+            }
+            check_profiles(&config, &mapped, &report);
+        }
+        // One main file is broken, but the others can still be judged.
+        Err(problem) => {
+            let others = [dir.providers().map(|all| all.skipped), dir.profiles().map(|all| all.skipped)];
+            report.add(problem);
+            let skipped = others.into_iter().filter_map(|loaded| report.take(loaded)).flatten();
+            skipped.for_each(|file| report.add(file.problem));
+        }
+    }
+    checked.problems = report.problems();
+    let errors: Vec<_> = checked.problems.iter().filter(|problem| problem.is_error()).map(place).collect();
+    checked.problems.retain(|problem| {
+        problem.is_error() || problem.origin.is_none() || !errors.contains(&place(problem))
+    });
+    checked.problems.sort_by_key(|problem| (place(problem), problem.severity));
+    checked
+}
+
+fn place(problem: &Problem) -> Option<(String, usize)> {
+    problem.origin.as_ref().map(|origin| (origin.source.name.clone(), origin.line))
+}
+
+fn usual_maps(dir: &ConfigDir) -> Vec<PathBuf> {
+    let entries =
+        MAP_FOLDERS.iter().flat_map(|folder| dir.path().join(folder).read_dir().into_iter().flatten());
+    let mut maps: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    maps.retain(|path| {
+        path.extension()
+            .is_some_and(|ending| ["map", "conf", "yml", "yaml"].iter().any(|known| ending == *known))
+    });
+    maps.sort();
+    maps
+}
+
+/// A map's machines, with the files that it names read from where they are.
+pub(crate) fn map_entries(dir: &ConfigDir, path: &Path, report: &Report) -> Vec<Entry> {
+    let mut entries = map::entries(dir, path, report);
+    for entry in &mut entries {
+        map::locate_files(dir, path, &mut entry.overrides);
+    }
+    entries
+}
+
+fn check_files(config: &Config, report: &Report) {
+    if let Err(error) = config.dir.path().read_dir() {
+        return report.add(file::unreadable(config.dir.path(), &error));
+    }
+    let (providers, profiles) = (&config.providers, &config.profiles);
+    for file in [&config.cloud.skipped, &providers.skipped, &profiles.skipped].into_iter().flatten() {
+        report.add(file.problem.clone());
+    }
+    config.review(report);
+    providers.driverless.iter().chain(&profiles.unusable).for_each(|(_, problem)| {
+        if problem.is_error() {
+            report.add(problem.clone());
+        }
+    });
+    if providers.all.is_empty() && providers.skipped.is_empty() {
+        let problem = Problem::new(format!("{} defines no provider", config.dir.path().display()));
+        report.add(problem.help("add one under cloud.providers.d, or name another folder with -c"));
+    }
+    lint::keys(&config.cloud.settings, Layer::Cloud).for_each(|problem| report.add(problem));
+    for provider in &providers.all {
+        match machine::driver(provider) {
+            Ok(_) => check_provider(config, provider, report),
+            Err(problem) if problem.help.is_some() => report.add(problem),
+            Err(problem) => report
+                .add(problem.help("its machines are not listed, and its profiles cannot be used").warning()),
+        }
+    }
+    differences::in_files(config, report);
+}
+
+fn check_provider(config: &Config, provider: &Provider, report: &Report) {
+    lint::keys(&provider.settings, Layer::Provider).for_each(|problem| report.add(problem));
+    if provider.driver != "ec2" {
+        return;
+    }
+    let answers = Answers::new();
+    let sdb = Sdb::new(&config.globals, &answers, report);
+    let settings = Section::new(provider.settings.clone(), &sdb, report);
+    region::of(&settings);
+    for (key, other) in [("id", "key"), ("key", "id")] {
+        let is_static = settings.text(key).is_some_and(|text| text != "use-instance-role-credentials");
+        if is_static && !settings.has(other) {
+            let message = format!("provider `{}` has `{key}` but no `{other}`", provider.alias);
+            settings.fail(key, message, "give both, or neither to use the AWS default chain");
+        }
+    }
+    let is_role =
+        |arn: &str| arn.starts_with("sdb://") || (arn.starts_with("arn:") && arn.contains(":role/"));
+    if settings.text("role_arn").is_some_and(|arn| !is_role(&arn)) {
+        settings.fail(
+            "role_arn",
+            "`role_arn` is not the ARN of a role",
+            "write arn:aws:iam::ACCOUNT:role/NAME",
+        );
+    }
+}
+
+fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
+    for profile in &config.profiles.all {
+        let provider = config.providers.find(&profile.provider);
+        if provider.is_ok_and(|provider| machine::driver(provider).is_err()) {
+            continue;
+        }
+        lint::keys(&profile.settings, Layer::Machine).for_each(|problem| report.add(problem));
+        // Alone, it can require nothing.
+        let entry = Entry::new(&profile.name, "example", Node::empty_map(&profile.origin));
+        let request = Request { entries: vec![entry], again: true, ..Request::default() };
+        let own = Report::default();
+        check_machines(config, &request, &own);
+        for problem in own.problems() {
+            let incomplete = problem.message.starts_with(&machine::lacking(&profile.name));
+            // Its children, or a map, may supply the rest.
+            if !incomplete
+                || !config.profiles.all.iter().any(|other| other.parent.as_ref() == Some(&profile.name))
+            {
+                report.add(if incomplete && mapped.contains(&profile.name) {
+                    problem.warning()
+                } else {
+                    problem
+                });
+            }
+        }
+    }
+}
+
+fn check_machines(config: &Config, request: &Request, report: &Report) {
+    let Fleet { machines, .. } = fleet::resolve(config, request, &Answers::new(), report);
+    machines.iter().filter_map(Machine::obstacle).for_each(|problem| report.add(problem));
+    machines.iter().for_each(|machine| differences::in_machine(machine, report));
+}

@@ -1,0 +1,85 @@
+//! The files that describe machines, read together, and the one merge of their layers.
+
+use natron_salt_config::{ConfigDir, Loaded, Node, Origin, Problem, Profile, Profiles, Provider, Providers};
+
+use crate::keys::{self, Kind};
+use crate::report::Report;
+use crate::request::Entry;
+
+pub struct Config {
+    pub dir: ConfigDir,
+    pub cloud: Loaded,
+    /// The master's keys under the cloud's: where sdb profiles are, and what templates see as `opts`.
+    pub globals: Loaded,
+    pub providers: Providers,
+    pub profiles: Profiles,
+    /// The weakest layer of every machine.
+    pub base: Node,
+}
+
+impl Config {
+    pub fn load(dir: &ConfigDir) -> Result<Self, Problem> {
+        let (cloud, globals) = (dir.cloud()?, dir.globals()?);
+        let mut base = Node::empty_map(&Origin::named("the global settings"));
+        for (key, node) in globals.settings.entries() {
+            let from_master =
+                keys::kind(key) == Some(Kind::Deploy) && (key != "master" || node.as_map().is_some());
+            if from_master || (keys::describes_machine(key) && cloud.settings.get(key).is_some()) {
+                base.insert(key, node.clone());
+            }
+        }
+        Ok(Self {
+            dir: dir.clone(),
+            providers: dir.providers()?,
+            profiles: dir.profiles()?,
+            cloud,
+            globals,
+            base,
+        })
+    }
+
+    /// Notes what stands in the way of creating any machine, and warns of the files that were skipped.
+    pub fn review(&self, report: &Report) {
+        for file in &self.cloud.skipped {
+            // Global settings reach every machine, so a file that may hold some is needed.
+            let keys = file.keys.as_ref();
+            if keys.is_none_or(|keys| keys.iter().any(|key| keys::describes_machine(key))) {
+                report.add(file.problem.clone());
+            }
+        }
+        for (_, problem) in self.providers.invalid.iter().chain(&self.profiles.invalid) {
+            report.add(problem.clone());
+        }
+        for file in
+            [&self.globals.skipped, &self.providers.skipped, &self.profiles.skipped].into_iter().flatten()
+        {
+            report.add(file.problem.clone().warning());
+        }
+        for warning in
+            [&self.cloud.warnings, &self.providers.warnings, &self.profiles.warnings].into_iter().flatten()
+        {
+            report.add(warning.clone());
+        }
+    }
+
+    pub fn hard_maps_enabled(&self) -> bool {
+        self.globals.settings.get("enable_hard_maps").and_then(Node::as_bool).unwrap_or(false)
+    }
+
+    /// cloud < provider < profile < map < command line.
+    pub fn merge(&self, provider: &Provider, profile: &Profile, entry: &Entry) -> Node {
+        let mut merged = Node::empty_map(&profile.origin);
+        for layer in [&self.base, &entry.defaults, &provider.settings, &profile.settings, &entry.overrides] {
+            let mut layer = layer.clone();
+            if let Some(map) = layer.as_map_mut() {
+                // A heading with everything under it commented out says nothing; it does not erase.
+                map.retain(|key, node| {
+                    !node.is_null() || merged.get(key).is_none_or(|old| old.as_map().is_none())
+                });
+                map.retain(|key, _| keys::kind(key) != Some(Kind::Provider));
+            }
+            merged.merge(layer);
+        }
+        merged
+    }
+}

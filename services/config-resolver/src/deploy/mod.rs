@@ -1,0 +1,154 @@
+//! salt-cloud's deploy keys, read into what the registrar needs.
+
+mod login;
+mod salt_files;
+pub mod script;
+
+use std::path::Path;
+
+use natron_salt_config::{Node, Problem, yaml};
+use natron_schemas::Secret;
+use natron_schemas::deploy::{Deploy, Upload};
+
+pub use salt_files::{Role, SaltFiles};
+
+use crate::machine::Subject;
+use crate::section::Section;
+use crate::{inputs, keys, mask};
+
+const KEY_SIZES: [u32; 4] = [2048, 3072, 4096, 8192];
+
+const SYNC_KINDS: &str = "all beacons clouds engines executors grains log matchers modules output pillar \
+                          proxymodules renderers returners sdb serializers states thorium utils";
+
+/// Masking anything shorter would garble the log and hide nothing.
+const SHORTEST_SECRET: usize = 4;
+
+pub fn settings(subject: &Subject, files: &SaltFiles) -> Deploy {
+    let settings = subject.settings;
+    let secrets = |key| settings.texts(key).into_iter().map(Secret::new).collect();
+    let written = |file: &Node| Secret::new(yaml::to_string(file));
+    let syndic_master = files.master.as_ref().and_then(|master| master.get("syndic_master"));
+    Deploy {
+        login: login::ssh(subject),
+        minion_file: files.minion.as_ref().map(written),
+        grains_file: files.grains.as_ref().filter(|grains| grains.entries().next().is_some()).map(written),
+        master_file: files.master.as_ref().map(written),
+        make_syndic: settings.flag("make_syndic").unwrap_or(syndic_master.is_some()),
+        master_sign_pub: subject.file("master_sign_pub_file").and_then(|input| input.text()),
+        script: script::read(subject, files),
+        script_args: script_args(settings),
+        script_env: script_env(settings).collect(),
+        deploy_command: settings.text("deploy_command").map(Secret::new),
+        force_minion_config: settings.flag("force_minion_config").unwrap_or(false),
+        preflight_cmds: secrets("preflight_cmds"),
+        inline_script: secrets("inline_script"),
+        file_map: uploads(subject),
+        tmp_dir: settings.text("tmp_dir").unwrap_or_else(|| "/tmp/.saltcloud".into()),
+        keep_tmp: settings.flag("keep_tmp").unwrap_or(false),
+        startup_states: files
+            .minion
+            .as_ref()
+            .and_then(|minion| minion.get("startup_states")?.as_str())
+            .filter(|states| !states.is_empty())
+            .map(String::from),
+        start_action: settings.text("start_action"),
+        sync_after_install: sync_after_install(settings),
+        redact: redactions(settings),
+    }
+}
+
+/// The smallest size that can be generated and is no weaker than the one asked for.
+pub fn keysize(settings: &Section) -> u32 {
+    let asked = settings.number("keysize", 0..=8192).unwrap_or(4096);
+    KEY_SIZES.into_iter().find(|size| *size >= asked).unwrap_or(asked)
+}
+
+/// Checks the settings of a Windows machine, which can be previewed but not deployed.
+pub fn check_windows(subject: &Subject) {
+    let settings = subject.settings;
+    subject.file("win_installer");
+    for key in ["smb_port", "winrm_port"] {
+        settings.number(key, 1..=u16::MAX);
+    }
+    for key in ["use_winrm", "winrm_use_ssl", "winrm_verify_ssl"] {
+        settings.flag(key);
+    }
+    if settings.text("win_password").as_deref() == Some("auto")
+        && login::private_key(subject).is_none()
+        && !settings.has("private_key")
+    {
+        subject.lacks("private_key", "`win_password: auto` decrypts the password with it");
+    }
+}
+
+fn script_args(settings: &Section) -> Option<Secret> {
+    let words = Some(settings.texts("script_args").join(" ")).filter(|words| !words.is_empty())?;
+    if shlex::split(&words).is_none() {
+        settings.fail(
+            "script_args",
+            "`script_args` has a quote that is never closed",
+            "write it as for a shell",
+        );
+    }
+    Some(Secret::new(words))
+}
+
+fn script_env(settings: &Section) -> impl Iterator<Item = (String, Secret)> {
+    settings.pairs("script_env").into_iter().map(|(name, value, node)| {
+        let starts_well = name.starts_with(|first: char| !first.is_ascii_digit());
+        if !starts_well || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
+            settings
+                .report
+                .add(Problem::at(node.key_origin(), format!("{name:?} cannot name a shell variable")));
+        }
+        (name, Secret::new(value))
+    })
+}
+
+fn sync_after_install(settings: &Section) -> Option<String> {
+    let key = "sync_after_install";
+    match settings.get(key)?.as_bool() {
+        Some(wanted) => wanted.then(|| "all".into()),
+        None => settings.choice(key, &SYNC_KINDS.split_whitespace().collect::<Vec<_>>()).map(String::from),
+    }
+}
+
+fn uploads(subject: &Subject) -> Vec<Upload> {
+    let mut uploads = Vec::new();
+    for (local, remote, node) in subject.settings.pairs("file_map") {
+        if remote.is_empty() {
+            subject
+                .settings
+                .report
+                .add(Problem::at(node.key_origin(), format!("`file_map` does not say where {local} goes")));
+        }
+        // The path is the key, and whoever last set its value also named it.
+        for (member, input) in subject.inputs.read_all("file_map", &local, &node.origin) {
+            let mut remote_path = inputs::join(&remote, &member);
+            if remote_path.ends_with('/') {
+                remote_path += &Path::new(&local).file_name().unwrap_or_default().to_string_lossy();
+            }
+            uploads.push(Upload { content: subject.inputs.content(&input), remote_path });
+        }
+    }
+    uploads
+}
+
+fn redactions(settings: &Section) -> Vec<Secret> {
+    let reaches_machine =
+        |key: &&str| keys::kind(key) == Some(keys::Kind::Deploy) && !key.starts_with("win_");
+    let mut used = Node::empty_map(&settings.node.origin);
+    for key in
+        settings.node.entries().map(|(key, _)| key).filter(|key| reaches_machine(key) || *key == "password")
+    {
+        if let Some(node) = settings.get(key) {
+            used.insert(key, node);
+        }
+    }
+    let mut secrets = mask::secrets(&used);
+    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+    secrets.sort();
+    secrets.dedup();
+    secrets.into_iter().map(Secret::new).collect()
+}

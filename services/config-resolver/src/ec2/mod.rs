@@ -1,0 +1,175 @@
+//! salt-cloud's EC2 keys, read into launch settings.
+
+mod network;
+mod storage;
+mod user_data;
+
+use natron_salt_config::{Problem, Severity, Value, yaml};
+use natron_schemas::ec2::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
+
+use crate::machine::Subject;
+use crate::section::{Section, shown};
+
+/// EC2 allows 50, and Natron adds five.
+const MOST_TAGS: usize = 45;
+
+pub fn settings(subject: &Subject) -> Settings {
+    let settings = subject.settings;
+    if !settings.has("launch_template") {
+        for key in ["image", "size"].into_iter().filter(|key| !settings.has(key)) {
+            subject.lacks(key, "set it in the profile or its provider");
+        }
+    }
+    for key in ["min_instance", "max_instance"] {
+        if settings.number(key, 1..=u32::MAX).is_some_and(|count| count > 1) {
+            settings.fail(
+                key,
+                format!("`{key}` above 1 would leave instances with no name"),
+                "give each machine a name",
+            );
+        }
+    }
+    if settings.has("spot_config") && settings.has("tenancy") {
+        settings.fail("tenancy", "`tenancy` cannot be combined with `spot_config`", "remove one of the two");
+    }
+    let mut instance_tags = tags(settings, "tag");
+    instance_tags.remove("Name");
+    let block_devices = storage::block_devices(settings);
+    Settings {
+        image: settings.text("image").unwrap_or_default(),
+        image_owners: settings.texts("owner"),
+        sizes: settings.texts("size"),
+        key_name: settings.text("keyname"),
+        zones: zones(settings, &subject.region),
+        subnets: network::subnets(settings, "subnetid"),
+        security_groups: network::groups(settings, "securitygroupid"),
+        security_group_names: settings.texts("securitygroup"),
+        interfaces: network::interfaces(settings),
+        volumes: storage::volumes(settings, &block_devices),
+        block_devices,
+        // As in salt-cloud, False leaves the choice to the image.
+        delete_root_volume: settings.flag("del_root_vol_on_destroy").filter(|delete| *delete),
+        delete_volumes: settings.flag("del_all_vols_on_destroy").unwrap_or(false),
+        iam_profile: settings.text("iam_profile"),
+        placement_group: settings.text("placementgroup"),
+        tenancy: settings.choice("tenancy", &["default", "dedicated", "host"]).map(String::from),
+        ebs_optimized: settings.flag("ebs_optimized"),
+        termination_protection: settings.flag("termination_protection"),
+        spot: settings.section("spot_config").map(|section| spot(&section)),
+        tags: instance_tags,
+        volume_tags: tags(settings, "volume_tags"),
+        user_data: user_data::read(subject),
+        metadata_options: settings.section("metadata_options").map(metadata_options),
+        launch_template: launch_template(settings),
+        rename_on_destroy: settings.flag("rename_on_destroy").unwrap_or(false),
+        boot_timeout_seconds: settings.seconds("wait_for_ip_timeout", 600),
+    }
+}
+
+fn zones(settings: &Section, region: &str) -> Vec<String> {
+    let zone = |node| {
+        let zone = settings.text_of("availability_zone", &node)?;
+        if zone.starts_with(region) && zone != region {
+            return Some(zone);
+        }
+        let problem = Problem::new(format!("{} is not a zone of {region}", shown(&node)));
+        settings.refuse_with(&node, problem.help("make `availability_zone` and `location` agree"))
+    };
+    settings.items("availability_zone").into_iter().filter_map(zone).collect()
+}
+
+fn tags(settings: &Section, key: &str) -> Tags {
+    let mut tags = Tags::new();
+    for (name, value, node) in settings.pairs(key) {
+        let mistake = if name.is_empty() || name.chars().count() > 128 {
+            "a tag's key has 1 to 128 characters".to_owned()
+        } else if value.chars().count() > 256 {
+            format!("the tag `{name}` is longer than EC2's limit of 256 characters")
+        } else if name.to_lowercase().starts_with("aws:") || name.starts_with("natron:") {
+            format!("the tag `{name}` has a reserved prefix")
+        } else {
+            tags.insert(name, value);
+            continue;
+        };
+        settings.report.add(Problem::at(node.key_origin(), mistake));
+    }
+    if tags.len() > MOST_TAGS {
+        settings.fail(
+            key,
+            format!("`{key}` has {} tags", tags.len()),
+            format!("there is room for {MOST_TAGS}"),
+        );
+    }
+    tags
+}
+
+fn spot(section: &Section) -> Spot {
+    section.expect_keys("`spot_config`", "spot_price type tag", Severity::Warning);
+    if !section.has("spot_price") {
+        section.fail(
+            "spot_price",
+            "`spot_config` has no `spot_price`",
+            "give the most that an hour may cost",
+        );
+    }
+    let max_price = section.get("spot_price").and_then(|node| {
+        let price = if let Value::Float(_) = node.value { Some(yaml::to_line(&node)) } else { node.text() };
+        let price = price.and_then(|price| price.trim().parse::<f64>().ok());
+        let price = price.filter(|price| price.is_finite() && *price > 0.0).map(|price| price.to_string());
+        price.or_else(|| {
+            section.refuse(&node, format!("`spot_price` should be like 0.10, not {}", shown(&node)))
+        })
+    });
+    let persistent = section.choice("type", &["one-time", "persistent"]) == Some("persistent");
+    Spot { max_price, persistent, tags: tags(section, "tag") }
+}
+
+/// Lets keys be written as the API spells them too: `HttpTokens` for `http_tokens`.
+fn snake_cased(mut section: Section) -> Section {
+    let snake = |key: &str| -> String {
+        let letters = key.char_indices().map(|(index, letter)| match letter {
+            'A'..='Z' if index > 0 => format!("_{letter}"),
+            _ => letter.to_string(),
+        });
+        letters.collect::<String>().to_lowercase()
+    };
+    if let Some(map) = section.node.as_map_mut() {
+        *map = std::mem::take(map).into_iter().map(|(key, node)| (snake(&key), node)).collect();
+    }
+    section
+}
+
+fn metadata_options(section: Section) -> MetadataOptions {
+    let section = snake_cased(section);
+    let known =
+        "http_tokens http_endpoint http_put_response_hop_limit http_protocol_ipv6 instance_metadata_tags";
+    section.expect_keys("`metadata_options`", known, Severity::Error);
+    let switch = |key, [on, off]: [&'static str; 2]| {
+        let flag = section.get(key).and_then(|node| node.as_bool()).map(|flag| if flag { on } else { off });
+        flag.or_else(|| section.choice(key, &[on, off])).map(String::from)
+    };
+    MetadataOptions {
+        http_tokens: switch("http_tokens", ["required", "optional"]),
+        http_endpoint: switch("http_endpoint", ["enabled", "disabled"]),
+        http_put_response_hop_limit: section.number("http_put_response_hop_limit", 1..=64),
+        http_protocol_ipv6: switch("http_protocol_ipv6", ["enabled", "disabled"]),
+        instance_metadata_tags: switch("instance_metadata_tags", ["enabled", "disabled"]),
+    }
+}
+
+fn launch_template(settings: &Section) -> Option<LaunchTemplate> {
+    if let Some(text) = settings.get("launch_template")?.text() {
+        let template = if text.starts_with("lt-") { Reference::Id(text) } else { Reference::Name(text) };
+        return Some(LaunchTemplate { template, version: None });
+    }
+    let section = snake_cased(settings.section("launch_template")?);
+    let known = "id name version launch_template_id launch_template_name";
+    section.expect_keys("`launch_template`", known, Severity::Error);
+    let id = section.text("id").or_else(|| section.text("launch_template_id"));
+    let template = match (id, section.text("name").or_else(|| section.text("launch_template_name"))) {
+        (Some(id), None) => Reference::Id(id),
+        (None, Some(name)) => Reference::Name(name),
+        _ => return settings.refuse(&section.node, "`launch_template` needs either an `id` or a `name`"),
+    };
+    Some(LaunchTemplate { template, version: section.text("version") })
+}

@@ -1,0 +1,125 @@
+//! Each value that a machine would get, where it was written, and what it overrode.
+
+use std::path::Path;
+
+use natron_salt_config::{ConfigDir, Node, Origin, Problem, Value, closest};
+use natron_schemas::{Driver, Failure, code};
+use serde::Serialize;
+
+use crate::config::Config;
+use crate::keys::{self, Kind};
+use crate::report::{Report, failure};
+use crate::request::{Entry, Request};
+use crate::sdb::{self, Answers};
+use crate::{check, fleet, mask, region};
+
+pub struct Explanation {
+    pub values: Vec<Explained>,
+    /// What would stop this machine, or deserves a warning.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+pub struct Explained {
+    /// Dotted, as in `minion.master`.
+    pub key: String,
+    #[serde(flatten)]
+    pub written: Written,
+    /// Latest first.
+    pub overrode: Vec<Written>,
+}
+
+#[derive(Serialize)]
+pub struct Written {
+    /// Secrets are masked, and `sdb://` addresses are not fetched.
+    pub value: serde_json::Value,
+    /// A file's path, or a word such as `default`.
+    pub file: String,
+    pub line: Option<usize>,
+}
+
+/// Explains the machine `name` of `profile`, with its entry in `map` if one is given.
+pub fn explain(
+    config_dir: &Path,
+    profile: &str,
+    name: Option<&str>,
+    map: Option<&Path>,
+) -> Result<Explanation, Failure> {
+    let (dir, report) = (ConfigDir::new(config_dir), Report::default());
+    let config = Config::load(&dir).map_err(failure)?;
+    config.review(&report);
+    let entries = match map {
+        Some(map) => check::map_entries(&dir, map, &report),
+        None => vec![Entry::new(profile, name.unwrap_or("NAME"), Node::empty_map(&Origin::named("default")))],
+    };
+    let of_profile =
+        || entries.iter().filter(|entry| entry.profile == profile).map(|entry| entry.name.as_str());
+    let Some(chosen) = of_profile().find(|other| name.is_none_or(|name| name == *other)).map(String::from)
+    else {
+        report.finish()?;
+        let hint = name
+            .and_then(|name| closest(name, of_profile()))
+            .map(|other| format!("; did you mean `{other}`?"));
+        let message = format!("the map has no such machine under `{profile}`{}", hint.unwrap_or_default());
+        return Err(Failure::new(code::BAD_NAME, message));
+    };
+    let request = Request { entries, again: map.is_none(), ..Request::default() };
+    let fleet = fleet::resolve(&config, &request, &Answers::new(), &report);
+    let Some(machine) = fleet.machines.into_iter().find(|machine| machine.name.as_str() == chosen) else {
+        return Err(report
+            .finish()
+            .err()
+            .unwrap_or_else(|| Failure::new(code::BAD_CONFIG, "nothing was resolved")));
+    };
+    machine.obstacle().into_iter().for_each(|problem| report.add(problem));
+
+    let mut settings = machine.settings;
+    if let Ok(provider) = config.providers.find(&format!("{}:{}", machine.site.provider, machine.site.driver))
+    {
+        let own = provider.settings.entries().filter(|(key, _)| keys::kind(key) == Some(Kind::Provider));
+        own.for_each(|(key, node)| settings.insert(key, node.clone()));
+    }
+    if machine.site.driver == Driver::Ec2 && settings.get("location").is_none() {
+        settings.insert("location", Node::from_text(region::DEFAULT, &Origin::named("default")));
+    }
+    if settings.get("requires").is_some_and(|requires| requires.items().is_empty()) {
+        settings.remove("requires");
+    }
+    // These are shown as the files that they become.
+    if let Some(files) = machine.files {
+        for (key, file) in [("minion", files.minion), ("grains", files.grains), ("master", files.master)] {
+            settings.remove(key);
+            file.into_iter().for_each(|file| settings.insert(key, file));
+        }
+    }
+    let mut values = Vec::new();
+    settings.entries().for_each(|(key, node)| {
+        flatten(key.to_owned(), node, key == "key" || keys::sounds_secret(key), &mut values)
+    });
+    values.sort_by(|one, other| one.key.cmp(&other.key));
+    Ok(Explanation { values, problems: report.problems() })
+}
+
+fn flatten(key: String, node: &Node, secret: bool, values: &mut Vec<Explained>) {
+    if node.entries().next().is_some() && node.overrode.is_none() {
+        for (name, nested) in node.entries() {
+            flatten(format!("{key}.{name}"), nested, secret || keys::sounds_secret(name), values);
+        }
+        return;
+    }
+    let written = |node: &Node| {
+        let harmless = sdb::address(node).is_some() || node.as_str() == Some("use-instance-role-credentials");
+        let hidden = secret && !harmless && !matches!(node.value, Value::Null | Value::Bool(_));
+        let origin = node.key_origin();
+        Written {
+            value: if hidden { mask::MASK.into() } else { mask::masked(node).to_json() },
+            file: origin.source.name.clone(),
+            line: Some(origin.line).filter(|line| *line > 0),
+        }
+    };
+    values.push(Explained {
+        key,
+        written: written(node),
+        overrode: node.overridden().map(written).collect(),
+    });
+}

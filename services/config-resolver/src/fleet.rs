@@ -1,0 +1,141 @@
+//! A whole request: every machine, its new master if it has one, and the order among them.
+
+use std::collections::{BTreeSet, HashMap};
+
+use natron_salt_config::{Node, Problem, Provider, Value};
+use natron_schemas::deploy::Deploy;
+use natron_schemas::{Driver, MachineName, code};
+
+use crate::config::Config;
+use crate::deploy::Role;
+use crate::inputs::{Contents, Inputs};
+use crate::machine::{self, Machine, Subject};
+use crate::order;
+use crate::report::Report;
+use crate::request::{Entry, Request};
+use crate::sdb::{Answers, Sdb};
+use crate::section::Section;
+
+pub struct Fleet {
+    /// Of use only if the report holds no error and nothing is `lacking`.
+    pub machines: Vec<Machine>,
+    /// How to reach the new master, if there is one.
+    pub master_deploy: Option<Deploy>,
+    pub contents: Contents,
+    /// `sdb://` addresses to fetch before resolving again.
+    pub lacking: BTreeSet<String>,
+}
+
+struct Merged<'a> {
+    entry: Entry,
+    provider: &'a Provider,
+    driver: Driver,
+    settings: Section<'a>,
+}
+
+pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &Report) -> Fleet {
+    let sdb = Sdb::new(&config.globals, answers, report);
+    let inputs = Inputs::new(config.dir.path(), &request.attachments, report);
+    let mut merged: Vec<_> =
+        request.entries.iter().filter_map(|entry| merge(config, entry, &sdb, report)).collect();
+    let new_master = choose_master(&mut merged);
+
+    let mut machines = Vec::new();
+    for Merged { entry, provider, driver, settings } in &merged {
+        let role = match &new_master {
+            None => Role::Alone,
+            Some(master) if *master == entry.name => Role::NewMaster,
+            Some(master) => Role::MinionOf(master.clone()),
+        };
+        let (inputs, sdb, driver, region) = (&inputs, &sdb, *driver, String::new());
+        machines.push(Machine::read(
+            Subject { config, inputs, sdb, entry, provider, settings, driver, region },
+            &role,
+        ));
+    }
+    drop(merged);
+    let mut master_deploy = None;
+    if let Some(master) = machines.iter().find(|machine| Some(&machine.name) == new_master.as_ref()) {
+        master_deploy = master.deploy.clone();
+        let recipe = master.recipe.clone();
+        let minions = machines
+            .iter_mut()
+            .filter(|machine| machine.files.as_ref().is_some_and(|files| files.new_master.is_some()));
+        minions.for_each(|minion| minion.recipe.extend(recipe.clone()));
+    }
+    check_names(request, &machines, report);
+    if request.again {
+        machines.truncate(1);
+        machines.iter_mut().for_each(|machine| machine.requires.clear());
+    } else {
+        order::check(request, &machines, report);
+        order::narrow(request, &mut machines, report);
+    }
+    Fleet { machines, master_deploy, contents: inputs.into_contents(), lacking: sdb.lacking() }
+}
+
+fn merge<'a>(config: &'a Config, entry: &Entry, sdb: &'a Sdb<'a>, report: &'a Report) -> Option<Merged<'a>> {
+    let note = |code, origin, problem: Problem| {
+        report.add_as(code, Problem { origin: problem.origin.clone().or(origin), ..problem });
+    };
+    let profile = config.profiles.find(&entry.profile);
+    let profile =
+        profile.map_err(|problem| note(code::UNKNOWN_PROFILE, entry.origin.clone(), problem)).ok()?;
+    let named = entry.overrides.get("provider").or(profile.settings.get("provider"))?;
+    let provider = config.providers.find(&named.text().unwrap_or_default());
+    let provider =
+        provider.map_err(|problem| note(code::UNKNOWN_PROVIDER, Some(named.origin.clone()), problem)).ok()?;
+    let driver = machine::driver(provider).map_err(|problem| note(code::UNSUPPORTED, None, problem)).ok()?;
+    let settings = Section::new(config.merge(provider, profile, entry), sdb, report);
+    Some(Merged { entry: entry.clone(), provider, driver, settings })
+}
+
+/// In a map, the first machine with `make_master` becomes the master of the others. Names given with a profile
+/// are no map: they are all alike, and none has `requires`.
+fn choose_master(machines: &mut [Merged]) -> Option<MachineName> {
+    let is_master = |machine: &Merged| {
+        machine::deploys(&machine.settings) && machine.settings.flag("make_master") == Some(true)
+    };
+    let is_map = machines
+        .iter()
+        .any(|machine| !is_master(machine) || machine.entry.overrides.get("requires").is_some());
+    let master = &mut machines.iter_mut().find(|machine| is_map && is_master(machine))?.entry;
+    if master.overrides.get("requires").is_none() {
+        // So that it is still a map's master when it is resolved again, alone.
+        master
+            .overrides
+            .insert("requires", Node::new(Value::List(Vec::new()), &master.overrides.origin.clone()));
+    }
+    Some(master.name.clone())
+}
+
+fn check_names(request: &Request, machines: &[Machine], report: &Report) {
+    let mut names = BTreeSet::new();
+    for Entry { name, origin, .. } in &request.entries {
+        let mistake = match name.check_new() {
+            Err(failure) => failure.message,
+            Ok(()) if !names.insert(name) => format!("the name `{name}` is given twice"),
+            Ok(()) => continue,
+        };
+        report.add_as(code::BAD_NAME, Problem { origin: origin.clone(), ..Problem::new(mistake) });
+    }
+    let mut owners = HashMap::new();
+    for machine in machines {
+        let Some((files, minion)) =
+            machine.files.as_ref().and_then(|files| Some((files, files.minion.as_ref()?)))
+        else {
+            continue;
+        };
+        if let Some(other) =
+            owners.insert(&files.key_name, &machine.name).filter(|other| **other != machine.name)
+        {
+            let message =
+                format!("`{other}` and `{}` would both be the minion `{}`", machine.name, files.key_name);
+            let origin = minion.get("id").map(|id| id.origin.clone());
+            report.add(Problem {
+                origin,
+                ..Problem::new(message).help("set `minion.id` for one machine at a time")
+            });
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The files that settings name: user data, scripts, uploads and keys. Each is read once for a whole request.
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use natron_salt_config::{Origin, Problem, file};
+use natron_schemas::{Bytes, Content, Digest, Secret, SecretSource, Settings, code};
+
+use crate::report::Report;
+use crate::request::{self, ATTACHMENTS, is_from_request};
+
+/// The largest script or upload.
+pub const FILE_BYTES: usize = 64 << 20;
+/// The most files in one folder of `file_map`.
+const FOLDER_FILES: usize = 1000;
+
+#[derive(Clone)]
+pub struct Input {
+    /// What messages call it.
+    pub name: String,
+    pub bytes: Arc<[u8]>,
+    /// Where it is, if it is one of this host's own files.
+    pub path: Option<PathBuf>,
+    digest: Digest,
+}
+
+impl Input {
+    pub fn new(name: &str, bytes: impl Into<Arc<[u8]>>, path: Option<PathBuf>) -> Self {
+        let bytes = bytes.into();
+        Self { name: name.to_owned(), digest: Digest::of_bytes(&bytes), bytes, path }
+    }
+
+    /// Its text with Unix line ends, unless it is binary.
+    pub fn text(&self) -> Option<String> {
+        file::decode(&self.bytes).ok().filter(|text| !text.contains('\0'))
+    }
+}
+
+pub struct Inputs<'a> {
+    base: &'a Path,
+    attachments: &'a HashMap<String, Arc<[u8]>>,
+    report: &'a Report,
+    read: RefCell<HashMap<PathBuf, Result<Input, Problem>>>,
+    attachments_used: RefCell<BTreeSet<String>>,
+    contents: RefCell<Contents>,
+}
+
+/// What each stand-in from [`Inputs::content`] stands for.
+pub type Contents = HashMap<Vec<u8>, Arc<[u8]>>;
+
+impl<'a> Inputs<'a> {
+    /// Relative paths start at `base`.
+    pub fn new(base: &'a Path, attachments: &'a HashMap<String, Arc<[u8]>>, report: &'a Report) -> Self {
+        let (read, attachments_used, contents) = Default::default();
+        Self { base, attachments, report, read, attachments_used, contents }
+    }
+
+    pub fn locate(&self, path: &str) -> PathBuf {
+        file::locate(path, self.base)
+    }
+
+    /// The file that `key` names at `origin`: an attachment if a request named it, else one on this host.
+    pub fn read(&self, key: &str, path: &str, origin: &Origin) -> Option<Input> {
+        if is_from_request(origin) {
+            return self.attached(key, path, origin);
+        }
+        let mut read = self.read.borrow_mut();
+        let result = read.entry(self.locate(path)).or_insert_with_key(|path| {
+            let bytes = file::read_bytes(path, FILE_BYTES)?;
+            Ok(Input::new(&path.display().to_string(), bytes, Some(path.clone())))
+        });
+        self.report.take(result.clone().map_err(|problem| blame(key, origin, problem)))
+    }
+
+    /// Like [`Inputs::read`] for what may be a folder: each file in it, with its path below `path`.
+    pub fn read_all(&self, key: &str, path: &str, origin: &Origin) -> Vec<(PathBuf, Input)> {
+        let members = if is_from_request(origin) {
+            let below = self.attachments.keys().filter_map(|name| Path::new(name).strip_prefix(path).ok());
+            below.map(Path::to_owned).collect::<BTreeSet<_>>().into_iter().collect()
+        } else {
+            let listed = files_below(&self.locate(path)).map_err(|problem| blame(key, origin, problem));
+            self.report.take(listed).unwrap_or_default()
+        };
+        let members =
+            if members.is_empty() && is_from_request(origin) { vec![PathBuf::new()] } else { members };
+        let read = |member: PathBuf| Some((member.clone(), self.read(key, &join(path, &member), origin)?));
+        members.into_iter().filter_map(read).collect()
+    }
+
+    /// A private key. One on this host is looked at but not read: that is for the broker.
+    pub fn private_key(&self, key: &str, path: &str, origin: &Origin) -> Option<SecretSource> {
+        if is_from_request(origin) {
+            let text = self.attached(key, path, origin)?.text().unwrap_or_default();
+            return Some(SecretSource::Inline(Secret::new(text)));
+        }
+        let path = self.locate(path);
+        self.report.take(inspect_key(&path).map_err(|problem| blame(key, origin, problem)))?;
+        Some(SecretSource::File(path.display().to_string()))
+    }
+
+    /// A stand-in that holds only the digest, so that a fleet shares one copy until it is stored.
+    pub fn content(&self, input: &Input) -> Content {
+        let digest = input.digest.as_str().as_bytes().to_vec();
+        self.contents.borrow_mut().insert(digest.clone(), input.bytes.clone());
+        Content::Inline(Bytes(digest))
+    }
+
+    pub fn into_contents(self) -> Contents {
+        self.contents.into_inner()
+    }
+
+    /// The attachments that were read since the last call.
+    pub fn take_used_attachments(&self) -> Settings {
+        let encoded = |path: String| Some((path.clone(), request::attachment(self.attachments.get(&path)?)));
+        self.attachments_used.take().into_iter().filter_map(encoded).collect()
+    }
+
+    fn attached(&self, key: &str, path: &str, origin: &Origin) -> Option<Input> {
+        let Some(bytes) = self.attachments.get(path) else {
+            let problem = Problem::at(
+                origin,
+                format!("`{key}` names {path:?}, but a request may not use the server's files"),
+            );
+            self.report
+                .add_as(code::FORBIDDEN, problem.help(format!("send its content under `{ATTACHMENTS}`")));
+            return None;
+        };
+        self.attachments_used.borrow_mut().insert(path.to_owned());
+        Some(Input::new(path, bytes.clone(), None))
+    }
+}
+
+pub fn blame(key: &str, origin: &Origin, problem: Problem) -> Problem {
+    Problem { origin: Some(origin.clone()), message: format!("`{key}`: {}", problem.message), ..problem }
+}
+
+/// `path` itself when `member` is empty.
+pub fn join(path: &str, member: &Path) -> String {
+    if member == Path::new("") { path.to_owned() } else { Path::new(path).join(member).display().to_string() }
+}
+
+/// The files in a folder, in order and relative to it. For anything else, the empty path.
+pub fn files_below(root: &Path) -> Result<Vec<PathBuf>, Problem> {
+    let (mut files, mut pending) = (Vec::new(), vec![PathBuf::new()]);
+    while let Some(member) = pending.pop() {
+        let folder = root.join(&member);
+        if !folder.is_dir() {
+            files.push(member);
+            continue;
+        }
+        let entries = fs::read_dir(&folder).map_err(|error| file::unreadable(&folder, &error))?;
+        pending.extend(entries.flatten().map(|entry| member.join(entry.file_name())));
+        if files.len() + pending.len() > FOLDER_FILES {
+            return Err(Problem::new(format!(
+                "{} holds more than the limit of {FOLDER_FILES} files",
+                root.display()
+            )));
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+fn inspect_key(path: &Path) -> Result<(), Problem> {
+    let metadata =
+        File::open(path).and_then(|key| key.metadata()).map_err(|error| file::unreadable(path, &error))?;
+    let (shown, mode) = (path.display(), metadata.permissions().mode() & 0o777);
+    if !metadata.is_file() || metadata.len() == 0 {
+        return Err(Problem::new(format!("{shown} is empty or is not a file")));
+    }
+    // A group may read it, which is how a service and its operators share a key.
+    if mode & 0o027 != 0 {
+        let problem = Problem::new(format!("{shown} is open to other users (mode {mode:04o})"));
+        return Err(problem.help(format!("run `chmod 600 {shown}`")));
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! Every top-level key that Natron knows, and where each may be set.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// Describes the instance. Any layer may set it.
+    Launch,
+    /// Describes enrolment. Any layer may set it, and so may the master's file.
+    Deploy,
+    /// Says where Natron connects or what it reads on its own host: files may set it, requests may not.
+    Trusted,
+    /// Credentials and endpoints, which the broker reads from the provider itself.
+    Provider,
+    /// Has a meaning only in the `cloud` file.
+    Global,
+    /// Accepted, and without effect, for this reason.
+    Ignored(&'static str),
+    /// Would change the machine in a way that Natron cannot, so it is refused with this advice.
+    Refused(&'static str),
+}
+
+const TABLE: &[(Kind, &str)] = &[
+    (
+        Kind::Launch,
+        "provider location availability_zone image owner size keyname securitygroup securitygroupid \
+         securitygroupname subnetid subnetname network_interfaces block_device_mappings volumes volume_tags \
+         del_root_vol_on_destroy del_all_vols_on_destroy rename_on_destroy iam_profile placementgroup tenancy \
+         ebs_optimized termination_protection spot_config min_instance max_instance tag userdata userdata_file \
+         metadata_options launch_template wait_for_ip_timeout on_failure requires private_key key_filename \
+         ssh_keyfile password",
+    ),
+    (
+        Kind::Deploy,
+        "deploy minion grains master make_master make_minion make_syndic master_finger master_sign_pub_file \
+         keysize script os script_args script_env deploy_command force_minion_config preflight_cmds \
+         inline_script file_map tmp_dir keep_tmp ssh_port ssh_username ssh_interface salt_interface \
+         ssh_connect_timeout wait_for_passwd_timeout sudo sudo_password tty use_fqdn domain \
+         enable_cloud_grains start_action sync_after_install userdata_template win_installer win_username \
+         win_password smb_port use_winrm winrm_port winrm_use_ssl winrm_verify_ssl win_deploy_auth_retries \
+         win_deploy_auth_retry_delay",
+    ),
+    (
+        Kind::Trusted,
+        "ssh_host ssh_agent ssh_gateway ssh_gateway_port ssh_gateway_username ssh_gateway_private_key \
+         ssh_gateway_password known_hosts_file deploy_scripts_search_path",
+    ),
+    (
+        Kind::Provider,
+        "driver id key role_arn external_id endpoint service_url personal_access_token api_root",
+    ),
+    (
+        Kind::Global,
+        "natron providers vault master_config providers_config profiles_config enable_hard_maps \
+         query.selection pki_dir sock_dir cachedir root_dir user assume_yes output log_level log_file \
+         log_level_logfile log_datefmt log_datefmt_logfile log_fmt_console log_fmt_logfile log_granular_levels",
+    ),
+    (
+        Kind::Ignored("Natron paces its own polling"),
+        "wait_for_ip_interval wait_for_ip_interval_multiplier wait_for_spot_timeout wait_for_spot_interval \
+         wait_for_spot_interval_multiplier wait_for_spot_max_failures wait_for_passwd_maxtries",
+    ),
+    (Kind::Ignored("Natron always works in parallel, as fast as the cloud allows"), "parallel pool_size"),
+    (
+        Kind::Ignored("Natron has an SSH client of its own"),
+        "file_transport use_sftp hard_timeout display_ssh_output ssh_gateway_command",
+    ),
+    (Kind::Ignored("Natron uses the current EC2 API"), "aws_api_version ec2_api_version"),
+    (
+        Kind::Ignored("Natron keeps an inventory and fires events of its own"),
+        "update_cachedir diff_cache_events cache_event_strip_fields filter_events reactor",
+    ),
+    (Kind::Ignored("a machine's name and profile come from the command or the map"), "name profile"),
+    (Kind::Refused("adopt an existing instance with `natron inventory import`"), "instance_id"),
+    (Kind::Refused("associate the document by tag, in Systems Manager"), "ssm_document"),
+    (
+        Kind::Refused("the minions of a map are accepted on its new master by themselves"),
+        "preseed_minion_keys",
+    ),
+];
+
+/// Minion options that people put beside `minion:` instead of under it.
+pub const MINION_OPTIONS: [&str; 10] = [
+    "startup_states",
+    "sls_list",
+    "append_domain",
+    "mine_functions",
+    "saltenv",
+    "pillarenv",
+    "environment",
+    "master_port",
+    "master_type",
+    "local_master",
+];
+
+/// Keys whose value is the path of a file to read.
+pub const FILES: [&str; 6] =
+    ["userdata_file", "private_key", "key_filename", "ssh_keyfile", "master_sign_pub_file", "win_installer"];
+
+/// Keys that become files on the machine, and so hold whatever the user likes.
+pub const FREE_FORM: [&str; 3] = ["minion", "grains", "master"];
+
+pub fn kind(key: &str) -> Option<Kind> {
+    static KINDS: std::sync::LazyLock<std::collections::HashMap<&str, Kind>> =
+        std::sync::LazyLock::new(|| all().collect());
+    KINDS.get(key).copied()
+}
+
+fn all() -> impl Iterator<Item = (&'static str, Kind)> {
+    TABLE.iter().flat_map(|(kind, keys)| keys.split_whitespace().map(move |key| (key, *kind)))
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    all().map(|(key, _)| key)
+}
+
+/// Whether the key is a setting of a machine, as opposed to one of a provider or of the whole run.
+pub fn describes_machine(key: &str) -> bool {
+    matches!(kind(key), Some(Kind::Launch | Kind::Deploy | Kind::Trusted | Kind::Refused(_)))
+}
+
+/// Whether a key of this name, at any depth, is likely to hold a secret.
+pub fn sounds_secret(key: &str) -> bool {
+    const ENDINGS: [&str; 10] = [
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "token",
+        "secretid",
+        "secretkey",
+        "accesskey",
+        "apikey",
+        "externalid",
+    ];
+    let folded = key.to_lowercase().replace(['_', '-', '.'], "");
+    ENDINGS.iter().any(|ending| folded.ends_with(ending))
+}

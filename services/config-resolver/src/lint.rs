@@ -1,0 +1,47 @@
+//! Keys that would be ignored without a word.
+
+use natron_salt_config::{Node, Problem};
+
+use crate::keys::{self, Kind};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layer {
+    Cloud,
+    Provider,
+    Machine,
+}
+
+/// A warning for each top-level key of `settings` that has no effect there.
+pub fn keys(settings: &Node, layer: Layer) -> impl Iterator<Item = Problem> {
+    settings.entries().filter_map(move |(key, node)| {
+        let ignored =
+            |help: &str| Problem::at(node.key_origin(), format!("`{key}` has no effect here")).help(help);
+        let problem = match keys::kind(key) {
+            _ if key == "master" && node.as_str().is_some() && crate::sdb::address(node).is_none() => {
+                ignored("the address of the master belongs under `minion:`")
+            }
+            Some(Kind::Ignored(why)) => ignored(why),
+            Some(Kind::Provider) if layer != Layer::Provider => ignored("it belongs in a provider"),
+            Some(Kind::Global) if layer != Layer::Cloud => ignored("it belongs in the cloud file"),
+            Some(_) => return None,
+            None if layer == Layer::Cloud && node.get("driver").is_some() => return None,
+            None => unknown(key, node),
+        };
+        Some(problem.warning())
+    })
+}
+
+pub fn unknown(key: &str, node: &Node) -> Problem {
+    let problem =
+        Problem::at(node.key_origin(), format!("`{key}` is not a setting, so only templates see it"));
+    if keys::MINION_OPTIONS.contains(&key) {
+        return problem.help("it belongs under `minion:`").warning();
+    }
+    problem.suggest(key, keys::names()).warning()
+}
+
+/// Those of [`keys`] that are probably slips, and so worth a word before every launch.
+pub fn slips(settings: &Node) -> impl Iterator<Item = Problem> {
+    let unknown_keys = settings.entries().filter(|(key, _)| keys::kind(key).is_none());
+    unknown_keys.map(|(key, node)| unknown(key, node)).filter(|problem| problem.help.is_some())
+}

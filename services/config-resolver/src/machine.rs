@@ -1,0 +1,214 @@
+//! One machine, from its merged settings to everything that it will be given.
+
+use natron_salt_config::{Node, Origin, Problem, Provider};
+use natron_schemas::cloud::LaunchSettings;
+use natron_schemas::deploy::Deploy;
+use natron_schemas::request::MapEntry;
+use natron_schemas::resolve::{OnFailure, Preview};
+use natron_schemas::{Digest, Driver, MachineName, Site, code};
+
+use crate::config::Config;
+use crate::deploy::{self, Role, SaltFiles};
+use crate::inputs::{Input, Inputs};
+use crate::keys::{self, Kind};
+use crate::request::Entry;
+use crate::sdb::{self, Sdb};
+use crate::section::Section;
+use crate::{ec2, lint, mask, region};
+
+/// The launch settings that a preview shows.
+const PREVIEWED: [&str; 11] = [
+    "image",
+    "size",
+    "availability_zone",
+    "subnetid",
+    "subnetname",
+    "securitygroup",
+    "securitygroupid",
+    "securitygroupname",
+    "iam_profile",
+    "launch_template",
+    "tag",
+];
+
+/// A resolved machine, before anything is sealed.
+pub struct Machine {
+    pub name: MachineName,
+    pub profile: String,
+    pub site: Site,
+    pub launch: Option<LaunchSettings>,
+    /// None with `deploy: False`.
+    pub files: Option<SaltFiles>,
+    /// None with `deploy: False`, and for Windows.
+    pub deploy: Option<Deploy>,
+    pub keysize: u32,
+    pub requires: Vec<MachineName>,
+    pub on_failure: OnFailure,
+    /// Its own entry and, after it, that of its new master.
+    pub recipe: Vec<MapEntry>,
+    /// The merged settings, with `sdb://` addresses as they were written.
+    pub settings: Node,
+    shown: Node,
+}
+
+/// All that is known while one machine's settings are read.
+pub struct Subject<'a> {
+    pub config: &'a Config,
+    pub inputs: &'a Inputs<'a>,
+    pub sdb: &'a Sdb<'a>,
+    pub entry: &'a Entry,
+    pub provider: &'a Provider,
+    pub settings: &'a Section<'a>,
+    pub driver: Driver,
+    /// Empty if it is not known, or there is none.
+    pub region: String,
+}
+
+impl Subject<'_> {
+    pub fn lacks(&self, key: &str, help: &str) {
+        self.settings.fail(key, format!("{} `{key}`", lacking(&self.entry.profile)), help);
+    }
+
+    pub fn is_windows(&self) -> bool {
+        self.settings.has("win_installer")
+    }
+
+    /// The path under `key`, and who wrote it.
+    pub fn path(&self, key: &str) -> Option<(String, Origin)> {
+        let node = self.settings.get(key).filter(|node| sdb::address(node).is_none())?;
+        Some((self.settings.text(key)?, node.origin))
+    }
+
+    pub fn file(&self, key: &str) -> Option<Input> {
+        let (path, origin) = self.path(key)?;
+        self.inputs.read(key, &path, &origin)
+    }
+}
+
+/// How the message starts that says that a profile is incomplete.
+pub fn lacking(profile: &str) -> String {
+    format!("profile `{profile}` has no")
+}
+
+/// The driver, if Natron has it.
+pub fn driver(provider: &Provider) -> Result<Driver, Problem> {
+    match provider.driver.as_str() {
+        "ec2" => Ok(Driver::Ec2),
+        "saltify" => Ok(Driver::Saltify),
+        other => {
+            let origin = provider.settings.get("driver").map_or(&provider.origin, |node| &node.origin);
+            let message =
+                format!("provider `{}` uses the `{other}` driver, which Natron lacks", provider.alias);
+            Err(Problem::at(origin, message).suggest(other, ["ec2", "saltify"]))
+        }
+    }
+}
+
+pub fn deploys(settings: &Section) -> bool {
+    settings.flag("deploy").unwrap_or(true)
+}
+
+impl Machine {
+    pub fn read(mut subject: Subject, role: &Role) -> Self {
+        let settings = subject.settings;
+        review_keys(settings);
+        if subject.driver == Driver::Ec2 {
+            subject.region = region::of(settings).unwrap_or_default();
+        }
+        let launch =
+            (subject.driver == Driver::Ec2).then(|| LaunchSettings::Ec2(ec2::settings(&subject).into()));
+        let files = deploys(settings).then(|| SaltFiles::read(&subject, role));
+        let deploy = match &files {
+            Some(_) if subject.is_windows() => {
+                deploy::check_windows(&subject);
+                None
+            }
+            files => files.as_ref().map(|files| deploy::settings(&subject, files)),
+        };
+        if files.is_none() && settings.has("inline_script") {
+            let problem =
+                Problem::at(settings.origin("inline_script"), "`inline_script` is not run without a deploy");
+            settings.report.add(problem.warning());
+        }
+        let mut requires: Vec<_> = settings.texts("requires").into_iter().map(MachineName::from).collect();
+        requires.extend(files.as_ref().and_then(|files| files.new_master.clone()));
+        requires.sort();
+        requires.dedup();
+        let mut shown = Node::empty_map(&settings.node.origin);
+        for (key, node) in PREVIEWED.into_iter().filter_map(|key| Some((key, settings.get(key)?))) {
+            shown.insert(key, node);
+        }
+        Self {
+            name: subject.entry.name.clone(),
+            profile: subject.entry.profile.clone(),
+            launch,
+            keysize: if files.is_some() { deploy::keysize(settings) } else { 0 },
+            files,
+            deploy,
+            requires,
+            on_failure: match settings.choice("on_failure", &["keep", "destroy"]) {
+                Some("destroy") => OnFailure::Destroy,
+                _ => OnFailure::Keep,
+            },
+            recipe: vec![subject.entry.to_wire(subject.inputs.take_used_attachments())],
+            settings: settings.node.clone(),
+            shown,
+            site: Site {
+                driver: subject.driver,
+                provider: subject.provider.alias.clone(),
+                region: subject.region,
+            },
+        }
+    }
+
+    /// Why this machine can be previewed and not made, if that is so.
+    pub fn obstacle(&self) -> Option<Problem> {
+        let installer =
+            self.settings.get("win_installer").filter(|_| self.files.is_some() && self.deploy.is_none())?;
+        let message =
+            format!("profile `{}` sets `win_installer`, and Natron cannot deploy to Windows", self.profile);
+        Some(
+            Problem::at(installer.key_origin(), message)
+                .help("use `deploy: False`, and install Salt from user data"),
+        )
+    }
+
+    pub fn digest(&self) -> Digest {
+        let enrolment =
+            self.files.as_ref().map(|files| (&files.key_name, files.local_master, &files.new_master));
+        let Self { name, profile, site, launch, deploy, keysize, requires, on_failure, .. } = self;
+        Digest::of(&(name, profile, site, launch, enrolment, deploy, keysize, requires, on_failure))
+    }
+
+    pub fn preview(&self) -> Preview {
+        let masked = |file: Option<&Node>| file.map(|file| mask::masked(file).to_json());
+        let files = self.files.as_ref();
+        let mut minion = masked(files.and_then(|files| files.minion.as_ref()));
+        if let Some((minion, master)) = minion
+            .as_mut()
+            .and_then(|minion| minion.as_object_mut())
+            .zip(files.and_then(|files| files.new_master.as_ref()))
+        {
+            minion.entry("master").or_insert(format!("<address of {master}>").into());
+        }
+        Preview {
+            minion,
+            grains: masked(files.and_then(|files| files.grains.as_ref())),
+            master: masked(files.and_then(|files| files.master.as_ref())),
+            settings: mask::masked(&self.shown)
+                .entries()
+                .map(|(key, node)| (key.to_owned(), node.to_json()))
+                .collect(),
+        }
+    }
+}
+
+fn review_keys(settings: &Section) {
+    lint::slips(&settings.node).for_each(|problem| settings.report.add(problem));
+    for (key, node) in settings.node.entries().filter(|(_, node)| !node.is_null()) {
+        if let Some(Kind::Refused(advice)) = keys::kind(key) {
+            let problem = Problem::at(node.key_origin(), format!("Natron does not support `{key}`"));
+            settings.report.add_as(code::UNSUPPORTED, problem.help(advice));
+        }
+    }
+}

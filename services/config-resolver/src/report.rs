@@ -1,0 +1,49 @@
+//! Collects every mistake, so that all are reported at once.
+
+use std::cell::RefCell;
+
+use indexmap::IndexMap;
+use natron_salt_config::Problem;
+use natron_schemas::{Failure, code};
+
+/// A thousand machines of one profile share its mistakes, so each is kept once.
+#[derive(Default)]
+pub struct Report(RefCell<IndexMap<String, (&'static str, Problem)>>);
+
+impl Report {
+    pub fn add(&self, problem: Problem) {
+        self.add_as(code::BAD_CONFIG, problem);
+    }
+
+    pub fn add_as(&self, code: &'static str, problem: Problem) {
+        let code = if problem.unreadable { code::UNREADABLE_FILE } else { code };
+        self.0.borrow_mut().entry(problem.to_string()).or_insert((code, problem));
+    }
+
+    /// The value, or nothing once the problem is noted.
+    pub fn take<T>(&self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.add(problem)).ok()
+    }
+
+    pub fn problems(self) -> Vec<Problem> {
+        self.0.into_inner().into_values().map(|(_, problem)| problem).collect()
+    }
+
+    /// The warnings, or one failure that holds every error.
+    pub fn finish(self) -> Result<Vec<String>, Failure> {
+        let (errors, warnings): (Vec<_>, _) =
+            self.0.into_inner().into_iter().partition(|(_, (_, problem))| problem.is_error());
+        match Failure::join(errors.into_iter().map(|(text, (code, _))| Failure::new(code, text))) {
+            Some(failure) => Err(failure),
+            None => Ok(warnings.into_iter().map(|(text, _)| text).collect()),
+        }
+    }
+}
+
+pub fn failure(problem: Problem) -> Failure {
+    failure_as(code::BAD_CONFIG, problem)
+}
+
+pub fn failure_as(code: &str, problem: Problem) -> Failure {
+    Failure::new(if problem.unreadable { code::UNREADABLE_FILE } else { code }, problem.to_string())
+}

@@ -1,0 +1,208 @@
+//! The service: asks the broker for what resolution lacks, and seals what it yields.
+
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use natron_bus::{Bus, Context};
+use natron_salt_config::ConfigDir;
+use natron_schemas::broker::Want;
+use natron_schemas::deploy::{Deploy, Script};
+use natron_schemas::request::{MAX_MACHINES, MapEntry};
+use natron_schemas::resolve::{
+    Enrolment, NewMaster, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted,
+};
+use natron_schemas::{Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code, subject};
+
+use crate::config::Config;
+use crate::fleet::{self, Fleet};
+use crate::inputs::Contents;
+use crate::machine::Machine;
+use crate::report::{Report, failure};
+use crate::request::Request;
+use crate::sdb::Answers;
+use crate::sites;
+
+pub async fn serve(context: Context) -> anyhow::Result<()> {
+    let shared = context.clone();
+    context.answer(subject::RESOLVE, move |question| resolve(shared.clone(), question)).await?;
+    let shared = context.clone();
+    context.answer(subject::SITES, move |question| list_sites(shared.clone(), question)).await?;
+    context.serve_until_stopped().await
+}
+
+async fn list_sites(context: Context, asked: Sites) -> Result<SiteList, Failure> {
+    with_sdb(&context, move |config, answers| sites::list(config, &asked, answers)).await
+}
+
+/// A request with its sealed parts opened.
+#[derive(Default)]
+struct Opened {
+    machines: Vec<MapEntry>,
+    overrides: Vec<Settings>,
+    only: Vec<MachineName>,
+    again: bool,
+}
+
+async fn resolve(context: Context, Resolve { wanted, preview }: Resolve) -> Result<Resolved, Failure> {
+    let requests = open(&context.bus, wanted).await?;
+    let (fleets, hard_maps_enabled, warnings) = with_sdb(&context, move |config, answers| {
+        let report = Report::default();
+        config.review(&report);
+        let resolve = |opened: &Opened| {
+            let request = Request::admit(&opened.machines, &opened.overrides, &opened.only, &report);
+            fleet::resolve(config, &Request { again: opened.again, ..request }, answers, &report)
+        };
+        let fleets: Vec<_> = requests.iter().map(resolve).collect();
+        if !preview {
+            let obstacles = fleets.iter().flat_map(|fleet| &fleet.machines).filter_map(Machine::obstacle);
+            obstacles.for_each(|problem| report.add_as(code::UNSUPPORTED, problem));
+        }
+        let lacking = fleets.iter().flat_map(|fleet| fleet.lacking.clone()).collect();
+        Ok(((fleets, config.hard_maps_enabled(), report.finish()), lacking))
+    })
+    .await?;
+
+    let resolved =
+        Resolved { machines: Vec::new(), launches: Vec::new(), hard_maps_enabled, warnings: warnings? };
+    let mut sealer =
+        Sealer { bus: &context.bus, preview, resolved, launches: HashMap::new(), stored: HashMap::new() };
+    for fleet in fleets {
+        sealer.fleet(fleet).await?;
+    }
+    Ok(sealer.resolved)
+}
+
+async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
+    match wanted {
+        Wanted::Map { mut machines, sealed_machines, only, overrides, sealed_overrides } => {
+            let mut overrides = vec![overrides];
+            if let Some(sealed) = sealed_machines {
+                machines.extend(bus.open(&sealed).await?);
+            }
+            if let Some(sealed) = sealed_overrides {
+                overrides.push(bus.open(&sealed).await?);
+            }
+            if machines.len() > MAX_MACHINES {
+                return Err(Failure::new(
+                    code::TOO_LARGE,
+                    format!("a job can have at most {MAX_MACHINES} machines"),
+                ));
+            }
+            Ok(vec![Opened { machines, overrides, only, again: false }])
+        }
+        Wanted::Again(recipes) => {
+            let mut requests = Vec::new();
+            for recipe in &recipes {
+                requests.push(Opened { machines: bus.open(recipe).await?, again: true, ..Opened::default() });
+            }
+            Ok(requests)
+        }
+    }
+}
+
+/// Runs `work` on today's files, off the async threads, until it lacks no `sdb://` value.
+async fn with_sdb<T: Send + 'static>(
+    context: &Context,
+    work: impl Fn(&Config, &Answers) -> Result<(T, BTreeSet<String>), Failure> + Send + Sync + 'static,
+) -> Result<T, Failure> {
+    let work = Arc::new(work);
+    let mut answers = Answers::new();
+    loop {
+        let (dir, work, known) = (ConfigDir::new(&context.config_dir), work.clone(), answers.clone());
+        let task = tokio::task::spawn_blocking(move || work(&Config::load(&dir).map_err(failure)?, &known));
+        let crashed = |error| Failure::new(code::INTERNAL, format!("the resolver failed: {error}"));
+        let (result, lacking) = task.await.map_err(crashed)??;
+        if lacking.is_empty() {
+            return Ok(result);
+        }
+        let ask = |address: &String| context.bus.ask_broker(Audience::Resolver, Want::Sdb(address.clone()));
+        let fetched = join_all(lacking.iter().map(ask)).await;
+        answers.extend(lacking.into_iter().zip(fetched));
+    }
+}
+
+struct Sealer<'a> {
+    bus: &'a Bus,
+    preview: bool,
+    resolved: Resolved,
+    /// The position of each distinct launch, by its digest.
+    launches: HashMap<Digest, u32>,
+    /// What each stand-in for a file has become.
+    stored: HashMap<Vec<u8>, Content>,
+}
+
+impl Sealer<'_> {
+    async fn fleet(&mut self, Fleet { machines, master_deploy, contents, .. }: Fleet) -> Result<(), Failure> {
+        let master_deploy = match master_deploy {
+            Some(deploy) => Some(self.deploy(deploy, &contents).await?),
+            None => None,
+        };
+        for machine in machines {
+            let spec = self.machine(machine, master_deploy.as_ref(), &contents).await?;
+            self.resolved.machines.push(spec);
+            // Sealing a large fleet must not starve the other services of this process.
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    async fn machine(
+        &mut self,
+        machine: Machine,
+        master_deploy: Option<&Sealed<Deploy>>,
+        contents: &Contents,
+    ) -> Result<Spec, Failure> {
+        let (digest, preview) = (machine.digest(), self.preview.then(|| machine.preview()));
+        let Machine {
+            name, profile, site, launch, files, deploy, keysize, requires, on_failure, recipe, ..
+        } = machine;
+        let launch = match launch {
+            None => None,
+            Some(settings) => Some(match self.launches.entry(Digest::of(&(&site, &settings))) {
+                Slot::Occupied(known) => *known.get(),
+                Slot::Vacant(slot) => {
+                    let position = *slot.insert(self.resolved.launches.len() as u32);
+                    let settings = self.bus.seal(&settings).await?;
+                    self.resolved.launches.push(Template { site: site.clone(), settings });
+                    position
+                }
+            }),
+        };
+        let enrolment = match files.zip(deploy) {
+            None => None,
+            Some((files, deploy)) => Some(Enrolment {
+                minion: files.key_name,
+                keysize,
+                deploy: self.deploy(deploy, contents).await?,
+                local_master: files.local_master,
+                new_master: files
+                    .new_master
+                    .zip(master_deploy.cloned())
+                    .map(|(name, deploy)| NewMaster { name, deploy }),
+            }),
+        };
+        let recipe = self.bus.seal(&recipe).await?;
+        Ok(Spec { name, profile, site, launch, enrolment, requires, on_failure, recipe, digest, preview })
+    }
+
+    /// Replaces each stand-in with the file's real content, and seals the whole.
+    async fn deploy(&mut self, mut deploy: Deploy, contents: &Contents) -> Result<Sealed<Deploy>, Failure> {
+        let script = match &mut deploy.script {
+            Script::Bootstrap(content) => content.as_mut(),
+            Script::Custom(content) => Some(content),
+        };
+        let uploads = deploy.file_map.iter_mut().map(|upload| &mut upload.content);
+        for content in script.into_iter().chain(uploads).collect::<Vec<_>>() {
+            let Content::Inline(digest) = &*content else { continue };
+            let Some(bytes) = contents.get(&digest.0) else { continue };
+            *content = match self.stored.entry(digest.0.clone()) {
+                Slot::Occupied(known) => known.get().clone(),
+                Slot::Vacant(slot) if self.preview => slot.insert(Bus::content_of(bytes)).clone(),
+                Slot::Vacant(slot) => slot.insert(self.bus.stash(bytes).await?).clone(),
+            };
+        }
+        self.bus.seal(&deploy).await
+    }
+}

@@ -1,0 +1,79 @@
+//! Every account and region in which the files could have put a machine.
+
+use natron_salt_config::{Node, Provider};
+use natron_schemas::resolve::{SiteList, Sites};
+use natron_schemas::{Driver, Failure, Site, code};
+use std::collections::BTreeSet;
+
+use crate::config::Config;
+use crate::region;
+use crate::report::{Report, failure, failure_as};
+use crate::sdb::{Answers, Sdb};
+use crate::section::Section;
+
+/// The sites, and the `sdb://` addresses to fetch before asking again.
+pub fn list(
+    config: &Config,
+    asked: &Sites,
+    answers: &Answers,
+) -> Result<(SiteList, BTreeSet<String>), Failure> {
+    let location = asked.location.as_ref().map(|location| region::check(location, &format!("{location:?}")));
+    let location = location.transpose().map_err(|problem| failure_as(code::BAD_REQUEST, problem))?;
+    let (providers, every_alias) = choose(config, asked.provider.as_deref())?;
+
+    let mut hidden = Vec::new();
+    if every_alias {
+        hidden.extend(config.providers.skipped.iter().map(|file| &file.problem));
+        hidden.extend(config.providers.invalid.iter().map(|(_, problem)| problem));
+    }
+    if location.is_none() {
+        let skipped = config.cloud.skipped.iter().chain(&config.profiles.skipped);
+        hidden.extend(skipped.filter(|file| file.may_mention("location")).map(|file| &file.problem));
+    }
+    let mut list =
+        SiteList { sites: Vec::new(), unreadable: hidden.into_iter().cloned().map(failure).collect() };
+
+    let report = Report::default();
+    let sdb = Sdb::new(&config.globals, answers, &report);
+    for provider in providers.into_iter().filter(|provider| provider.driver == "ec2") {
+        let regions =
+            location.clone().map_or_else(|| regions(config, provider, &sdb, &report), |region| vec![region]);
+        for region in regions {
+            let site = Site { driver: Driver::Ec2, provider: provider.alias.clone(), region };
+            if !list.sites.contains(&site) {
+                list.sites.push(site);
+            }
+        }
+    }
+    let lacking = sdb.lacking();
+    list.unreadable.extend(report.finish().err());
+    Ok((list, lacking))
+}
+
+/// The providers that `name` means, and whether one that did not load could be among them.
+fn choose<'a>(config: &'a Config, name: Option<&str>) -> Result<(Vec<&'a Provider>, bool), Failure> {
+    let all = config.providers.all.iter();
+    let Some(name) = name else { return Ok((all.collect(), true)) };
+    let by_driver: Vec<_> = all.clone().filter(|provider| provider.driver == name).collect();
+    match config.providers.find(name) {
+        Ok(_) => {
+            Ok((all.filter(|provider| provider.alias == name || provider.id() == name).collect(), false))
+        }
+        Err(_) if !by_driver.is_empty() => Ok((by_driver, true)),
+        Err(problem) => Err(failure_as(code::UNKNOWN_PROVIDER, problem)),
+    }
+}
+
+/// The provider's own region, then those of its profiles.
+fn regions(config: &Config, provider: &Provider, sdb: &Sdb, report: &Report) -> Vec<String> {
+    let is_its = |name: &str| config.providers.find(name).is_ok_and(|found| found.id() == provider.id());
+    let own = provider.settings.get("location").or(config.base.get("location"));
+    let profiles = config.profiles.all.iter().filter(|profile| is_its(&profile.provider));
+    let of_profiles = profiles.filter_map(|profile| profile.settings.get("location")).map(Some);
+    let region = |location: Option<&Node>| {
+        let mut settings = Node::empty_map(&provider.origin);
+        location.into_iter().for_each(|location| settings.insert("location", location.clone()));
+        region::of(&Section::new(settings, sdb, report))
+    };
+    [own].into_iter().chain(of_profiles).filter_map(region).collect()
+}

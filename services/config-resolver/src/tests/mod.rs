@@ -1,0 +1,105 @@
+mod machines;
+mod requests;
+mod reviews;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use natron_salt_config::ConfigDir;
+use natron_schemas::broker::SdbValue;
+use natron_schemas::cloud::LaunchSettings;
+use natron_schemas::request::MapEntry;
+use natron_schemas::{Failure, Secret, ec2};
+use serde_json::{Value, json};
+
+use crate::config::Config;
+use crate::fleet::{self, Fleet};
+use crate::machine::Machine;
+use crate::report::Report;
+use crate::request::Request;
+use crate::sdb::Answers;
+
+const PROVIDER: &str =
+    "aws:\n  driver: ec2\n  id: AKIA\n  key: cloud-canary\n  keyname: ops\n  private_key: ops.pem\n";
+
+struct Etc {
+    folder: tempfile::TempDir,
+    answers: Answers,
+}
+
+impl Etc {
+    /// With the provider `aws`, and the profile `web` that has these further settings, from line 5.
+    fn with_profile(settings: &str) -> Self {
+        let etc = Self { folder: tempfile::tempdir().unwrap(), answers: Answers::new() };
+        let settings: String = settings.lines().map(|line| format!("  {line}\n")).collect();
+        etc.write("cloud.providers", PROVIDER).write("ops.pem", "a key");
+        etc.write(
+            "cloud.profiles",
+            &format!("web:\n  provider: aws\n  image: ami-1\n  size: t3.small\n{settings}"),
+        );
+        etc
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn write(&self, name: &str, text: &str) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), text).unwrap();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o600)).unwrap();
+        self
+    }
+
+    fn answer(&mut self, address: &str, value: Value) {
+        self.answers.insert(
+            address.into(),
+            Ok(SdbValue { json: Secret::new(value.to_string()), confidential: true }),
+        );
+    }
+
+    fn config(&self) -> Config {
+        Config::load(&ConfigDir::new(&self.folder)).unwrap()
+    }
+
+    fn resolve(&self, entries: &[MapEntry], adjust: impl FnOnce(&mut Request)) -> Result<Fleet, Failure> {
+        let (config, report) = (self.config(), Report::default());
+        config.review(&report);
+        let mut request = Request::admit(entries, &[], &[], &report);
+        adjust(&mut request);
+        let fleet = fleet::resolve(&config, &request, &self.answers, &report);
+        report.finish().map(|_| fleet)
+    }
+
+    fn web1(&self, overrides: Value) -> Result<Machine, Failure> {
+        Ok(self.resolve(&[entry(overrides)], |_| ())?.machines.remove(0))
+    }
+
+    fn map(&self, text: &str) -> Result<Vec<MapEntry>, Failure> {
+        self.write("site.map", text);
+        Ok(crate::load_map(self.folder.path(), &self.path("site.map"))?.machines)
+    }
+}
+
+fn entry(overrides: Value) -> MapEntry {
+    serde_json::from_value(json!({"profile": "web", "name": "web1", "overrides": overrides})).unwrap()
+}
+
+fn launch(machine: &Machine) -> &ec2::Settings {
+    let Some(LaunchSettings::Ec2(settings)) = &machine.launch else { panic!("not on EC2") };
+    settings
+}
+
+fn user_data(machine: &Machine) -> &str {
+    str::from_utf8(&launch(machine).user_data.as_ref().unwrap().0).unwrap()
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T, Failure>, phrases: &[&str]) -> Failure {
+    let Err(failure) = result else { panic!("expected a failure with {phrases:?}") };
+    for phrase in phrases {
+        assert!(failure.message.contains(phrase), "{:?} lacks {phrase:?}", failure.message);
+    }
+    failure
+}
