@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use natron_bus::unique_id;
 use natron_schemas::{
     Failure, Secret, code,
-    deploy::{Script, step},
+    deploy::{PRIVATE_KEY_MARK, PUBLIC_KEY_MARK, Script, step},
     salt::{AcceptKey, DescribeMaster},
 };
 use serde_json::json;
@@ -212,7 +212,10 @@ impl Installation<'_> {
             }
         }
         if let Some(script) = script {
-            self.upload("deploy.sh", &script.content).await?;
+            let with_key = str::from_utf8(&script.content).map(|text| {
+                text.replace(PRIVATE_KEY_MARK, key.private.expose()).replace(PUBLIC_KEY_MARK, &key.public)
+            });
+            self.upload("deploy.sh", with_key.as_deref().map_or(&script.content, str::as_bytes)).await?;
         }
         for (index, file) in deploy.file_map.iter().enumerate() {
             self.upload(&format!("natron/file-{index}"), &bus.fetch(&file.content).await?).await?;
