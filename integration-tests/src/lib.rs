@@ -3,4 +3,5 @@
 pub mod guests;
 pub mod master;
 pub mod moto;
+pub mod query;
 pub mod sim;

@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use regex::Regex;
 use tempfile::NamedTempFile;
+
+use crate::query::Query;
 
 /// A `moto_server` on loopback, which ends when this is dropped.
 pub struct Moto {
@@ -67,14 +69,7 @@ impl Moto {
 
     /// Makes an EC2 call in the default account, to seed or inspect, and returns the XML of the reply.
     pub async fn ec2(&self, region: &str, action: &str, params: &[(&str, &str)]) -> anyhow::Result<String> {
-        let scope =
-            format!("AWS4-HMAC-SHA256 Credential=testing/20250101/{region}/ec2/aws4_request, Signature=0");
-        let form = [&[("Action", action), ("Version", "2016-11-15")], params].concat();
-        let client = reqwest::Client::builder().no_proxy().build()?;
-        let reply = client.post(&self.endpoint).header("authorization", scope).form(&form).send().await?;
-        let (status, body) = (reply.status(), reply.text().await?);
-        ensure!(status.is_success(), "moto refused {action}: {body}");
-        Ok(body)
+        Ok(Query::new(&self.endpoint, region)?.call(action, params).await?.0)
     }
 
     /// Makes a call that creates something, and returns the text of one element of the reply, such as `imageId`.
@@ -85,9 +80,7 @@ impl Moto {
         params: &[(&str, &str)],
         element: &str,
     ) -> anyhow::Result<String> {
-        let reply = self.ec2(region, action, params).await?;
-        let text = reply.split_once(&format!("<{element}>")).and_then(|(_, rest)| rest.split_once('<'));
-        Ok(text.with_context(|| format!("no {element} in {reply}"))?.0.to_owned())
+        Query::new(&self.endpoint, region)?.create(action, params, element).await
     }
 }
 

@@ -1,0 +1,49 @@
+"""Runs the real salt-cloud against a simulated cloud: salt_cloud.py ENDPOINT ARGUMENT...
+
+salt-cloud speaks only HTTPS to AWS's own host names. Here its requests go to ENDPOINT instead, signatures
+unchanged, and the process can reach nothing else.
+"""
+
+import socket
+import sys
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+
+def confine_to(host: str, port: int) -> None:
+    def check(event: str, details: tuple[Any, ...]) -> None:
+        if event in ("socket.connect", "socket.sendto"):
+            peer, address = details[:2]
+            if peer.family != socket.AF_UNIX and tuple(address[:2]) != (host, port):
+                raise PermissionError(f"{address} is not the simulator")
+        elif event.startswith(("socket.getaddrinfo", "socket.gethostby")) and details[0] != host:
+            raise socket.gaierror(socket.EAI_NONAME, "names are not looked up here")
+
+    sys.addaudithook(check)
+
+
+def redirect_to(endpoint: str) -> None:
+    class Redirect(requests.adapters.HTTPAdapter):  # type: ignore[misc, unused-ignore]
+        def send(self, request: Any, *_: Any, **__: Any) -> Any:
+            request.url = f"{endpoint}/?{urlsplit(request.url).query}"
+            return super().send(request, timeout=60)
+
+    setattr(requests.Session, "get_adapter", lambda *_, **__: Redirect())  # noqa: B010
+
+
+def main() -> None:
+    endpoint = sys.argv.pop(1)
+    address = urlsplit(endpoint)
+    confine_to(address.hostname or "", address.port or 80)
+    redirect_to(endpoint)
+
+    from salt.scripts import salt_cloud  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+    sys.argv[0] = "salt-cloud"
+    salt_cloud()
+
+
+if __name__ == "__main__":
+    main()

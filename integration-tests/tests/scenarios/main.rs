@@ -1,0 +1,5 @@
+//! Every integration test, in one binary: linking is slow.
+
+#![allow(clippy::unwrap_used)]
+
+mod simulator;
