@@ -6,6 +6,7 @@ mod store;
 use natron_bus::{Bucket, Entry, Store, Written};
 use natron_schemas::{
     Failure, MachineName, code,
+    record::Phase,
     salt::{AcceptKey, RemoveKey},
     subject::token,
 };
@@ -32,8 +33,9 @@ impl Bridge {
                 continue;
             };
             let (noted, held) = (self.claims().get(&token(minion)).await?, store.read(minion).await?);
-            let claim = ownership::accept(&ask, noted.value.as_ref(), &held)?;
-            match ownership::stranger(noted.value.as_ref(), &held) {
+            let standing = self.standing(&ask, noted.value.as_ref()).await?;
+let claim = ownership::accept(&ask, standing, &held)?;
+            match ownership::stranger(standing, &held) {
                 Some(stranger) if silent_stranger.as_ref() != Some(stranger) => {
                     drop((store, turn));
                     self.refuse_if_alive(minion).await?;
@@ -45,6 +47,15 @@ impl Bridge {
                 }
             }
         }
+    }
+
+    /// Another machine's claim lapses with its record, as after a rename, since no destroy will ever end it.
+    async fn standing<'a>(&self, ask: &AcceptKey, claim: Option<&'a Claim>) -> Result<Option<&'a Claim>, Failure> {
+        let others = |claim: &&Claim| claim.ticket.machine != ask.ticket.machine && claim.key.is_some();
+        let Some(Claim { ticket, .. }) = claim.filter(others) else { return Ok(claim) };
+        let owner = self.bus.machine(&ticket.machine).await?;
+        let lives = owner.is_some_and(|owner| owner.generation == ticket.generation && owner.phase != Phase::Vacant);
+        Ok(claim.filter(|_| lives))
     }
 
     async fn refuse_if_alive(&self, minion: &str) -> Result<(), Failure> {
