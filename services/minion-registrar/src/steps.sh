@@ -18,13 +18,27 @@ pki=$etc/pki/minion
 have() { command -v "$1" >/dev/null 2>&1; }
 has_unit() { [ -d /run/systemd/system ] && systemctl cat salt-minion.service >/dev/null 2>&1; }
 
-# The minion's process, if one runs outside a service manager's care.
-minion_pid() {
-  pid=$(cat /var/run/salt-minion.pid 2>/dev/null) && kill -0 "$pid" 2>/dev/null || return 1
-  # The number may have passed to another process since the file was written.
-  [ ! -d /proc/self ] || grep -qi minion "/proc/$pid/cmdline" 2>/dev/null || return 1
-  echo "$pid"
+# The processes of this machine's minion. One that is still starting has written no pid file yet.
+# Minions in containers, and those with a config folder of their own, are not ours.
+minion_pids() {
+  if [ ! -d /proc/self ]; then
+    pgrep -F /var/run/salt_minion.pid 2>/dev/null || pgrep -F /var/run/salt-minion.pid 2>/dev/null || true
+    return
+  fi
+  for file in $(grep -l salt-minion /proc/[0-9]*/cmdline 2>/dev/null); do
+    process=${file%/cmdline}
+    if space=$(readlink "$process/ns/pid") && [ "$space" != "$(readlink /proc/self/ns/pid)" ]; then continue; fi
+    command="$(tr '\0' ' ' 2>/dev/null <"$file") " || continue
+    case $command in
+      *[\ =]"$etc "*) ;;
+      *" -c"* | *" --config-dir"*) continue ;;
+    esac
+    if echo "$command" | grep -Eq '^([^ ]*python[^ ]* +)?([^ ]*/)?salt-minion '; then echo "${process#/proc/}"; fi
+  done
 }
+
+minion_runs() { [ -n "$(minion_pids)" ]; }
+signal_minion() { for pid in $(minion_pids); do kill "-$1" "$pid" 2>/dev/null || true; done; }
 
 stop_minion() {
   if has_unit; then
@@ -32,20 +46,20 @@ stop_minion() {
   elif [ -x /etc/init.d/salt-minion ]; then
     /etc/init.d/salt-minion stop || true
   fi
-  pid=$(minion_pid) || return 0
-  echo "stopping the minion that was running"
-  kill "$pid" || true
-  for _ in 1 2 3 4 5 6 7 8 9 10; do
-    minion_pid >/dev/null || return 0
+  minion_runs || return 0
+  echo 'stopping the minion that was running'
+  signal_minion TERM
+  for _ in 1 2 3 4 5; do
     sleep 1
+    minion_runs || return 0
   done
-  kill -KILL "$pid" || true
+  signal_minion KILL
 }
 
 start_minion() {
   if has_unit; then
     systemctl enable --now salt-minion
-  elif minion_pid >/dev/null; then
+  elif minion_runs; then
     return 0
   elif [ -x /etc/init.d/salt-minion ]; then
     /etc/init.d/salt-minion start

@@ -13,7 +13,7 @@ use natron_schemas::{
 
 pub use self::store::check;
 use self::{
-    ownership::{Claim, PublicKey},
+    ownership::{Claim, Held, PublicKey},
     store::KeyStore,
 };
 use crate::{Bridge, master::Subscription};
@@ -34,7 +34,7 @@ impl Bridge {
             };
             let (noted, held) = (self.claims().get(&token(minion)).await?, store.read(minion).await?);
             let standing = self.standing(&ask, noted.value.as_ref()).await?;
-let claim = ownership::accept(&ask, standing, &held)?;
+            let claim = ownership::accept(&ask, standing, &held)?;
             match ownership::stranger(standing, &held) {
                 Some(stranger) if silent_stranger.as_ref() != Some(stranger) => {
                     drop((store, turn));
@@ -50,11 +50,16 @@ let claim = ownership::accept(&ask, standing, &held)?;
     }
 
     /// Another machine's claim lapses with its record, as after a rename, since no destroy will ever end it.
-    async fn standing<'a>(&self, ask: &AcceptKey, claim: Option<&'a Claim>) -> Result<Option<&'a Claim>, Failure> {
+    async fn standing<'a>(
+        &self,
+        ask: &AcceptKey,
+        claim: Option<&'a Claim>,
+    ) -> Result<Option<&'a Claim>, Failure> {
         let others = |claim: &&Claim| claim.ticket.machine != ask.ticket.machine && claim.key.is_some();
         let Some(Claim { ticket, .. }) = claim.filter(others) else { return Ok(claim) };
         let owner = self.bus.machine(&ticket.machine).await?;
-        let lives = owner.is_some_and(|owner| owner.generation == ticket.generation && owner.phase != Phase::Vacant);
+        let lives =
+            owner.is_some_and(|owner| owner.generation == ticket.generation && owner.phase != Phase::Vacant);
         Ok(claim.filter(|_| lives))
     }
 
@@ -80,7 +85,9 @@ let claim = ownership::accept(&ask, standing, &held)?;
         let (noted, held) = (self.claims().get(&token(minion)).await?, store.read(minion).await?);
         let Some(claim) = ownership::remove(ask, noted.value.as_ref(), &held) else { return Ok(()) };
         self.note(minion, &claim, &noted).await?;
-        if claim.replaces.is_some() { store.delete(minion).await } else { Ok(()) }
+        // With no key held, this still clears what else there may be of the id.
+        let nothing_held = held == Held::default() && noted.value.is_some();
+        if claim.replaces.is_some() || nothing_held { store.delete(minion).await } else { Ok(()) }
     }
 
     /// Accepts a pending key if it is the very one that was issued. A minion that waits asks every ten seconds.

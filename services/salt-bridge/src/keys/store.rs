@@ -53,12 +53,12 @@ impl<'a> KeyStore<'a> {
         .await
     }
 
-    /// No wheel function stores a given key. There, this only clears the way for [`KeyStore::accept_pending`].
+    /// No wheel function stores a given key, so other stores are only cleared for [`KeyStore::accept_pending`].
+    /// They get the file too: Salt 3008.4 checks each request of a minion against it, whatever the store.
     pub async fn put(&self, minion: &str, key: PublicKey, held: &Held) -> Result<(), Failure> {
         let other = |held: &Option<PublicKey>| held.as_ref().is_some_and(|held| *held != key);
-        if !self.config.keys_are_files {
-            let in_the_way = other(&held.accepted) || other(&held.pending);
-            return if in_the_way { self.delete(minion).await } else { Ok(()) };
+        if !self.config.keys_are_files && (other(&held.accepted) || other(&held.pending)) {
+            self.delete(minion).await?;
         }
         let (config, minion) = (self.config.clone(), minion.to_owned());
         blocking(move || {
@@ -78,7 +78,7 @@ impl<'a> KeyStore<'a> {
 
     pub async fn delete(&self, minion: &str) -> Result<(), Failure> {
         if !self.config.keys_are_files {
-            return self.master.wheel("key.delete", minion).await.map(drop);
+            self.master.wheel("key.delete", minion).await?;
         }
         let (config, minion) = (self.config.clone(), minion.to_owned());
         blocking(move || {
@@ -107,14 +107,20 @@ pub fn check(config: &Config) -> Result<(), Failure> {
 /// The master must never see half a key, and it may run as another user than the bridge.
 fn write_key(store: &Path, path: &Path, key: &PublicKey) -> io::Result<()> {
     let draft = store.join(".natron-key");
+    let owner = store.metadata()?;
+    let hand_over = |file: &File| match nix::unistd::geteuid().is_root() {
+        true => fchown(file, Some(owner.uid()), Some(owner.gid())),
+        false => Ok(()),
+    };
+    if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
+        fs::create_dir(folder)?;
+        hand_over(&File::open(folder)?)?;
+    }
     optional(fs::remove_file(&draft))?;
     let mut file = File::create_new(&draft)?;
     file.write_all(key.0.as_bytes())?;
     file.set_permissions(fs::Permissions::from_mode(0o644))?;
-    if nix::unistd::geteuid().is_root() {
-        let folder = store.metadata()?;
-        fchown(&file, Some(folder.uid()), Some(folder.gid()))?;
-    }
+    hand_over(&file)?;
     file.sync_all()?;
     fs::rename(&draft, path)
 }
