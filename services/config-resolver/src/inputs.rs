@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -168,13 +168,14 @@ pub fn files_below(root: &Path) -> Result<Vec<PathBuf>, Problem> {
 fn inspect_key(path: &Path) -> Result<(), Problem> {
     let metadata =
         File::open(path).and_then(|key| key.metadata()).map_err(|error| file::unreadable(path, &error))?;
-    let (shown, mode) = (path.display(), metadata.permissions().mode() & 0o777);
+    let (shown, mode) = (path.display(), metadata.mode() & 0o777);
     if !metadata.is_file() || metadata.len() == 0 {
         return Err(Problem::new(format!("{shown} is empty or is not a file")));
     }
-    // A group may read it, which is how a service and its operators share a key.
-    if mode & 0o027 != 0 {
-        let problem = Problem::new(format!("{shown} is open to other users (mode {mode:04o})"));
+    // The broker's rule. Another user's file reaches us through its group, as a Kubernetes secret does.
+    let lent = metadata.uid() != nix::unistd::geteuid().as_raw();
+    if !(matches!(mode, 0o400 | 0o600) || (lent && matches!(mode, 0o440 | 0o640))) {
+        let problem = Problem::new(format!("{shown} has mode {mode:04o}, and must have 0400 or 0600"));
         return Err(problem.help(format!("run `chmod 600 {shown}`")));
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! YAML as Salt's loader reads it, and a writer whose output that loader reads back unchanged.
 
+mod loosen;
 mod read;
 mod scalar;
 mod write;

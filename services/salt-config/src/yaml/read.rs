@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 
+use super::loosen::loosen;
 use super::scalar::{resolve, spell};
 use crate::{Mapping, Node, Origin, Problem, Source, Value, limits};
 
@@ -15,8 +16,15 @@ const BYTES_PER_VALUE: usize = 64;
 pub fn parse(name: &str, text: impl Into<String>) -> Result<Node, Problem> {
     let source = Arc::new(Source { name: name.to_owned(), text: text.into() });
     refuse_control_characters(&source)?;
+    read(&source).or_else(|problem| match loosen(&source.text) {
+        Some(text) => read(&Arc::new(Source { name: name.to_owned(), text })),
+        None => Err(problem),
+    })
+}
+
+fn read(source: &Arc<Source>) -> Result<Node, Problem> {
     let parser = Parser::new_from_str(&source.text);
-    Reader { source: &source, parser, anchors: HashMap::new(), values: 0, deepest: 0 }.document()
+    Reader { source, parser, anchors: HashMap::new(), values: 0, deepest: 0 }.document()
 }
 
 /// The parser would take a NUL for the end of the file, and lose the rest without a word.
@@ -71,12 +79,28 @@ impl<'a> Reader<'a> {
 
     fn next(&mut self) -> Result<(Event<'a>, Origin), Problem> {
         match self.parser.next_event() {
+            // The parser ends a block of text with a line break even where the file has none.
+            Some(Ok((
+                Event::Scalar(text, style @ (ScalarStyle::Literal | ScalarStyle::Folded), anchor, tag),
+                span,
+            ))) if self.ends_unfinished_file(span) => {
+                let text = text.strip_suffix('\n').unwrap_or(&text).to_owned();
+                Ok((Event::Scalar(text.into(), style, anchor, tag), self.origin(span)))
+            }
             Some(Ok((event, span))) => Ok((event, self.origin(span))),
             Some(Err(error)) => Err(self.syntax_error(&error)),
             None => {
                 Err(Problem::at(&Origin::at(self.source, 0, 0, 0), "the file ends in the middle of a value"))
             }
         }
+    }
+
+    fn ends_unfinished_file(&self, Span { end, .. }: Span) -> bool {
+        let text = &self.source.text;
+        let last_line = text.rsplit('\n').next().unwrap_or_default();
+        !last_line.trim().is_empty()
+            && end.col() >= last_line.chars().count()
+            && end.line() == text.lines().count()
     }
 
     fn origin(&self, Span { start, end }: Span) -> Origin {
