@@ -2,5 +2,5 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod simulator;
 mod config;
+mod simulator;

@@ -35,7 +35,10 @@ pub async fn credentials(login: &Login, region: &str) -> Result<Lease<CloudCrede
         (Some(id), Some(key)) => Credentials::new(id, key, None, None, "provider"),
         (None, None) => default_chain(&sts.region).await?,
         _ => {
-            return Err(Failure::new(code::BAD_CONFIG, "set both `id` and `key` in the provider, or neither"));
+            return Err(Failure::new(
+                code::BAD_CONFIG,
+                "set both `id` and `key` in the provider, or neither",
+            ));
         }
     };
     if let Some(role) = login.get("role_arn") {

@@ -53,7 +53,8 @@ fn a_broken_file_troubles_only_those_who_may_need_it() {
 fn providers_extend_in_any_order_and_leave_their_parents_alone() {
     let text = "c: {extends: 'b:ec2', tag: {c: 1}}\nb: {extends: 'a:ec2', tag: {b: 1}}\n\
                 a: [{driver: saltify}, {driver: ec2, tag: {a: 1}}]\nd: {extends: a}\ne: {extends: 'e:ec2'}";
-    let providers = ConfigDir::new(&folder(&[("cloud.providers", text)])).providers().unwrap();
+    let etc = folder(&[("cloud.providers", text)]);
+    let providers = ConfigDir::new(&etc).providers().unwrap();
     assert_eq!(providers.find("c").unwrap().settings.to_json()["tag"], json!({"a": 1, "b": 1, "c": 1}));
     assert_eq!(providers.find("a:ec2").unwrap().settings.to_json()["tag"], json!({"a": 1}));
     assert_eq!(providers.find("a").unwrap().driver, "saltify");
@@ -64,7 +65,8 @@ fn providers_extend_in_any_order_and_leave_their_parents_alone() {
 #[test]
 fn profile_mistakes_come_with_a_suggestion() {
     let text = "base: {size: s}\nweb: {extends: base, provider: p}\napp: {extends: bsae}\ndb: {driver: p}";
-    let profiles = ConfigDir::new(&folder(&[("cloud.profiles", text)])).profiles().unwrap();
+    let etc = folder(&[("cloud.profiles", text)]);
+    let profiles = ConfigDir::new(&etc).profiles().unwrap();
     assert_says(profiles.find("wbe").unwrap_err(), &["did you mean `web`"]);
     assert_says(profiles.find("app").unwrap_err(), &["cloud.profiles:3", "did you mean `base`"]);
     assert_says(profiles.find("db").unwrap_err(), &["write `provider: p`"]);
