@@ -12,3 +12,5 @@ pub const CHAIN: usize = 32;
 pub const TEMPLATE_BYTES: usize = FILE_BYTES;
 /// Instructions that one template may run.
 pub const TEMPLATE_STEPS: u64 = 5_000_000;
+/// Items that a template may add to one list or mapping.
+pub const TEMPLATE_ITEMS: usize = 10_000;

@@ -1,7 +1,3 @@
-use std::io::Write;
-use std::process::{Command, Stdio};
-
-use natron_lab::master::Salt;
 use natron_salt_config::yaml;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -21,14 +17,7 @@ json.dump([load(text) for text in json.load(sys.stdin)], sys.stdout)
 
 /// What Salt makes of each document: `{"value": ...}` or `"refused"`.
 fn read_by_salt(documents: &[String]) -> Vec<Value> {
-    let mut python = Command::new(Salt::V3007.venv().unwrap().join("bin/python"))
-        .args(["-c", LOADER])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    python.stdin.take().unwrap().write_all(json!(documents).to_string().as_bytes()).unwrap();
-    serde_json::from_slice(&python.wait_with_output().unwrap().stdout).unwrap()
+    super::ask_salt(LOADER, &json!(documents))
 }
 
 fn samples<S: Strategy>(strategy: S, count: usize) -> Vec<S::Value> {

@@ -10,6 +10,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Va
 
 use crate::{Origin, Problem, Source, file, limits};
 
+mod dialect;
 mod filters;
 
 #[derive(Clone, Copy, Default)]
@@ -27,6 +28,7 @@ pub fn render(
     context: &serde_json::Value,
     options: Options,
 ) -> Result<String, Problem> {
+    let text = &dialect::rewrite(text);
     let mut output = Bounded(Vec::new());
     let rendered = environment(options.folder.map(Path::to_owned)).and_then(|mut environment| {
         if options.lenient {
@@ -47,13 +49,15 @@ fn environment<'a>(folder: Option<PathBuf>) -> Result<Environment<'a>, Error> {
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_fuel(Some(limits::TEMPLATE_STEPS));
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_global("salt", Value::from_object(NoModules));
+    dialect::add_to(&mut environment);
     minijinja_contrib::add_to_environment(&mut environment);
     filters::add_to(&mut environment);
     if let Some(folder) = folder {
         environment.set_loader(move |name| match folder.join(name) {
-            path if path.exists() => file::read_text(&path).map(Some).map_err(invalid),
+            path if path.exists() => {
+                file::read_text(&path).map(|text| Some(dialect::rewrite(&text))).map_err(invalid)
+            }
             _ => Ok(None),
         });
     }
