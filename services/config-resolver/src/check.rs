@@ -105,6 +105,7 @@ fn check_files(config: &Config, report: &Report) {
         report.add(problem.help("add one under cloud.providers.d, or name another folder with -c"));
     }
     lint::keys(&config.cloud.settings, Layer::Cloud).for_each(|problem| report.add(problem));
+    lint::natron_block(&config.cloud.settings).into_iter().for_each(|problem| report.add(problem));
     for provider in &providers.all {
         match machine::driver(provider) {
             Ok(_) => check_provider(config, provider, report),

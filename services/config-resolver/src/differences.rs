@@ -1,6 +1,6 @@
 //! Valid settings whose result is not the one that salt-cloud gives.
 
-use natron_salt_config::{Node, Origin, Problem, Value};
+use natron_salt_config::{Node, Origin, Problem, Provider, Value};
 
 use crate::config::Config;
 use crate::keys::{self, Kind};
@@ -34,7 +34,7 @@ pub fn in_files(config: &Config, report: &Report) {
             let natron = format!("the settings of provider `{}` reach only its own machines", provider.alias);
             note(report, &provider.origin, natron, "lends them to every provider of that driver");
         }
-        let twin = |other: &&natron_salt_config::Provider| {
+        let twin = |other: &&Provider| {
             let same = |key| other.settings.get(key) == provider.settings.get(key);
             ["id", "key", "location"].into_iter().all(same) && !same("role_arn")
         };
@@ -47,6 +47,15 @@ pub fn in_files(config: &Config, report: &Report) {
                 "takes them for one, and misses the machines of the other",
             );
         }
+    }
+    let renames = |provider: &&Provider| {
+        provider.driver == "ec2" && provider.settings.get("rename_on_destroy").is_none()
+    };
+    if let Some(provider) =
+        providers.iter().find(renames).filter(|_| config.base.get("rename_on_destroy").is_none())
+    {
+        let natron = "a destroyed machine keeps its Name tag unless `rename_on_destroy` is set";
+        note(report, &provider.origin, natron, "renames it to NAME-DEL... by default");
     }
     for (child, ancestor) in config.providers.ancestry() {
         let changed = shared_mappings(&child.settings, &ancestor.settings)

@@ -77,6 +77,10 @@ const TABLE: &[(Kind, &str)] = &[
     ),
 ];
 
+/// The keys under `natron:`. Each service reads and judges its own.
+pub const NATRON: &str = "installation nats sealing_key_file stream_replicas stream_megabytes sweep_seconds \
+                          ec2_pacing ec2_rates enrol_concurrency minion_timeout state_timeout relay";
+
 /// Minion options that people put beside `minion:` instead of under it.
 pub const MINION_OPTIONS: [&str; 10] = [
     "startup_states",

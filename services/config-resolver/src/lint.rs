@@ -31,7 +31,26 @@ pub fn keys(settings: &Node, layer: Layer) -> impl Iterator<Item = Problem> {
     })
 }
 
-pub fn unknown(key: &str, node: &Node) -> Problem {
+/// The same for the `natron:` block of the cloud file.
+pub fn natron_block(cloud: &Node) -> Vec<Problem> {
+    let Some(block) = cloud.get("natron") else { return Vec::new() };
+    if block.as_map().is_none() {
+        return vec![Problem::at(
+            &block.origin,
+            format!("`natron` should be a mapping, not {}", block.kind()),
+        )];
+    }
+    let known = keys::NATRON.split_whitespace();
+    let unknown = block.entries().filter(|(key, _)| !known.clone().any(|other| other == *key));
+    let problem = |(key, node): (&str, &Node)| {
+        Problem::at(node.key_origin(), format!("`{key}` is not a setting of Natron"))
+            .suggest(key, known.clone())
+            .warning()
+    };
+    unknown.map(problem).collect()
+}
+
+fn unknown(key: &str, node: &Node) -> Problem {
     let problem =
         Problem::at(node.key_origin(), format!("`{key}` is not a setting, so only templates see it"));
     if keys::MINION_OPTIONS.contains(&key) {

@@ -25,6 +25,7 @@ fn check_finds_mistakes_oddities_and_differences_together() {
         (Note, "cloud.profiles:7: this region holds for every step"),
         (Error, "cloud.profiles:8: `tty`"),
         (Error, "wip.conf:1: invalid YAML"),
+        (Note, "unless `rename_on_destroy` is set"),
         (Warning, "`gce` driver"),
         (Error, "write `driver: ec2`"),
         (Error, "has `id` but no `key`"),
@@ -43,6 +44,7 @@ fn sound_files_have_no_problem_and_their_sdb_values_are_not_judged() {
     let etc =
         Etc::with_profile("ssh_port: sdb://env/PORT\nsubnetid: sdb://env/NET\nuserdata_file: sdb://env/F");
     etc.write("cloud", "env: {driver: env}\nminion: {master: m}");
+    etc.write("cloud.providers", &format!("{PROVIDER}  rename_on_destroy: False"));
     let problems = crate::check(etc.folder.path(), &[]).problems;
     assert!(problems.is_empty(), "{problems:#?}");
 }
