@@ -148,8 +148,11 @@ pub enum JobFact {
         kind: String,
         request: Digest,
     },
-    /// Planning has ended well.
-    Planned(BTreeMap<MachineName, Member>),
+    /// Planning has ended. With `incomplete`, the members go ahead but the job fails for what is missing.
+    Planned {
+        members: BTreeMap<MachineName, Member>,
+        incomplete: Option<Failure>,
+    },
     Refused(Failure),
     /// Every member has been told.
     Dispatched,

@@ -13,6 +13,30 @@ pub enum Reply<T> {
     Error(Failure),
 }
 
+/// One page of `items` in the order of `key`, and the cursor of the next page if there is one.
+///
+/// With no limit, a page is what fits in one message. A caller that takes its reply in frames can ask for all.
+pub fn page<T: Serialize>(
+    mut items: Vec<T>,
+    key: impl Fn(&T) -> String,
+    after: Option<&str>,
+    limit: Option<u32>,
+) -> (Vec<T>, Option<String>) {
+    // Half of a message, because JSON is longer than msgpack.
+    const BUDGET: usize = 512 * 1024;
+    items.retain(|item| after.is_none_or(|after| key(item).as_str() > after));
+    items.sort_by_cached_key(&key);
+    let mut spent = 0;
+    let fits = |item: &&T| {
+        spent += codec::encode(item).len();
+        spent <= BUDGET
+    };
+    let count = limit.map_or_else(|| items.iter().take_while(fits).count(), |limit| limit as usize).max(1);
+    let next = items.get(count).and(items.get(count - 1)).map(key);
+    items.truncate(count);
+    (items, next)
+}
+
 /// Machines, as the cloud has them now, joined with their records.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -29,7 +53,7 @@ pub struct Machines {
     pub details: bool,
     /// The `next` of the page before.
     pub after: Option<String>,
-    /// Fewer may come, so that a page fits in one message.
+    /// With none, a page is what fits in one message.
     pub limit: Option<u32>,
 }
 call!(Machines => MachinePage, subject::QUERY_MACHINES);
@@ -47,7 +71,8 @@ pub struct MachinePage {
 pub struct MachineView {
     /// The instance id, if it has no name.
     pub name: MachineName,
-    /// A step, `ready` or `failed`; with no record, `unmanaged`, `orphan` or `other-installation`.
+    /// A step, `ready` or `failed`, or `unknown` if its cloud could not be read. With no record: `unmanaged`,
+    /// `orphan`, `other-installation` or `destroyed`.
     pub status: String,
     pub placement: Placement,
     #[serde(default, skip_serializing_if = "is_default")]

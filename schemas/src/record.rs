@@ -57,6 +57,9 @@ pub struct Machine {
     pub phase: Phase,
     /// When the phase began.
     pub since: Time,
+    /// How often the phase's command has been repeated. Deadlines count these, so time with no service running is free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reminders: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub placement: Option<Placement>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -85,8 +88,47 @@ pub struct Machine {
 }
 
 impl Machine {
+    pub fn vacant(name: MachineName, now: Time) -> Self {
+        Self {
+            name,
+            generation: 0,
+            attempt: 0,
+            phase: Phase::Vacant,
+            since: now,
+            reminders: 0,
+            placement: None,
+            instance: None,
+            profile: None,
+            minion: None,
+            recipe: None,
+            failure: None,
+            order: None,
+            teardown: None,
+            ended: None,
+            past: Vec::new(),
+        }
+    }
+
     pub fn ticket(&self) -> Ticket {
         Ticket { machine: self.name.clone(), generation: self.generation, attempt: self.attempt }
+    }
+
+    /// Whether there is anything to destroy.
+    pub fn holds_something(&self) -> bool {
+        self.instance.is_some() || self.minion.is_some()
+    }
+
+    /// The question of whether this name is free in `placement`.
+    pub fn name_check(&self, placement: Placement) -> inventory::NameCheck {
+        let own = self.placement.clone().zip(self.instance.clone());
+        inventory::NameCheck { name: self.name.clone(), placement, own, ended: self.ended.clone() }
+    }
+
+    /// What to tell another job while this one is at work.
+    pub fn busy(&self) -> Failure {
+        let holder =
+            self.job().map(|job| format!("; follow it with `natron watch {job}`")).unwrap_or_default();
+        Failure::new(code::BUSY, format!("{} is busy ({}){holder}", self.name, self.phase.name()))
     }
 
     /// The job that is working on it.

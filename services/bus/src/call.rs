@@ -97,9 +97,9 @@ fn responder(subject: &str) -> String {
     let service = match subject.split('.').collect::<Vec<_>>()[..] {
         [_, _, "call", "resolver", ..] | [_, _, "query", "config"] => "config-resolver",
         [_, _, "call", "broker", ..] | [_, _, "query", "sealing-key"] => "credential-broker",
-        [_, _, "call", "inventory", ..] | [_, _, "query", "machines" | "inspect"] => "inventory",
+        [_, _, "call", "inventory", ..] | [_, _, "query", "machines"] => "inventory",
         [_, _, "call", "bridge", ..] => "salt-bridge",
-        [_, _, "query", "jobs" | "plan"] => "coordinator",
+        [_, _, "query", "jobs" | "plan" | "inspect"] => "coordinator",
         [_, _, "call", driver, ..] => return format!("the {driver}-executor"),
         _ => return subject.into(),
     };

@@ -108,6 +108,11 @@ impl Bus {
         Ok(Self { jetstream: jetstream::new(client.clone()), client, keyring: Arc::default() })
     }
 
+    /// Closes the connection for every clone, so that it does not try to mend itself.
+    pub async fn leave(&self) {
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.client.drain()).await;
+    }
+
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == async_nats::connection::State::Connected
     }

@@ -1,0 +1,185 @@
+//! From a request to a job whose members have all been told.
+//!
+//! The request stays unacknowledged until then, so after a crash another replica plans it again. What the job
+//! record has fixed by that time, its members and their targets, outranks the new plan.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use natron_bus::{Delivery, Setback};
+use natron_schemas::{
+    Digest, Failure, JobId, MachineName, Time, code, codec,
+    event::{Counts, Event, Kind, step},
+    fact::{JobFact, MachineFact},
+    record::{Job, JobPhase, Member},
+    request::Request,
+};
+
+use crate::{
+    Coordinator,
+    lifecycle::finished_event,
+    plan::{Plan, Purpose, Task},
+};
+
+/// With 20 s of patience in each, about seven minutes for a missing service to come back.
+const PLANNING_TRIES: u32 = 15;
+/// About 15 s for a cancel that has overtaken its job's request.
+const CANCEL_TRIES: u32 = 7;
+/// Leaves room in the record for its outbox.
+const MOST_MEMBER_BYTES: usize = 768 * 1024;
+const MEMBERS_AT_ONCE: usize = 128;
+
+impl Coordinator {
+    pub(crate) async fn take_request(self, delivery: Delivery<bytes::Bytes>) -> Result<(), Setback> {
+        let kind = delivery.subject.splitn(4, '.').nth(3).unwrap_or_default();
+        let request = Request::decode(kind, &delivery.body);
+        let (id, digest) = match (&request, Request::job_in(&delivery.body)) {
+            (Ok(Request::Cancel(cancel)), _) => return self.cancel(&cancel.job, delivery.tries).await,
+            (Ok(request), _) => (request.job().clone(), Digest::of(request)),
+            (Err(_), Some(id)) if kind != "cancel" && id != JobId::system() => {
+                (id, Digest::of_bytes(&delivery.body))
+            }
+            (Err(failure), _) => {
+                let failure =
+                    failure.clone().context(format!("a request on {} was refused", delivery.subject));
+                self.turn_away(&JobId::system(), failure.clone()).await?;
+                return Err(Setback::Hopeless(failure));
+            }
+        };
+        let job = self.tell_job(&id, JobFact::Open { kind: kind.into(), request: digest.clone() }).await?;
+        if job.request != digest {
+            return Ok(self.report_conflict(&job).await?);
+        }
+        match (job.phase, request) {
+            // Whoever sends it again may have subscribed only now.
+            (JobPhase::Finished, _) if delivery.tries == 1 => {
+                self.bus.publish(&finished_event(&job, Time::now())).await?
+            }
+            (JobPhase::Finished | JobPhase::Running, _) => {}
+            (_, Err(failure)) => drop(self.tell_job(&id, JobFact::Refused(failure)).await?),
+            (_, Ok(request)) => self.plan_and_dispatch(job, &request, delivery.tries).await?,
+        }
+        Ok(())
+    }
+
+    async fn plan_and_dispatch(&self, job: Arc<Job>, request: &Request, tries: u32) -> Result<(), Failure> {
+        let id = &job.id;
+        let plan = self.plan(request, Purpose::Run).await;
+        if let Err(failure) = &plan
+            && failure.is(code::UNAVAILABLE)
+            && tries < PLANNING_TRIES
+        {
+            let (step, message) = (Some(step::PLANNING.into()), Some(format!("{failure}; still trying")));
+            self.bus
+                .publish(&Event { step, message, ..Event::new(id.clone(), Kind::Progress, Time::now()) })
+                .await?;
+            return Err(failure.clone());
+        }
+        let plan = plan.and_then(|plan| plan.if_confirmed(request));
+        for warning in plan.iter().flat_map(|plan| &plan.warnings).filter(|_| job.phase == JobPhase::Planning)
+        {
+            let (step, message) = (Some(step::PLANNING.into()), Some(format!("warning: {warning}")));
+            self.bus
+                .publish(&Event { step, message, ..Event::new(id.clone(), Kind::Progress, Time::now()) })
+                .await?;
+        }
+        let job = self.tell_job(id, planned(&plan)).await?;
+        if job.phase != JobPhase::Dispatching {
+            return Ok(());
+        }
+        let mut plan = plan.map(|plan| plan.tasks);
+        let mut work = Vec::new();
+        for (name, member) in job.members.iter().filter(|(_, member)| member.outcome.is_none()) {
+            let task = match &mut plan {
+                Ok(tasks) => tasks.remove(name).ok_or_else(changed),
+                Err(failure) => Err(failure.clone()),
+            };
+            work.push(self.dispatch(request, name.clone(), reconcile(request, member, task)));
+        }
+        stream::iter(work).buffer_unordered(MEMBERS_AT_ONCE).try_collect::<()>().await?;
+        self.tell_job(id, JobFact::Dispatched).await.map(drop)
+    }
+
+    async fn dispatch(&self, request: &Request, name: MachineName, task: Task) -> Result<(), Failure> {
+        let job = request.job().clone();
+        let fact = match task {
+            Task::Create(create) => MachineFact::Admit(Box::new(create.order)),
+            Task::Destroy(target) => MachineFact::Destroy { job, target },
+            Task::Adopt(target) => MachineFact::Adopt { job, target },
+            Task::Act(subject) => return self.act(request, name, subject).await,
+            Task::Absent => MachineFact::Withdraw { job, why: changed(), if_unknown: true },
+            // An earlier try may have admitted it, and only its record knows.
+            Task::Fail(why) => MachineFact::Withdraw { job, why, if_unknown: true },
+            Task::Keep { placement, instance } => {
+                let kept = Event::new(job.clone(), Kind::Exists, Time::now());
+                let kept = Event { machine: Some(name), placement: Some(placement), instance, ..kept };
+                return self.tell_job(&job, JobFact::Settled(Box::new(kept))).await.map(drop);
+            }
+        };
+        self.machines.apply(name, fact).await.map(drop)
+    }
+
+    async fn cancel(&self, id: &JobId, tries: u32) -> Result<(), Setback> {
+        if self.jobs.apply(id.clone(), JobFact::Cancel).await?.is_some() {
+            return Ok(());
+        }
+        let unknown = Failure::new(code::NOT_FOUND, format!("there is no job {id} to cancel"));
+        if tries < CANCEL_TRIES {
+            return Err(unknown.into());
+        }
+        Ok(self.turn_away(id, unknown).await?)
+    }
+
+    /// A `finished` event would mislead those who follow the job that is still running under this id.
+    async fn report_conflict(&self, job: &Job) -> Result<(), Failure> {
+        let conflict =
+            Failure::new(code::JOB_CONFLICT, format!("the job id {} was used for another request", job.id));
+        if job.phase != JobPhase::Finished {
+            return self.turn_away(&job.id, conflict).await;
+        }
+        let finished = Event::new(job.id.clone(), Kind::Finished, Time::now());
+        let (ok, total, counts) = (Some(false), Some(0), Some(Counts::default()));
+        self.bus.publish(&Event { ok, total, counts, error: Some(conflict), ..finished }).await
+    }
+
+    async fn turn_away(&self, job: &JobId, failure: Failure) -> Result<(), Failure> {
+        self.bus
+            .publish(&Event { error: Some(failure), ..Event::new(job.clone(), Kind::Refused, Time::now()) })
+            .await
+    }
+
+    pub(crate) async fn tell_job(&self, id: &JobId, fact: JobFact) -> Result<Arc<Job>, Failure> {
+        let job = self.jobs.apply(id.clone(), fact).await?;
+        job.ok_or_else(|| Failure::new(code::UNAVAILABLE, format!("the record of the job {id} has gone")))
+    }
+}
+
+fn planned(plan: &Result<Plan, Failure>) -> JobFact {
+    let plan = match plan {
+        Ok(plan) => plan,
+        Err(failure) => return JobFact::Refused(failure.clone()),
+    };
+    let members: BTreeMap<_, _> = plan.members().collect();
+    if codec::encode(&members).len() > MOST_MEMBER_BYTES {
+        let message =
+            format!("{} machines with such long names or lists are too many for one job", members.len());
+        return JobFact::Refused(Failure::new(code::TOO_LARGE, message));
+    }
+    JobFact::Planned { members, incomplete: plan.incomplete.clone() }
+}
+
+/// What to do for a member, given what the job has fixed and what planning says now.
+fn reconcile(request: &Request, member: &Member, task: Result<Task, Failure>) -> Task {
+    match (&member.target, task) {
+        (fixed, Ok(task)) if *fixed == task.fixed_target() => task,
+        (Some(target), _) if matches!(request, Request::Destroy(_) | Request::Apply(_)) => {
+            Task::Destroy(target.clone())
+        }
+        (_, Ok(_)) => Task::Fail(changed()),
+        (_, Err(failure)) => Task::Fail(failure),
+    }
+}
+
+fn changed() -> Failure {
+    Failure::new(code::PLAN_CHANGED, "things changed while the job was being started; run the command again")
+}

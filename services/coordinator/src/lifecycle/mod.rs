@@ -1,0 +1,43 @@
+//! The three state machines. Nothing here reads a clock or touches the bus.
+
+mod job;
+mod launch;
+mod machine;
+#[cfg(test)]
+mod tests;
+
+use std::{hash::Hash, time::Duration};
+
+pub use job::{finished_event, summary};
+use natron_schemas::{JobId, Message, Time, record::Effect};
+
+/// How often an unanswered command is repeated.
+const REMIND_EVERY: Duration = Duration::from_secs(60);
+/// How long a record that has done its work stays, to know stale facts when it sees them.
+const LINGER: Duration = Duration::from_secs(24 * 3600);
+
+pub trait Lifecycle: Message + Clone + PartialEq {
+    type Id: Clone + Eq + Hash + Send + Sync + 'static;
+    type Fact: Clone + Send + Sync + 'static;
+
+    /// The fact that [`Lifecycle::due`] has come.
+    const TICK: Self::Fact;
+
+    /// The record after the fact, and what follows from it. None is no record.
+    fn step(id: &Self::Id, state: Option<Self>, fact: Self::Fact, now: Time) -> (Option<Self>, Vec<Effect>);
+
+    fn due(&self, now: Time) -> Option<Time>;
+
+    fn id(&self) -> Self::Id;
+
+    fn key(id: &Self::Id) -> String;
+
+    /// The job whose trace the record's work belongs to.
+    fn job(&self) -> Option<&JobId>;
+}
+
+/// The first multiple of `period` after `since` that is still to come, so that other facts cannot put a tick off.
+fn next_beat(since: Time, period: Duration, now: Time) -> Time {
+    let beats = now.since(since).as_secs() / period.as_secs() + 1;
+    since + Duration::from_secs(beats * period.as_secs())
+}

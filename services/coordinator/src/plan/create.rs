@@ -1,0 +1,222 @@
+//! Plans for new machines. A mistake anywhere fails the whole plan, so that nothing is launched.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use natron_schemas::{
+    Failure, MachineName, Time,
+    cloud::{List, Prepare, Prepared, Selection},
+    code,
+    inventory::{CheckNames, NameCheck, NameStatus},
+    record::{Machine, Order, Phase},
+    request::{Apply, MAX_MACHINES, Retry},
+    resolve::{Resolve, Resolved, Spec, Template, Wanted},
+};
+
+use super::{Create, Plan, Purpose, Task};
+use crate::Coordinator;
+
+const AT_ONCE: usize = 64;
+/// Keeps a call well within one message.
+const NAMES_PER_CALL: usize = 500;
+
+impl Coordinator {
+    pub(super) async fn plan_map(&self, apply: &Apply, purpose: Purpose) -> Result<Plan, Failure> {
+        let Apply { job: _, machines, sealed_machines, only, overrides, sealed_overrides, hard, confirmed } =
+            apply.clone();
+        if hard && !only.is_empty() {
+            return Err(Failure::new(
+                code::BAD_REQUEST,
+                "a hard map cannot be narrowed to some of its machines",
+            ));
+        }
+        let wanted = Wanted::Map { machines, sealed_machines, only, overrides, sealed_overrides };
+        let resolved = self.bus.call(&Resolve { wanted, preview: purpose == Purpose::Show }).await?;
+        if hard && !resolved.hard_maps_enabled {
+            let message = "a hard map destroys every machine that it does not name; \
+                           set `enable_hard_maps: True` in the cloud file to allow that";
+            return Err(Failure::new(code::FORBIDDEN, message));
+        }
+        if resolved.machines.is_empty() {
+            return Err(Failure::new(code::BAD_REQUEST, "the map names no machine"));
+        }
+        let mut plan = self.plan_specs(&apply.job, resolved).await?;
+        // Each machine looks its own name up in any case, once it has claimed it.
+        if purpose == Purpose::Show || confirmed.is_some() {
+            self.foresee_look_ups(&mut plan).await?;
+        }
+        if hard {
+            self.add_unmapped(&mut plan).await?;
+        }
+        if plan.tasks.len() > MAX_MACHINES {
+            return Err(Failure::new(
+                code::TOO_LARGE,
+                format!("a job can have at most {MAX_MACHINES} machines"),
+            ));
+        }
+        Ok(plan)
+    }
+
+    pub(super) async fn plan_retry(&self, retry: &Retry) -> Result<Plan, Failure> {
+        let (mut recipes, mut unfit) = (Vec::new(), BTreeMap::new());
+        for machine in self.records_of(retry.names.clone()).await? {
+            let name = machine.name;
+            match machine.recipe {
+                Some(recipe) => recipes.push(recipe),
+                None => {
+                    let message =
+                        format!("Natron has no record of how {name} was asked for; create it again");
+                    unfit.insert(name, Task::Fail(Failure::new(code::NOT_FOUND, message)));
+                }
+            }
+        }
+        let mut plan = Plan::default();
+        if !recipes.is_empty() {
+            let resolved = self.bus.call(&Resolve { wanted: Wanted::Again(recipes), preview: false }).await?;
+            plan = self.plan_specs(&retry.job, resolved).await?;
+        }
+        plan.tasks.extend(unfit);
+        Ok(plan)
+    }
+
+    async fn plan_specs(&self, job: &natron_schemas::JobId, resolved: Resolved) -> Result<Plan, Failure> {
+        let Resolved { machines, launches, warnings, .. } = resolved;
+        let prepare =
+            |Template { site, settings }| async move { self.bus.call(&Prepare { site, settings }).await };
+        let prepared: Vec<_> = stream::iter(launches).map(prepare).buffered(AT_ONCE).collect().await;
+        let mut plan = Plan { warnings, ..Plan::default() };
+        let mut unlaunchable: BTreeMap<u32, (Failure, Vec<Spec>)> = BTreeMap::new();
+        for spec in machines {
+            let missing = || Err(Failure::new(code::INTERNAL, "the resolver left out a launch"));
+            match spec
+                .launch
+                .map(|index| (index, prepared.get(index as usize).cloned().unwrap_or_else(missing)))
+            {
+                Some((index, Err(failure))) => {
+                    unlaunchable.entry(index).or_insert((failure, Vec::new())).1.push(spec)
+                }
+                launch => {
+                    let launch = launch.and_then(|(_, prepared)| prepared.ok());
+                    plan.tasks.insert(spec.name.clone(), create(job, spec, launch));
+                }
+            }
+        }
+        let mut mistakes = Vec::new();
+        for (failure, specs) in unlaunchable.into_values() {
+            match self.keep_all(&failure, &specs).await {
+                Some(kept) => plan.tasks.extend(kept),
+                None => mistakes.extend(
+                    specs.iter().map(|spec| failure.clone().context(format!("profile {}", spec.profile))),
+                ),
+            }
+        }
+        Failure::join(mistakes).map_or(Ok(plan), Err)
+    }
+
+    /// Settings that can no longer launch, say for a retired image, do not matter if all their machines exist.
+    async fn keep_all(&self, why: &Failure, specs: &[Spec]) -> Option<Vec<(MachineName, Task)>> {
+        if why.is(code::UNAVAILABLE) {
+            return None;
+        }
+        let names: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
+        let records = self.records_of(names.clone()).await.ok()?;
+        if records.iter().any(|machine| !matches!(machine.phase, Phase::Vacant | Phase::Ready)) {
+            return None;
+        }
+        let only = Some(Selection { names: names.clone(), ids: Vec::new() });
+        let list = List { site: specs.first()?.site.clone(), account: None, only, details: false };
+        let listing = self.bus.call(&list).await.ok()?;
+        let keep = |name: MachineName| {
+            let mut living = listing.instances.iter().filter(|instance| !instance.state.is_over());
+            let instance = living.find(|instance| instance.name.as_ref() == Some(&name))?.clone();
+            Some((name, Task::Keep { placement: listing.placement.clone(), instance: Some(instance) }))
+        };
+        names.into_iter().map(keep).collect()
+    }
+
+    /// Turns each create into what would come of it now.
+    async fn foresee_look_ups(&self, plan: &mut Plan) -> Result<(), Failure> {
+        let names = plan
+            .tasks
+            .iter()
+            .filter(|(_, task)| matches!(task, Task::Create(_)))
+            .map(|(name, _)| name.clone());
+        let mut open: Vec<(Machine, NameCheck)> = Vec::new();
+        for machine in self.records_of(names.collect()).await? {
+            let Some(task) = plan.tasks.get_mut(&machine.name) else { continue };
+            let Task::Create(create) = task else { continue };
+            match (&machine.phase, &machine.placement) {
+                (phase, _) if !phase.is_at_rest() => *task = Task::Fail(machine.busy()),
+                (Phase::Ready, Some(placement))
+                    if create.order.launch.is_none() || machine.instance.is_none() =>
+                {
+                    *task = Task::Keep { placement: placement.clone(), instance: machine.instance.clone() };
+                }
+                _ if create.order.launch.is_none() => create.resumes = machine.holds_something(),
+                _ => {
+                    let check = machine.name_check(create.order.placement.clone());
+                    open.push((machine, check));
+                }
+            }
+        }
+        for chunk in open.chunks(NAMES_PER_CALL) {
+            let statuses =
+                self.bus.call(&CheckNames(chunk.iter().map(|(_, check)| check.clone()).collect())).await?;
+            for ((machine, check), status) in chunk.iter().zip(statuses) {
+                if let Some(task) = plan.tasks.get_mut(&machine.name) {
+                    foresee(task, machine, check, status);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A vacant record stands in for a missing one.
+    async fn records_of(&self, names: Vec<MachineName>) -> Result<Vec<Machine>, Failure> {
+        let read = |name: MachineName| async move {
+            Ok(self.bus.machine(&name).await?.unwrap_or_else(|| Machine::vacant(name, Time::now())))
+        };
+        stream::iter(names).map(read).buffered(AT_ONCE).try_collect().await
+    }
+}
+
+fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> Task {
+    let order = Order {
+        job: job.clone(),
+        profile: spec.profile,
+        placement: launch
+            .as_ref()
+            .map_or_else(|| spec.site.in_account(""), |launch| launch.placement.clone()),
+        launch,
+        enrolment: spec.enrolment,
+        recipe: spec.recipe,
+        on_failure: spec.on_failure,
+        held: !spec.requires.is_empty(),
+        master_instance: None,
+        choice: 0,
+        launched: false,
+    };
+    Task::Create(Box::new(Create {
+        order,
+        requires: spec.requires,
+        resumes: false,
+        spec: spec.digest,
+        preview: spec.preview,
+    }))
+}
+
+fn foresee(task: &mut Task, machine: &Machine, check: &NameCheck, status: Result<NameStatus, Failure>) {
+    let keep = |placement: &natron_schemas::Placement, instance| Task::Keep {
+        placement: placement.clone(),
+        instance: Some(instance),
+    };
+    match (status, &mut *task, &check.own) {
+        (Ok(NameStatus::Own(_)), Task::Create(create), _) if machine.failure.is_some() => {
+            create.resumes = true
+        }
+        (Ok(NameStatus::Own(instance)), _, Some((placement, _))) => *task = keep(placement, instance),
+        (Ok(NameStatus::Namesake(instance)), ..) => *task = keep(&check.placement, instance),
+        (Ok(NameStatus::Free | NameStatus::OwnEnded(_) | NameStatus::Own(_)), ..) => {}
+        (Err(failure), ..) => *task = Task::Fail(failure),
+    }
+}

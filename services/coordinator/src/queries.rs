@@ -1,0 +1,80 @@
+//! The read-only questions that the coordinator answers.
+
+use futures::{StreamExt, stream};
+use natron_bus::Context;
+use natron_schemas::{
+    Failure, JobId, code,
+    query::{self, Inspect, Inspected, JobPage, Jobs, PlanPage},
+    record::Job,
+    request::{Action, Request},
+    subject,
+};
+
+use crate::{
+    Coordinator,
+    lifecycle::{Lifecycle, summary},
+    plan::{Purpose, Task},
+};
+
+const INSPECTIONS_AT_ONCE: usize = 32;
+
+pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), Failure> {
+    let this = coordinator.clone();
+    context.answer(subject::QUERY_JOBS, move |question| this.clone().list_jobs(question)).await?;
+    let this = coordinator.clone();
+    context.answer(subject::QUERY_PLAN, move |question| this.clone().show_plan(question)).await?;
+    let this = coordinator.clone();
+    context.answer(subject::QUERY_INSPECT, move |question| this.clone().inspect(question)).await
+}
+
+impl Coordinator {
+    async fn list_jobs(self, question: Jobs) -> Result<JobPage, Failure> {
+        let records = match &question.job {
+            Some(id) => self.jobs.store.get(&Job::key(id)).await?.value.into_iter().collect(),
+            None => self.jobs.store.scan(">").await?.into_values().collect::<Vec<_>>(),
+        };
+        let newest_first = |job: &query::JobView| format!("{:020}.{}", u64::MAX - job.created.0, job.job);
+        let jobs = records.iter().map(|record| summary(&record.state)).collect();
+        let (jobs, next) = query::page(jobs, newest_first, question.after.as_deref(), question.limit);
+        Ok(JobPage { jobs, next })
+    }
+
+    async fn show_plan(self, question: query::Plan) -> Result<PlanPage, Failure> {
+        if !matches!(question.request, Request::Provision(_) | Request::Apply(_) | Request::Destroy(_)) {
+            return Err(Failure::new(
+                code::BAD_REQUEST,
+                "only provision, apply and destroy requests have plans",
+            ));
+        }
+        question.request.check()?;
+        let plan = self.plan(&question.request, Purpose::Show).await?;
+        let changes = plan.tasks.iter().map(|(name, task)| task.change(name)).collect();
+        let by_name = |change: &query::Change| change.name.to_string();
+        let (changes, next) = query::page(changes, by_name, question.after.as_deref(), question.limit);
+        Ok(PlanPage { digest: plan.digest(), changes, warnings: plan.warnings, next })
+    }
+
+    async fn inspect(self, question: Inspect) -> Result<Vec<Inspected>, Failure> {
+        let Inspect { action, names, provider, location, args } = question;
+        let job: JobId = "inspect".parse()?;
+        let action = Action { job, action, names, provider, location, args, reply_key: None };
+        let request = Request::Action(action.clone());
+        request.check()?;
+        let plan = self.plan(&request, Purpose::Show).await?;
+        let (this, action) = (&self, &action);
+        let run = |(name, task)| async move {
+            let outcome = match task {
+                Task::Act(subject) => this.call_executor(action, &subject, None).await,
+                Task::Fail(failure) => Err(failure),
+                _ => Err(Failure::new(code::INTERNAL, "an action was planned as something else")),
+            };
+            match outcome {
+                Ok(acted) => {
+                    Inspected { name, placement: Some(acted.placement), result: acted.result, error: None }
+                }
+                Err(failure) => Inspected { name, placement: None, result: None, error: Some(failure) },
+            }
+        };
+        Ok(stream::iter(plan.tasks).map(run).buffered(INSPECTIONS_AT_ONCE).collect().await)
+    }
+}

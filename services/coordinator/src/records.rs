@@ -1,0 +1,179 @@
+//! Decide, store, then act: the only code that writes a record.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use natron_bus::{Batcher, Bucket, Bus, Store, Window, Written, telemetry};
+use natron_schemas::{
+    Failure, Time, code,
+    command::Command,
+    event::Kind,
+    fact::Fact,
+    record::{Effect, FORMAT, Outgoing, Record},
+};
+use tracing::Instrument;
+
+use crate::lifecycle::Lifecycle;
+
+/// Facts for one record that arrive together are saved in one write.
+const FACTS_PER_WRITE: usize = 128;
+const PUBLISHES_AT_ONCE: usize = 128;
+
+/// A fact, or with none a look at whether the record is due; and the trace that it came in.
+type Input<L> = (Option<<L as Lifecycle>::Fact>, Option<String>);
+
+#[derive(Clone)]
+pub struct Records<L: Lifecycle> {
+    pub store: Store<Record<L>>,
+    batcher: Batcher<L::Id, Input<L>, Option<Arc<L>>>,
+}
+
+impl<L: Lifecycle> Records<L> {
+    pub fn new(bus: &Bus, bucket: Bucket) -> Self {
+        let writer = Arc::new(Writer::<L> { bus: bus.clone(), store: bus.store(bucket) });
+        let batcher = Batcher::new(Window::eager(FACTS_PER_WRITE), move |id, inputs: Vec<Input<L>>| {
+            let writer = writer.clone();
+            async move { Ok(vec![writer.apply(&id, &inputs).await?.map(Arc::new); inputs.len()]) }
+        });
+        Self { store: bus.store(bucket), batcher }
+    }
+
+    /// Returns the state once it is saved and all that follows from it is published.
+    pub async fn apply(&self, id: L::Id, fact: L::Fact) -> Result<Option<Arc<L>>, Failure> {
+        self.batcher.submit(id, (Some(fact), telemetry::current())).await
+    }
+
+    /// Publishes what a dead replica left unpublished, and ticks the record if it is due.
+    pub async fn revisit(&self, id: L::Id) -> Result<(), Failure> {
+        self.batcher.submit(id, (None, None)).await.map(drop)
+    }
+}
+
+struct Writer<L> {
+    bus: Bus,
+    store: Store<Record<L>>,
+}
+
+impl<L: Lifecycle> Writer<L> {
+    async fn apply(&self, id: &L::Id, inputs: &[Input<L>]) -> Result<Option<L>, Failure> {
+        match self.apply_together(id, inputs).await {
+            Err(failure) if failure.is(code::TOO_LARGE) && inputs.len() > 1 => {
+                let mut state = None;
+                for input in inputs.chunks(1) {
+                    state = self.apply_together(id, input).await?;
+                }
+                Ok(state)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn apply_together(&self, id: &L::Id, inputs: &[Input<L>]) -> Result<Option<L>, Failure> {
+        let key = L::key(id);
+        let mut conflicts = 0;
+        loop {
+            let stored = self.store.get(&key).await?;
+            if let Some(later) = stored.value.as_ref().filter(|record| record.format > FORMAT) {
+                let message =
+                    format!("the record {key} has format {}, which needs a later Natron", later.format);
+                return Err(Failure::new(code::UNSUPPORTED, message));
+            }
+            let only_looking = inputs.iter().all(|(fact, _)| fact.is_none());
+            let (mut record, unsaved) = decide(id, stored.value, inputs, Time::now());
+            let Some(record) = record.as_mut() else {
+                self.publish(&unsaved).await?;
+                if stored.revision > 0 {
+                    self.store.forget(&key, stored.revision).await?;
+                }
+                return Ok(None);
+            };
+            // Written even when nothing has changed: only a write proves that the read was current.
+            if let Written::At(revision) = self.store.update(&key, record, stored.revision).await? {
+                self.flush(&key, record, revision).await?;
+                return Ok(Some(record.state.clone()));
+            }
+            if only_looking {
+                return Ok(None);
+            }
+            conflicts += 1;
+            tokio::time::sleep(natron_bus::backoff(
+                conflicts,
+                Duration::from_millis(2),
+                Duration::from_millis(200),
+            ))
+            .await;
+        }
+    }
+
+    async fn flush(&self, key: &str, record: &mut Record<L>, revision: u64) -> Result<(), Failure> {
+        let outbox = std::mem::take(&mut record.outbox);
+        if outbox.is_empty() {
+            return Ok(());
+        }
+        let span = match &record.trace {
+            Some(trace) => telemetry::span_in("coordinator", "step", Some(trace)),
+            None => tracing::Span::current(),
+        };
+        self.publish(&outbox).instrument(span).await?;
+        // Whoever wrote in between has carried the outbox on, and empties it in turn.
+        self.store.update(key, record, revision).await.map(drop)
+    }
+
+    /// Events go first, so that no consequence is announced before its cause, and `finished` goes last.
+    async fn publish(&self, outbox: &[Outgoing]) -> Result<(), Failure> {
+        let goes_first = |outgoing: &&Outgoing| matches!(&outgoing.effect, Effect::Event(event) if event.kind != Kind::Finished);
+        let (first, rest): (Vec<_>, Vec<_>) = outbox.iter().partition(goes_first);
+        for stage in [first, rest] {
+            futures::future::try_join_all(stage.into_iter().map(|outgoing| self.publish_one(outgoing)))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn publish_one(&self, outgoing: &Outgoing) -> Result<(), Failure> {
+        let bus = &self.bus;
+        match &outgoing.effect {
+            Effect::Event(event) => bus.publish_once(outgoing.id.clone(), &**event).await,
+            Effect::Fact(fact) => bus.publish_once(outgoing.id.clone(), fact).await,
+            Effect::Command(Command::LookUp(command)) => bus.publish(&**command).await,
+            Effect::Command(Command::Board(command)) => bus.publish(&**command).await,
+            Effect::Command(Command::Cloud(command)) => bus.publish(&**command).await,
+            Effect::Command(Command::Registrar(command)) => bus.publish(command).await,
+            Effect::Command(Command::RemoveKey(command)) => bus.publish(command).await,
+            Effect::Broadcast(names, fact) => {
+                let tell = |name| async move { bus.publish(&Fact::Machine(name, fact.clone())).await };
+                stream::iter(names.clone()).map(tell).buffer_unordered(PUBLISHES_AT_ONCE).try_collect().await
+            }
+        }
+    }
+}
+
+/// The record to save. If there is none, what must be published without one.
+fn decide<L: Lifecycle>(
+    id: &L::Id,
+    stored: Option<Record<L>>,
+    inputs: &[Input<L>],
+    now: Time,
+) -> (Option<Record<L>>, Vec<Outgoing>) {
+    let (mut state, mut outbox, due, mut trace) = match stored {
+        Some(record) => (Some(record.state), record.outbox, record.due, record.trace),
+        None => (None, Vec::new(), None, None),
+    };
+    let tick = (Some(L::TICK), None);
+    for (fact, came_in) in inputs.iter().chain(due.is_some_and(|due| due <= now).then_some(&tick)) {
+        let Some(fact) = fact else { continue };
+        let job_before = state.as_ref().and_then(L::job).cloned();
+        let effects;
+        (state, effects) = L::step(id, state, fact.clone(), now);
+        if state.as_ref().and_then(L::job).is_some_and(|job| Some(job) != job_before.as_ref()) {
+            trace = came_in.clone();
+        }
+        outbox.extend(effects.into_iter().map(|effect| Outgoing { id: natron_bus::unique_id(), effect }));
+    }
+    match state {
+        Some(state) => {
+            (Some(Record { format: FORMAT, due: state.due(now), state, outbox, trace }), Vec::new())
+        }
+        None => (None, outbox),
+    }
+}
