@@ -1,0 +1,142 @@
+//! One look at every place where a machine can be.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use natron_bus::{Bucket, Bus};
+use natron_schemas::{
+    Driver, Failure, Instance, MachineName, Placement, Site,
+    cloud::{List, Selection},
+    record::{Machine, Record},
+    resolve::Sites,
+};
+
+const AT_ONCE: usize = 64;
+
+pub type Records = BTreeMap<MachineName, Machine>;
+
+pub async fn all_records(bus: &Bus) -> Result<Records, Failure> {
+    let records = bus.store::<Record<Machine>>(Bucket::Machines).scan(">").await?;
+    Ok(records.into_values().map(|record| (record.state.name.clone(), record.state)).collect())
+}
+
+pub async fn records_named(bus: &Bus, names: Vec<MachineName>) -> Result<Records, Failure> {
+    let read = |name| async move { bus.machine(&name).await };
+    let records: Vec<_> = stream::iter(names).map(read).buffered(AT_ONCE).try_collect().await?;
+    Ok(records.into_iter().flatten().map(|machine| (machine.name.clone(), machine)).collect())
+}
+
+/// Whether the provider and region that a user narrowed the search to include this placement.
+pub fn is_within(scope: &Sites, placement: &Placement) -> bool {
+    let Placement { provider, driver, region, .. } = placement;
+    let is_named = |asked: &String| {
+        [provider.clone(), driver.to_string(), format!("{provider}:{driver}")].contains(asked)
+    };
+    scope.provider.as_ref().is_none_or(is_named)
+        && scope.location.as_ref().is_none_or(|location| location == region)
+}
+
+#[derive(Debug, Clone)]
+pub struct Sighting {
+    pub placement: Placement,
+    pub instance: Instance,
+}
+
+#[derive(Debug, Default)]
+pub struct Census {
+    /// By lane and instance id, so that two providers of one account do not count a machine twice.
+    pub sightings: BTreeMap<(String, String), Sighting>,
+    /// The lanes that answered in full.
+    pub read: BTreeSet<String>,
+    pub unreadable: Vec<Failure>,
+}
+
+impl Census {
+    /// Lists every site that the files name, and every placement that a record has.
+    pub async fn take(
+        bus: &Bus,
+        scope: &Sites,
+        records: &Records,
+        only: Option<Selection>,
+        details: bool,
+    ) -> Result<Self, Failure> {
+        let configured = bus.call(scope).await?;
+        let placements = records.values().filter_map(|machine| machine.placement.as_ref());
+        let recorded: BTreeSet<_> = placements
+            .filter(|placement| placement.driver != Driver::Saltify && is_within(scope, placement))
+            .collect();
+        let mut sites = configured.sites;
+        for site in recorded.iter().map(|placement| placement.site()) {
+            if !sites.contains(&site) {
+                sites.push(site);
+            }
+        }
+        let only = &only;
+        let list = |site: Site| async move {
+            let listing =
+                bus.call(&List { site: site.clone(), account: None, only: only.clone(), details }).await;
+            (site, listing)
+        };
+        let mut census = Self { unreadable: configured.unreadable, ..Self::default() };
+        let mut failed = Vec::new();
+        for (site, listing) in stream::iter(sites).map(list).buffered(AT_ONCE).collect::<Vec<_>>().await {
+            match listing {
+                Ok(listing) => census.add(listing.placement, listing.instances),
+                Err(failure) => {
+                    census.unreadable.push(failure.context(format!("could not list {site}")));
+                    failed.push(site);
+                }
+            }
+        }
+        for placement in recorded {
+            if !census.read.contains(&placement.lane()) && !failed.contains(&placement.site()) {
+                let message =
+                    format!("could not list {placement}: the provider now leads to another account");
+                census.unreadable.push(Failure::new(natron_schemas::code::WRONG_ACCOUNT, message));
+            }
+        }
+        Ok(census)
+    }
+
+    pub fn add(&mut self, placement: Placement, instances: Vec<Instance>) {
+        let lane = placement.lane();
+        for instance in instances {
+            let key = (lane.clone(), instance.id.clone());
+            self.sightings.entry(key).or_insert_with(|| Sighting { placement: placement.clone(), instance });
+        }
+        self.read.insert(lane);
+    }
+
+    /// The key in [`Census::sightings`] of the instance that a record holds.
+    pub fn key_of(machine: &Machine) -> Option<(String, String)> {
+        Some((machine.placement.as_ref()?.lane(), machine.instance.as_ref()?.id.clone()))
+    }
+
+    /// The record's instance, if it has certainly ended. The census must have covered it.
+    pub fn ending_of(&self, machine: &Machine, now: natron_schemas::Time) -> Option<Instance> {
+        let key = Self::key_of(machine).filter(|(lane, _)| self.read.contains(lane))?;
+        crate::ending_of(machine.instance.as_ref()?, self.sightings.get(&key).map(|seen| &seen.instance), now)
+    }
+
+    /// Instances that no record holds or is waiting for. Natron's own just-terminated ones count as ended.
+    pub fn unrecorded(&self, records: &Records) -> Vec<Sighting> {
+        let held: BTreeSet<_> = records.values().filter_map(Self::key_of).collect();
+        let ended: BTreeSet<_> = records.values().filter_map(|machine| machine.ended.as_ref()).collect();
+        let launching = |machine: &'_ Machine| match &machine.phase {
+            natron_schemas::record::Phase::Launching(launch) => Some(launch.clone()),
+            _ => None,
+        };
+        let awaited: BTreeSet<_> = records.values().filter_map(launching).collect();
+        let mut unrecorded = Vec::new();
+        for (_, seen) in self.sightings.iter().filter(|(key, _)| !held.contains(key)) {
+            if seen.instance.launch.as_ref().is_none_or(|launch| !awaited.contains(launch)) {
+                let mut seen = seen.clone();
+                if ended.contains(&seen.instance.id) && !seen.instance.state.is_over() {
+                    seen.instance.state = natron_schemas::InstanceState::ShuttingDown;
+                }
+                unrecorded.push(seen);
+            }
+        }
+        unrecorded
+    }
+}

@@ -1,0 +1,207 @@
+//! Which one machine does a name or an instance id mean?
+
+use std::collections::BTreeMap;
+
+use natron_bus::Context;
+use natron_schemas::{
+    Failure, MachineName,
+    cloud::Selection,
+    code,
+    inventory::{Locate, Located, Survey, Surveyed, Target},
+    record::{Machine, Phase},
+    resolve::Sites,
+};
+
+use crate::census::{self, Census, Records, Sighting};
+
+pub async fn locate(context: Context, question: Locate) -> Result<Vec<Located>, Failure> {
+    let Locate { names, provider, location } = question;
+    let (bus, scope) = (&context.bus, Sites { provider, location });
+    let mut records = census::records_named(bus, names.clone()).await?;
+    let unknown: Vec<_> =
+        names.iter().filter(|name| by_record(&records, &scope, name).is_none()).cloned().collect();
+    let mut census = Census::default();
+    if !unknown.is_empty() {
+        // The records may know of regions that no file names.
+        records = census::all_records(bus).await?;
+        let ids = unknown.iter().map(MachineName::to_string).filter(|name| looks_like_an_id(name)).collect();
+        census = Census::take(bus, &scope, &records, Some(Selection { names: unknown, ids }), false).await?;
+    }
+    let world = World::new(&context.installation, &scope, &records, &census);
+    let mut located: Vec<_> =
+        names.into_iter().map(|asked| Located { found: world.find(&asked), asked }).collect();
+    if scope != Sites::default() || located.iter().any(|one| looks_like_an_id(one.asked.as_str())) {
+        spare_shared_keys(&context, &records, &mut located).await?;
+    }
+    Ok(located)
+}
+
+/// A narrowed search has not seen every namesake, and the key under that name may be one of theirs.
+async fn spare_shared_keys(
+    context: &Context,
+    records: &Records,
+    located: &mut [Located],
+) -> Result<(), Failure> {
+    let name_of = |target: &Target| target.minion.as_ref().and(target.instance.as_ref()?.name.clone());
+    let mut targets: Vec<_> = located.iter_mut().filter_map(|one| one.found.as_mut().ok()).collect();
+    let names: Vec<_> = targets.iter().filter_map(|target| name_of(target)).collect();
+    if names.is_empty() {
+        return Ok(());
+    }
+    let (everywhere, only) = (Sites::default(), Some(Selection { names, ids: Vec::new() }));
+    let census = Census::take(&context.bus, &everywhere, records, only, false).await?;
+    let world = World::new(&context.installation, &everywhere, records, &census);
+    for target in &mut targets {
+        if name_of(target).is_some_and(|name| !census.unreadable.is_empty() || !world.is_sole_bearer(&name)) {
+            target.minion = None;
+        }
+    }
+    Ok(())
+}
+
+pub async fn survey(context: Context, question: Survey) -> Result<Surveyed, Failure> {
+    let scope = Sites { provider: question.provider, location: None };
+    let records = census::all_records(&context.bus).await?;
+    let census = Census::take(&context.bus, &scope, &records, None, false).await?;
+    let world = World::new(&context.installation, &scope, &records, &census);
+    let in_scope = |target: &Target| census::is_within(&scope, &target.placement);
+    let recorded = records.values().filter_map(recorded_target).filter(in_scope);
+    let targets =
+        recorded.chain(world.living.values().flatten().map(|seen| world.unrecorded_target(seen))).collect();
+    Ok(Surveyed { targets, unreadable: census.unreadable })
+}
+
+/// EC2's form, and DigitalOcean's.
+fn looks_like_an_id(text: &str) -> bool {
+    let is_hex = |digits: &str| digits.len() >= 8 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    text.strip_prefix("i-").is_some_and(is_hex)
+        || (text.len() >= 6 && text.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+fn recorded_target(machine: &Machine) -> Option<Target> {
+    Some(Target {
+        name: machine.name.clone(),
+        generation: Some(machine.generation),
+        placement: machine.placement.clone()?,
+        instance: machine.instance.clone(),
+        minion: None,
+    })
+}
+
+/// Whether the record is the last word on its name, so that no cloud need be asked.
+fn owns_its_name(machine: &Machine) -> bool {
+    machine.holds_something() || matches!(machine.phase, Phase::Launching(_))
+}
+
+fn by_record(records: &Records, scope: &Sites, name: &MachineName) -> Option<Target> {
+    let target = recorded_target(records.get(name).filter(|machine| owns_its_name(machine))?)?;
+    census::is_within(scope, &target.placement).then_some(target)
+}
+
+/// What is known, for deciding purely.
+struct World<'a> {
+    installation: &'a str,
+    scope: &'a Sites,
+    records: &'a Records,
+    census: &'a Census,
+    /// Living instances with no record, by name.
+    living: BTreeMap<Option<MachineName>, Vec<Sighting>>,
+}
+
+impl<'a> World<'a> {
+    fn new(installation: &'a str, scope: &'a Sites, records: &'a Records, census: &'a Census) -> Self {
+        let mut living: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for seen in census.unrecorded(records).into_iter().filter(|seen| !seen.instance.state.is_over()) {
+            living.entry(seen.instance.name.clone()).or_default().push(seen);
+        }
+        Self { installation, scope, records, census, living }
+    }
+
+    fn find(&self, asked: &MachineName) -> Result<Target, Failure> {
+        if let Some(target) =
+            by_record(self.records, self.scope, asked).or_else(|| self.recorded_and_seen(asked))
+        {
+            return Ok(target);
+        }
+        if looks_like_an_id(asked.as_str())
+            && let Some(seen) = self.living.values().flatten().find(|seen| seen.instance.id == asked.as_str())
+        {
+            return self.if_ours(seen).map(|target| Target { name: asked.clone(), ..target });
+        }
+        let namesakes = self.living.get(&Some(asked.clone())).map_or(&[][..], Vec::as_slice);
+        let place = |seen: &Sighting| format!("{} in {}", seen.instance.id, seen.placement);
+        match (namesakes, Failure::join(self.census.unreadable.clone())) {
+            ([_, _, ..], _) => {
+                let places: Vec<_> = namesakes.iter().map(place).collect();
+                let message =
+                    format!("{asked} is ambiguous: {}; give --provider or an instance id", places.join(", "));
+                Err(Failure::new(code::AMBIGUOUS, message))
+            }
+            ([seen], Some(failure)) => Err(failure.context(format!(
+                "{asked} is {}, but there may be another; give --provider or the instance id",
+                place(seen)
+            ))),
+            ([seen], None) => self.if_ours(seen),
+            ([], failure) => {
+                let unlaunched = self.records.get(asked).and_then(recorded_target);
+                match (unlaunched.filter(|target| census::is_within(self.scope, &target.placement)), failure)
+                {
+                    (_, Some(failure)) => Err(failure.context(format!("cannot tell whether {asked} exists"))),
+                    (Some(target), None) => Ok(target),
+                    (None, None) => {
+                        let places = self.census.read.len();
+                        let message =
+                            format!("no machine is named {asked} (accounts and regions searched: {places})");
+                        Err(Failure::new(code::NOT_FOUND, message))
+                    }
+                }
+            }
+        }
+    }
+
+    /// A recorded machine that was asked for by its id, or under another provider of the same account.
+    fn recorded_and_seen(&self, asked: &MachineName) -> Option<Target> {
+        let is_seen = |machine: &&Machine| {
+            Census::key_of(machine).is_some_and(|key| self.census.sightings.contains_key(&key))
+        };
+        let has_id =
+            |machine: &&Machine| machine.instance.as_ref().is_some_and(|held| held.id == asked.as_str());
+        let by_id = || looks_like_an_id(asked.as_str()).then(|| self.records.values().find(has_id)).flatten();
+        recorded_target(self.records.get(asked).or_else(by_id).filter(is_seen)?)
+    }
+
+    fn if_ours(&self, seen: &Sighting) -> Result<Target, Failure> {
+        match &seen.instance.installation {
+            Some(other) if other != self.installation => {
+                let message = format!(
+                    "{} in {} belongs to the Natron installation {other:?}",
+                    seen.instance.id, seen.placement
+                );
+                Err(Failure::new(code::OTHER_INSTALLATION, message))
+            }
+            _ => Ok(self.unrecorded_target(seen)),
+        }
+    }
+
+    fn is_sole_bearer(&self, name: &MachineName) -> bool {
+        self.living.get(&Some(name.clone())).is_some_and(|bearers| bearers.len() == 1)
+            && !self.records.get(name).is_some_and(owns_its_name)
+    }
+
+    fn unrecorded_target(&self, Sighting { placement, instance }: &Sighting) -> Target {
+        // By id, a search has not seen the namesakes; `spare_shared_keys` looks for them.
+        let own_name = instance.name.clone().filter(|name| self.is_sole_bearer(name));
+        // salt-cloud names the key after the machine. Natron's own machines say what theirs is, if they have one.
+        let minion = match instance.installation {
+            Some(_) => own_name.as_ref().and(instance.minion.clone()),
+            None => own_name.as_ref().filter(|name| name.check_new().is_ok()).map(MachineName::to_string),
+        };
+        Target {
+            name: own_name.unwrap_or_else(|| instance.id.as_str().into()),
+            generation: None,
+            placement: placement.clone(),
+            instance: Some(instance.clone()),
+            minion,
+        }
+    }
+}

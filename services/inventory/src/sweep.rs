@@ -1,0 +1,97 @@
+//! The periodic comparison of records and clouds. It reports; it never terminates anything.
+
+use std::time::Duration;
+
+use natron_bus::{Bucket, Context, Written, telemetry};
+use natron_schemas::{
+    Failure, JobId, Time,
+    event::{Event, Kind},
+    fact::{Fact, MachineFact},
+    resolve::Sites,
+    subject,
+};
+use tracing::Instrument;
+
+use crate::census::{self, Census, Sighting};
+
+const LAST_SWEEP: &str = "inventory.sweep";
+
+pub async fn run(context: Context, every: Duration) {
+    loop {
+        let wait = match take_turn(&context, every).await {
+            Ok(Some(wait)) => wait,
+            Ok(None) => {
+                if let Err(failure) =
+                    sweep(&context).instrument(telemetry::span_in("inventory", "sweep", None)).await
+                {
+                    tracing::warn!("the sweep failed: {failure}");
+                }
+                every
+            }
+            Err(_bus_is_away) => every,
+        };
+        tokio::time::sleep(wait).await;
+    }
+}
+
+/// None if this replica is to sweep now, else how long until the next sweep.
+async fn take_turn(context: &Context, every: Duration) -> Result<Option<Duration>, Failure> {
+    let turns = context.bus.store::<Time>(Bucket::Leases);
+    let (last, now) = (turns.get(LAST_SWEEP).await?, Time::now());
+    if let Some(next) = last.value.map(|last| last + every).filter(|next| *next > now) {
+        return Ok(Some(next.since(now).min(every)));
+    }
+    let won = turns.update(LAST_SWEEP, &now, last.revision).await? != Written::Conflict;
+    // On a new bus there is nothing to compare yet.
+    let is_new =
+        last.value.is_none() && context.bus.backlog(natron_bus::Stream::Of(Bucket::Machines)).await? == 0;
+    Ok((!won || is_new).then_some(every))
+}
+
+async fn sweep(context: &Context) -> Result<(), Failure> {
+    let bus = &context.bus;
+    // Only a record from before the listing can be judged by it, and only one from after can clear an instance.
+    let before = census::all_records(bus).await?;
+    let census = Census::take(bus, &Sites::default(), &before, None, false).await?;
+    let after = census::all_records(bus).await?;
+    for failure in &census.unreadable {
+        tracing::warn!("the sweep is incomplete: {failure}");
+    }
+    for machine in before.values().filter(|machine| machine.phase.is_at_rest()) {
+        if let Some(instance) = census.ending_of(machine, Time::now()) {
+            let vanished = MachineFact::Vanished { generation: machine.generation, instance };
+            bus.publish(&Fact::machine(machine.name.clone(), vanished)).await?;
+        }
+    }
+    for seen in census.unrecorded(&after) {
+        if !seen.instance.state.is_over()
+            && seen.instance.installation.as_ref() == Some(&context.installation)
+        {
+            report_orphan(context, seen).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Once a day, since that is how long the note of it lasts.
+async fn report_orphan(context: &Context, Sighting { placement, instance }: Sighting) -> Result<(), Failure> {
+    let (notes, key) =
+        (context.bus.store::<Time>(Bucket::Leases), format!("orphan.{}", subject::token(&instance.id)));
+    if notes.get(&key).await?.value.is_some() {
+        return Ok(());
+    }
+    let message = format!(
+        "{} in {placement} has no record; run `natron inventory rebuild`, or destroy it by its id",
+        instance.id
+    );
+    tracing::warn!("{message}");
+    let event = Event {
+        machine: Some(instance.name.clone().unwrap_or_else(|| instance.id.as_str().into())),
+        message: Some(message),
+        placement: Some(placement),
+        instance: Some(instance),
+        ..Event::new(JobId::system(), Kind::Orphan, Time::now())
+    };
+    context.bus.publish(&event).await?;
+    notes.put(&key, &Time::now()).await
+}
