@@ -1,1 +1,55 @@
-fn main() {}
+//! The one binary: the command line, which is always just a client, and the services behind it.
+
+mod cli;
+mod client;
+mod commands;
+mod local;
+mod output;
+mod progress;
+mod services;
+mod setup;
+
+use std::process::ExitCode;
+
+use natron_bus::telemetry;
+use tracing::Instrument;
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let cli = match Cli::from_arguments(std::env::args_os()) {
+        Ok(cli) => cli,
+        Err(code) => return code,
+    };
+    match run(cli) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) if error.is::<client::Detached>() => {
+            eprintln!("{error}");
+            ExitCode::from(130)
+        }
+        // The reader of our output has seen enough.
+        Err(error) if error.downcast_ref().is_some_and(output::is_closed_pipe) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("natron: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Whether everything ended as asked.
+fn run(cli: Cli) -> anyhow::Result<bool> {
+    if let Command::Tied { program, arguments } = &cli.command {
+        return local::exec_tied_to_parent(program, arguments);
+    }
+    let _telemetry = telemetry::init(cli.log_level(), cli.log_format())?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let span = match cli.command.is_server() {
+        true => tracing::Span::none(),
+        false => telemetry::span_in("cli", "command", std::env::var("TRACEPARENT").ok().as_deref()),
+    };
+    let outcome = runtime.block_on(commands::run(cli).instrument(span));
+    // A prompt's read of standard input, or a key being generated, is not worth waiting for.
+    runtime.shutdown_background();
+    outcome
+}

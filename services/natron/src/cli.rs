@@ -1,0 +1,181 @@
+//! The commands and their flags.
+
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use natron_bus::telemetry::LogFormat;
+use natron_schemas::{JobId, MachineName};
+use tracing::level_filters::LevelFilter;
+
+use crate::{commands, output::Format, services::Service};
+
+/// salt-cloud's status for a bad flag.
+const EX_USAGE: u8 = 64;
+
+/// Creates cloud machines, makes them Salt minions and destroys them.
+#[derive(Debug, Parser)]
+#[command(name = "natron", version, propagate_version = true, max_term_width = 110)]
+pub struct Cli {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Salt's configuration folder
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "SALT_CONFIG_DIR",
+        default_value = "/etc/salt"
+    )]
+    pub config_dir: PathBuf,
+    /// The form of the result on standard output
+    #[arg(long, alias = "output", global = true, value_name = "FORM")]
+    pub out: Option<Format>,
+    /// How much to log on standard error
+    #[arg(short, long, global = true, value_name = "LEVEL", env = "NATRON_LOG")]
+    log_level: Option<LogLevel>,
+    /// Log JSON lines, with trace ids
+    #[arg(long, global = true, env = "NATRON_LOG_JSON", value_parser = clap::builder::FalseyValueParser::new())]
+    log_json: bool,
+}
+
+/// With Salt's names for the levels as well.
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum LogLevel {
+    Quiet,
+    #[value(alias = "critical")]
+    Error,
+    #[value(alias = "warn")]
+    Warning,
+    #[value(alias = "profile")]
+    Info,
+    Debug,
+    #[value(aliases = ["garbage", "all"])]
+    Trace,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Create machines from a profile
+    Create(commands::create::Create),
+    /// Destroy machines, in whichever account and region they are
+    Destroy(commands::destroy::Destroy),
+    /// Create what a map lacks
+    Apply(commands::create::Apply),
+    /// Show what applying a map would do
+    Plan(commands::create::Map),
+    /// List the machines of every account and region
+    Ls(commands::ls::Ls),
+    /// Take salt-cloud's flags and give its output
+    Cloud(Box<commands::cloud::Flags>),
+    /// List the jobs of the last seven days
+    Jobs,
+    /// Follow a job from its start
+    Watch { job: JobId },
+    /// Stop a job, and terminate the machines that it has launched but not finished
+    Cancel { job: JobId },
+    /// Resume failed machines with today's configuration
+    Retry {
+        #[arg(required = true)]
+        names: Vec<MachineName>,
+    },
+    /// Show a machine's bootstrap and console output
+    Logs(commands::history::Logs),
+    /// Print events as they happen
+    Events(commands::history::Events),
+    /// Make records from what the cloud has
+    #[command(subcommand)]
+    Inventory(commands::inventory::Inventory),
+    /// Messages that no service could handle
+    #[command(subcommand)]
+    DeadLetters(commands::dead_letters::DeadLetters),
+    /// Run the named services
+    Serve {
+        #[arg(required = true)]
+        services: Vec<Service>,
+    },
+    /// Run every service and, if no bus is named, a private one
+    Up {
+        /// Act only once a client asks, and leave when there is no job and no client
+        #[arg(long, hide = true)]
+        on_demand: bool,
+    },
+    /// Print shell completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+    /// Become a program that ends when its parent does
+    #[command(hide = true)]
+    Tied {
+        program: PathBuf,
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
+}
+
+/// For commands that ask before they act.
+#[derive(Debug, Clone, Copy, Args)]
+pub struct Consent {
+    /// Do not ask first
+    #[arg(short = 'y', long, alias = "assume-yes")]
+    pub yes: bool,
+    /// Show what would be done, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl Command {
+    pub fn is_server(&self) -> bool {
+        matches!(self, Self::Serve { .. } | Self::Up { .. })
+    }
+}
+
+impl Cli {
+    /// Run through a link named `salt-cloud`, it is `natron cloud`.
+    pub fn from_arguments(arguments: impl Iterator<Item = OsString>) -> Result<Self, ExitCode> {
+        let mut arguments: Vec<_> = arguments.collect();
+        if arguments.first().is_some_and(|program| PathBuf::from(program).ends_with("salt-cloud")) {
+            arguments.splice(..1, ["natron".into(), "cloud".into()]);
+        }
+        let is_cloud = arguments.get(1).is_some_and(|command| command == "cloud");
+        Self::try_parse_from(arguments).map_err(|error| {
+            let _ = error.print();
+            match (error.use_stderr(), is_cloud) {
+                (false, _) => ExitCode::SUCCESS,
+                (true, true) => ExitCode::from(EX_USAGE),
+                (true, false) => ExitCode::from(2),
+            }
+        })
+    }
+
+    pub fn log_level(&self) -> LevelFilter {
+        match self.common.log_level {
+            Some(LogLevel::Quiet) => LevelFilter::OFF,
+            Some(LogLevel::Error) => LevelFilter::ERROR,
+            None if self.command.is_server() => LevelFilter::INFO,
+            Some(LogLevel::Warning) | None => LevelFilter::WARN,
+            Some(LogLevel::Info) => LevelFilter::INFO,
+            Some(LogLevel::Debug) => LevelFilter::DEBUG,
+            Some(LogLevel::Trace) => LevelFilter::TRACE,
+        }
+    }
+
+    pub fn log_format(&self) -> LogFormat {
+        if self.common.log_json { LogFormat::Json } else { LogFormat::Text }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_two_flags_clash() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,148 @@
+//! The command line as a client of the bus.
+
+use std::{collections::BTreeMap, fmt};
+
+use anyhow::Context;
+use natron_bus::{Bus, Start, Stream};
+use natron_schemas::{
+    JobId, MachineName,
+    event::{Event, Kind},
+    query::{MachinePage, Machines, Plan, PlanPage},
+    request::Request,
+    subject,
+};
+
+use crate::{
+    local::{self, Membership},
+    progress::Progress,
+    setup::Setup,
+};
+
+/// Our replies come in frames, so one page can hold everything.
+pub const UNPAGED: Option<u32> = Some(u32::MAX);
+
+pub struct Client {
+    pub bus: Bus,
+    local: Option<Membership>,
+}
+
+/// How a job ended.
+pub struct Report {
+    pub finished: Event,
+    /// Each machine's last event.
+    pub machines: BTreeMap<MachineName, Event>,
+}
+
+impl Report {
+    pub fn ok(&self) -> bool {
+        self.finished.ok == Some(true)
+    }
+}
+
+/// The user has stopped following a job, which goes on.
+#[derive(Debug, thiserror::Error)]
+pub struct Detached(JobId);
+
+impl fmt::Display for Detached {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "The job goes on.\n  Follow it:  natron watch {0}\n  Stop it:    natron cancel {0}",
+            self.0
+        )
+    }
+}
+
+pub fn new_job_id() -> anyhow::Result<JobId> {
+    Ok(natron_bus::unique_id()[..12].parse()?)
+}
+
+impl Client {
+    /// Connecting alone never makes a local stack act.
+    pub async fn connect(setup: &Setup) -> anyhow::Result<Self> {
+        if let Some(address) = setup.named_bus()? {
+            return Ok(Self { bus: Bus::connect(&address, "natron-cli").await?, local: None });
+        }
+        let local = local::join(setup).await?;
+        Ok(Self { bus: Bus::connect(&local.address, "natron-cli").await?, local: Some(local) })
+    }
+
+    /// Lets a local stack act. True if that resumes whatever an earlier one left unfinished.
+    pub async fn wake(&self) -> anyhow::Result<bool> {
+        match &self.local {
+            Some(local) => local.wake(&self.bus).await,
+            None => Ok(false),
+        }
+    }
+
+    /// After a crash on one host, the same command again picks the old job up instead of finding its names busy.
+    pub async fn finish_interrupted_work_on(&self, names: Vec<MachineName>) -> anyhow::Result<()> {
+        if self.local.is_none() {
+            return Ok(());
+        }
+        let records = self.machines(Machines { names, records_only: true, ..Machines::default() }).await?;
+        let jobs: std::collections::BTreeSet<_> =
+            records.machines.into_iter().filter_map(|view| view.job).collect();
+        if !jobs.is_empty() && self.wake().await? {
+            for job in jobs {
+                eprintln!("Resuming the interrupted job {job}");
+                self.follow(&job).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn machines(&self, question: Machines) -> anyhow::Result<MachinePage> {
+        Ok(self.bus.call(&Machines { limit: UNPAGED, ..question }).await?)
+    }
+
+    pub async fn plan(&self, request: &Request) -> anyhow::Result<PlanPage> {
+        request.check()?;
+        Ok(self.bus.call(&Plan { request: request.clone(), after: None, limit: UNPAGED }).await?)
+    }
+
+    pub async fn run(&self, request: &Request) -> anyhow::Result<Report> {
+        request.check()?;
+        self.wake().await?;
+        self.bus.submit(request).await?;
+        self.follow(request.job()).await
+    }
+
+    /// Shows the job's progress from its start to its end.
+    pub async fn follow(&self, job: &JobId) -> anyhow::Result<Report> {
+        let mut events = self.bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
+        let mut progress = Progress::new(job);
+        let mut machines = BTreeMap::new();
+        let interrupted = tokio::signal::ctrl_c();
+        let lost = self.loss();
+        tokio::pin!(interrupted, lost);
+        loop {
+            let item = tokio::select! {
+                item = events.next() => item,
+                () = tokio::time::sleep(Progress::SILENCE), if progress.is_blank() => {
+                    progress.note("The request is stored, and waits for a coordinator to take it");
+                    continue;
+                }
+                _ = &mut interrupted => return Err(Detached(job.clone()).into()),
+                error = &mut lost => return Err(error),
+            };
+            let event: Event = item.decode().context("an event could not be read")?;
+            progress.show(&event);
+            match &event.machine {
+                _ if event.kind == Kind::Finished => return Ok(Report { finished: event, machines }),
+                Some(name) if event.kind.ends_machine() => {
+                    machines.entry(name.clone()).or_insert(event);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Resolves only if this client's local stack ends. A named bus is waited for instead.
+    pub async fn loss(&self) -> anyhow::Error {
+        match &self.local {
+            Some(local) => local.loss().await,
+            None => std::future::pending().await,
+        }
+    }
+}

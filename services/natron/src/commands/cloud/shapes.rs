@@ -1,0 +1,123 @@
+//! Results in the shapes that scripts written for salt-cloud expect.
+
+use std::collections::BTreeMap;
+
+use natron_schemas::{
+    Instance, InstanceState, MachineName,
+    event::{Event, Kind},
+    query::MachineView,
+};
+use serde_json::{Value, json};
+
+use crate::client::Report;
+
+#[derive(Debug, PartialEq)]
+pub enum Detail {
+    Short,
+    Full,
+    Selected(Vec<String>),
+}
+
+/// One address as text, and none as an empty list.
+fn address(addresses: &[String]) -> Value {
+    addresses.first().map_or(json!([]), |address| json!(address))
+}
+
+fn short_node(name: &MachineName, instance: &Instance) -> Value {
+    json!({
+        "id": instance.id,
+        "image": instance.image,
+        "name": name,
+        "size": instance.size,
+        "state": instance.state,
+        "private_ips": address(&instance.private_ips),
+        "public_ips": address(&instance.public_ips),
+    })
+}
+
+/// Whether the cloud has just shown a living instance for it.
+pub fn is_listed(view: &MachineView) -> bool {
+    view.status != "unknown" && view.instance.as_ref().is_some_and(|instance| !instance.state.is_over())
+}
+
+/// `{ALIAS: {DRIVER: {NAME: NODE}}}`. A second machine of one name goes under its id, so that neither is lost.
+pub fn listed(machines: &[MachineView], detail: &Detail) -> Value {
+    let mut listed = json!({});
+    for view in machines.iter().filter(|view| is_listed(view)) {
+        let Some(instance) = &view.instance else { continue };
+        let mut node = instance.details.clone().unwrap_or_else(|| short_node(&view.name, instance));
+        if let (Detail::Selected(keys), Some(fields)) = (detail, node.as_object_mut()) {
+            fields.retain(|key, _| keys.contains(key));
+        }
+        let nodes = &mut listed[&view.placement.provider][view.placement.driver.to_string()];
+        let key = if nodes.get(view.name.as_str()).is_some() { &instance.id } else { view.name.as_str() };
+        nodes[key] = node;
+    }
+    listed
+}
+
+/// `{NAME: NODE}`, with what a hard map destroyed under `destroyed`.
+pub fn created(report: &Report, mut nodes: BTreeMap<MachineName, Value>) -> Value {
+    let mut created = with_error(report);
+    for (name, event) in &report.machines {
+        let place = event
+            .placement
+            .as_ref()
+            .map(|placement| format!(" under {}:{}", placement.provider, placement.driver));
+        match event.kind {
+            Kind::Ready => {
+                let known = event.instance.as_ref().map(|instance| short_node(name, instance));
+                let mut node = nodes.remove(name).or(known).unwrap_or_else(|| json!({"name": name}));
+                node["deployed"] = json!(event.minion.is_some());
+                created[name.as_str()] = node;
+            }
+            Kind::Exists => {
+                created[name.as_str()] =
+                    json!({"Message": format!("{name} already exists{}", place.unwrap_or_default())});
+            }
+            Kind::Destroyed => created["destroyed"][name.as_str()] = termination(event),
+            _ => created[name.as_str()] = error(event),
+        }
+    }
+    created
+}
+
+/// `{ALIAS: {DRIVER: {NAME: what TerminateInstances says}}}`, with failures under `Error`.
+pub fn destroyed(report: &Report) -> Value {
+    let mut destroyed = if report.machines.is_empty() { with_error(report) } else { json!({}) };
+    for (name, event) in &report.machines {
+        match &event.placement {
+            Some(placement) if event.kind == Kind::Destroyed => {
+                destroyed[&placement.provider][placement.driver.to_string()][name.as_str()] =
+                    termination(event);
+            }
+            _ => destroyed["Error"][name.as_str()] = error(event)["Error"].take(),
+        }
+    }
+    destroyed
+}
+
+fn with_error(report: &Report) -> Value {
+    if report.finished.error.is_some() { error(&report.finished) } else { json!({}) }
+}
+
+fn error(event: &Event) -> Value {
+    json!({"Error": event.error.as_ref().map(ToString::to_string)})
+}
+
+fn termination(event: &Event) -> Value {
+    let Some(instance) = &event.instance else { return json!({}) };
+    let state = |state: InstanceState| {
+        let code = match state {
+            InstanceState::Pending => "0",
+            InstanceState::Running => "16",
+            InstanceState::ShuttingDown => "32",
+            InstanceState::Terminated => "48",
+            InstanceState::Stopping => "64",
+            InstanceState::Stopped => "80",
+        };
+        json!({"code": code, "name": state})
+    };
+    let current = if instance.state.is_over() { instance.state } else { InstanceState::ShuttingDown };
+    json!({"instanceId": instance.id, "currentState": state(current), "previousState": state(instance.state)})
+}

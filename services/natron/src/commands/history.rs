@@ -1,0 +1,154 @@
+//! `logs` and `events`.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use natron_bus::{Item, Reader, Start, Stream};
+use natron_schemas::{
+    JobId, MachineName,
+    event::{Event, LogEntry},
+    salt::SaltEvent,
+    subject,
+};
+use serde::Serialize;
+
+use crate::{
+    client::Client,
+    output::{Format, Output},
+    progress::{describe, printable},
+    setup::Setup,
+};
+
+#[derive(Debug, Args)]
+pub struct Logs {
+    name: MachineName,
+    /// Go on printing as output comes
+    #[arg(short, long)]
+    follow: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Events {
+    /// Only this job's, from its start
+    #[arg(long, conflicts_with = "salt")]
+    job: Option<JobId>,
+    /// The events that the bridge relays from the master, in place of Natron's own
+    #[arg(long)]
+    salt: bool,
+    /// Start this long ago, such as 90s, 15m, 2h or 7d
+    #[arg(long, value_name = "AGE", value_parser = age)]
+    since: Option<Duration>,
+    /// Print the stored events and stop
+    #[arg(long)]
+    no_follow: bool,
+}
+
+pub fn age(text: &str) -> anyhow::Result<Duration> {
+    let units = [("s", 1), ("m", 60), ("h", 3600), ("d", 24 * 3600)];
+    let seconds = units
+        .iter()
+        .find_map(|(unit, size)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*size));
+    seconds.map(Duration::from_secs).context("give a number and one of s, m, h and d")
+}
+
+impl Logs {
+    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        let (client, output) = (Client::connect(setup).await?, setup.output());
+        let mut reader = client.bus.read(Stream::Logs, subject::log_of(&self.name), Start::Beginning);
+        let mut entries: Vec<LogEntry> = Vec::new();
+        while let Some(item) = reader.next_stored().await? {
+            entries.push(item.decode()?);
+        }
+        // An earlier machine of the same name is another machine.
+        let record = client.bus.machine(&self.name).await?;
+        let latest = entries
+            .iter()
+            .map(|entry| entry.generation)
+            .chain(record.iter().map(|record| record.generation))
+            .max();
+        entries.retain(|entry| Some(entry.generation) == latest);
+        if latest.is_none() && !self.follow {
+            bail!(
+                "there is no output of {}: Natron has not enrolled a machine of this name lately",
+                self.name
+            );
+        }
+        let text = |entry: &LogEntry| -> String {
+            entry.text.lines().map(|line| printable(&format!("{:<9} | {line}\n", entry.source))).collect()
+        };
+        if !self.follow && output.format != Format::Table {
+            output.print(&entries)?;
+        } else {
+            entries.iter().try_for_each(|entry| print_one(&output, entry, text(entry)))?;
+        }
+        if let Some(failure) = record.and_then(|record| record.failure) {
+            eprintln!("{} failed: {}", self.name, printable(&failure.message));
+        }
+        while self.follow
+            && let Some(item) = next(&client, &mut reader, true).await?
+        {
+            let entry = item.decode()?;
+            print_one(&output, &entry, text(&entry))?;
+        }
+        Ok(true)
+    }
+}
+
+impl Events {
+    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        let (client, output) = (Client::connect(setup).await?, setup.output());
+        let start = match self.since {
+            Some(age) => {
+                Start::Time(SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH).into())
+            }
+            None if self.no_follow || self.job.is_some() => Start::Beginning,
+            None => Start::New,
+        };
+        let mut reader = match &self.job {
+            _ if self.salt => client.bus.read(Stream::Salt, format!("{}.>", subject::SALT), start),
+            Some(job) => client.bus.read(Stream::Events, subject::events_of(job), start),
+            None => client.bus.read(Stream::Events, format!("{}.>", subject::EVENT), start),
+        };
+        while let Some(item) = next(&client, &mut reader, !self.no_follow).await? {
+            if self.salt {
+                let event: SaltEvent = item.decode()?;
+                print_one(
+                    &output,
+                    &event,
+                    printable(&format!("{}  {}  {}\n", event.time, event.tag, event.data)),
+                )?;
+            } else {
+                let event: Event = item.decode()?;
+                let machine = event.machine.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+                print_one(
+                    &output,
+                    &event,
+                    printable(&format!("{}  {}  {machine}{}\n", event.time, event.job, describe(&event))),
+                )?;
+            }
+        }
+        Ok(true)
+    }
+}
+
+async fn next(client: &Client, reader: &mut Reader, follow: bool) -> anyhow::Result<Option<Item>> {
+    if !follow {
+        return Ok(reader.next_stored().await?);
+    }
+    tokio::select! {
+        item = reader.next() => Ok(Some(item)),
+        _ = tokio::signal::ctrl_c() => Ok(None),
+        error = client.loss() => Err(error),
+    }
+}
+
+/// One of an endless series: a line of JSON, a YAML document, or `text`.
+fn print_one(output: &Output, value: &impl Serialize, text: String) -> anyhow::Result<()> {
+    match output.format {
+        Format::Table => output.write(&text),
+        Format::Json => output.write(&format!("{}\n", serde_json::to_string(value)?)),
+        Format::Quiet => Ok(()),
+        Format::Yaml | Format::Nested => output.write("---\n").and_then(|()| output.print(value)),
+    }
+}

@@ -1,0 +1,77 @@
+//! `jobs`, `watch`, `cancel` and `retry`.
+
+use anyhow::bail;
+use natron_bus::{Start, Stream};
+use natron_schemas::{
+    JobId, MachineName, code,
+    query::{JobView, Jobs},
+    request::{Cancel, Request, Retry},
+    subject,
+};
+use serde_json::json;
+
+use super::report;
+use crate::{
+    client::{Client, UNPAGED, new_job_id},
+    setup::Setup,
+};
+
+pub async fn list(setup: &Setup) -> anyhow::Result<bool> {
+    let client = Client::connect(setup).await?;
+    let jobs = client.bus.call(&Jobs { limit: UNPAGED, ..Jobs::default() }).await?.jobs;
+    let row = |job: &JobView| {
+        let status = job.ok.map_or("running", |ok| if ok { "ok" } else { "failed" });
+        let took = job.finished.map(|finished| format!("{:.1}s", finished.since(job.created).as_secs_f64()));
+        let error = job.error.as_ref().and_then(|error| error.message.lines().next());
+        let outcome = error.map_or_else(|| job.counts.to_string(), String::from);
+        [
+            job.job.to_string(),
+            job.kind.clone(),
+            status.into(),
+            job.created.to_string(),
+            took.unwrap_or_default(),
+            job.total.to_string(),
+            outcome,
+        ]
+    };
+    let headings = ["JOB", "KIND", "STATUS", "STARTED", "TOOK", "MACHINES", "OUTCOME"];
+    setup.output().print_with_table(&json!({"jobs": jobs}), headings, jobs.iter().map(row))?;
+    Ok(true)
+}
+
+pub async fn watch(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
+    let client = Client::connect(setup).await?;
+    require_known(&client, &job).await?;
+    report::print(&setup.output(), &client.follow(&job).await?)
+}
+
+pub async fn cancel(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
+    let client = Client::connect(setup).await?;
+    require_known(&client, &job).await?;
+    // Stored before a local stack wakes, so that it does not get further with the job first.
+    client.bus.submit(&Request::Cancel(Cancel { job: job.clone() })).await?;
+    client.wake().await?;
+    let ended = client.follow(&job).await?;
+    report::print(&setup.output(), &ended)?;
+    let was_cancelled = ended.finished.error.is_some_and(|error| error.is(code::CANCELLED));
+    if !was_cancelled {
+        eprintln!("natron: the job ended before it could be cancelled");
+    }
+    Ok(was_cancelled)
+}
+
+pub async fn retry(setup: &Setup, names: Vec<MachineName>) -> anyhow::Result<bool> {
+    let client = Client::connect(setup).await?;
+    client.finish_interrupted_work_on(names.clone()).await?;
+    report::print(&setup.output(), &client.run(&Request::Retry(Retry { job: new_job_id()?, names })).await?)
+}
+
+/// A job has events from the moment that it is planned. Until then its request is in the queue.
+async fn require_known(client: &Client, job: &JobId) -> anyhow::Result<()> {
+    let is_queued = client.bus.backlog(Stream::Requests).await? > 0;
+    let mut events = client.bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
+    if !is_queued && events.next_stored().await?.is_none() {
+        bail!("there is no job {job}; `natron jobs` lists those of the last seven days");
+    }
+    Ok(())
+}

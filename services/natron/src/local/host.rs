@@ -1,0 +1,102 @@
+//! Being the local stack.
+
+use std::{fs::File, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use futures::StreamExt;
+use natron_bus::{Bus, Environment};
+
+use super::{Card, Folder, WAKE, WOKEN, poll, server::Server, surroundings::Surroundings};
+use crate::{
+    services::{self, Running, Service},
+    setup::Setup,
+};
+
+/// For other clients, such as `nats pub`.
+const URL_FILE: &str = "nats-url";
+
+pub async fn host(setup: &Setup, on_demand: bool) -> anyhow::Result<()> {
+    if on_demand {
+        // It outlives the terminal of the command that started it.
+        let _ = nix::unistd::setsid();
+    }
+    let termination = services::termination()?;
+    let (folder, environment) = (Folder::of(setup)?, Arc::new(setup.environment()?));
+    let hosting = folder.open("stack.lock")?;
+    // One that was started on demand may be just about to leave.
+    poll(Duration::from_secs(3), || Ok(hosting.try_lock().ok())).await?.with_context(|| {
+        let pid = folder.card().map(|card| format!(", as process {}", card.pid)).unwrap_or_default();
+        format!("a stack for {} is running already{pid}", setup.config_dir.display())
+    })?;
+    folder.remove(Card::FILE);
+
+    let mut server = Server::start(&folder).await?;
+    let surroundings = Surroundings::here(setup);
+    let card = Card {
+        pid: std::process::id(),
+        port: server.port,
+        token: server.token.clone(),
+        on_demand,
+        surroundings,
+    };
+    if !on_demand {
+        environment.awake.cancel();
+    }
+    let address = card.address();
+    let starting = tokio::time::timeout(
+        Duration::from_secs(45),
+        Running::start(Service::all(), &address, environment.clone()),
+    );
+    let running = starting.await.context("the services did not start")??;
+    let bus = running.bus.clone();
+    answer_wake_calls(&bus, environment.clone()).await?;
+    folder.write(URL_FILE, &format!("{}\n", card.url()))?;
+    folder.write(Card::FILE, &serde_json::to_string(&card)?)?;
+    eprintln!("natron: the bus's URL is in {}", folder.path(URL_FILE).display());
+    eprintln!("natron: ready");
+
+    // Once taken, it is held to the end: a client that comes now waits, and then starts the next stack.
+    let clients = folder.open("clients.lock")?;
+    let stop = async {
+        let outcome = tokio::select! {
+            outcome = termination => outcome,
+            failure = server.failure() => Err(failure),
+            () = idleness(&bus, &environment, &clients), if on_demand => Ok(()),
+        };
+        [Card::FILE, URL_FILE].into_iter().for_each(|name| folder.remove(name));
+        outcome
+    };
+    let outcome = running.until(stop).await;
+    bus.leave().await;
+    server.stop().await;
+    drop(hosting);
+    outcome
+}
+
+async fn answer_wake_calls(bus: &Bus, environment: Arc<Environment>) -> anyhow::Result<()> {
+    let (mut calls, client) = (bus.core().subscribe(WAKE).await?, bus.core().clone());
+    tokio::spawn(async move {
+        while let Some(call) = calls.next().await {
+            let reply = if environment.awake.is_cancelled() { "" } else { WOKEN };
+            environment.awake.cancel();
+            if let Some(to) = call.reply {
+                let _ = client.publish(to, reply.into()).await;
+            }
+        }
+    });
+    Ok(bus.backlog(natron_bus::Stream::Requests).await.map(drop)?)
+}
+
+/// Resolves, holding `clients`, when there is no client and nothing that this stack is working on.
+async fn idleness(bus: &Bus, environment: &Environment, clients: &File) {
+    loop {
+        if clients.try_lock().is_ok() {
+            if !environment.awake.is_cancelled() || natron_coordinator::has_work(bus).await == Ok(false) {
+                return;
+            }
+            let _ = clients.unlock();
+            tokio::time::sleep(Duration::from_millis(400)).await;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}

@@ -1,0 +1,102 @@
+//! Joining the local stack, after starting it if need be.
+
+use std::{
+    fs::File,
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail};
+use natron_bus::{Address, Bus};
+
+use super::{Card, Folder, WAKE, WOKEN, poll};
+use crate::setup::Setup;
+
+const LOG: &str = "stack.log";
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Keeps a stack that was started on demand from leaving.
+pub struct Membership {
+    pub address: Address,
+    folder: Folder,
+    _share: File,
+}
+
+pub async fn join(setup: &Setup) -> anyhow::Result<Membership> {
+    let folder = Folder::of(setup)?;
+    let late = || format!("the local stack does not answer; see {}", folder.path(LOG).display());
+    // One client at a time, so that only one starts the stack.
+    let turn = folder.open("joining.lock")?;
+    poll(PATIENCE, || Ok(turn.try_lock().ok())).await?.with_context(late)?;
+    loop {
+        let share = folder.open("clients.lock")?;
+        poll(PATIENCE, || Ok(share.try_lock_shared().ok())).await?.with_context(late)?;
+        let card = find_or_start(setup, &folder).await?.with_context(late)?;
+        let differences = card.surroundings.differences(setup);
+        if differences.is_empty() {
+            return Ok(Membership { address: card.address(), folder, _share: share });
+        }
+        drop(share);
+        let patience = Duration::from_secs(if card.on_demand { 3 } else { 0 });
+        if poll(patience, || Ok((!folder.is_hosted()?).then_some(()))).await?.is_none() {
+            bail!(
+                "the local stack for {} (process {}) differs from this command in {}. \
+                 Use the same values, wait for its work to end, or stop it",
+                setup.config_dir.display(),
+                card.pid,
+                differences.join(", ")
+            );
+        }
+    }
+}
+
+async fn find_or_start(setup: &Setup, folder: &Folder) -> anyhow::Result<Option<Card>> {
+    let mut started: Option<Child> = None;
+    poll(PATIENCE, || {
+        if folder.is_hosted()? {
+            return Ok(folder.card());
+        }
+        match started.as_mut().map(Child::try_wait).transpose()? {
+            None => started = Some(start(setup, folder)?),
+            Some(Some(_exit)) => {
+                bail!("the local stack did not start: {}", folder.tail(LOG).trim_start_matches("natron: "))
+            }
+            Some(None) => {}
+        }
+        Ok(None)
+    })
+    .await
+}
+
+fn start(setup: &Setup, folder: &Folder) -> anyhow::Result<Child> {
+    folder.remove(Card::FILE);
+    // The log before may say why a job was left unfinished.
+    let _ = std::fs::rename(folder.path(LOG), folder.path("stack.log.1"));
+    let mut command = Command::new(std::env::current_exe()?);
+    std::os::unix::process::CommandExt::arg0(&mut command, "natron");
+    command
+        .args(["up", "--on-demand", "-c"])
+        .arg(&setup.config_dir)
+        .env("NATRON_STATE_DIR", setup.state_dir()?);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(folder.open(LOG)?);
+    command.spawn().context("cannot start the local stack")
+}
+
+impl Membership {
+    /// Lets the stack act. True if it was not acting before, so that any unfinished job is being resumed now.
+    pub async fn wake(&self, bus: &Bus) -> anyhow::Result<bool> {
+        let reply = bus.core().request(WAKE, "".into()).await.context("the local stack does not answer")?;
+        Ok(reply.payload == WOKEN)
+    }
+
+    /// Resolves only if the stack ends under us.
+    pub async fn loss(&self) -> anyhow::Error {
+        while self.folder.is_hosted().unwrap_or(true) {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        anyhow!(
+            "the local stack has stopped (see {}). Nothing is lost: run this command again, or `natron up`, to resume",
+            self.folder.path(LOG).display()
+        )
+    }
+}

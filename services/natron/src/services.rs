@@ -1,0 +1,140 @@
+//! Running services in this process. Even here they meet only on the bus.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use clap::ValueEnum;
+use futures::{FutureExt, future::BoxFuture};
+use natron_bus::{Address, Bus, Context, Environment};
+use natron_schemas::{Failure, code};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Service {
+    ConfigResolver,
+    CredentialBroker,
+    Coordinator,
+    Inventory,
+    Ec2Executor,
+    MinionRegistrar,
+    SaltBridge,
+}
+
+type Serve = fn(Context) -> BoxFuture<'static, anyhow::Result<()>>;
+
+impl Service {
+    pub fn all() -> &'static [Self] {
+        Self::value_variants()
+    }
+
+    fn entry(self) -> (&'static str, Serve) {
+        match self {
+            Self::ConfigResolver => {
+                ("config-resolver", |context| natron_config_resolver::serve(context).boxed())
+            }
+            Self::CredentialBroker => {
+                ("credential-broker", |context| natron_credential_broker::serve(context).boxed())
+            }
+            Self::Coordinator => ("coordinator", |context| natron_coordinator::serve(context).boxed()),
+            Self::Inventory => ("inventory", |context| natron_inventory::serve(context).boxed()),
+            Self::Ec2Executor => ("ec2-executor", |context| natron_ec2_executor::serve(context).boxed()),
+            Self::MinionRegistrar => {
+                ("minion-registrar", |context| natron_minion_registrar::serve(context).boxed())
+            }
+            Self::SaltBridge => ("salt-bridge", |context| natron_salt_bridge::serve(context).boxed()),
+        }
+    }
+}
+
+/// Services that are all serving.
+pub struct Running {
+    pub bus: Bus,
+    environment: Arc<Environment>,
+    services: JoinSet<anyhow::Result<()>>,
+}
+
+impl Running {
+    /// Waits for the bus for as long as it takes, since in a cluster things start in any order.
+    pub async fn start(
+        services: &[Service],
+        address: &Address,
+        environment: Arc<Environment>,
+    ) -> anyhow::Result<Self> {
+        let mut failures = 0;
+        let bus = loop {
+            match join(address, &environment).await {
+                Ok(bus) => break bus,
+                Err(failure) if failure.is(code::UNAVAILABLE) => tracing::warn!("{failure}; still trying"),
+                Err(failure) => return Err(failure.into()),
+            }
+            failures += 1;
+            tokio::time::sleep(natron_bus::backoff(
+                failures,
+                Duration::from_millis(200),
+                Duration::from_secs(5),
+            ))
+            .await;
+        };
+        let mut running = Self { bus, environment, services: JoinSet::new() };
+        let mut contexts = Vec::new();
+        for service in services {
+            let (name, serve) = service.entry();
+            let context = Context::new(name, running.bus.clone(), running.environment.clone());
+            contexts.push(context.clone());
+            running.services.spawn(serve(context).map(move |outcome| outcome.context(name)));
+        }
+        tokio::select! {
+            _ = futures::future::join_all(contexts.iter().map(Context::ready)) => {}
+            Some(ended) = running.services.join_next() => ended??,
+        }
+        // Subscriptions must have reached the server before anyone is told to rely on them.
+        running.bus.backlog(natron_bus::Stream::Requests).await?;
+        Ok(running)
+    }
+
+    /// Serves until `stop` resolves or a service fails, and then drains.
+    pub async fn until(mut self, stop: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let mut outcome = tokio::select! {
+            outcome = stop => outcome,
+            Some(ended) = self.services.join_next() => ended?,
+        };
+        self.environment.shutdown.cancel();
+        while let Some(ended) = self.services.join_next().await {
+            outcome = outcome.and(ended?);
+        }
+        self.environment.hang_up.cancel();
+        outcome
+    }
+}
+
+async fn join(address: &Address, environment: &Environment) -> Result<Bus, Failure> {
+    let bus = Bus::connect(address, "natron").await?;
+    bus.ensure_topology(&environment.settings).await?;
+    Ok(bus)
+}
+
+/// Resolves at SIGTERM or Ctrl-C. Signals count from this call on.
+pub fn termination() -> std::io::Result<impl Future<Output = anyhow::Result<()>> + Unpin> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(Box::pin(async move {
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        }
+    }))
+}
+
+/// `natron serve`, and `natron up` on a named bus.
+pub async fn serve(services: &[Service], address: &Address, environment: Environment) -> anyhow::Result<()> {
+    let mut termination = termination()?;
+    environment.awake.cancel();
+    let running = tokio::select! {
+        running = Running::start(services, address, Arc::new(environment)) => running?,
+        outcome = &mut termination => return outcome,
+    };
+    eprintln!("natron: ready");
+    running.until(termination).await
+}
