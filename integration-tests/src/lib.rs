@@ -5,3 +5,4 @@ pub mod master;
 pub mod moto;
 pub mod query;
 pub mod sim;
+pub mod stack;

@@ -3,4 +3,5 @@
 #![allow(clippy::unwrap_used)]
 
 mod config;
+mod main_job;
 mod simulator;
