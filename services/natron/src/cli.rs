@@ -75,6 +75,10 @@ pub enum Command {
     Ls(commands::ls::Ls),
     /// Take salt-cloud's flags and give its output
     Cloud(Box<commands::cloud::Flags>),
+    /// Find every mistake in the files, and every difference from salt-cloud
+    Check(commands::check::Check),
+    /// Show each setting of a machine, with its file and line
+    Explain(commands::explain::Explain),
     /// List the jobs of the last seven days
     Jobs,
     /// Follow a job from its start

@@ -1,9 +1,11 @@
 //! One module for each command or family of commands. Each returns whether all ended as asked.
 
+pub mod check;
 pub mod cloud;
 pub mod create;
 pub mod dead_letters;
 pub mod destroy;
+pub mod explain;
 pub mod history;
 pub mod inventory;
 pub mod jobs;
@@ -32,6 +34,8 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         }
         Command::Ls(ls) => ls.run(&setup()?).await,
         Command::Cloud(flags) => flags.run(&setup()?).await,
+        Command::Check(check) => check.run(&common),
+        Command::Explain(explain) => explain.run(&common),
         Command::Jobs => jobs::list(&setup()?).await,
         Command::Watch { job } => jobs::watch(&setup()?, job).await,
         Command::Cancel { job } => jobs::cancel(&setup()?, job).await,
