@@ -1,20 +1,17 @@
 //! An unmodified salt-master on loopback, with all its files under a temporary `root_dir`.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::process::CommandExt;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
-const START_DEADLINE: Duration = Duration::from_secs(180);
+use crate::{stack::free_port, tether::Tethered};
 
-/// Ends the whole process group when its standard input closes, as it does however the test ends.
-const TETHER: &str = r#""$@" </dev/null & read -r _; kill -KILL 0"#;
+const START_DEADLINE: Duration = Duration::from_secs(180);
 
 /// The Salt releases that `scripts/setup` installs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +53,7 @@ impl Salt {
 pub struct Master {
     salt: Salt,
     port: u16,
-    process: Option<Child>,
+    process: Option<Tethered>,
     root: TempDir,
 }
 
@@ -90,17 +87,10 @@ impl Master {
     pub async fn run(&mut self) -> Result<()> {
         self.stop();
         let log = fs::File::create(self.root().join("console.log"))?;
-        let process = Command::new("sh")
-            .args(["-c", TETHER, "salt-master"])
-            .arg(self.salt.venv()?.join("bin/salt-master"))
-            .arg("--config-dir")
-            .arg(self.config_dir())
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(log.try_clone()?)
-            .stderr(log)
-            .spawn()?;
-        self.process = Some(process);
+        let errors = log.try_clone()?;
+        self.process = Some(Tethered::spawn(self.salt.venv()?.join("bin/salt-master"), |command| {
+            command.arg("--config-dir").arg(self.config_dir()).stdout(log).stderr(errors);
+        })?);
 
         let started = Instant::now();
         while !self.listening().await {
@@ -118,10 +108,7 @@ impl Master {
 
     /// Kills the master, as a crash would. Its keys and files stay for the next [`Master::run`].
     pub fn stop(&mut self) {
-        if let Some(mut process) = self.process.take() {
-            drop(process.stdin.take());
-            let _ = process.wait();
-        }
+        self.process = None;
     }
 
     pub fn root(&self) -> &Path {
@@ -198,12 +185,4 @@ impl Drop for Master {
             eprintln!("--- salt-master\n{}", self.log());
         }
     }
-}
-
-/// A port below the ephemeral range, where no outgoing connection takes it before its server starts.
-pub(crate) fn free_port() -> Result<u16> {
-    (0..100)
-        .map(|_| rand::random_range(10_000..32_000))
-        .find(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok())
-        .context("no free port on loopback")
 }

@@ -25,7 +25,7 @@ mount -n -t proc proc proc
 mount -n --bind -o ro proc/sys proc/sys
 mount -n -t tmpfs -o mode=755 tmpfs run
 mount -n -t tmpfs -o mode=755 tmpfs dev
-mkdir run/sshd dev/pts
+mkdir run/sshd run/cloud-init dev/pts
 mkdir -m 1777 dev/shm run/lock
 for device in null zero random urandom tty; do
   : >dev/$device

@@ -74,7 +74,7 @@ impl Guests {
         Ok(Arc::new(Self {
             image,
             privilege: Privilege::available()?,
-            ssh_port: crate::master::free_port()?,
+            ssh_port: crate::stack::free_port()?,
             authorized_key: generate_ssh_key(&folder.path().join("login"))?,
             running: Mutex::default(),
             folder,

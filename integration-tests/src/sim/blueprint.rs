@@ -42,8 +42,8 @@ impl Ec2<'_> {
     pub fn blueprint(&self, sent: &Params) -> Reply<Blueprint> {
         let mut params = self.launch_template(&sent.under("LaunchTemplate"))?;
         params.0.extend(sent.0.clone());
-// Terraform sends what is unset as empty text.
-params.0.retain(|name, value| !value.is_empty() || name.ends_with(".NoDevice"));
+        // Terraform sends what is unset as empty text.
+        params.0.retain(|name, value| !value.is_empty() || name.ends_with(".NoDevice"));
         let count = |name| params.parsed::<usize>(name)?.ok_or_else(|| AwsError::missing(name));
         let (min_count, max_count) = (count("MinCount")?, count("MaxCount")?);
         if min_count == 0 || min_count > max_count {

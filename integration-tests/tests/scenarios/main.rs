@@ -3,5 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod config;
+mod enrolment;
 mod main_job;
+mod salt_events;
 mod simulator;

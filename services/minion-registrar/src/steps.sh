@@ -93,7 +93,8 @@ packages_are_locked() {
 
 step_await_boot() {
   # Its status is 1 or 2 when user data failed, which need not keep the machine from being a minion.
-  if have cloud-init && [ -e /run/cloud-init/status.json ]; then
+  # Where it is installed but did not run at this boot, the wait would never end.
+  if have cloud-init && [ -d /run/cloud-init ]; then
     cloud-init status --wait >/dev/null || echo 'cloud-init ended with errors: see /var/log/cloud-init-output.log'
   fi
 }

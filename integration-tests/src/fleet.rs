@@ -1,0 +1,60 @@
+//! Everything that enrolment needs, wired together: a simulator that boots guests, a master, and a stack.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::{
+    guests::{Guests, Image},
+    master::Master,
+    sim::Sim,
+    stack::{Stack, eventually},
+};
+
+pub struct Fleet {
+    pub stack: Stack,
+    pub sim: Sim,
+    pub guests: Arc<Guests>,
+    pub master: Master,
+}
+
+impl Fleet {
+    /// The provider `aws`, and its profile `web`, whose machines enrol with `master`.
+    pub fn new(master: Master, image: Image) -> Result<Self> {
+        let (sim, guests) = (Sim::start()?, Guests::new(image)?);
+        sim.set_hosts(guests.clone());
+        let stack = Stack::plain(&sim)?;
+        stack.write("cloud", &master.cloud_settings())?;
+        let login =
+            format!("private_key: {}\nssh_port: {}", guests.private_key().display(), guests.ssh_port());
+        stack.add_provider("aws", &format!("location: us-east-1\n{login}"))?;
+        let fleet = Self { stack, sim, guests, master };
+        fleet.add_profile("web", "")?;
+        Ok(fleet)
+    }
+
+    /// `more` is further lines of YAML.
+    pub fn add_profile(&self, name: &str, more: &str) -> Result<()> {
+        self.stack.add_profile(name, "aws", &format!("deploy: True\n{more}"))
+    }
+
+    /// The guest of the living machine with this name, once there is one.
+    pub async fn guest(&self, name: &str) -> Result<String> {
+        let booted = |id: &String| self.guests.path(id, "/var/log/console").exists();
+        eventually(name, async || self.sim.named(name).pop().map(|instance| instance.id).filter(booted)).await
+    }
+
+    /// A file on the machine with this name.
+    pub fn read(&self, name: &str, path: &str) -> Result<String> {
+        self.guests.read(&self.sim.named(name).pop().context("no such machine")?.id, path)
+    }
+
+    /// Waits until the machine has the file.
+    pub async fn await_file(&self, name: &str, path: &str) -> Result<String> {
+        eventually(&format!("{path} on {name}"), async || self.read(name, path).ok()).await
+    }
+
+    pub async fn touch(&self, name: &str, path: &str) -> Result<()> {
+        Ok(std::fs::write(self.guests.path(&self.guest(name).await?, path), "")?)
+    }
+}

@@ -1,0 +1,148 @@
+//! salt-cloud's SSH and deploy settings, and the ways in which a deploy fails.
+
+use std::fs;
+
+use anyhow::Result;
+use natron_lab::{
+    fleet::Fleet,
+    guests::{Guests, Image, PASSWORD},
+    master::{Master, Salt},
+};
+
+use super::uploads;
+
+/// For deploys that fail before a minion starts.
+fn without_running_master(image: Image) -> Result<Fleet> {
+    let master = Master::configured(Salt::V3008, "")?;
+    fs::create_dir_all(master.config_dir().join("pki/master/minions"))?;
+    Fleet::new(master, image)
+}
+
+#[tokio::test]
+async fn every_deploy_setting_reaches_the_machine_through_a_gateway() -> Result<()> {
+    let image = Image::bare(Salt::V3006).user("admin").strict_sudo();
+    let fleet = Fleet::new(Master::start(Salt::V3006).await?, image)?;
+    let gateway = Guests::new(Image::bare(Salt::V3006).user("jump"))?;
+    gateway.start("gateway", &[[127, 0, 0, 1].into()])?;
+    fleet.stack.write("motd", "hello\n")?;
+    fleet.stack.write("sign.pub", "signing key\n")?;
+    fleet.stack.write(
+        "cloud.deploy.d/own.sh",
+        "#!/bin/sh\necho \"script {{ vm['name'] }} $* $GREETING\" >>/order\necho \"token $API_TOKEN\"\n\
+         echo \"{{ vm['priv_key'] }}\"\nln -s /opt/salt/bin/salt-minion /usr/local/bin/\n",
+    )?;
+    let settings = format!(
+        "ssh_gateway: 127.0.0.1:{port}\nssh_gateway_username: jump\nssh_gateway_password: {PASSWORD}\n\
+         ssh_interface: private_ips\nsudo_password: {PASSWORD}\nscript: own\nscript_args: -x 'a b'\n\
+         deploy_command: sh -u /tmp/.saltcloud/deploy.sh\nkeep_tmp: True\n\
+         script_env: {{GREETING: it's me, API_TOKEN: hunter2}}\nfile_map: {{motd: /etc/new/motd}}\n\
+         master_sign_pub_file: sign.pub\npreflight_cmds: ['echo preflight $(id -u) $(cat /etc/new/motd) >>/order']\n\
+         inline_script: ['false', 'echo inline >>/order']",
+        port = gateway.ssh_port(),
+    );
+    fleet.add_profile("web", &settings)?;
+
+    let created = fleet.stack.run("create web web1").await?.ok();
+    assert!(created.stderr.contains("logged in as admin"), "{}", created.stderr);
+    assert!(gateway.read("gateway", "/var/log/console")?.contains("Accepted password for jump"));
+    assert_eq!(fleet.read("web1", "/order")?, "preflight 0 hello\nscript web1 -x a b it's me\ninline\n");
+    assert_eq!(fleet.read("web1", "/etc/salt/pki/minion/master_sign.pub")?, "signing key\n");
+    assert!(uploads(&fleet, &fleet.guest("web1").await?)[0].join("deploy.sh").exists());
+
+    let log = fleet.stack.run("logs web1").await?.ok().stdout;
+    assert!(log.contains("token <redacted>") && log.contains("command 1 of `inline_script` ended"), "{log}");
+    let private_key = fleet.read("web1", "/etc/salt/pki/minion/minion.pem")?;
+    for secret in private_key.lines().chain([PASSWORD, "hunter2"]) {
+        assert!(!log.contains(secret), "{secret} is in:\n{log}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_real_bootstrap_script_configures_a_host_known_from_its_console() -> Result<()> {
+    let fleet = Fleet::new(Master::start(Salt::V3007).await?, Image::with_minion(Salt::V3007))?;
+    let script = fs::read_to_string(Salt::V3008.bootstrap_script()?)?;
+    fleet.stack.write("cloud.deploy.d/bootstrap-salt.sh", &script)?;
+    let settings = "script_args: -C -X\nforce_minion_config: True\ntty: False\nknown_hosts_file: known_hosts";
+    fleet.add_profile("web", settings)?;
+
+    let creating = fleet.stack.spawn(&["create", "web", "web1"])?;
+    let (guest, host_key) = (fleet.guest("web1").await?, fleet.read("web1", "/etc/ssh/host_key.pub")?);
+    let console = format!("-----BEGIN SSH HOST KEY KEYS-----\n{host_key}-----END SSH HOST KEY KEYS-----\n");
+    fleet.sim.set_console_output(&guest, &console);
+    creating.finish().await?.ok();
+
+    assert!(fs::read_to_string(fleet.stack.etc().join("known_hosts"))?.contains(host_key.trim()));
+    let log = fleet.stack.run("logs web1").await?.ok().stdout;
+    assert!(log.contains("Running config_salt()") && log.contains("Salt configured"), "{log}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_script_leaves_evidence_and_a_retry_refuses_another_host_key() -> Result<()> {
+    let fleet = without_running_master(Image::bare(Salt::V3008))?;
+    fleet.stack.write("cloud.deploy.d/broken.sh", "#!/bin/sh\necho no such package >&2\nexit 7\n")?;
+    fleet.add_profile("web", "script: broken")?;
+
+    let failure = ["the deploy script ended with status 7", "no such package"];
+    fleet.stack.run("create web web1").await?.fails_with(&failure);
+    let guest = fleet.guest("web1").await?;
+    assert!(uploads(&fleet, &guest).is_empty());
+    assert!(fleet.stack.run("logs web1").await?.ok().stdout.contains(&format!("Booting {guest}")));
+    fleet.stack.run("retry web1").await?.fails_with(&failure);
+
+    fleet.guests.stop(&guest);
+    fs::remove_dir_all(fleet.guests.path(&guest, "/"))?;
+    natron_lab::sim::Hosts::boot(&*fleet.guests, &fleet.sim.named("web1")[0]);
+    fleet.stack.run("retry web1").await?.fails_with(&["which is not the one known for it"]);
+    assert!(!fleet.read("web1", "/var/log/console")?.contains("Accepted"));
+
+    fleet.stack.run("destroy -y web1").await?.ok();
+    assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_failure_to_get_in_names_its_cause() -> Result<()> {
+    let fleet = without_running_master(Image::with_minion(Salt::V3008).user("ops").strict_sudo())?;
+    let closed = format!("ssh_port: {}\nssh_connect_timeout: 1", natron_lab::stack::free_port()?);
+    let cases = [
+        (closed.as_str(), "(`ssh_connect_timeout`) for SSH on 127."),
+        ("wait_for_passwd_timeout: 1", "refused ec2-user, centos, ubuntu, admin, bitnami, root"),
+        ("ssh_username: ops", "sudo: a password is required"),
+        ("ssh_username: ops\ntty: False", "you must have a tty"),
+        ("ssh_username: ops\nsudo_password: wrong", "sudo refused `sudo_password`"),
+        ("ssh_username: ops\ntmp_dir: /usr/upload", "`tmp_dir` cannot be used"),
+    ];
+    let mut map = String::new();
+    for (number, (settings, _)) in cases.iter().enumerate() {
+        fleet.add_profile(&format!("p{number}"), settings)?;
+        map += &format!("p{number}: [m{number}]\n");
+    }
+    fleet.stack.write("map", &map)?;
+
+    let result = fleet.stack.run("apply map -y --out json").await?.fails_with(&[]).json();
+    for (number, (_, cause)) in cases.iter().enumerate() {
+        let machine = &result["machines"][format!("m{number}")];
+        assert!(
+            machine["error"]["message"].as_str().unwrap().contains(cause),
+            "{cause:?} is not in {machine}"
+        );
+        assert!(uploads(&fleet, &fleet.guest(&format!("m{number}")).await?).is_empty());
+    }
+    assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_minion_that_cannot_find_its_master_says_so() -> Result<()> {
+    let fleet = Fleet::new(Master::start(Salt::V3006).await?, Image::with_minion(Salt::V3006))?;
+    fleet
+        .stack
+        .write("cloud", &format!("{}natron: {{minion_timeout: 1}}\n", fleet.master.cloud_settings()))?;
+    fleet.add_profile("web", "minion: {master: nowhere.invalid}\ninline_script: ['until grep -qs nowhere /var/log/salt/minion; do sleep 1; done']")?;
+
+    let texts = ["(`natron.minion_timeout`) for the minion web1", "its log ends:", "nowhere.invalid"];
+    fleet.stack.run("create web web1").await?.fails_with(&texts);
+    Ok(())
+}
