@@ -148,12 +148,19 @@ impl<'a> Enrolment<'a> {
         }
     }
 
-    /// Asks again while the bridge or its master is away.
     pub async fn ask_bridge<Q: Call>(&self, question: &Q) -> Result<Q::Reply, Failure> {
+        self.await_master(|| self.bus.call(question)).await
+    }
+
+    /// Asks again while the bridge or its master is away.
+    pub async fn await_master<T, F>(&self, ask: impl Fn() -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
         let (mut failures, mut away_since) = (0, Instant::now());
         loop {
             let asked = Instant::now();
-            let failure = match self.bus.call(question).await {
+            let failure = match ask().await {
                 Err(failure) if failure.is(code::UNAVAILABLE) => failure,
                 outcome => return outcome,
             };

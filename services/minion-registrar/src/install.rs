@@ -171,19 +171,26 @@ impl Installation<'_> {
             Script::Bootstrap(None) => registrar.default_script.get().await?,
             Script::Bootstrap(Some(content)) | Script::Custom(content) => bus.fetch(content).await?.into(),
         };
-        let mut release = None;
-        if is_bootstrap && !bootstrap::chooses_version(deploy) {
-            let version = self.enrolment.ask_bridge(&DescribeMaster {}).await?.version;
-            release = version.and_then(|version| Some(version.split('.').next()?.to_owned()));
-            if release.is_none() {
-                self.enrolment
-                    .log
-                    .write("bootstrap", "natron: the master's version is unknown; installing the latest");
-            }
-        }
+        let follows_master = is_bootstrap
+            && self.enrolment.order.enrolment.local_master
+            && !bootstrap::chooses_version(deploy);
+        let release = if follows_master { Some(self.masters_release().await?) } else { None };
         let flags = is_bootstrap || bootstrap::takes_bootstrap_flags(&content);
         let invocation = bootstrap::invocation(deploy, &self.dir, flags, release.as_deref());
         Ok(Some(DeployScript { content, invocation }))
+    }
+
+    /// Never guessed: a minion that is newer than its master may not work with it.
+    async fn masters_release(&self) -> Result<String, Failure> {
+        let ask = || async {
+            let master = self.enrolment.bus.call(&DescribeMaster {}).await?;
+            let release = master.version.and_then(|version| Some(version.split('.').next()?.to_owned()));
+            release.ok_or_else(|| {
+                let silent = "it does not tell its version; name one, as in `script_args: stable 3007`";
+                master.event_socket_error.unwrap_or_else(|| Failure::new(code::UNAVAILABLE, silent))
+            })
+        };
+        self.enrolment.await_master(ask).await
     }
 
     async fn has_minion(&self) -> Result<bool, Failure> {

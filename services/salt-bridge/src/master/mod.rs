@@ -5,6 +5,7 @@ mod frame;
 mod listener;
 mod request;
 mod speaker;
+mod zmtp;
 
 use std::{path::Path, sync::Mutex, time::Duration};
 
@@ -78,7 +79,10 @@ impl Master {
     pub async fn version(&self) -> Option<String> {
         let _alone = self.asking_version.lock().await;
         if lock(&self.version).is_none() {
-            let answer = self.runner("salt.cmd", "test.version").await.ok()?;
+            let answer = self.runner("salt.cmd", "test.version").await;
+            let answer = answer
+                .inspect_err(|failure| tracing::warn!("the master's version is unknown: {failure}"))
+                .ok()?;
             *lock(&self.version) = answer.as_str().map(String::from);
         }
         lock(&self.version).clone()

@@ -9,9 +9,8 @@ use tokio::{
     net::TcpStream,
     time::timeout,
 };
-use zeromq::{ReqSocket, Socket, SocketRecv, SocketSend};
 
-use super::{Config, frame};
+use super::{Config, frame, zmtp};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
@@ -53,13 +52,9 @@ fn accepted(reply: Value) -> Result<Value, Failure> {
 }
 
 async fn over_zeromq(config: &Config, payload: Value) -> anyhow::Result<Value> {
-    // A ZeroMQ socket would wait for a closed port to open, and never say why.
-    let address = TcpStream::connect((config.host.as_str(), config.port)).await?.peer_addr()?;
-    let mut socket = ReqSocket::new();
-    socket.connect(&format!("tcp://{address}")).await?;
-    socket.send(codec::encode(&payload).into()).await?;
-    let reply = socket.recv().await?;
-    Ok(frame::unpack(reply.get(0).map_or(&[], |bytes| bytes))?)
+    let stream = TcpStream::connect((config.host.as_str(), config.port)).await?;
+    stream.set_nodelay(true)?;
+    Ok(frame::unpack(&zmtp::request(stream, &codec::encode(&payload)).await?)?)
 }
 
 async fn over_tcp(config: &Config, payload: Value) -> anyhow::Result<Value> {
