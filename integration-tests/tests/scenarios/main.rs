@@ -4,6 +4,7 @@
 
 mod config;
 mod enrolment;
+mod conformance;
 mod main_job;
 mod salt_events;
 mod simulator;

@@ -1,5 +1,6 @@
 //! Configuration as users meet it: Salt itself as the judge of our YAML and Jinja, `natron check` and `natron explain`.
 
+mod commands;
 mod jinja;
 mod yaml;
 

@@ -1,0 +1,53 @@
+//! Takes the bridge's place: it notes the keys that are accepted, and every accepted minion answers.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use natron_bus::{Bus, Context, Delivery, Environment, Queue, Settings};
+use natron_schemas::fact::{Answer, Fact};
+use natron_schemas::salt::{
+    self, AcceptKey, DescribeMaster, JobResult, MinionReturn, RemoveKey, RunJob, Target,
+};
+use natron_schemas::subject;
+
+/// Public keys, by minion id.
+pub type Keys = Arc<Mutex<BTreeMap<String, String>>>;
+
+pub async fn start(bus: Bus) -> Keys {
+    let environment =
+        Environment::new("/nonexistent".into(), "/nonexistent".into(), Settings::default()).unwrap();
+    environment.awake.cancel();
+    let (context, keys) = (Context::new("salt-bridge", bus.clone(), environment.into()), Keys::default());
+
+    let describe = |_: DescribeMaster| async {
+        Ok(salt::Master { version: None, key_store_error: None, event_socket_error: None })
+    };
+    context.answer(subject::bridge_call("describe"), describe).await.unwrap();
+
+    let accepted = keys.clone();
+    let accept = move |key: AcceptKey| {
+        accepted.lock().unwrap().insert(key.minion, key.public_key);
+        async { Ok(()) }
+    };
+    context.answer(subject::bridge_call("accept-key"), accept).await.unwrap();
+
+    let accepted = keys.clone();
+    let run = move |job: RunJob| {
+        let Target::Minions(minions) = job.target else { panic!("enrolment names its minion") };
+        let (known, silent): (Vec<_>, _) =
+            minions.into_iter().partition(|minion| accepted.lock().unwrap().contains_key(minion));
+        let returns =
+            known.into_iter().map(|minion| (minion, MinionReturn { ok: true, problem: None })).collect();
+        async { Ok(JobResult { jid: "1".into(), returns, silent }) }
+    };
+    context.answer(subject::bridge_call("run"), run).await.unwrap();
+
+    let accepted = keys.clone();
+    context.consume(Queue::commands(subject::BRIDGE_QUEUE, 8), move |work: Delivery<RemoveKey>| {
+        accepted.lock().unwrap().remove(&work.body.minion);
+        let bus = bus.clone();
+        async move { Ok(bus.publish(&Fact::answer(work.body.ticket, Answer::KeyRemoved)).await?) }
+    });
+    context.bus.core().flush().await.unwrap();
+    keys
+}
