@@ -31,7 +31,13 @@ impl Run<'_> {
     }
 
     pub(super) async fn call(&self, function: &str, provider: &str) -> anyhow::Result<bool> {
-        let (stray, args) = self.names_and_arguments();
+        let (stray, mut args) = self.names_and_arguments();
+        // The file is on this host, and no request may name one on a server.
+        if function == "import_keypair"
+            && let Some(file) = args.remove("file")
+        {
+            args.insert("public_key".into(), natron_salt_config::file::read_text(file.as_ref())?);
+        }
         if let Some(word) = stray.first() {
             bail!("a function's arguments are KEY=VALUE, and {word} is not");
         }
