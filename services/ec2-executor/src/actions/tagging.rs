@@ -30,7 +30,7 @@ impl Call {
         if tags.is_empty() {
             return Err(self.args.mistake("needs at least one key=value"));
         }
-        self.spare_identity(tags.keys())?;
+        self.spare_own_tags(tags.keys())?;
         self.ec2.create_tags(&self.resource()?, &tags).await?;
         self.get_tags().await
     }
@@ -38,7 +38,11 @@ impl Call {
     pub async fn del_tags(&self) -> Outcome {
         // A request that names no tag would delete them all.
         let keys = self.args.list("tags").ok_or_else(|| self.args.mistake("needs tags=a,b"))?;
-        self.spare_identity(&keys)?;
+        self.spare_own_tags(&keys)?;
+        let is_ours = self.instance.as_ref().is_some_and(|instance| instance.installation.is_some());
+        if is_ours && keys.iter().any(|key| key == tag::NAME) {
+            return Err(self.args.mistake("would leave the machine with no name: use the action rename"));
+        }
         let resource = self.resource()?;
         let send = |ec2: Client| {
             let tags = keys.iter().map(|key| Tag::builder().key(key).build());
@@ -55,16 +59,10 @@ impl Call {
     }
 
     /// Records are matched to instances, and rebuilt, by these tags.
-    fn spare_identity<'a>(&self, keys: impl IntoIterator<Item = &'a String>) -> Result<(), Failure> {
-        let is_ours = self.instance.as_ref().is_some_and(|instance| instance.installation.is_some());
-        for key in keys {
-            if key.starts_with(tags::PREFIX) {
-                return Err(self.args.mistake(format!("cannot change {key}: Natron relies on it")));
-            }
-            if is_ours && key == tag::NAME {
-                return Err(self.args.mistake("cannot change the Name of a machine: use the action rename"));
-            }
+    fn spare_own_tags<'a>(&self, keys: impl IntoIterator<Item = &'a String>) -> Result<(), Failure> {
+        match keys.into_iter().find(|key| key.starts_with(tags::PREFIX)) {
+            Some(key) => Err(self.args.mistake(format!("cannot change {key}: Natron relies on it"))),
+            None => Ok(()),
         }
-        Ok(())
     }
 }

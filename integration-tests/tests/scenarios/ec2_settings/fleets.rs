@@ -1,0 +1,60 @@
+//! How many calls a fleet costs. Times belong to the benchmark.
+
+use std::time::Duration;
+
+use crate::ec2_account::Account;
+
+fn names(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("web{number}")).collect()
+}
+
+#[tokio::test]
+async fn alike_machines_cost_little_more_than_their_naming_and_are_never_throttled() {
+    let account = Account::simulated();
+    let (sim, names) = (account.sim(), names(130));
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    sim.behave(|cloud| cloud.throttled = true);
+    account.json(&[&["create", "web"], &names[..]].concat()).await;
+
+    assert!(names.iter().all(|name| sim.named(name).len() == 1));
+    let calls = sim.take_calls();
+    let actions =
+        Vec::from_iter(calls.iter().map(|call| &call.action).filter(|action| *action != "CreateTags"));
+    assert!(calls.len() <= names.len() * 12 / 10, "beside naming: {actions:?}");
+    assert!(calls.iter().filter(|call| call.throttled).count() <= 1);
+
+    account.destroy(&names).await;
+    let actions = Vec::from_iter(sim.calls().into_iter().map(|call| call.action));
+    assert!(sim.live_instances().is_empty() && actions.len() <= 30, "{actions:?}");
+}
+
+#[tokio::test]
+async fn a_slow_and_lagging_cloud_still_names_every_machine() {
+    let account = Account::simulated();
+    let sim = account.sim();
+    sim.behave(|cloud| {
+        cloud.consistency_lag = Duration::from_secs(1);
+        cloud.boot_time = Duration::from_secs(2);
+        cloud.page_size = 2;
+    });
+    let names = ["a", "b", "c", "d", "e"];
+    let made = account.create(&names).await;
+    for name in names {
+        assert_eq!(made[name]["public_ips"], sim.named(name)[0].public_ip.unwrap().to_string());
+    }
+}
+
+#[tokio::test]
+async fn look_ups_read_every_page_and_treat_names_as_text() {
+    let account = Account::simulated();
+    let (sim, mut names) = (account.sim(), names(250));
+    sim.behave(|cloud| cloud.page_size = 40);
+    names.push("web*".into());
+    for name in names.iter().map(String::as_str).chain(["web-bystander"]) {
+        sim.add_instance("us-east-1", name).unwrap();
+    }
+    assert_eq!(account.json(&["cloud", "-Q"]).await["aws"]["ec2"].as_object().unwrap().len(), 252);
+
+    account.destroy(&Vec::from_iter(names.iter().map(String::as_str))).await;
+    assert_eq!(Vec::from_iter(sim.live_instances().iter().map(|it| it.name())), [Some("web-bystander")]);
+}
