@@ -1,6 +1,7 @@
 //! The files that describe machines, read together, and the one merge of their layers.
 
 use natron_salt_config::{ConfigDir, Loaded, Node, Origin, Problem, Profile, Profiles, Provider, Providers};
+use natron_schemas::query::ConfigView;
 
 use crate::keys::{self, Kind};
 use crate::report::Report;
@@ -60,6 +61,19 @@ impl Config {
         {
             report.add(warning.clone());
         }
+    }
+
+    pub fn view(&self) -> ConfigView {
+        let mut view = ConfigView::default();
+        for provider in &self.providers.all {
+            view.providers.entry(provider.alias.clone()).or_default().push(provider.driver.clone());
+        }
+        for profile in &self.profiles.all {
+            if let Ok(provider) = self.providers.find(&profile.provider) {
+                view.profiles.insert(profile.name.clone(), provider.alias.clone());
+            }
+        }
+        view
     }
 
     pub fn hard_maps_enabled(&self) -> bool {

@@ -13,7 +13,9 @@ use natron_schemas::request::{MAX_MACHINES, MapEntry};
 use natron_schemas::resolve::{
     Enrolment, NewMaster, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted,
 };
-use natron_schemas::{Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code, subject};
+use natron_schemas::{
+    Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code, query, subject,
+};
 
 use crate::config::Config;
 use crate::fleet::{self, Fleet};
@@ -29,7 +31,13 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(subject::RESOLVE, move |question| resolve(shared.clone(), question)).await?;
     let shared = context.clone();
     context.answer(subject::SITES, move |question| list_sites(shared.clone(), question)).await?;
+    let shared = context.clone();
+    context.answer(subject::QUERY_CONFIG, move |query::Config {}| list_config(shared.clone())).await?;
     context.serve_until_stopped().await
+}
+
+async fn list_config(context: Context) -> Result<query::ConfigView, Failure> {
+    with_sdb(&context, |config, _| Ok((config.view(), BTreeSet::new()))).await
 }
 
 async fn list_sites(context: Context, asked: Sites) -> Result<SiteList, Failure> {
