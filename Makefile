@@ -8,7 +8,7 @@ TOOLS := $(NATRON_CACHE)/venv/tools/bin
 PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
-.PHONY: build demo test lint
+.PHONY: chaos schemas build demo test lint
 
 build:
 	@scripts/setup system
@@ -22,6 +22,15 @@ demo:
 test:
 	@scripts/setup
 	cargo test --workspace --no-fail-fast
+
+# Needs Docker. Options go in CHAOS, such as CHAOS="--seed 7".
+chaos:
+	@scripts/setup salt-3008
+	cargo build --workspace
+	@cargo run --quiet --bin natron-chaos -- $(CHAOS)
+
+schemas:
+	NATRON_REGENERATE=1 cargo test --workspace --lib generated_files
 
 lint:
 	@scripts/setup tools

@@ -1,5 +1,8 @@
 //! The cloud simulator, test guests and scenarios.
 
+pub mod chaos;
+pub mod collector;
+pub mod docker;
 pub mod fleet;
 pub mod guests;
 pub mod master;
@@ -7,4 +10,5 @@ pub mod moto;
 pub mod query;
 pub mod sim;
 pub mod stack;
+pub mod tap;
 pub mod tether;

@@ -290,3 +290,6 @@ fn check_depth(settings: &Settings) -> Result<(), Failure> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod fuzz;

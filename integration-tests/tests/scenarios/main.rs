@@ -2,12 +2,22 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod bus_api;
+mod chaos;
 mod config;
-mod enrolment;
+mod config;
 mod conformance;
+mod crashes;
 mod ec2_account;
 mod ec2_actions;
 mod ec2_settings;
+mod enrolment;
+mod enrolment;
+mod guarantees;
 mod main_job;
+mod maps;
+mod ordinary_user;
 mod salt_events;
+mod secrets;
 mod simulator;
+mod traces;

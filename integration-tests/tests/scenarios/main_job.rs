@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use natron_lab::{
+    moto::Moto,
     sim::{ACCOUNT, Sim},
     stack::{SERVICES, Stack, eventually},
 };
@@ -119,4 +120,42 @@ async fn a_profiles_region_holds_for_every_call() -> Result<()> {
         assert!(elsewhere.is_empty(), "{elsewhere:?}");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn moto_agrees_about_accounts_and_regions() -> Result<()> {
+    let moto = Moto::start().await?;
+    let mut stack = Stack::new(moto.env())?;
+    // moto's instance metadata is not IMDSv2.
+    let metadata = Sim::start()?;
+    stack.set_env("AWS_EC2_METADATA_SERVICE_ENDPOINT", metadata.endpoint());
+    moto.ec2("us-west-2", "CreateKeyPair", &[("KeyName", "ops")]).await?;
+    let image = moto.create("us-west-2", "RegisterImage", &[("Name", "base")], "imageId").await?;
+    add_two_accounts(&stack)?;
+    stack.add_profile("west", "aws", &format!("location: us-west-2\nimage: {image}"))?;
+    stack.run("create west web1 web2").await?.ok();
+    let described = async |region| moto.ec2(region, "DescribeInstances", &[]).await.unwrap();
+    assert_eq!(described("us-west-2").await.matches("<name>running</name>").count(), 2);
+    assert!(!described("us-east-1").await.contains("<instanceId>"));
+    stack.run("destroy -y web1 web2").await?.ok();
+    assert!(!described("us-west-2").await.contains("<name>running</name>"));
+
+    // boto3 seeds the other account, and makes the machine that Natron has not made.
+    let seed = format!(
+        "import boto3\n\
+         c = boto3.client('sts').assume_role(RoleArn='arn:aws:iam::{OTHER_ACCOUNT}:role/seed', RoleSessionName='seed')['Credentials']\n\
+         ec2 = boto3.client('ec2', aws_access_key_id=c['AccessKeyId'], aws_secret_access_key=c['SecretAccessKey'])\n\
+         ec2.create_key_pair(KeyName='ops')\n\
+         image = ec2.register_image(Name='base')['ImageId']\n\
+         tags = [dict(ResourceType='instance', Tags=[dict(Key='Name', Value='stranger')])]\n\
+         ec2.run_instances(ImageId=image, MinCount=1, MaxCount=1, TagSpecifications=tags)\n\
+         print(image)"
+    );
+    let mut python = stack.command(natron_lab::moto::venv("tools").join("bin/python"));
+    python.args(["-c", &seed]).env("AWS_DEFAULT_REGION", "us-east-1");
+    python.env("AWS_ACCESS_KEY_ID", "testing").env("AWS_SECRET_ACCESS_KEY", "testing");
+    let image = natron_lab::stack::Process::spawn(python, "")?.finish().await?.ok().stdout;
+    stack.add_profile("far", "other", &format!("image: {}", image.trim()))?;
+    stack.run("create far far1").await?.ok();
+    list_and_destroy_across_accounts(&stack).await
 }

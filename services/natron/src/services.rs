@@ -102,6 +102,7 @@ impl Running {
             Some(ended) = self.services.join_next() => ended?,
         };
         self.environment.shutdown.cancel();
+        tracing::info!("draining");
         while let Some(ended) = self.services.join_next().await {
             outcome = outcome.and(ended?);
         }

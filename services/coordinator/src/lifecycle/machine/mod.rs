@@ -88,7 +88,14 @@ impl Turn {
         if let Some(past) =
             job_of(&fact).and_then(|job| self.machine.past.iter().find(|past| past.job == *job))
         {
-            let event = Event { error: past.error.clone(), ..self.event(past.job.clone(), past.outcome) };
+            let (job, name) = (past.job.clone(), Some(self.machine.name.clone()));
+            let event = match past.outcome {
+                Kind::Ready | Kind::Exists => self.event(job, past.outcome),
+                // What the record holds now may be a later machine.
+                outcome => {
+                    Event { machine: name, error: past.error.clone(), ..Event::new(job, outcome, self.now) }
+                }
+            };
             return self.tell_job(event);
         }
         match fact {

@@ -1,1 +1,123 @@
+//! Seeded runs of the three state machines together, on a bus that repeats, reorders and loses messages.
 
+mod workers;
+mod world;
+
+use natron_schemas::{
+    Failure,
+    cloud::CloudCommand,
+    code,
+    command::Command,
+    event::Kind,
+    fact::{Fact, LaunchFact},
+    record::{Effect, Phase},
+};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use self::world::{Fate, Move, World};
+
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    let fate = prop_oneof![16 => Just(Fate::Once), 3 => Just(Fate::Repeated), 1 => Just(Fate::Lost)];
+    let one = prop_oneof![
+        120 => (any::<usize>(), fate, any::<u8>()).prop_map(|(which, fate, luck)| Move::Deliver { which, fate, luck }),
+        5 => (1u8..16, any::<bool>(), any::<bool>(), any::<bool>())
+            .prop_map(|(names, deploy, rolls_back, in_order)| Move::Create { names, deploy, rolls_back, in_order }),
+        3 => (1u8..16).prop_map(|names| Move::Destroy { names }),
+        2 => any::<usize>().prop_map(Move::Cancel),
+        1 => any::<usize>().prop_map(Move::KillInstance),
+        1 => any::<u8>().prop_map(Move::Sweep),
+        3 => Just(Move::PassAMinute),
+    ];
+    prop::collection::vec(one, 0..600)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// `World` itself checks each move: one living instance per name, and no termination that nobody asked for.
+    #[test]
+    fn whatever_happens_every_job_ends_and_nothing_is_left_behind(moves in moves()) {
+        let mut world = World::default();
+        moves.into_iter().for_each(|one| world.make(one));
+        world.calm_down();
+        world.assert_settled();
+
+        world.make(Move::Destroy { names: 15 });
+        world.calm_down();
+        world.assert_settled();
+        prop_assert_eq!(world.cloud.living().count(), 0);
+        prop_assert!(world.cloud.keys.is_empty());
+    }
+}
+
+fn create(names: u8) -> Move {
+    Move::Create { names, deploy: true, rolls_back: false, in_order: false }
+}
+
+#[test]
+fn alike_machines_share_one_launch_and_become_ready() {
+    let mut world = World::default();
+    world.make(create(15));
+    world.calm_down();
+    assert_eq!(world.outcomes(0), [Kind::Ready; 4]);
+    assert_eq!((world.cloud.launches.len(), world.cloud.keys.len()), (1, 4));
+}
+
+#[test]
+fn a_cancel_or_destroy_at_every_moment_leaves_nothing_half_made() {
+    let mut interrupted_in = std::collections::BTreeSet::new();
+    for interruption in [Move::Cancel(0), Move::Destroy { names: 1 }] {
+        for moment in 0..20 {
+            let mut world = World::default();
+            world.make(create(1));
+            (0..moment).for_each(|_| world.deliver_next());
+            interrupted_in.extend(world.machines.values().map(|machine| machine.phase.name()));
+            world.make(interruption.clone());
+            world.calm_down();
+            world.assert_settled();
+            let was_spared = world.outcomes(0) == [Kind::Ready]
+                && (moment == 0 || matches!(interruption, Move::Cancel(_)));
+            assert_eq!(
+                (world.cloud.living().count(), world.cloud.keys.len()),
+                (was_spared.into(), was_spared.into())
+            );
+        }
+    }
+    assert_eq!(interrupted_in, ["checking", "queued", "launching", "starting", "enrolling", "ready"].into());
+}
+
+#[test]
+fn an_instance_that_arrives_after_its_launch_was_rejected_is_terminated() {
+    let mut world = World::default();
+    world.make(create(1));
+    let launch = world.run_until_launch();
+    let failure = Failure::new("InsufficientInstanceCapacity", "none left");
+    world.apply(Fact::Launch(launch.id.clone(), LaunchFact::Rejected { failure, capacity: true }));
+    world.calm_down();
+    assert_eq!(world.outcomes(0), [Kind::Ready]);
+
+    let late = natron_schemas::Instance { id: "i-late".into(), ..Default::default() };
+    world.apply(Fact::Launch(launch.id, LaunchFact::Launched(vec![late])));
+    let [Effect::Command(Command::Cloud(command))] = &world.bus[..] else { panic!("{:?}", world.bus) };
+    assert!(matches!(&**command, CloudCommand::Terminate(terminate) if terminate.instance.id == "i-late"));
+}
+
+#[test]
+fn a_launch_that_never_settles_ends_its_job_but_keeps_the_name() {
+    let mut world = World::default();
+    world.make(create(1));
+    let launch = world.run_until_launch();
+    for _ in 0..61 {
+        world.make(Move::PassAMinute);
+        while world.bus.iter().any(|message| matches!(message, Effect::Fact(_))) {
+            world.bus.retain(|message| matches!(message, Effect::Fact(_)));
+            world.deliver_next();
+        }
+    }
+    let error = world.events.iter().find_map(|event| event.error.as_ref()).unwrap();
+    assert!(error.is(code::TIMEOUT) && error.message.contains("whether it has launched"), "{error}");
+    assert!(world.machines.values().all(|machine| machine.phase == Phase::Launching(launch.id.clone())));
+
+    world.calm_down();
+    assert_eq!((world.cloud.instances.len(), world.cloud.living().count()), (1, 0));
+}

@@ -1,0 +1,143 @@
+//! Fleets are created, cancelled, destroyed and created again while everything that can be killed is killed.
+//!
+//! The seed fixes the work and the order of the faults. The judge reads the cloud, the master and the event
+//! stream, and never Natron's records.
+
+mod cluster;
+mod monkey;
+mod workload;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use natron_bus::{Address, Bus, CancellationToken};
+use natron_schemas::Secret;
+
+use self::{cluster::Cluster, monkey::Monkey, workload::Workload};
+use crate::{
+    fleet::Fleet,
+    guests::Image,
+    master::{Master, Salt},
+    sim::{Calls, Sim},
+    stack::eventually,
+};
+
+#[derive(Debug, Clone, Copy, clap::Parser)]
+#[command(about = "Kills Natron's services and NATS nodes under load, and judges what is left in the cloud")]
+pub struct Options {
+    /// How many names to work on
+    #[arg(long, default_value_t = 500)]
+    pub machines: usize,
+    /// How many of them are real minions, at about 100 MB each
+    #[arg(long, default_value_t = 4)]
+    pub minions: usize,
+    /// Over how many seconds each round's jobs begin
+    #[arg(long, default_value_t = 60)]
+    pub spread: u64,
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+}
+
+pub struct Figures {
+    pub seconds: u64,
+    pub server: String,
+    pub jobs: usize,
+    pub instances: usize,
+    pub calls: usize,
+    pub throttled: usize,
+    pub faults: BTreeMap<&'static str, usize>,
+    /// The codes with which machines failed in some job, before they were asked for again.
+    pub failures: BTreeMap<String, usize>,
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seconds, server, jobs, instances, calls, throttled, faults, failures } = self;
+        writeln!(
+            out,
+            "{seconds} s on nats-server {server}: {jobs} jobs, all finished; {instances} instances launched"
+        )?;
+        writeln!(out, "{calls} cloud calls, {throttled} of them throttled")?;
+        writeln!(out, "faults: {faults:?}")?;
+        writeln!(out, "machines that a job reported as failed: {failures:?}")?;
+        write!(
+            out,
+            "no duplicate, nameless or wrongly destroyed instance; no leftover volume, interface, address or key"
+        )
+    }
+}
+
+pub async fn run(options: Options) -> Result<Figures> {
+    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let cluster = Cluster::start().await?;
+    fleet.stack.set_env("NATS_URL", cluster.url());
+    let address = Address { urls: Secret::new(cluster.url()), ..Address::default() };
+    let bus = eventually("the cluster", async || Bus::connect(&address, "chaos").await.ok()).await?;
+    let workload = Workload::prepare(&fleet, bus.clone(), options)?;
+    misbehave(&fleet.sim, options.seed);
+    let mut monkey = Monkey::start(&fleet.stack, &cluster, options.seed).await?;
+
+    let (began, done) = (Instant::now(), CancellationToken::new());
+    let work = async {
+        let outcome = tokio::select! {
+            outcome = workload.run() => outcome,
+            outcome = watch_for_duplicates(&fleet.sim) => outcome,
+        };
+        done.cancel();
+        outcome
+    };
+    let (outcome, mischief) = tokio::join!(work, monkey.run(&done));
+    if outcome.is_err() {
+        eprintln!("{}", monkey.logs().await);
+    }
+    mischief.and(outcome)?;
+
+    let (jobs, failures) = workload.tally();
+    let calls = fleet.sim.calls();
+    Ok(Figures {
+        seconds: began.elapsed().as_secs(),
+        server: bus.server_version(),
+        jobs,
+        instances: fleet.sim.instances().len(),
+        throttled: calls
+            .iter()
+            .filter(|call| call.throttled || call.error.as_deref() == Some("RequestLimitExceeded"))
+            .count(),
+        calls: calls.len(),
+        faults: monkey.faults,
+        failures,
+    })
+}
+
+fn misbehave(sim: &Sim, seed: u64) {
+    sim.behave(|cloud| {
+        cloud.throttled = true;
+        cloud.boot_time = Duration::from_secs(2);
+        cloud.shutdown_time = Duration::from_secs(1);
+        cloud.consistency_lag = Duration::from_secs(1);
+        cloud.page_size = 50;
+    });
+    sim.lose_reply(Calls::to("RunInstances").by_chance(0.15, seed));
+    sim.lose_reply(Calls::all().by_chance(0.03, seed + 1));
+    sim.answer_late(Calls::all().by_chance(0.02, seed + 2), Duration::from_secs(3));
+    // Others use the account too.
+    sim.refuse(Calls::all().by_chance(0.03, seed + 3), "RequestLimitExceeded");
+}
+
+/// A duplicate that lived for a moment would be one too many.
+async fn watch_for_duplicates(sim: &Sim) -> Result<()> {
+    loop {
+        let mut seen = BTreeMap::new();
+        for instance in sim.live_instances() {
+            if let Some(name) = instance.name() {
+                let other = seen.insert(name.to_owned(), instance.id.clone());
+                ensure!(other.is_none(), "{name} is both {} and {other:?}", instance.id);
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}

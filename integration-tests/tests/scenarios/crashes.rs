@@ -1,0 +1,148 @@
+//! SIGKILL just before and just after every effect of a create and a destroy. Another replica must finish the work.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use natron_lab::{
+    sim::Sim,
+    stack::{Process, Stack, binary},
+    tap::Tap,
+};
+
+/// The promise to operators.
+const TAKEOVER: Duration = Duration::from_secs(30);
+/// Most of a run is spent waiting for the dead replica's work to be handed on.
+const RUNS_AT_ONCE: usize = 10;
+
+/// A stack in which one service has a single replica, behind a tap.
+struct Run {
+    service: &'static str,
+    names: &'static str,
+    tap: Tap,
+    _others: Process,
+    stack: Stack,
+    sim: Sim,
+}
+
+pub async fn start_behind(tap: &Tap, stack: &Stack, service: &str) -> Result<Process> {
+    let mut command = stack.tied(&binary(), &["serve", service]);
+    command.env("NATS_URL", tap.url());
+    Process::spawn(command, "")?.ready().await
+}
+
+impl Run {
+    async fn new(service: &'static str, names: &'static str, effects_to_pass: usize) -> Result<Self> {
+        let sim = Sim::start()?;
+        let mut stack = Stack::plain(&sim)?;
+        stack.write("cloud", "natron: {sweep_seconds: 0}")?;
+        stack.start_bus().await?;
+        let port = stack.nats.as_ref().unwrap().port();
+        let tap = Tap::start(port, move |passed, _| passed.len() == effects_to_pass).await?;
+        Ok(Self { service, names, tap, _others: stack.serve_all_but(&[service]).await?, stack, sim })
+    }
+
+    async fn create_and_destroy(&self) -> Result<()> {
+        let Self { sim, stack, names, .. } = self;
+        let created = stack.run(&format!("create web {names}")).await?;
+        ensure!(created.code == Some(0), "{}", created.stderr);
+        ensure!(names.split(' ').all(|name| sim.named(name).len() == 1), "{:#?}", sim.instances());
+        let destroyed = stack.run(&format!("destroy -y {names}")).await?;
+        ensure!(destroyed.code == Some(0), "{}", destroyed.stderr);
+        ensure!(sim.instances().len() == names.split(' ').count(), "{:#?}", sim.instances());
+        ensure!(sim.live_instances().is_empty() && sim.leftovers().is_empty(), "{:?}", sim.leftovers());
+        Ok(())
+    }
+
+    /// Kills the service when `moment` comes, and starts another replica. False if the moment never came.
+    async fn kill_at<T>(&self, moment: impl Future<Output = T>) -> Result<bool> {
+        let mut victim = start_behind(&self.tap, &self.stack, self.service).await?;
+        let mut work = std::pin::pin!(self.create_and_destroy());
+        let held = tokio::select! {
+            outcome = &mut work => return outcome.map(|()| false),
+            held = moment => held,
+        };
+        victim.kill();
+        drop(held);
+        let takeover = async {
+            let _replica = self.stack.serve(&[self.service]).await?;
+            work.await
+        };
+        tokio::time::timeout(TAKEOVER, takeover).await.context("no replica finished in time")?.map(|()| true)
+    }
+}
+
+/// One run learns the service's effects on the bus. Just after each is just before the next.
+async fn kill_around_every_effect(service: &'static str, names: &'static str, at_least: usize) -> Result<()> {
+    let unharmed = Run::new(service, names, usize::MAX).await?;
+    unharmed.kill_at(std::future::pending::<()>()).await?;
+    let effects = unharmed.tap.passed();
+    drop(unharmed);
+    let one = async |(count, next): (usize, &String)| {
+        let run = Run::new(service, names, count).await?;
+        run.kill_at(run.tap.stopped())
+            .await
+            .with_context(|| format!("{service} killed before effect {count}, {next}"))
+    };
+    let killed: Vec<bool> = stream::iter(effects.iter().enumerate())
+        .map(one)
+        .buffer_unordered(RUNS_AT_ONCE)
+        .try_collect()
+        .await?;
+    let kills = killed.iter().filter(|killed| **killed).count();
+    eprintln!("{service}: {kills} kills");
+    assert!(kills >= at_least, "{kills} kills among {effects:#?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_coordinator_can_die_at_any_write_publish_or_acknowledgement() -> Result<()> {
+    kill_around_every_effect("coordinator", "web1", 50).await
+}
+
+#[tokio::test]
+async fn the_other_services_can_die_at_any_reply_fact_or_acknowledgement() -> Result<()> {
+    for (service, at_least) in
+        [("ec2-executor", 8), ("inventory", 3), ("credential-broker", 3), ("config-resolver", 1)]
+    {
+        kill_around_every_effect(service, "web1", at_least).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_executor_can_die_around_any_change_in_the_cloud() -> Result<()> {
+    let actions = [
+        "RunInstances",
+        "CreateTags",
+        "AllocateAddress",
+        "AssociateAddress",
+        "TerminateInstances",
+        "ReleaseAddress",
+    ];
+    let one = async |(action, after): (&str, bool)| {
+        let run = Run::new("ec2-executor", "web1 web2", usize::MAX).await?;
+        let subnet = run.sim.add_subnet("us-east-1", "public", "us-east-1a", None);
+        let interface =
+            format!("network_interfaces: [{{DeviceIndex: 0, SubnetId: {subnet}, allocate_new_eip: True}}]");
+        run.stack.add_profile("web", "aws", &interface)?;
+        let hold = if after { run.sim.hold_after(action) } else { run.sim.hold_before(action) };
+        /// A call that is held before its effect dies with its caller.
+        struct Discard(Option<natron_lab::sim::Hold>);
+        impl Drop for Discard {
+            fn drop(&mut self) {
+                self.0.take().into_iter().for_each(natron_lab::sim::Hold::discard);
+            }
+        }
+        let moment = async {
+            hold.reached().await;
+            Discard(Some(hold))
+        };
+        let killed =
+            run.kill_at(moment).await.with_context(|| format!("killed at {action}, after: {after}"))?;
+        ensure!(killed, "{action} was never called");
+        Ok(())
+    };
+    let points = actions.into_iter().flat_map(|action| [(action, false), (action, true)]);
+    stream::iter(points).map(one).buffer_unordered(RUNS_AT_ONCE).try_collect().await
+}

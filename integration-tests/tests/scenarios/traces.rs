@@ -1,0 +1,36 @@
+//! One trace follows a create through every service.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use natron_lab::{
+    collector::Collector,
+    fleet::Fleet,
+    guests::Image,
+    master::{Master, Salt},
+    stack::{SERVICES, eventually},
+};
+
+#[tokio::test]
+async fn the_trace_of_one_create_has_spans_from_every_service() -> Result<()> {
+    let collector = Collector::start().await?;
+    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    fleet.stack.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint);
+    fleet.stack.run("create web web1").await?.ok();
+    eventually("the stack to leave", async || fleet.stack.local_is_gone().then_some(())).await?;
+
+    let spans = collector.spans()?;
+    let (_, root) = spans.iter().find(|(service, _)| service == "natron-cli").unwrap();
+    let trace: Vec<_> = spans.iter().filter(|(_, span)| span.trace_id == root.trace_id).collect();
+    let services: BTreeSet<_> =
+        trace.iter().filter_map(|(service, _)| service.strip_prefix("natron-")).collect();
+    assert_eq!(services, SERVICES.into_iter().chain(["cli"]).collect());
+    for (_, span) in trace.iter().filter(|(_, span)| span != root) {
+        assert!(
+            trace.iter().any(|(_, parent)| parent.span_id == span.parent_span_id),
+            "{} has no parent",
+            span.name
+        );
+    }
+    Ok(())
+}

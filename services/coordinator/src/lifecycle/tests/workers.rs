@@ -1,0 +1,105 @@
+//! A cloud, a master and the workers between them, as far as the state machines can tell.
+
+use std::collections::BTreeMap;
+
+use natron_schemas::{
+    Failure, Instance, InstanceState, LaunchId, MachineName, Ticket,
+    cloud::{CloudCommand, Launch},
+    command::Command,
+    deploy::RegistrarCommand,
+    fact::{Answer, Fact, LaunchFact},
+    inventory::{NameCheck, NameStatus},
+};
+
+#[derive(Default)]
+pub struct Cloud {
+    /// Each is named for the seat that it was launched for.
+    pub instances: BTreeMap<String, Instance>,
+    /// A token always gets its first answer again.
+    pub launches: BTreeMap<LaunchId, LaunchFact>,
+    /// The generation that owns each key.
+    pub keys: BTreeMap<MachineName, u64>,
+    /// The bridge refuses keys up to the ticket of the last removal.
+    fences: BTreeMap<MachineName, Ticket>,
+}
+
+/// One command in eight fails.
+fn goes_wrong(luck: u8) -> bool {
+    luck % 8 == 7
+}
+
+impl Cloud {
+    pub fn living(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.values().filter(|instance| !instance.state.is_over())
+    }
+
+    pub fn end(&mut self, id: &str) {
+        self.instances.get_mut(id).unwrap().state = InstanceState::Terminated;
+    }
+
+    pub fn work(&mut self, command: Command, luck: u8) -> Option<Fact> {
+        let (ticket, outcome) = match command {
+            Command::Board(_) | Command::Registrar(RegistrarCommand::Expect { .. }) => return None,
+            Command::LookUp(look_up) => (look_up.ticket, Answer::LookedUp(self.look_up(&look_up.check))),
+            Command::Registrar(RegistrarCommand::Enrol(enrol)) => {
+                let ticket = enrol.ticket;
+                if self.fences.get(&ticket.machine).is_none_or(|fence| *fence < ticket) {
+                    self.keys.insert(ticket.machine.clone(), ticket.generation);
+                }
+                (ticket, Answer::Enrolled)
+            }
+            Command::RemoveKey(remove) => {
+                let ticket = remove.ticket;
+                if !goes_wrong(luck) {
+                    self.keys.retain(|name, owner| *name != ticket.machine || *owner != ticket.generation);
+                    let fence = self.fences.entry(ticket.machine.clone()).or_insert(ticket.clone());
+                    *fence = ticket.clone().max(fence.clone());
+                }
+                (ticket, Answer::KeyRemoved)
+            }
+            Command::Cloud(command) => match *command {
+                CloudCommand::Launch(launch) => {
+                    return Some(Fact::Launch(launch.id.clone(), self.launch(launch, luck)));
+                }
+                CloudCommand::Start(start) => {
+                    (start.ticket, Answer::Started(self.instances[&start.instance.id].clone()))
+                }
+                CloudCommand::Terminate(terminate) => {
+                    if !goes_wrong(luck) && !terminate.leftovers_only {
+                        self.end(&terminate.instance.id);
+                    }
+                    (terminate.ticket?, Answer::Terminated { previous: None })
+                }
+            },
+        };
+        let failed = Answer::Failed(Failure::new("bad_luck", "it went wrong"));
+        Some(Fact::answer(ticket, if goes_wrong(luck) { failed } else { outcome }))
+    }
+
+    fn look_up(&self, check: &NameCheck) -> NameStatus {
+        match check.own.as_ref().map(|(_, own)| self.instances[&own.id].clone()) {
+            Some(own) if own.state.is_over() => NameStatus::OwnEnded(own),
+            Some(own) => NameStatus::Own(own),
+            // Blind on purpose: the claim alone must keep Natron's own machines apart.
+            None => NameStatus::Free,
+        }
+    }
+
+    fn launch(&mut self, launch: Launch, luck: u8) -> LaunchFact {
+        if let Some(first_answer) = self.launches.get(&launch.id) {
+            return first_answer.clone();
+        }
+        let answer = if goes_wrong(luck) {
+            LaunchFact::Rejected { failure: Failure::new("Refused", "no"), capacity: luck > 100 }
+        } else {
+            let count = if luck % 8 == 6 { 1 } else { launch.members.len() };
+            let made = launch.members.into_iter().take(count).map(|labels| {
+                let id = format!("i-{}", self.instances.len());
+                let instance = Instance { id: id.clone(), name: Some(labels.name), ..Instance::default() };
+                self.instances.entry(id).or_insert(instance).clone()
+            });
+            LaunchFact::Launched(made.collect())
+        };
+        self.launches.entry(launch.id).or_insert(answer).clone()
+    }
+}

@@ -1,0 +1,370 @@
+//! The records, an unreliable bus between them and the workers, and what must hold of it all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use natron_schemas::{
+    Digest, Driver, JobId, LaunchId, MachineName, Placement, Sealed, Time,
+    cloud::{self, CloudCommand, Prepared},
+    command::Command,
+    event::{Event, Kind},
+    fact::{Fact, JobFact, LaunchFact, MachineFact},
+    inventory::Target,
+    record::{Effect, Job, JobPhase, Launch, Machine, Member, Order, Phase},
+    resolve::{Enrolment, OnFailure},
+};
+
+use super::workers::Cloud;
+use crate::lifecycle::Lifecycle;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fate {
+    Once,
+    /// It stays on the bus, to come again at any later time.
+    Repeated,
+    Lost,
+}
+
+/// `names` has a bit for each of four names.
+#[derive(Debug, Clone)]
+pub enum Move {
+    Deliver { which: usize, fate: Fate, luck: u8 },
+    Create { names: u8, deploy: bool, rolls_back: bool, in_order: bool },
+    Destroy { names: u8 },
+    Cancel(usize),
+    KillInstance(usize),
+    Sweep(u8),
+    PassAMinute,
+}
+
+#[derive(Default)]
+pub struct World {
+    now: Time,
+    pub machines: BTreeMap<MachineName, Machine>,
+    launches: BTreeMap<LaunchId, Launch>,
+    jobs: BTreeMap<JobId, Job>,
+    pub bus: Vec<Effect>,
+    pub events: Vec<Event>,
+    pub cloud: Cloud,
+    /// The members that each job's request handler has still to tell.
+    untold: BTreeMap<JobId, BTreeSet<MachineName>>,
+    /// The generations that a destroy has resolved to.
+    doomed: BTreeSet<(MachineName, u64)>,
+    /// Jobs that may end what they work on: cancelled ones, and those that roll back.
+    may_undo: BTreeSet<JobId>,
+    /// For each instance, its generation and the jobs that have worked on it.
+    history: BTreeMap<String, (u64, BTreeSet<JobId>)>,
+    launches_opened: usize,
+}
+
+fn names_in(bits: u8) -> Vec<MachineName> {
+    (0..4).filter(|bit| bits & (1 << bit) != 0).map(|bit| format!("web{bit}").into()).collect()
+}
+
+fn job_id(number: usize) -> JobId {
+    format!("job{number}").parse().unwrap()
+}
+
+fn sealed<T>() -> Sealed<T> {
+    Sealed::new(String::new(), String::new(), Vec::new())
+}
+
+fn placement() -> Placement {
+    Placement { driver: Driver::Ec2, provider: "aws".into(), account: "1".into(), region: "here".into() }
+}
+
+fn step<L: Lifecycle<Id: Ord>>(
+    records: &mut BTreeMap<L::Id, L>,
+    id: L::Id,
+    fact: L::Fact,
+    now: Time,
+) -> Vec<Effect> {
+    let (state, effects) = L::step(&id, records.remove(&id), fact, now);
+    records.extend(state.map(|state| (id, state)));
+    effects
+}
+
+fn due<L: Lifecycle>(records: &BTreeMap<L::Id, L>, before: Time, now: Time) -> Vec<L::Id> {
+    records.values().filter(|record| record.due(before).is_some_and(|due| due <= now)).map(L::id).collect()
+}
+
+impl World {
+    pub fn make(&mut self, one: Move) {
+        match one {
+            Move::Deliver { which, fate, luck } if !self.bus.is_empty() => {
+                self.deliver(which % self.bus.len(), fate, luck)
+            }
+            Move::Create { names, deploy, rolls_back, in_order } => {
+                self.create(names, deploy, rolls_back, in_order)
+            }
+            Move::Destroy { names } => self.destroy(names),
+            Move::Cancel(which) if !self.jobs.is_empty() => {
+                let job = job_id(which % self.jobs.len());
+                self.may_undo.insert(job.clone());
+                self.apply(Fact::Job(job, JobFact::Cancel));
+            }
+            Move::KillInstance(which) if !self.cloud.instances.is_empty() => {
+                self.cloud.end(&format!("i-{}", which % self.cloud.instances.len()));
+            }
+            Move::Sweep(names) => self.sweep(names),
+            Move::PassAMinute => self.pass(Duration::from_secs(60)),
+            Move::Deliver { .. } | Move::Cancel(_) | Move::KillInstance(_) => {}
+        }
+        let names: Vec<_> = self.cloud.living().map(|instance| &instance.name).collect();
+        assert_eq!(names.len(), names.iter().collect::<BTreeSet<_>>().len(), "a name has two instances");
+    }
+
+    fn open_job(&mut self, members: BTreeMap<MachineName, Member>, facts: Vec<(MachineName, MachineFact)>) {
+        let job = job_id(self.jobs.len());
+        self.apply(Fact::Job(
+            job.clone(),
+            JobFact::Open { kind: "any".into(), request: Digest(String::new()) },
+        ));
+        self.untold.insert(job.clone(), members.keys().cloned().collect());
+        self.apply(Fact::Job(job.clone(), JobFact::Planned { members, incomplete: None }));
+        if facts.is_empty() {
+            self.apply(Fact::Job(job, JobFact::Dispatched));
+        }
+        self.bus.extend(facts.into_iter().map(|(name, fact)| Effect::Fact(Fact::machine(name, fact))));
+    }
+
+    fn create(&mut self, names: u8, deploy: bool, rolls_back: bool, in_order: bool) {
+        let (job, names) = (job_id(self.jobs.len()), names_in(names));
+        self.may_undo.extend(rolls_back.then(|| job.clone()));
+        let (mut members, mut facts) = (BTreeMap::new(), Vec::new());
+        for (position, name) in names.iter().enumerate() {
+            let requires = if in_order { names[..position].to_vec() } else { Vec::new() };
+            let (minion, alike) = (name.to_string(), Digest(String::new()));
+            let order = Order {
+                job: job.clone(),
+                profile: "web".into(),
+                placement: placement(),
+                launch: Some(Prepared {
+                    placement: placement(),
+                    settings: sealed(),
+                    alike,
+                    choices: 2,
+                    batch: 100,
+                }),
+                enrolment: deploy.then(|| Enrolment {
+                    minion,
+                    keysize: 2048,
+                    deploy: sealed(),
+                    local_master: true,
+                    new_master: None,
+                }),
+                recipe: sealed(),
+                on_failure: if rolls_back { OnFailure::Destroy } else { OnFailure::Keep },
+                held: !requires.is_empty(),
+                master_instance: None,
+                choice: 0,
+                launched: false,
+            };
+            members.insert(name.clone(), Member { requires, ..Member::default() });
+            facts.push((name.clone(), MachineFact::Admit(Box::new(order))));
+        }
+        self.open_job(members, facts);
+    }
+
+    fn destroy(&mut self, names: u8) {
+        let (job, mut members, mut facts) = (job_id(self.jobs.len()), BTreeMap::new(), Vec::new());
+        for name in names_in(names) {
+            let Some(machine) = self.machines.get(&name).filter(|machine| machine.phase != Phase::Vacant)
+            else {
+                continue;
+            };
+            self.doomed.insert((name.clone(), machine.generation));
+            let generation = Some(machine.generation);
+            let target = Target {
+                name: name.clone(),
+                generation,
+                placement: placement(),
+                instance: None,
+                minion: None,
+            };
+            members.insert(name.clone(), Member::default());
+            facts.push((name, MachineFact::Destroy { job: job.clone(), target }));
+        }
+        self.open_job(members, facts);
+    }
+
+    fn sweep(&mut self, names: u8) {
+        for machine in names_in(names).iter().filter_map(|name| self.machines.get(name)) {
+            let listed = machine.instance.as_ref().map(|held| self.cloud.instances[&held.id].clone());
+            if let Some(instance) = listed.filter(|instance| instance.state.is_over()) {
+                let vanished = MachineFact::Vanished { generation: machine.generation, instance };
+                self.bus.push(Effect::Fact(Fact::machine(machine.name.clone(), vanished)));
+            }
+        }
+    }
+
+    fn pass(&mut self, time: Duration) {
+        let (before, now) = (self.now, self.now + time);
+        self.now = now;
+        let machines =
+            due(&self.machines, before, now).into_iter().map(|name| Fact::machine(name, Machine::TICK));
+        let launches = due(&self.launches, before, now).into_iter().map(|id| Fact::Launch(id, Launch::TICK));
+        let jobs = due(&self.jobs, before, now).into_iter().map(|id| Fact::Job(id, Job::TICK));
+        machines.chain(launches).chain(jobs).for_each(|tick| self.apply(tick));
+    }
+
+    pub fn deliver_next(&mut self) {
+        self.make(Move::Deliver { which: 0, fate: Fate::Once, luck: 0 });
+    }
+
+    fn deliver(&mut self, index: usize, fate: Fate, luck: u8) {
+        let message = if fate == Fate::Repeated { self.bus[index].clone() } else { self.bus.remove(index) };
+        match message {
+            Effect::Fact(fact) if let Some((job, name)) = dispatch_in(&fact) => {
+                // These come from the request's handler, which tries until it gets through.
+                self.apply(fact);
+                let untold = self.untold.entry(job.clone()).or_default();
+                if untold.remove(&name) && untold.is_empty() {
+                    self.apply(Fact::Job(job, JobFact::Dispatched));
+                }
+            }
+            _ if fate == Fate::Lost => {}
+            Effect::Fact(fact) => self.apply(fact),
+            Effect::Command(Command::Board(first)) => {
+                let choice = first.choice;
+                let alike = |message: &mut Effect| matches!(message, Effect::Command(Command::Board(board)) if board.choice == choice);
+                let mut boards = vec![*first];
+                for other in self.bus.extract_if(.., alike).take(usize::from(!luck % 4)) {
+                    if let Effect::Command(Command::Board(board)) = other {
+                        boards.push(*board);
+                    }
+                }
+                self.launches_opened += 1;
+                self.apply(Fact::Launch(
+                    LaunchId(self.launches_opened.to_string()),
+                    LaunchFact::Open(boards),
+                ));
+            }
+            Effect::Command(command) => {
+                self.assert_wanted(&command);
+                let answer = self.cloud.work(command, luck);
+                self.bus.extend(answer.map(Effect::Fact));
+            }
+            Effect::Event(_) | Effect::Broadcast(..) => unreachable!(),
+        }
+    }
+
+    pub fn apply(&mut self, fact: Fact) {
+        let effects = match fact {
+            Fact::Machine(name, fact) => step(&mut self.machines, name, *fact, self.now),
+            Fact::Launch(id, fact) => step(&mut self.launches, id, fact, self.now),
+            Fact::Job(id, fact) => step(&mut self.jobs, id, fact, self.now),
+        };
+        for machine in self.machines.values() {
+            if let Some(instance) = &machine.instance {
+                let (_, jobs) =
+                    self.history.entry(instance.id.clone()).or_insert((machine.generation, BTreeSet::new()));
+                let is_at_work = !matches!(machine.phase, Phase::Waiting | Phase::Checking);
+                jobs.extend(machine.order.iter().filter(|_| is_at_work).map(|order| order.job.clone()));
+            }
+        }
+        for effect in effects {
+            match effect {
+                Effect::Event(event) => self.events.push(*event),
+                Effect::Broadcast(names, fact) => {
+                    self.bus.extend(
+                        names.into_iter().map(|name| Effect::Fact(Fact::Machine(name, fact.clone()))),
+                    );
+                }
+                message => self.bus.push(message),
+            }
+        }
+    }
+
+    /// Takes the first launch command off the bus, undone.
+    pub fn run_until_launch(&mut self) -> cloud::Launch {
+        loop {
+            if let Effect::Command(Command::Cloud(command)) = self.bus[0].clone()
+                && let CloudCommand::Launch(launch) = *command
+            {
+                self.bus.remove(0);
+                return launch;
+            }
+            self.deliver_next();
+        }
+    }
+
+    /// The bus and the workers behave from now on, for as long as anything is unfinished.
+    pub fn calm_down(&mut self) {
+        for _ in 0..30 * 60 {
+            for _ in 0..10_000 {
+                if self.bus.is_empty() {
+                    break;
+                }
+                self.deliver_next();
+            }
+            let machines_rest = self.machines.values().all(|machine| machine.phase.is_at_rest());
+            if machines_rest && self.jobs.values().all(|job| job.phase == JobPhase::Finished) {
+                return;
+            }
+            self.make(Move::PassAMinute);
+        }
+        panic!("it never comes to rest: {:#?}", self.machines);
+    }
+
+    pub fn outcomes(&self, job: usize) -> Vec<Kind> {
+        self.jobs[&job_id(job)].members.values().filter_map(|member| member.outcome).collect()
+    }
+
+    fn assert_wanted(&self, command: &Command) {
+        let Command::Cloud(command) = command else { return };
+        let CloudCommand::Terminate(cloud::Terminate { instance, leftovers_only: false, .. }) = &**command
+        else {
+            return;
+        };
+        let ((generation, jobs), name) = (&self.history[&instance.id], instance.name.clone().unwrap());
+        let timed_out = |event: &Event| {
+            event.machine.as_ref() == Some(&name)
+                && event.error.as_ref().is_some_and(|error| error.is("timeout"))
+        };
+        let arrived_too_late = jobs.is_empty() && self.events.iter().any(timed_out);
+        let is_wanted =
+            self.doomed.contains(&(name.clone(), *generation)) || !jobs.is_disjoint(&self.may_undo);
+        assert!(is_wanted || arrived_too_late, "nobody asked to terminate {instance:?}");
+    }
+
+    pub fn assert_settled(&self) {
+        for instance in self.cloud.living() {
+            let held = self.machines[instance.name.as_ref().unwrap()].instance.as_ref();
+            assert_eq!(held.map(|held| &held.id), Some(&instance.id), "an orphan");
+        }
+        for (name, generation) in &self.cloud.keys {
+            assert!(
+                self.machines[name].minion.is_some() && self.machines[name].generation == *generation,
+                "a stray key"
+            );
+        }
+        for job in self.jobs.values() {
+            let events: Vec<_> = self.events.iter().filter(|event| event.job == job.id).collect();
+            let endings = events
+                .iter()
+                .filter(|event| event.kind.ends_machine())
+                .filter_map(|event| event.machine.clone());
+            let mut endings: Vec<_> = endings.collect();
+            endings.sort();
+            assert_eq!(endings, job.members.keys().cloned().collect::<Vec<_>>(), "each member ends once");
+            assert_eq!(events.iter().filter(|event| event.kind == Kind::Finished).count(), 1);
+            for event in events.iter().filter(|event| event.kind == Kind::Destroyed) {
+                assert!(
+                    event.instance.iter().all(|instance| self.cloud.instances[&instance.id].state.is_over())
+                );
+            }
+        }
+    }
+}
+
+fn dispatch_in(fact: &Fact) -> Option<(JobId, MachineName)> {
+    let Fact::Machine(name, fact) = fact else { return None };
+    match &**fact {
+        MachineFact::Admit(order) => Some((order.job.clone(), name.clone())),
+        MachineFact::Destroy { job, .. } => Some((job.clone(), name.clone())),
+        _ => None,
+    }
+}
