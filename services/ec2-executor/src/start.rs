@@ -84,7 +84,7 @@ impl Starting<'_> {
         }
         let running = match self.is_up(&first) {
             true => first,
-            false => self.wait_until("run", SHORTEST_GAP, |now| self.is_up(now)).await?,
+            false => self.wait_until("run", self.gap(), |now| self.is_up(now)).await?,
         };
         once_visible(|| self.set_up(&running)).await?;
         let mut instance = running.instance.clone();
@@ -114,6 +114,10 @@ impl Starting<'_> {
 
     async fn see(&self, age: Duration) -> Result<Option<Arc<Sighting>>, Failure> {
         self.executor.watcher.see(&self.command.placement, &self.command.instance, age).await
+    }
+
+    fn gap(&self) -> Duration {
+        (Time::now().since(self.began) / 4).clamp(SHORTEST_GAP, LONGEST_GAP)
     }
 
     fn time_allowed(&self) -> Duration {
@@ -146,7 +150,7 @@ impl Starting<'_> {
                 );
                 return Err(Failure::new(code::TIMEOUT, message));
             }
-            age = (waited / 4).clamp(SHORTEST_GAP, LONGEST_GAP);
+            age = self.gap();
             sleep(age).await;
         }
     }
