@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 
 import requests  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
+LOOK_UPS = ("socket.getaddrinfo", "socket.gethostby")
+
 
 def confine_to(host: str, port: int) -> None:
     def check(event: str, details: tuple[Any, ...]) -> None:
@@ -18,7 +20,7 @@ def confine_to(host: str, port: int) -> None:
             peer, address = details[:2]
             if peer.family != socket.AF_UNIX and tuple(address[:2]) != (host, port):
                 raise PermissionError(f"{address} is not the simulator")
-        elif event.startswith(("socket.getaddrinfo", "socket.gethostby")) and details[0] != host:
+        elif event.startswith(LOOK_UPS) and details[0] != host:
             raise socket.gaierror(socket.EAI_NONAME, "names are not looked up here")
 
     sys.addaudithook(check)

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use natron_lab::{sim::Calls, stack::eventually};
+use natron_lab::{
+    sim::{Calls, Sim},
+    stack::{Stack, eventually},
+};
 
 use crate::ec2_account::Account;
 
@@ -102,4 +105,30 @@ async fn one_protected_machine_does_not_stop_the_others_being_destroyed() {
 
     assert!(account.refused(&["destroy", "-y", "a", "vault", "b"]).await.contains("OperationNotPermitted"));
     assert_eq!(Vec::from_iter(account.sim().live_instances().iter().map(|it| it.name())), [Some("vault")]);
+}
+
+#[tokio::test]
+async fn an_address_whose_executor_was_killed_is_found_by_the_next() {
+    let sim = Sim::start().unwrap();
+    sim.add_subnet("us-east-1", "edge", "us-east-1a", None);
+    let mut stack = Stack::plain(&sim).unwrap();
+    stack.add_profile("web", "aws", ELASTIC).unwrap();
+    stack.start_bus().await.unwrap();
+    let _others = stack.serve_all_but(&["ec2-executor"]).await.unwrap();
+    let mut first = stack.serve(&["ec2-executor"]).await.unwrap();
+
+    let allocated = sim.hold_after("AllocateAddress");
+    let create = stack.spawn(&["create", "web", "web1"]).unwrap();
+    allocated.reached().await;
+    first.kill();
+    allocated.discard();
+    let _second = stack.serve(&["ec2-executor"]).await.unwrap();
+    create.finish().await.unwrap().ok();
+    assert_eq!(
+        Vec::from_iter(sim.addresses().iter().map(|it| Some(it.ip))),
+        [sim.named("web1")[0].public_ip]
+    );
+
+    stack.run("destroy -y web1").await.unwrap().ok();
+    assert!(sim.addresses().is_empty());
 }

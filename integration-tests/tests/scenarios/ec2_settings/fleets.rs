@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use natron_lab::{sim::Sim, stack::Stack};
+
 use crate::ec2_account::Account;
 
 fn names(count: usize) -> Vec<String> {
@@ -57,4 +59,21 @@ async fn look_ups_read_every_page_and_treat_names_as_text() {
 
     account.destroy(&Vec::from_iter(names.iter().map(String::as_str))).await;
     assert_eq!(Vec::from_iter(sim.live_instances().iter().map(|it| it.name())), [Some("web-bystander")]);
+}
+
+#[tokio::test]
+async fn replicas_share_one_bucket() {
+    let sim = Sim::start().unwrap();
+    sim.behave(|cloud| cloud.throttled = true);
+    let mut stack = Stack::plain(&sim).unwrap();
+    let unlike = (0..16).map(|number| format!("  - web{number}: {{tag: {{Number: {number}}}}}\n"));
+    stack.write("unlike.map", &format!("web:\n{}", String::from_iter(unlike))).unwrap();
+    stack.start_bus().await.unwrap();
+    let _replicas = (stack.up().await.unwrap(), stack.serve(&["ec2-executor"]).await.unwrap());
+    stack.run("apply -y unlike.map").await.unwrap().ok();
+
+    // Two replicas that each kept their own count would overdraw the bucket by five calls at once.
+    let throttled = sim.calls().into_iter().filter(|call| call.throttled).count();
+    assert!(throttled <= 2, "{throttled} calls were throttled");
+    assert_eq!((sim.live_instances().len(), sim.calls_to("RunInstances").len() - throttled), (16, 16));
 }
