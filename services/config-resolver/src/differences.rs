@@ -144,22 +144,20 @@ fn shared_mappings<'a>(under: &'a Node, over: &'a Node) -> impl Iterator<Item = 
     })
 }
 
+/// Each kind is noted once, at the first machine that has it.
 pub fn in_map(entries: &[Entry], report: &Report) {
-    for Entry { overrides, .. } in entries {
-        if let Some(provider) = overrides.get("provider") {
-            note(report, &provider.origin, "the machine moves to this provider", "launches nothing for it");
-        }
-        let grains = overrides.get("minion").and_then(|minion| minion.get("grains"));
-        for (name, node) in
-            grains.iter().flat_map(|grains| grains.entries()).filter(|(_, node)| node.as_map().is_some())
-        {
-            let natron = format!("the grain `{name}` is merged with the profile's");
-            note(report, node.key_origin(), natron, "replaces it");
-        }
-        if let Some(requires) = overrides.get("requires").filter(|requires| !requires.items().is_empty()) {
-            let natron = "the machine waits until those that it requires are ready";
-            note(report, requires.key_origin(), natron, "ignores `requires` with -P");
-        }
+    let all = |key| entries.iter().filter_map(move |entry| entry.overrides.get(key));
+    if let Some(provider) = all("provider").next() {
+        note(report, &provider.origin, "the machine moves to this provider", "launches nothing for it");
+    }
+    let mut grains = all("minion").filter_map(|minion| minion.get("grains")).flat_map(Node::entries);
+    if let Some((_, grain)) = grains.find(|(_, grain)| grain.as_map().is_some()) {
+        let natron = "mappings under `minion.grains` are merged with the profile's";
+        note(report, grain.key_origin(), natron, "replaces them");
+    }
+    if let Some(requires) = all("requires").find(|requires| !requires.items().is_empty()) {
+        let natron = "a machine waits until those that it requires are ready";
+        note(report, requires.key_origin(), natron, "ignores `requires` with -P");
     }
 }
 
@@ -168,6 +166,10 @@ pub fn in_machine(machine: &Machine, report: &Report) {
     if let Some(flag) = settings.get("make_master").filter(|flag| flag.as_bool() == Some(true)) {
         let natron = "the new master's file holds only what is under `master:`";
         note(report, flag.key_origin(), natron, "adds this host's defaults, and installs a syndic");
+    }
+    if let Some(flag) = settings.get("use_fqdn").filter(|flag| flag.as_bool() == Some(true)) {
+        let natron = "`domain` becomes part of the minion's id";
+        note(report, flag.key_origin(), natron, "adds it only to the name of the accepted key");
     }
     for volume in settings.get("volumes").iter().flat_map(|volumes| volumes.items()) {
         if let Some(iops) =

@@ -193,7 +193,8 @@ impl Handler for Connection {
             return Ok(());
         }
         if command.contains("natron-uid=") {
-            session.data(channel, "natron-uid=1000\n")?;
+            let is_root = self.guests.received(&self.host).is_some_and(|received| received.user == "root");
+            session.data(channel, if is_root { "natron-uid=0\n" } else { "natron-uid=1000\n" })?;
         }
         // The image has no minion, so the deploy script must be run.
         finish(session, channel, if command.contains("has_minion") { 3 } else { 0 })

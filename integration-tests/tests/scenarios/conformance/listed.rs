@@ -27,6 +27,7 @@ cases! {
     del_root_vol_on_destroy
     deploy_false_needs_no_key_file
     deploy_options
+    drop_in_replaces_main_profile
     image_by_name
     include_globs
     map_destroy
@@ -36,13 +37,18 @@ cases! {
     map_jinja_loop
     map_list
     map_make_master
+    map_names_files
+    map_old_spellings
     map_provider_override
     map_requires
     map_requires_parallel
+    map_subset
     map_unknown_profile
     minimal_profile
     minion_grains_and_grains
     minion_id_override
+    moved_files
+    neighbour_extends_unknown
     network_interface_public_ip
     network_interfaces_created_first
     no_location_no_master
@@ -54,6 +60,7 @@ cases! {
     profile_extends_chain_child_first
     profile_location_beats_provider
     profile_location_destroy
+    profile_make_master
     profile_names_alias_and_driver
     profile_two_names
     provider_alias_named_ec2
@@ -71,6 +78,7 @@ cases! {
     reject_provider_extends_bare_alias
     reject_provider_key_instead_of_driver
     reject_spot_with_tenancy
+    root_login_and_iam_profile
     same_profile_in_two_files
     sdb_env_values
     securitygroup_names
@@ -80,6 +88,7 @@ cases! {
     subnetid_and_securitygroupid
     subnetname_and_securitygroupname
     subnetname_typo
+    use_fqdn
     userdata_file_missing
     userdata_inline
     userdata_template_jinja
@@ -92,4 +101,5 @@ cases! {
     yaml_1_1_booleans
     yaml_broken_neighbour_file
     yaml_duplicate_key
+    yaml_numbers_and_anchors
 }

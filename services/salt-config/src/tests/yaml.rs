@@ -42,6 +42,7 @@ fn mistakes_give_the_line_and_the_cause() {
         ("a: 1\n---\nb: 2\n", ["f:2", "second YAML document"]),
         ("a: 1\nb: {{ c }}\n", ["f:2", "Jinja"]),
         ("a: 1\n\0b: 2\n", ["f:2", "U+0000"]),
+        ("a:\n  b:\u{a0}1\n  c: 2\n", ["f:2", "non-breaking space"]),
         ("a: &a [*a]\n", ["f:1", "contains it"]),
         ("a: !secret b\n", ["f:1", "quotes"]),
     ] {

@@ -125,6 +125,15 @@ impl<'a> Reader<'a> {
                 .help("YAML allows only spaces for indentation");
             }
         }
+        // These come with text that is pasted from a web page, and are noticed a line late.
+        for suspect in [line, line.saturating_sub(1)] {
+            let text = suspect.checked_sub(1).and_then(|index| lines.get(index)).unwrap_or(&"");
+            if let Some(column) = text.chars().position(|character| character == '\u{a0}') {
+                let origin = Origin::at(self.source, suspect, column, 1);
+                return Problem::at(&origin, "invalid YAML: this line has a non-breaking space")
+                    .help("replace it with an ordinary space");
+            }
+        }
         let origin = Origin::at(self.source, line, error.marker().col(), 1);
         let problem = Problem::at(&origin, format!("invalid YAML: {}", error.info()));
         match origin.excerpt() {
