@@ -1,7 +1,7 @@
 """A complete Natron client: provisions machines, follows their events and destroys them.
 
-    pip install nats-py msgpack
-    NATS_URL=nats://127.0.0.1:4222 python client.py PROFILE NAME...
+pip install nats-py msgpack
+NATS_URL=nats://127.0.0.1:4222 python client.py PROFILE NAME...
 """
 
 import asyncio
