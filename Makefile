@@ -17,7 +17,7 @@ build:
 demo:
 	@scripts/setup salt-3008
 	cargo build --workspace
-	@cargo run --quiet --bin natron-demo
+	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-demo
 
 test:
 	@scripts/setup
