@@ -87,6 +87,7 @@ impl Catalog {
         self.call::<salt::AcceptKey>("acceptKey", subject::bridge_call("accept-key"));
         self.call::<salt::DescribeMaster>("describeMaster", subject::bridge_call("describe"));
         self.call::<salt::RunJob>("runSaltJob", subject::bridge_call("run"));
+        self.call::<salt::WatchJob>("watchSaltJob", subject::bridge_call("watch"));
     }
 
     fn add_records_and_sealed_values(&mut self) {

@@ -44,6 +44,15 @@ pub struct RunJob {
 }
 call!(RunJob => JobResult, subject::bridge_call("run"));
 
+/// Follows a job that anyone started on the master. Fails with `not_found` if the job cache does not have it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WatchJob {
+    pub jid: String,
+    /// Each state is reported as a `state` event under this id, with the minion as its machine.
+    pub report_to: JobId,
+}
+call!(WatchJob => JobResult, subject::bridge_call("watch"));
+
 impl RunJob {
     /// A function with no arguments, on exactly these minions.
     pub fn on(minions: Vec<String>, function: &str, timeout_seconds: u64) -> Self {

@@ -11,7 +11,7 @@ use natron_lab::{
     stack::{events_of, eventually},
 };
 use natron_schemas::{
-    salt::{DescribeMaster, RelayWish, SaltEvent},
+    salt::{DescribeMaster, RelayWish, RunJob, SaltEvent},
     subject,
 };
 use serde_json::{Value, json};
@@ -108,6 +108,15 @@ async fn reactors_fire_and_states_are_followed(salt: Salt, master: &str, minion:
     assert!(fleet.read("good", "/started").is_ok() && fleet.read("bad", "/started").is_err());
     assert!(fleet.read("good", "/etc/salt/minion")?.contains("startup_states: highstate"));
     assert!(fleet.read("good", "/etc/salt/minion.d/zz-natron-first-run.conf").is_err());
+
+    // A job that is under way can be watched, whoever started it.
+    fs::remove_file(fleet.guests.path(&fleet.guest("good").await?, "/tmp/seen"))?;
+    let jid = bus.call(&RunJob::on(vec!["good".into()], "state.apply", 0)).await?.jid;
+    let mut watching = fleet.stack.spawn(&["watch", &jid])?;
+    watching.says("Salt job").await?;
+    fleet.touch("good", "/tmp/seen").await?;
+    assert!(watching.finish().await?.ok().stderr.contains("good: state 3 of 3: third"));
+    fleet.stack.run("watch 20000101000000000000").await?.fails_with(&["job cache has no job"]);
 
     let greeting = format!("web {}\n", fleet.guest("good").await?);
     eventually("the greeting", async || {

@@ -81,7 +81,7 @@ pub enum Command {
     Explain(commands::explain::Explain),
     /// List the jobs of the last seven days
     Jobs,
-    /// Follow a job from its start
+    /// Follow a job from its start, or one of Salt's by its jid
     Watch { job: JobId },
     /// Stop a job, and terminate the machines that it has launched but not finished
     Cancel { job: JobId },

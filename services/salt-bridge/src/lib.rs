@@ -8,6 +8,7 @@ mod relay;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::BoxFuture;
 use natron_bus::{Bus, Context, Delivery, Queue, Setback, Stream};
 use natron_schemas::{
     Failure, code,
@@ -52,15 +53,12 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         .answer(verb("accept-key"), with(&bridge, async |bridge, ask| bridge.accept_key(ask).await))
         .await?;
     context.answer(verb("describe"), with(&bridge, async |bridge, ask| bridge.describe(ask).await)).await?;
-    // A job can run for an hour. Its caller asks again, and whichever bridge answers then follows it.
-    let stopping = context.shutdown.clone();
-    let run = with(&bridge, move |bridge, job| {
-        let run = stopping.clone().run_until_cancelled_owned(async move { bridge.run_job(job).await });
-        async {
-            run.await.unwrap_or_else(|| Err(Failure::new(code::UNAVAILABLE, "the salt-bridge is stopping")))
-        }
-    });
-    context.answer(verb("run"), run).await?;
+    context
+        .answer(verb("run"), long(&context, &bridge, async |bridge, job| bridge.run_job(job).await))
+        .await?;
+    context
+        .answer(verb("watch"), long(&context, &bridge, async |bridge, job| bridge.watch_job(job).await))
+        .await?;
 
     let removals = Queue::commands(subject::BRIDGE_QUEUE, REMOVALS_AT_ONCE);
     context.consume(removals, with(&bridge, async |bridge, work| bridge.answer_removal(work).await));
@@ -81,6 +79,25 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 fn with<T, F, H: Fn(Arc<Bridge>, T) -> F>(bridge: &Arc<Bridge>, handle: H) -> impl Fn(T) -> F + use<T, F, H> {
     let bridge = bridge.clone();
     move |message| handle(bridge.clone(), message)
+}
+
+/// A call that can last an hour. It ends at shutdown, so that its caller asks another bridge.
+fn long<T, R, F, H>(
+    context: &Context,
+    bridge: &Arc<Bridge>,
+    handle: H,
+) -> impl Fn(T) -> BoxFuture<'static, Result<R, Failure>> + use<T, R, F, H>
+where
+    R: 'static,
+    F: Future<Output = Result<R, Failure>> + Send + 'static,
+    H: Fn(Arc<Bridge>, T) -> F,
+{
+    let (stopping, bridge) = (context.shutdown.clone(), bridge.clone());
+    move |question| {
+        let work = stopping.clone().run_until_cancelled_owned(handle(bridge.clone(), question));
+        let stopped = || Err(Failure::new(code::UNAVAILABLE, "the salt-bridge is stopping"));
+        Box::pin(async move { work.await.unwrap_or_else(stopped) })
+    }
 }
 
 impl Bridge {

@@ -7,6 +7,8 @@ use natron_lab::{
     fleet::Fleet,
     guests::{Guests, Image, PASSWORD},
     master::{Master, Salt},
+    stack::eventually,
+    tether::Tethered,
 };
 
 use super::uploads;
@@ -99,6 +101,27 @@ async fn a_failed_script_leaves_evidence_and_a_retry_refuses_another_host_key() 
 
     fleet.stack.run("destroy -y web1").await?.ok();
     assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_agent_is_asked_when_the_key_is_refused() -> Result<()> {
+    let mut fleet = without_running_master(Image::bare(Salt::V3008))?;
+    let socket = fleet.stack.root().join("agent");
+    fleet.stack.set_env("SSH_AUTH_SOCK", &socket);
+    let _agent = Tethered::spawn("ssh-agent", |agent| {
+        agent.args(["-D", "-a"]).arg(&socket).stdout(std::process::Stdio::null());
+    })?;
+    let mut add = fleet.stack.command("ssh-add");
+    add.arg(fleet.guests.private_key());
+    eventually("the agent", async || add.output().ok().filter(|added| added.status.success())).await?;
+
+    let others = Guests::new(Image::bare(Salt::V3008))?;
+    let login = format!("private_key: {}\nssh_agent: True", others.private_key().display());
+    fleet.stack.write("cloud.deploy.d/mark.sh", "#!/bin/sh\necho in >/mark\n")?;
+    fleet.add_profile("web", &format!("{login}\nscript: mark"))?;
+    fleet.stack.run("create web web1").await?.fails_with(&["no salt-minion is installed"]);
+    assert_eq!(fleet.read("web1", "/mark")?, "in\n");
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use natron_schemas::{
 };
 use serde_json::json;
 
-use super::report;
+use super::{report, salt_job};
 use crate::{
     client::{Client, UNPAGED, new_job_id},
     setup::Setup,
@@ -41,7 +41,10 @@ pub async fn list(setup: &Setup) -> anyhow::Result<bool> {
 
 pub async fn watch(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
-    require_known(&client, &job).await?;
+    match require_known(&client, &job).await {
+        Err(_) if salt_job::is_jid(&job) => return salt_job::watch(setup, &client, job).await,
+        known => known?,
+    }
     report::print(&setup.output(), &client.follow(&job).await?)
 }
 

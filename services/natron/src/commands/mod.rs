@@ -12,6 +12,7 @@ pub mod jobs;
 pub mod ls;
 mod plan;
 mod report;
+mod salt_job;
 
 use clap::CommandFactory;
 

@@ -10,9 +10,9 @@ use std::{
 
 use natron_bus::{Bucket, Store, Written};
 use natron_schemas::{
-    Digest, Failure, Time, code,
+    Digest, Failure, JobId, MachineName, Time, code,
     event::{Event, Kind, StateResult},
-    salt::{JobResult, MinionReturn, RunJob, Target},
+    salt::{JobResult, MinionReturn, RunJob, Target, WatchJob},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -34,7 +34,10 @@ struct Started {
 
 struct Run<'a> {
     bridge: &'a Bridge,
-    job: &'a RunJob,
+    /// With no machine, each minion is reported as one.
+    report_to: Option<(JobId, Option<MachineName>)>,
+    /// Whether to go on waiting for a minion that does not answer at all, as one that is rebooting does not.
+    patient: bool,
     jid: String,
     events: Subscription,
     awaited: BTreeSet<String>,
@@ -45,25 +48,35 @@ struct Run<'a> {
 impl Bridge {
     pub async fn run_job(&self, job: RunJob) -> Result<JobResult, Failure> {
         let (mut run, resumed) = self.start(&job).await?;
-        let mut lost = BTreeSet::new();
-        let follow = async {
-            if resumed {
-                run.recall().await;
-            }
-            run.follow(&mut lost).await;
-        };
-        let _ = timeout(LONGEST_JOB.min(Duration::from_secs(job.timeout_seconds)), follow).await;
-
-        let problem = format!("the minion is no longer running job {}, and left no result", run.jid);
-        let lost =
-            lost.into_iter().map(|id| (id, MinionReturn { ok: false, problem: Some(problem.clone()) }));
-        let returns: BTreeMap<_, _> =
-            run.replies.iter().map(|(id, reply)| (id.clone(), outcome::judge(reply))).chain(lost).collect();
-        let mut silent = run.awaited;
-        if let Target::Minions(named) = &job.target {
-            silent.extend(named.iter().filter(|id| !returns.contains_key(*id)).cloned());
+        if resumed {
+            run.recall().await;
         }
-        Ok(JobResult { jid: run.jid, returns, silent: silent.into_iter().collect() })
+        let mut result = run.finish(Duration::from_secs(job.timeout_seconds)).await;
+        // The master leaves out the ids that it has no key for.
+        if let Target::Minions(named) = job.target {
+            result.silent = named.into_iter().filter(|id| !result.returns.contains_key(id)).collect();
+        }
+        Ok(result)
+    }
+
+    pub async fn watch_job(&self, WatchJob { jid, report_to }: WatchJob) -> Result<JobResult, Failure> {
+        let unknown =
+            || Failure::new(code::NOT_FOUND, format!("the salt-master's job cache has no job {jid}"));
+        if !jid.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_') {
+            return Err(unknown());
+        }
+        let mut run = Run { report_to: Some((report_to, None)), patient: false, ..self.run(jid.clone()) };
+        let cached = self.master.runner("jobs.list_job", &jid).await?;
+        run.awaited = Deserialize::deserialize(&cached["Minions"]).map_err(|_| unknown())?;
+        run.take_cached(&cached).await;
+        Ok(run.finish(LONGEST_JOB).await)
+    }
+
+    /// Hears the job's events from now on.
+    fn run(&self, jid: String) -> Run<'_> {
+        let events = self.master.subscribe(format!("salt/job/{jid}/"));
+        let (awaited, replies, reported) = Default::default();
+        Run { bridge: self, report_to: None, patient: true, jid, events, awaited, replies, reported }
     }
 
     pub async fn ping(&self, minion: &str, seconds: u64) -> Result<bool, Failure> {
@@ -86,12 +99,12 @@ impl Bridge {
     }
 
     /// Also says whether the job may have been running before this call.
-    async fn start<'a>(&'a self, job: &'a RunJob) -> Result<(Run<'a>, bool), Failure> {
+    async fn start(&self, job: &RunJob) -> Result<(Run<'_>, bool), Failure> {
         let (Started { jid, minions }, resumed) = match &job.once {
             Some(once) => self.reserve(once).await?,
             None => (Started { jid: new_jid(), minions: None }, false),
         };
-        let events = self.master.subscribe(format!("salt/job/{jid}/"));
+        let run = self.run(jid.clone());
         // If a bridge died just after publishing, this repeats the job id, and minions ignore an id that they know.
         let awaited = match minions {
             Some(minions) => minions,
@@ -104,8 +117,8 @@ impl Bridge {
                 minions
             }
         };
-        let (replies, reported) = Default::default();
-        Ok((Run { bridge: self, job, jid, events, awaited, replies, reported }, resumed))
+        let report_to = job.report_to.clone().map(|(job, machine)| (job, Some(machine)));
+        Ok((Run { report_to, awaited, ..run }, resumed))
     }
 
     async fn reserve(&self, once: &Digest) -> Result<(Started, bool), Failure> {
@@ -147,6 +160,17 @@ impl Bridge {
 }
 
 impl Run<'_> {
+    async fn finish(mut self, limit: Duration) -> JobResult {
+        let mut lost = BTreeSet::new();
+        let _ = timeout(limit.min(LONGEST_JOB), self.follow(&mut lost)).await;
+        let problem = format!("the minion is not running job {}, and left no result", self.jid);
+        let lost =
+            lost.into_iter().map(|id| (id, MinionReturn { ok: false, problem: Some(problem.clone()) }));
+        let returns =
+            self.replies.iter().map(|(id, reply)| (id.clone(), outcome::judge(reply))).chain(lost).collect();
+        JobResult { jid: self.jid, returns, silent: self.awaited.into_iter().collect() }
+    }
+
     async fn follow(&mut self, lost: &mut BTreeSet<String>) {
         let mut idle = BTreeSet::new();
         while !self.awaited.is_empty() {
@@ -181,27 +205,30 @@ impl Run<'_> {
     /// Takes in the returns in the master's job cache. False if it could not be asked.
     async fn recall(&mut self) -> bool {
         let Ok(cached) = self.bridge.master.runner("jobs.list_job", &self.jid).await else { return false };
+        self.take_cached(&cached).await;
+        true
+    }
+
+    async fn take_cached(&mut self, cached: &Value) {
         for (minion, reply) in cached["Result"].as_object().into_iter().flatten() {
             if self.awaited.contains(minion) {
                 self.returned(minion, reply.clone()).await;
             }
         }
-        true
     }
 
-    /// Those that answer, and say that they are not running the job.
+    /// Those that are taken not to be running the job.
     async fn idle_minions(&self) -> BTreeSet<String> {
         if self.awaited.is_empty() {
             return BTreeSet::new();
         }
         let (minions, jid) = (self.awaited.iter().cloned().collect(), vec![self.jid.as_str().into()]);
-        let replies = self.bridge.ask(minions, "saltutil.find_job", jid, FIND_JOB_SECONDS).await;
-        replies
-            .into_iter()
-            .flatten()
-            .filter(|(_, reply)| reply["return"] == json!({}))
-            .map(|(id, _)| id)
-            .collect()
+        let Ok(replies) = self.bridge.ask(minions, "saltutil.find_job", jid, FIND_JOB_SECONDS).await else {
+            return BTreeSet::new();
+        };
+        let is_idle =
+            |id: &&String| replies.get(*id).map_or(!self.patient, |reply| reply["return"] == json!({}));
+        self.awaited.iter().filter(is_idle).cloned().collect()
     }
 
     async fn returned(&mut self, minion: &str, reply: Value) {
@@ -211,12 +238,18 @@ impl Run<'_> {
     }
 
     async fn report(&mut self, minion: &str, states: impl IntoIterator<Item = StateResult>) {
-        let Some((job, machine)) = &self.job.report_to else { return };
+        let Some((job, machine)) = &self.report_to else { return };
+        let machine = machine.clone().unwrap_or_else(|| minion.into());
         for state in states {
             if !self.reported.insert((minion.into(), state.number)) {
                 continue;
             }
-            let id = format!("state:{}:{minion}:{}", self.jid, state.number);
+            let id = format!(
+                "state:{job}:{}:{}:{}",
+                self.jid,
+                natron_schemas::subject::token(minion),
+                state.number
+            );
             let of = state.of.map(|total| format!(" of {total}")).unwrap_or_default();
             let event = Event {
                 machine: Some(machine.clone()),

@@ -1,0 +1,72 @@
+//! `watch` for one of Salt's own jobs.
+
+use std::collections::BTreeMap;
+
+use natron_bus::{Start, Stream};
+use natron_schemas::{
+    Failure, JobId, MachineName, Time, code,
+    event::{Event, Kind},
+    salt::{JobResult, WatchJob},
+    subject,
+};
+
+use super::report;
+use crate::{
+    client::{Client, Report, new_job_id},
+    progress::Progress,
+    setup::Setup,
+};
+
+/// Twenty digits of time, and with `unique_jid` a process id.
+pub fn is_jid(job: &JobId) -> bool {
+    let time = job.as_str().split('_').next().unwrap_or_default();
+    time.len() == 20 && time.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+pub async fn watch(setup: &Setup, client: &Client, jid: JobId) -> anyhow::Result<bool> {
+    let question = WatchJob { jid: jid.to_string(), report_to: new_job_id()? };
+    let read = |start| client.bus.read(Stream::Events, subject::events_of(&question.report_to), start);
+    let (mut states, mut shown) = (read(Start::Beginning), 0);
+    let mut progress = Progress::new(&jid);
+    progress.note(&format!("Salt job {jid}. States show as they run if it was given state_events=True."));
+
+    let mut outcome = std::pin::pin!(client.bus.call(&question));
+    let result = loop {
+        tokio::select! {
+            item = states.next() => {
+                shown = item.sequence;
+                progress.show(&item.decode()?);
+            }
+            result = &mut outcome => break result?,
+        }
+    };
+    // The last states were stored before the answer, but may not have been read yet.
+    let mut rest = read(Start::Sequence(shown + 1));
+    while let Some(item) = rest.next_stored().await? {
+        progress.show(&item.decode()?);
+    }
+
+    let report = as_report(jid, result);
+    report.machines.values().chain([&report.finished]).for_each(|event| progress.show(event));
+    report::print(&setup.output(), &report)
+}
+
+fn as_report(jid: JobId, result: JobResult) -> Report {
+    let event = |kind| Event::new(jid.clone(), kind, Time::now());
+    let problems = result.returns.into_iter().map(|(minion, returned)| {
+        let problem = returned.problem.unwrap_or_default();
+        (minion, (!returned.ok).then(|| Failure::new(code::STATE_FAILED, problem)))
+    });
+    let silent =
+        result.silent.into_iter().map(|minion| (minion, Some(Failure::new(code::TIMEOUT, "no answer"))));
+    let machines: BTreeMap<MachineName, Event> = problems
+        .chain(silent)
+        .map(|(minion, error)| {
+            let kind = if error.is_some() { Kind::Failed } else { Kind::Acted };
+            (minion.as_str().into(), Event { machine: Some(minion.into()), error, ..event(kind) })
+        })
+        .collect();
+    let ok = Some(machines.values().all(|event| event.error.is_none()));
+    let counts = Some(machines.values().map(|event| event.kind).collect());
+    Report { finished: Event { ok, counts, ..event(Kind::Finished) }, machines }
+}
