@@ -15,6 +15,7 @@ pub mod fact;
 pub mod failure;
 pub mod inventory;
 pub mod query;
+pub mod reactor;
 pub mod record;
 pub mod request;
 pub mod resolve;

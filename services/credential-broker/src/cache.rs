@@ -17,6 +17,7 @@ const UNUSED_FOR: Duration = Duration::from_secs(3600);
 #[derive(Clone)]
 pub struct Lease<T> {
     pub value: T,
+    pub obtained: Instant,
     pub renew: Instant,
     /// Until then the value still serves while renewals fail.
     pub expires: Instant,
@@ -26,13 +27,18 @@ impl<T> Lease<T> {
     /// For a value that its issuer honours for `lifetime`.
     pub fn expiring(value: T, lifetime: Duration) -> Self {
         let (now, lifetime) = (Instant::now(), lifetime.min(Duration::from_secs(24 * 3600)));
-        Self { value, renew: now + lifetime.mul_f32(0.6), expires: now + lifetime.mul_f32(0.95) }
+        Self {
+            value,
+            obtained: now,
+            renew: now + lifetime.mul_f32(0.6),
+            expires: now + lifetime.mul_f32(0.95),
+        }
     }
 
     /// For a value that is not used at all after `time`.
     pub fn fresh_for(value: T, time: Duration) -> Self {
-        let end = Instant::now() + time;
-        Self { value, renew: end, expires: end }
+        let now = Instant::now();
+        Self { value, obtained: now, renew: now + time, expires: now + time }
     }
 }
 

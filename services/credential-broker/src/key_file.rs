@@ -42,12 +42,11 @@ fn named_files(config: &ConfigDir) -> Result<Vec<Node>, Problem> {
 fn check_mode(path: &Path) -> Result<(), Problem> {
     let metadata = path.metadata().map_err(|error| file::unreadable(path, &error))?;
     let mode = metadata.mode() & 0o777;
-    // Another user's file reaches us through its group or an ACL, as a Kubernetes secret does.
-    let lent = metadata.uid() != nix::unistd::geteuid().as_raw();
-    if matches!(mode, 0o400 | 0o600) || (lent && matches!(mode, 0o440 | 0o640)) {
+    // Beyond salt-cloud's 0400 and 0600, a group may read it: an ACL or a Kubernetes secret shows as that.
+    if mode & 0o027 == 0 {
         return Ok(());
     }
     let path = path.display();
-    Err(Problem::new(format!("the key file {path} has mode {mode:04o}, and must have 0400 or 0600"))
+    Err(Problem::new(format!("the key file {path} is open to other users (mode {mode:04o})"))
         .help(format!("run `chmod 600 {path}`")))
 }

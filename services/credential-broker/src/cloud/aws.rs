@@ -28,8 +28,7 @@ pub async fn credentials(login: &Login, region: &str) -> Result<Lease<CloudCrede
     if region.is_empty() || !region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
         return Err(Failure::new(code::BAD_CONFIG, format!("{region:?} is not the name of a region")));
     }
-    let sts =
-        Sts { region: Region::new(region.to_owned()), endpoint: endpoint("sts", login, region, variable) };
+    let sts = Sts::new(login, region);
     let mut credentials = match (login.get("id"), login.get("key")) {
         (Some(OWN_ROLE), _) | (_, Some(OWN_ROLE)) => own_role(&sts).await?,
         (Some(id), Some(key)) => Credentials::new(id, key, None, None, "provider"),
@@ -55,6 +54,16 @@ pub async fn credentials(login: &Login, region: &str) -> Result<Lease<CloudCrede
     // With a clock that runs ahead, they look expired on arrival; STS has just accepted them all the same.
     let left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or(Duration::from_secs(60));
     Ok(Lease::expiring(value, credentials.expiry().map_or(LASTING, left)))
+}
+
+/// Whether STS refuses temporary credentials before their time. When it does not answer at once, they stand.
+pub async fn session_has_ended(login: &Login, region: &str, held: &CloudCredentials) -> bool {
+    let Some(token) = &held.session_token else { return false };
+    let (id, secret, token) = (held.access_key.expose(), held.secret.expose(), token.expose().to_owned());
+    let client =
+        Sts::new(login, region).client(Some(Credentials::new(id, secret, Some(token), None, "held")));
+    let reply = tokio::time::timeout(Duration::from_secs(2), client.get_caller_identity().send()).await;
+    matches!(reply, Ok(Err(error)) if matches!(error.code(), Some("ExpiredToken" | "InvalidClientTokenId")))
 }
 
 /// None leaves the choice to the SDK, which knows every partition.
@@ -118,6 +127,10 @@ struct Sts {
 }
 
 impl Sts {
+    fn new(login: &Login, region: &str) -> Self {
+        Self { region: Region::new(region.to_owned()), endpoint: endpoint("sts", login, region, variable) }
+    }
+
     fn client(&self, credentials: Option<Credentials>) -> Client {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(Duration::from_secs(3))

@@ -9,7 +9,10 @@ use natron_salt_config::ConfigDir;
 use natron_schemas::{Digest, Driver, Failure, Secret, Site, Time, broker::CloudCredentials, code};
 use tokio::time::Instant;
 
-use crate::{Sdb, cache::Cache};
+use crate::{
+    Sdb,
+    cache::{Cache, Lease},
+};
 
 /// How soon executors ask again, and so notice a changed provider.
 const ASK_AGAIN: Duration = Duration::from_secs(60);
@@ -40,22 +43,29 @@ impl Clouds {
     ) -> Result<CloudCredentials, Failure> {
         let about = |failure: Failure| failure.context(format!("no credentials for {site}"));
         let login = login(config, sdb, site).await.map_err(about)?;
-        let fetch = async {
-            let lease = async {
-                match site.driver {
-                    Driver::Ec2 => aws::credentials(&login, &site.region).await,
-                    Driver::Digitalocean => digitalocean::credentials(&login).await,
-                    Driver::Saltify => Err(Failure::new(code::UNSUPPORTED, "saltify has no cloud")),
-                }
-            };
-            let late = format!("no answer within {DEADLINE:?}; check this host's route to the cloud");
-            let lease = tokio::time::timeout(DEADLINE, lease).await.unwrap_or_else(|_| Err(refusal(late)));
-            lease.map_err(about)
-        };
-        let lease = self.cache.get(&Digest::of(&(site, &login.0)), fetch).await?;
+        let (key, asked) = (Digest::of(&(site, &login.0)), Instant::now());
+        let get = || self.cache.get(&key, async { fetch(&login, site).await.map_err(about) });
+        let mut lease = get().await?;
+        // Executors keep what they get and come back early only when it is refused, so a look costs little.
+        if lease.obtained < asked && aws::session_has_ended(&login, &site.region, &lease.value).await {
+            self.cache.discard(&key, |cached| *cached == lease.value).await;
+            lease = get().await?;
+        }
         let renew = Time::now() + lease.renew.saturating_duration_since(Instant::now()).min(ASK_AGAIN);
         Ok(CloudCredentials { renew, ..lease.value })
     }
+}
+
+async fn fetch(login: &Login, site: &Site) -> Result<Lease<CloudCredentials>, Failure> {
+    let lease = async {
+        match site.driver {
+            Driver::Ec2 => aws::credentials(login, &site.region).await,
+            Driver::Digitalocean => digitalocean::credentials(login).await,
+            Driver::Saltify => Err(Failure::new(code::UNSUPPORTED, "saltify has no cloud")),
+        }
+    };
+    let late = |_| refusal(format!("no answer within {DEADLINE:?}; check this host's route to the cloud"));
+    tokio::time::timeout(DEADLINE, lease).await.map_err(late)?
 }
 
 async fn login(config: &ConfigDir, sdb: &Sdb, site: &Site) -> Result<Login, Failure> {

@@ -1,0 +1,109 @@
+//! What the reactor's rules have done.
+
+use crate::{call, prelude::*};
+
+/// One rule's answer to one event. It is kept for a week.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Firing {
+    /// Derived from the rule's name and the event.
+    pub id: String,
+    pub rule: String,
+    pub tag: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sender: Option<String>,
+    /// When the event was stored.
+    pub time: Time,
+    /// How many firings led to the event.
+    pub hops: u32,
+    pub status: FiringStatus,
+    /// Why it was dropped, or how it failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<Failure>,
+    pub actions: Vec<ActionReport>,
+    /// How often it has been replayed.
+    pub replays: u32,
+    /// The event's data, for as long as a replay may need it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub data: Option<Value>,
+    /// The rendered actions, while they run. A rule can hold secrets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plan: Option<Sealed<()>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FiringStatus {
+    Running,
+    Done,
+    Failed,
+    /// Held back by the rule's `limit`, `debounce`, `max_age` or `max_hops`: the error's code says which.
+    Dropped,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ActionReport {
+    /// For people, and free of secrets.
+    pub summary: String,
+    pub done: bool,
+    /// Tries that have ended since the last replay.
+    pub tries: u32,
+    /// Jobs that ran and failed. The next job's id is derived from this.
+    pub failed_jobs: u32,
+    /// Natron's job id, or Salt's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub job: Option<String>,
+}
+
+/// Carries a firing on from its first action that is not done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunFiring {
+    pub id: String,
+    pub replays: u32,
+}
+
+impl Stored for RunFiring {
+    fn subject(&self) -> String {
+        subject::queue(QUEUE)
+    }
+
+    fn id(&self) -> Option<String> {
+        Some(format!("firing:{}:{}", self.id, self.replays))
+    }
+}
+
+/// Firings, newest first.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Firings {
+    pub id: Option<String>,
+    pub rule: Option<String>,
+    pub status: Option<FiringStatus>,
+    /// Only those that have changed since then.
+    pub since: Option<Time>,
+    /// 50 unless given.
+    pub limit: Option<u32>,
+}
+call!(Firings => FiringPage, QUERY_FIRINGS);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FiringPage {
+    pub firings: Vec<Firing>,
+    /// How many there are without the limit.
+    pub total: u64,
+    /// What is wrong with the rule files, as the replica that answers has them.
+    pub problems: Vec<String>,
+}
+
+/// Runs a failed or dropped firing again, with today's rule and whatever its limits say.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Replay {
+    pub id: String,
+    /// The firing's `replays` as the asker saw it, so that asking twice replays once.
+    pub replays: u32,
+}
+call!(Replay => (), REPLAY);
+
+pub const QUEUE: &str = "reactor";
+pub const QUERY_FIRINGS: &str = "natron.v1.query.firings";
+pub const REPLAY: &str = "natron.v1.call.reactor.replay";

@@ -1,0 +1,148 @@
+//! One try at one action. Trying again with the same record follows the same job instead of starting another.
+
+use std::time::Duration;
+
+use natron_bus::{Start, Stream};
+use natron_schemas::{
+    Digest, Failure, JobId, code,
+    event::{Event, Kind},
+    reactor::Firing,
+    request::{self, Destroy, Provision, Request},
+    salt::{JobResult, RunJob},
+    subject,
+};
+use serde_json::Value;
+
+use super::{Reactor, causes};
+use crate::action::{Action, SaltJob};
+
+const SALT_TIMEOUT: Duration = Duration::from_secs(1800);
+
+pub struct Attempt {
+    pub outcome: Result<(), Failure>,
+    /// The id of the job that it started.
+    pub job: Option<String>,
+    /// The job is over, so another try needs a new one.
+    pub job_ended: bool,
+}
+
+impl Attempt {
+    fn plain(outcome: Result<(), Failure>) -> Self {
+        Self { outcome, job: None, job_ended: false }
+    }
+
+    fn ended(job: String, failure: Option<Failure>) -> Self {
+        Self { outcome: failure.map_or(Ok(()), Err), job: Some(job), job_ended: true }
+    }
+}
+
+impl Reactor {
+    pub(super) async fn perform(&self, action: &Action, firing: &Firing, index: usize) -> Attempt {
+        self.try_action(action.clone(), firing, index)
+            .await
+            .unwrap_or_else(|failure| Attempt::plain(Err(failure)))
+    }
+
+    async fn try_action(&self, action: Action, firing: &Firing, index: usize) -> Result<Attempt, Failure> {
+        let job = causes::job_id(firing, index)?;
+        self.note_machines(action.machines(), firing.hops + 1).await?;
+        let request = match action {
+            Action::Provision { profile, names, overrides, sealed_overrides } => {
+                Request::Provision(Provision {
+                    job,
+                    profile,
+                    names,
+                    overrides,
+                    sealed_overrides,
+                    confirmed: None,
+                })
+            }
+            Action::Destroy { names, provider } => Request::Destroy(Destroy {
+                job,
+                names,
+                provider,
+                location: None,
+                missing_ok: true,
+                confirmed: None,
+            }),
+            Action::Machine { action, names, provider, args } => Request::Action(request::Action {
+                job,
+                action,
+                names,
+                provider,
+                args,
+                location: None,
+                reply_key: None,
+            }),
+            Action::Salt(salt) => return self.run_salt(&job, salt, firing.hops + 1).await,
+            Action::Publish { subject, data } => {
+                return Ok(Attempt::plain(self.publish(&job, subject, &data).await));
+            }
+            Action::Webhook(webhook) => return Ok(Attempt::plain(self.call_webhook(&job, &webhook).await)),
+        };
+        self.run_job(&request).await
+    }
+
+    async fn run_job(&self, request: &Request) -> Result<Attempt, Failure> {
+        let (bus, job) = (&self.context.bus, request.job());
+        let events = |kind: Kind| {
+            bus.read(Stream::Events, format!("{}.{job}.{kind}", subject::EVENT), Start::Beginning)
+        };
+        bus.submit(request).await?;
+        let finished: Event = events(Kind::Finished).next().await.decode()?;
+        if finished.ok == Some(true) {
+            return Ok(Attempt::ended(job.to_string(), None));
+        }
+        let (mut failures, mut failed) = (Vec::from_iter(finished.error), events(Kind::Failed));
+        while let Some(item) = failed.next_stored().await? {
+            failures.extend(item.decode::<Event>()?.error);
+        }
+        let failure =
+            Failure::join(failures).unwrap_or_else(|| Failure::new(code::INTERNAL, "the job failed"));
+        Ok(Attempt::ended(job.to_string(), Some(failure)))
+    }
+
+    async fn run_salt(&self, once: &JobId, salt: SaltJob, hops: u32) -> Result<Attempt, Failure> {
+        let SaltJob { target, function, args, kwargs, timeout } = salt;
+        let timeout_seconds = timeout.map_or(SALT_TIMEOUT.as_secs(), |seconds| seconds.ceil() as u64);
+        let once = Some(Digest::of(once));
+        let job = RunJob { target, function, args, kwargs, timeout_seconds, once, report_to: None };
+        let bus = &self.context.bus;
+        // The events of a long job must be known as ours before it ends: asking again, without waiting, gives its id.
+        let note_early = async {
+            tokio::time::sleep(causes::SALT_JOB_NOTED_AFTER).await;
+            if let Ok(started) = bus.call(&RunJob { timeout_seconds: 0, ..job.clone() }).await {
+                let _ = self.note_salt_job(&started.jid, hops).await;
+            }
+            std::future::pending().await
+        };
+        let result = tokio::select! { result = bus.call(&job) => result?, never = note_early => never };
+        self.note_salt_job(&result.jid, hops).await?;
+        Ok(Attempt::ended(result.jid.clone(), salt_failure(result)))
+    }
+
+    async fn publish(&self, id: &JobId, subject: String, data: &Value) -> Result<(), Failure> {
+        let mut headers = async_nats::HeaderMap::new();
+        headers.insert(async_nats::header::NATS_MESSAGE_ID, id.as_str());
+        let sent =
+            self.context.bus.core().publish_with_headers(subject, headers, data.to_string().into()).await;
+        sent.map_err(|error| match error.kind() {
+            async_nats::client::PublishErrorKind::Send => Failure::new(code::UNAVAILABLE, error.to_string()),
+            _ => Failure::new(code::BAD_REQUEST, error.to_string()),
+        })
+    }
+}
+
+fn salt_failure(JobResult { returns, silent, .. }: JobResult) -> Option<Failure> {
+    if returns.is_empty() && silent.is_empty() {
+        return Some(Failure::new(code::NOT_FOUND, "no minion matches the target"));
+    }
+    let failed = returns.into_iter().filter(|(_, answer)| !answer.ok).map(|(minion, answer)| {
+        Failure::new(code::STATE_FAILED, answer.problem.unwrap_or_else(|| "it failed".into())).context(minion)
+    });
+    Failure::join(
+        failed.chain(
+            silent.iter().map(|minion| Failure::new(code::TIMEOUT, format!("{minion} did not answer"))),
+        ),
+    )
+}

@@ -1,0 +1,88 @@
+//! Looking back at firings, and running one again.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use natron_bus::{Bucket, Start, Stream, Written};
+use natron_schemas::{
+    Failure, Time, code,
+    reactor::{Firing, FiringPage, FiringStatus, Firings, Replay},
+};
+
+use super::{Reactor, firing_key, intake::reports};
+use crate::Trigger;
+
+const PAGE: u32 = 50;
+
+impl Reactor {
+    pub(super) async fn history(self: Arc<Self>, query: Firings) -> Result<FiringPage, Failure> {
+        let key = query.id.as_deref().map_or_else(|| "firing.*".into(), firing_key);
+        let filter = format!("$KV.{}.{key}", Bucket::Reactor.name());
+        let start = query.since.map_or(Start::Beginning, Start::Time);
+        let mut reader = self.context.bus.read(Stream::Of(Bucket::Reactor), filter, start);
+        let (mut newest, mut left_out) = (BTreeMap::new(), 0);
+        while let Some(item) = reader.next_stored().await? {
+            let Ok(firing) = item.decode::<Firing>() else { continue };
+            let position = (firing.time, firing.id.clone());
+            // A firing that changes during the reading comes twice.
+            newest.remove(&position);
+            if query.rule.as_ref().is_none_or(|rule| *rule == firing.rule)
+                && query.status.is_none_or(|status| status == firing.status)
+            {
+                let data = firing.data.filter(|_| query.id.is_some());
+                newest.insert(position, Firing { plan: None, data, ..firing });
+            }
+            if newest.len() > query.limit.unwrap_or(PAGE) as usize {
+                newest.pop_first();
+                left_out += 1;
+            }
+        }
+        Ok(FiringPage {
+            total: newest.len() as u64 + left_out,
+            firings: newest.into_values().rev().collect(),
+            problems: self.in_force().rules.problems.iter().map(ToString::to_string).collect(),
+        })
+    }
+
+    pub(super) async fn replay(self: Arc<Self>, replay: Replay) -> Result<(), Failure> {
+        let key = firing_key(&replay.id);
+        loop {
+            let entry = self.firings().get(&key).await?;
+            let unknown = || Failure::new(code::NOT_FOUND, format!("there is no firing {:?}", replay.id));
+            let firing = entry.value.ok_or_else(unknown)?;
+            if firing.replays != replay.replays || firing.status == FiringStatus::Running {
+                return self.dispatch(&firing).await;
+            }
+            let firing = self.planned_again(firing).await?;
+            if let Written::At(_) = self.firings().update(&key, &firing, entry.revision).await? {
+                return self.dispatch(&firing).await;
+            }
+        }
+    }
+
+    /// The actions that were done stay done, as long as today's rule still starts with them.
+    async fn planned_again(&self, firing: Firing) -> Result<Firing, Failure> {
+        let refuse =
+            |why: &str| Failure::new(code::BAD_REQUEST, format!("cannot replay {}: {why}", firing.id));
+        let data = firing.data.clone().ok_or_else(|| match firing.status {
+            FiringStatus::Done => refuse("it has succeeded"),
+            _ => refuse("its event was too large to keep"),
+        })?;
+        let in_force = self.in_force();
+        let rule = in_force.rules.get(&firing.rule).ok_or_else(|| refuse("its rule no longer exists"))?;
+        let trigger = Trigger::imagined(firing.tag.clone(), data, firing.sender.clone());
+        let reaction = rule.react(&trigger, Time::now())?;
+        let plan = reaction.ok_or_else(|| refuse("the rule's `when` is now false for its event"))?.plan;
+
+        let mut actions = reports(&plan);
+        let same = actions
+            .iter_mut()
+            .zip(&firing.actions)
+            .take_while(|(new, old)| old.done && old.summary == new.summary);
+        same.for_each(|(new, old)| new.clone_from(old));
+        let (status, plan) = match actions.iter().all(|action| action.done) {
+            true => (FiringStatus::Done, None),
+            false => (FiringStatus::Running, Some(self.seal(plan).await?)),
+        };
+        Ok(Firing { status, error: None, actions, replays: firing.replays + 1, plan, ..firing })
+    }
+}

@@ -1,0 +1,204 @@
+//! From an event to the record of each firing. Once that is stored with its command, the event can be forgotten.
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use natron_bus::{Delivery, Setback, Stream, Written};
+use natron_schemas::{
+    Failure, Sealed, Time, code,
+    reactor::{ActionReport, Firing, FiringStatus, RunFiring},
+};
+
+use super::{Reactor, firing_key};
+use crate::{
+    Trigger,
+    action::{Action, Plan},
+    gate::{Gate, Passes},
+    rules::{Reaction, Rule},
+};
+
+impl Reactor {
+    pub(super) async fn take_in(
+        self: Arc<Self>,
+        stream: Stream,
+        event: Delivery<bytes::Bytes>,
+    ) -> Result<(), Setback> {
+        let trigger = Trigger::decode(stream, &event.body, event.stored).map_err(Setback::Hopeless)?;
+        // The Salt stream drops copies itself. Natron's events can repeat at any time.
+        let may_be_known = event.tries > 1 || trigger.own;
+        let in_force = self.in_force();
+        let mut outcome = Ok(());
+        for rule in in_force.rules.iter().filter(|rule| rule.matches(&trigger)) {
+            if in_force.since.get(&rule.name).is_some_and(|since| trigger.time >= *since) {
+                outcome = outcome.and(self.fire(rule, &trigger, may_be_known).await);
+            }
+        }
+        outcome
+    }
+
+    async fn fire(&self, rule: &Rule, trigger: &Trigger, may_be_known: bool) -> Result<(), Setback> {
+        let Some(reaction) = rule.react(trigger, Time::now()).transpose() else { return Ok(()) };
+        let mut firing = new_firing(rule, trigger);
+        if may_be_known && let Some(known) = self.firings().get(&firing_key(&firing.id)).await?.value {
+            return Ok(self.dispatch(&known).await?);
+        }
+        match reaction {
+            Ok(reaction) => self.admit(rule, trigger, reaction, &mut firing).await?,
+            Err(failure) => end(&mut firing, FiringStatus::Failed, Some(failure)),
+        }
+        let written = match self.firings().update(&firing_key(&firing.id), &firing, 0).await {
+            Err(failure) if failure.is(code::TOO_LARGE) => {
+                end(&mut firing, FiringStatus::Failed, Some(failure));
+                firing.data = None;
+                self.firings().update(&firing_key(&firing.id), &firing, 0).await?
+            }
+            written => written?,
+        };
+        if written == Written::Conflict {
+            firing = self.firings().get(&firing_key(&firing.id)).await?.value.unwrap_or(firing);
+        }
+        Ok(self.dispatch(&firing).await?)
+    }
+
+    async fn admit(
+        &self,
+        rule: &Rule,
+        trigger: &Trigger,
+        reaction: Reaction,
+        firing: &mut Firing,
+    ) -> Result<(), Setback> {
+        let Reaction { plan, gates } = reaction;
+        firing.actions = reports(&plan);
+        if plan.0.iter().any(|step| step.action.has_echoes()) {
+            firing.hops = self.hops(trigger).await?;
+        }
+        let age = Time::now().since(trigger.time);
+        let refusal = if age > rule.max_age {
+            Some(Failure::new(
+                "max_age",
+                format!("the event is {}s old; max_age is {:?}", age.as_secs(), rule.max_age),
+            ))
+        } else if firing.hops > rule.max_hops {
+            Some(Failure::new(
+                "max_hops",
+                format!("{} firings in a row led to the event; is this a loop?", firing.hops),
+            ))
+        } else {
+            self.pass(&gates, &firing.id).await?
+        };
+        if refusal.is_some() {
+            end(firing, FiringStatus::Dropped, refusal);
+        } else if plan.0.iter().all(|step| matches!(step.action, Action::Publish { .. })) {
+            self.publish_at_once(&plan, firing).await?;
+        } else {
+            firing.plan = Some(self.seal(plan).await?);
+        }
+        Ok(())
+    }
+
+    /// Publishing waits for nothing, so it needs no turn in the queue. The record follows on the same connection,
+    /// and its acknowledgement shows that the server has the messages too.
+    async fn publish_at_once(&self, plan: &Plan, firing: &mut Firing) -> Result<(), Failure> {
+        for (index, step) in plan.0.iter().enumerate() {
+            firing.actions[index].tries = 1;
+            match self.perform(&step.action, firing, index).await.outcome {
+                Ok(()) => firing.actions[index].done = true,
+                Err(failure) if failure.is(code::UNAVAILABLE) => return Err(failure),
+                Err(failure) => {
+                    end(firing, FiringStatus::Failed, Some(failure));
+                    return Ok(());
+                }
+            }
+        }
+        end(firing, FiringStatus::Done, None);
+        Ok(())
+    }
+
+    pub(super) async fn seal(&self, mut plan: Plan) -> Result<Sealed<()>, Failure> {
+        let bus = &self.context.bus;
+        for step in &mut plan.0 {
+            if let Action::Provision { overrides, sealed_overrides, .. } = &mut step.action
+                && !overrides.is_empty()
+            {
+                *sealed_overrides = Some(bus.seal(&std::mem::take(overrides)).await?);
+            }
+        }
+        Ok(bus.seal(&plan).await?.cast())
+    }
+
+    pub(super) async fn dispatch(&self, firing: &Firing) -> Result<(), Failure> {
+        if firing.status != FiringStatus::Running {
+            return Ok(());
+        }
+        self.context.bus.publish(&RunFiring { id: firing.id.clone(), replays: firing.replays }).await
+    }
+
+    /// The refusal of the first gate that is closed.
+    async fn pass(&self, gates: &[Gate], firing: &str) -> Result<Option<Failure>, Failure> {
+        for (index, gate) in gates.iter().enumerate() {
+            if self.change_passes(gate, |passes| passes.admit(gate, firing)).await? {
+                continue;
+            }
+            for passed in &gates[..index] {
+                self.change_passes(passed, |passes| passes.release(firing)).await?;
+            }
+            return Ok(Some(gate.refusal.clone()));
+        }
+        Ok(None)
+    }
+
+    /// Stores the passes if `change` says that it changed them.
+    async fn change_passes(
+        &self,
+        gate: &Gate,
+        change: impl Fn(&mut Passes) -> bool,
+    ) -> Result<bool, Failure> {
+        let mut hasher = DefaultHasher::new();
+        gate.key.hash(&mut hasher);
+        let _turn = self.gatekeepers[hasher.finish() as usize % self.gatekeepers.len()].lock().await;
+        loop {
+            let entry = self.store::<Passes>().get(&gate.key).await?;
+            let mut passes = entry.value.unwrap_or_default();
+            if !change(&mut passes) {
+                return Ok(false);
+            }
+            if let Written::At(_) = self.store().update(&gate.key, &passes, entry.revision).await? {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+fn new_firing(rule: &Rule, trigger: &Trigger) -> Firing {
+    Firing {
+        id: trigger.firing_id(&rule.name),
+        rule: rule.name.clone(),
+        tag: trigger.tag.clone(),
+        sender: trigger.sender.clone(),
+        time: trigger.time,
+        hops: 0,
+        status: FiringStatus::Running,
+        error: None,
+        actions: Vec::new(),
+        replays: 0,
+        data: Some(trigger.data.clone()),
+        plan: None,
+    }
+}
+
+pub(super) fn reports(plan: &Plan) -> Vec<ActionReport> {
+    plan.0
+        .iter()
+        .map(|step| ActionReport { summary: step.action.to_string(), ..Default::default() })
+        .collect()
+}
+
+pub(super) fn end(firing: &mut Firing, status: FiringStatus, error: Option<Failure>) {
+    if let Some(error) = error.as_ref().filter(|_| status == FiringStatus::Failed) {
+        tracing::warn!(rule = firing.rule, firing = firing.id, "{error}");
+    }
+    firing.data.take_if(|_| status == FiringStatus::Done);
+    (firing.status, firing.error, firing.plan) = (status, error, None);
+}

@@ -1,0 +1,77 @@
+//! The running service.
+
+mod causes;
+mod effects;
+mod history;
+mod intake;
+mod reload;
+mod runner;
+mod webhook;
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use natron_bus::{Bucket, Context, Delivery, Queue, Store, lock};
+use natron_schemas::{
+    Message,
+    reactor::{self, Firing, Firings, Replay, RunFiring},
+    subject,
+};
+
+use self::reload::{InForce, Reloader};
+use crate::trigger::SOURCES;
+
+const EVENTS_AT_ONCE: usize = 256;
+/// Most of them only wait for a job to end.
+const FIRINGS_AT_ONCE: usize = 512;
+
+pub async fn serve(context: Context) -> anyhow::Result<()> {
+    let (in_force, gatekeepers, http) = Default::default();
+    let reactor = Arc::new(Reactor { context: context.clone(), in_force, gatekeepers, http });
+    let mut reloader = Reloader::new(reactor.clone());
+    reloader.refresh().await?;
+    context.spawn(reloader.run());
+
+    let this = reactor.clone();
+    context.answer(reactor::QUERY_FIRINGS, move |query: Firings| this.clone().history(query)).await?;
+    let this = reactor.clone();
+    context.answer(reactor::REPLAY, move |replay: Replay| this.clone().replay(replay)).await?;
+    let firings = Queue::commands(reactor::QUEUE, FIRINGS_AT_ONCE);
+    context.consume(firings, move |work: Delivery<RunFiring>| reactor.clone().run(work.body));
+    context.serve_until_stopped().await
+}
+
+struct Reactor {
+    context: Context,
+    in_force: Mutex<Arc<InForce>>,
+    /// Firings of one replica queue up here for a gate, so that only replicas race for its revision.
+    gatekeepers: [tokio::sync::Mutex<()>; 32],
+    /// Made on first use: loading the system's certificates takes a while.
+    http: OnceLock<reqwest::Result<reqwest::Client>>,
+}
+
+impl Reactor {
+    fn listen(self: &Arc<Self>) {
+        for (stream, prefix) in SOURCES {
+            let name = format!("reactor-{}", stream.name().trim_start_matches("NATRON_").to_lowercase());
+            let (queue, this) =
+                (Queue::new(stream, name, format!("{prefix}.>"), EVENTS_AT_ONCE), self.clone());
+            self.context.consume_bytes(queue, move |event| this.clone().take_in(stream, event));
+        }
+    }
+
+    fn in_force(&self) -> Arc<InForce> {
+        lock(&self.in_force).clone()
+    }
+
+    fn store<T: Message>(&self) -> Store<T> {
+        self.context.bus.store(Bucket::Reactor)
+    }
+
+    fn firings(&self) -> Store<Firing> {
+        self.store()
+    }
+}
+
+fn firing_key(id: &str) -> String {
+    format!("firing.{}", subject::token(id))
+}
