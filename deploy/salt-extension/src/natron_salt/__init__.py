@@ -1,0 +1,1 @@
+"""Salt's cloud runner and execution functions, carried out by Natron."""
