@@ -1,6 +1,6 @@
 //! What the rules would do, with nothing done.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
 use natron_schemas::Failure;
 use serde::Serialize;
@@ -27,6 +27,17 @@ pub enum Verdict {
     Fails {
         error: Failure,
     },
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fires { summary, .. } => out.write_str(&summary.join("; ")),
+            Self::Skipped => out.write_str("do nothing: `when` is false"),
+            Self::Dropped { error } => write!(out, "drop it: {error}"),
+            Self::Fails { error } => write!(out, "fail: {error}"),
+        }
+    }
 }
 
 /// Limits start empty, and count the events of the rehearsal by their own times.
