@@ -8,7 +8,7 @@ TOOLS := $(NATRON_CACHE)/venv/tools/bin
 PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
-.PHONY: chaos schemas build demo test lint
+.PHONY: bench-reactor chaos schemas build demo test lint
 
 build:
 	@scripts/setup system
@@ -31,6 +31,11 @@ chaos:
 
 schemas:
 	NATRON_REGENERATE=1 cargo test --workspace --lib generated_files
+
+bench-reactor:
+	@scripts/setup salt-3008
+	cargo build --workspace --release
+	@cargo run --quiet --release --bin bench-reactor
 
 lint:
 	@scripts/setup tools

@@ -62,6 +62,8 @@ impl Catalog {
         self.call::<query::Plan>("queryPlan", subject::QUERY_PLAN);
         self.call::<query::Inspect>("queryInspect", subject::QUERY_INSPECT);
         self.call::<query::Config>("queryConfig", subject::QUERY_CONFIG);
+        self.call::<reactor::Firings>("queryFirings", reactor::QUERY_FIRINGS);
+        self.call::<reactor::Replay>("replayFiring", reactor::REPLAY);
         self.call::<query::SealingKey>("querySealingKey", subject::QUERY_SEALING_KEY);
     }
 
@@ -74,6 +76,7 @@ impl Catalog {
         self.stored::<cloud::CloudCommand>("cloudCommand", lanes("{driver}"));
         self.stored::<deploy::RegistrarCommand>("registrarCommand", subject::queue(subject::REGISTRAR_QUEUE));
         self.stored::<salt::RemoveKey>("removeKey", subject::queue(subject::BRIDGE_QUEUE));
+        self.stored::<reactor::RunFiring>("runFiring", subject::queue(reactor::QUEUE));
         self.call::<resolve::Resolve>("resolve", subject::RESOLVE);
         self.call::<resolve::Sites>("sites", subject::SITES);
         self.call::<inventory::Locate>("locate", subject::LOCATE);

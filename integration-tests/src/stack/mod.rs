@@ -36,7 +36,7 @@ use crate::sim::{self, Sim};
 /// Generous, because tests share a small machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
-pub const SERVICES: [&str; 7] = [
+pub const SERVICES: [&str; 8] = [
     "config-resolver",
     "credential-broker",
     "coordinator",
@@ -44,6 +44,7 @@ pub const SERVICES: [&str; 7] = [
     "ec2-executor",
     "minion-registrar",
     "salt-bridge",
+    "reactor",
 ];
 
 pub struct Stack {

@@ -100,6 +100,7 @@ fn responder(subject: &str) -> String {
         [_, _, "call", "inventory", ..] | [_, _, "query", "machines"] => "inventory",
         [_, _, "call", "bridge", ..] => "salt-bridge",
         [_, _, "query", "jobs" | "plan" | "inspect"] => "coordinator",
+        [_, _, "call", "reactor", ..] | [_, _, "query", "firings"] => "reactor",
         [_, _, "call", driver, ..] => return format!("the {driver}-executor"),
         _ => return subject.into(),
     };

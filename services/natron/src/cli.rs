@@ -97,6 +97,9 @@ pub enum Command {
     /// Make records from what the cloud has
     #[command(subcommand)]
     Inventory(commands::inventory::Inventory),
+    /// Try rules, see what they did, and replay what failed
+    #[command(subcommand)]
+    Reactor(commands::reactor::Reactor),
     /// Messages that no service could handle
     #[command(subcommand)]
     DeadLetters(commands::dead_letters::DeadLetters),

@@ -21,6 +21,7 @@ pub enum Service {
     Ec2Executor,
     MinionRegistrar,
     SaltBridge,
+    Reactor,
 }
 
 type Serve = fn(Context) -> BoxFuture<'static, anyhow::Result<()>>;
@@ -44,6 +45,7 @@ impl Service {
             Self::MinionRegistrar => {
                 ("minion-registrar", |context| natron_minion_registrar::serve(context).boxed())
             }
+            Self::Reactor => ("reactor", |context| natron_reactor::serve(context).boxed()),
             Self::SaltBridge => ("salt-bridge", |context| natron_salt_bridge::serve(context).boxed()),
         }
     }

@@ -40,9 +40,7 @@ class Client:
 
     def __init__(self, opts: Options, context: MutableMapping[str, Any]) -> None:
         self._command = str(opts.get("natron_command") or "natron")
-        self._config_dir = str(
-            opts.get("natron_config_dir") or os.path.dirname(opts["conf_file"])
-        )
+        self._config_dir = str(opts.get("natron_config_dir") or os.path.dirname(opts["conf_file"]))
         self._context = context
 
     def catalogue(self, kind: str, provider: str) -> Result:
@@ -53,9 +51,7 @@ class Client:
             raise SaltInvocationError(f"query_type is one of {', '.join(_QUERIES)}")
         return self._read(_QUERIES[query_type])
 
-    def profile(
-        self, profile: str, names: Names, overrides: Options | None, options: Options
-    ) -> Result:
+    def profile(self, profile: str, names: Names, overrides: Options | None, options: Options) -> Result:
         flags, defaults = _split(options)
         settings = _public(overrides or {})
         if defaults:
@@ -65,9 +61,7 @@ class Client:
         machines = [{name: settings} for name in _list(names)]
         return self._apply({profile: machines}, flags)
 
-    def create(
-        self, provider: str, names: Names, settings: Options, options: Options
-    ) -> Result:
+    def create(self, provider: str, names: Names, settings: Options, options: Options) -> Result:
         settings = {**settings, "provider": provider}
         result = self.profile(EMPTY_PROFILE, names, settings, options)
         # The `cloud.present` state looks for an error at the top only.
@@ -90,9 +84,7 @@ class Client:
         if path:
             return self._change(*flags, f"--map={path}")
         if data is None and in_pillar not in maps:
-            raise SaltInvocationError(
-                "give a path, map_data, or a map_pillar that is under cloud:maps"
-            )
+            raise SaltInvocationError("give a path, map_data, or a map_pillar that is under cloud:maps")
         return self._apply(maps[in_pillar] if data is None else data, flags)
 
     def destroy(self, names: Names, options: Options) -> Result:
@@ -117,9 +109,7 @@ class Client:
         flags += [f"--provider={provider}"] if provider else []
         flags += [f"--map={cloudmap}"] if cloudmap else []
         machines = _list(names) if names else []
-        result, error = self._run(
-            *flags, f"--action={function}", "--", *machines, *words
-        )
+        result, error = self._run(*flags, f"--action={function}", "--", *machines, *words)
         # The `cloud.profile` state takes any other answer to mean that the machine exists.
         if "Not Found" in result:
             result["Not Actioned/Not Running"] = result["Not Found"]

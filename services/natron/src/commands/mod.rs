@@ -11,6 +11,7 @@ pub mod inventory;
 pub mod jobs;
 pub mod ls;
 mod plan;
+pub mod reactor;
 mod report;
 mod salt_job;
 
@@ -44,6 +45,7 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Logs(logs) => logs.run(&setup()?).await,
         Command::Events(events) => events.run(&setup()?).await,
         Command::Inventory(inventory) => inventory.run(&setup()?).await,
+        Command::Reactor(reactor) => reactor.run(&setup()?).await,
         Command::DeadLetters(dead_letters) => dead_letters.run(&setup()?).await,
         Command::Serve { services } => serve(&setup()?, services).await.map(|()| true),
         Command::Up { on_demand } => up(&setup()?, on_demand).await.map(|()| true),

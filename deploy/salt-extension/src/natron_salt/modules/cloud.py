@@ -69,9 +69,7 @@ def profile_(
     return _client().profile(profile, names, vm_overrides, {**(opts or {}), **kwargs})
 
 
-def create(
-    provider: str, names: Names, opts: Options | None = None, **kwargs: Any
-) -> Result:
+def create(provider: str, names: Names, opts: Options | None = None, **kwargs: Any) -> Result:
     """Create machines without a profile: `salt-call cloud.create my-ec2 web1 image=ami-1 size=t3.small`."""
     return _client().create(provider, names, kwargs, opts or {})
 

@@ -61,16 +61,12 @@ def profile(
     return _client().profile(prof, instances, overrides, {**(opts or {}), **kwargs})
 
 
-def create(
-    provider: str, instances: Names, opts: Options | None = None, **kwargs: Any
-) -> Result:
+def create(provider: str, instances: Names, opts: Options | None = None, **kwargs: Any) -> Result:
     """Create machines without a profile: `salt-run cloud.create my-ec2 web1 image=ami-1 size=t3.small`."""
     return _client().create(provider, instances, kwargs, opts or {})
 
 
-def map_run(
-    path: str | None = None, opts: Options | None = None, **kwargs: Any
-) -> Result:
+def map_run(path: str | None = None, opts: Options | None = None, **kwargs: Any) -> Result:
     """Create what a map lacks: `salt-run cloud.map_run /etc/salt/web.map`."""
     return _client().map_run(path, {**(opts or {}), **kwargs}, {})
 

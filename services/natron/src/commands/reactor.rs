@@ -1,0 +1,205 @@
+//! `reactor test`, `history` and `replay`.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::{Args, Subcommand};
+use natron_reactor::{Rehearsal, Rules, Trigger, Verdict, parse_duration};
+use natron_schemas::{
+    Time,
+    reactor::{Firing, FiringStatus, Firings, Replay},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{Client, UNPAGED},
+    setup::Setup,
+};
+
+#[derive(Debug, Subcommand)]
+pub enum Reactor {
+    /// Show what the rules would do with an event, or with the stored ones, and do nothing
+    Test(Test),
+    /// Show what fired and how it ended, newest first
+    History(History),
+    /// Run failed or dropped firings again with today's rules, and wait for them
+    Replay {
+        #[arg(required_unless_present = "failed")]
+        ids: Vec<String>,
+        /// Every failed firing
+        #[arg(long, conflicts_with = "ids")]
+        failed: bool,
+        /// With --failed: only those of this rule
+        #[arg(long, conflicts_with = "ids")]
+        rule: Option<String>,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Test {
+    /// The event's tag; without one, the stored events are tried
+    tag: Option<String>,
+    /// The event's data, as JSON or YAML
+    data: Option<String>,
+    /// The minion that sent it, if not the `id` in its data
+    #[arg(long, requires = "tag", value_name = "ID")]
+    sender: Option<String>,
+    /// How far back to take stored events
+    #[arg(long, conflicts_with = "tag", default_value = "1h", value_name = "TIME", value_parser = parse_duration)]
+    since: Duration,
+}
+
+#[derive(Debug, Args)]
+pub struct History {
+    /// One firing, with its event's data if that is kept
+    id: Option<String>,
+    /// Only those of this rule
+    #[arg(long)]
+    rule: Option<String>,
+    /// Only those that are running, done, failed or dropped
+    #[arg(long, value_parser = |text: &str| serde_json::from_value::<FiringStatus>(text.into()))]
+    status: Option<FiringStatus>,
+    /// Only those of the last 30m, 2h...
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// How many to show
+    #[arg(long, default_value_t = 50, value_name = "N")]
+    limit: u32,
+}
+
+impl Reactor {
+    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        match self {
+            Self::Test(test) => test.run(setup).await,
+            Self::History(history) => history.run(setup).await,
+            Self::Replay { ids, rule, .. } => replay(setup, ids, rule).await,
+        }
+    }
+}
+
+impl Test {
+    async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        let rules = Rules::load(&setup.config_dir);
+        rules.problems.iter().for_each(|problem| eprintln!("natron: {problem}"));
+        if rules.names().next().is_none() {
+            bail!("there is no usable rule in {}/natron.reactor.d/*.conf", setup.config_dir.display());
+        }
+        let triggers = match self.tag {
+            Some(tag) => vec![imagined(tag, self.data, self.sender)?],
+            None => {
+                let client = Client::connect(setup).await?;
+                Trigger::stored(&client.bus, ago(self.since), |trigger| rules.listen_for(trigger)).await?
+            }
+        };
+        let (mut rehearsal, mut ok) = (Rehearsal::new(&rules), rules.problems.is_empty());
+        let (mut results, mut rows) = (Vec::new(), Vec::new());
+        for trigger in &triggers {
+            for (rule, verdict) in rehearsal.play(trigger) {
+                ok &= !matches!(verdict, Verdict::Fails { .. });
+                rows.push([trigger.time.to_string(), trigger.tag.clone(), rule.into(), verdict.to_string()]);
+                let mut result = json!(verdict);
+                (result["rule"], result["tag"], result["time"]) =
+                    (json!(rule), json!(trigger.tag), json!(trigger.time));
+                results.push(result);
+            }
+        }
+        if rows.is_empty() {
+            eprintln!("No event matches a rule's `on`");
+        }
+        setup.output().print_with_table(
+            &json!({"results": results}),
+            ["TIME", "TAG", "RULE", "WOULD"],
+            rows,
+        )?;
+        Ok(ok)
+    }
+}
+
+fn imagined(tag: String, data: Option<String>, sender: Option<String>) -> anyhow::Result<Trigger> {
+    let mut data =
+        natron_salt_config::yaml::parse("the data", data.unwrap_or_else(|| "{}".into()))?.to_json();
+    let fields =
+        data.as_object_mut().context("the data should be a mapping, such as '{\"id\": \"web1\"}'")?;
+    if let Some(sender) = sender {
+        fields.insert("id".into(), sender.into());
+    }
+    let sender = fields.get("id").and_then(Value::as_str).map(String::from);
+    Ok(Trigger::imagined(tag, data, sender))
+}
+
+fn ago(time: Duration) -> Time {
+    (std::time::SystemTime::now() - time).into()
+}
+
+impl History {
+    async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        let Self { id, rule, status, since, limit } = self;
+        let query = Firings { id, rule, status, since: since.map(ago), limit: Some(limit) };
+        let page = Client::connect(setup).await?.bus.call(&query).await?;
+        page.problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
+        if let Some(id) = query.id.filter(|_| page.total == 0) {
+            bail!("there is no firing {id}");
+        }
+        setup.output().print_with_table(&page, HEADINGS, page.firings.iter().map(row))?;
+        if page.total > page.firings.len() as u64 {
+            eprintln!("{} of {} are shown; see --limit", page.firings.len(), page.total);
+        }
+        Ok(true)
+    }
+}
+
+const HEADINGS: [&str; 7] = ["ID", "TIME", "RULE", "TAG", "STATUS", "ACTIONS", "ERROR"];
+
+fn row(firing: &Firing) -> [String; 7] {
+    let Firing { id, time, rule, tag, status, actions, error, .. } = firing;
+    let actions: Vec<_> = actions.iter().map(|action| action.summary.as_str()).collect();
+    let (status, error) = (format!("{status:?}").to_lowercase(), error.as_ref().map(ToString::to_string));
+    [
+        id.clone(),
+        time.to_string(),
+        rule.clone(),
+        tag.clone(),
+        status,
+        actions.join("; "),
+        error.unwrap_or_default(),
+    ]
+}
+
+/// With no ids, every failed firing, oldest first.
+async fn replay(setup: &Setup, ids: Vec<String>, rule: Option<String>) -> anyhow::Result<bool> {
+    let client = Client::connect(setup).await?;
+    let mut chosen = Vec::new();
+    if ids.is_empty() {
+        let failed =
+            Firings { rule, status: Some(FiringStatus::Failed), limit: UNPAGED, ..Firings::default() };
+        chosen.extend(client.bus.call(&failed).await?.firings.into_iter().rev());
+    }
+    for id in &ids {
+        chosen.push(firing(&client, id).await?);
+    }
+    client.wake().await?;
+    let mut started = Vec::new();
+    for Firing { id, replays, .. } in &chosen {
+        match client.bus.call(&Replay { id: id.clone(), replays: *replays }).await {
+            Ok(()) => started.push(id),
+            Err(failure) => eprintln!("natron: {id}: {failure}"),
+        }
+    }
+    eprintln!("Replaying {} of {}", started.len(), chosen.len());
+    let mut ended = Vec::new();
+    for id in started {
+        ended.push(loop {
+            match firing(&client, id).await? {
+                firing if firing.status != FiringStatus::Running => break firing,
+                _ => tokio::time::sleep(Duration::from_millis(500)).await,
+            }
+        });
+    }
+    setup.output().print_with_table(&json!({"firings": ended}), HEADINGS, ended.iter().map(row))?;
+    Ok(ended.iter().filter(|firing| firing.status == FiringStatus::Done).count() == chosen.len())
+}
+
+async fn firing(client: &Client, id: &str) -> anyhow::Result<Firing> {
+    let mut page = client.bus.call(&Firings { id: Some(id.into()), ..Firings::default() }).await?;
+    page.firings.pop().with_context(|| format!("there is no firing {id}"))
+}
