@@ -85,7 +85,7 @@ impl Site {
 async fn stock_states_and_reactors_work(salt: Salt) -> Result<()> {
     let sim = Sim::start()?;
     let site = Site::new(salt, &sim).await?;
-    let _services = site.stack.serve_all_but(&["salt-bridge"]).await?;
+    let _services = site.stack.up().await?;
     let _master = site.start_master()?;
     let old = sim.add_instance("us-east-1", "old")?;
 

@@ -15,13 +15,16 @@ use natron_bus::lock;
 use natron_lab::{
     master::{Master, Salt},
     sim::Sim,
-    stack::{Process, Stack, eventually},
+    stack::{Stack, eventually},
 };
-use serde::Deserialize;
+use natron_schemas::{Bytes, codec};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::{io::AsyncWriteExt, net::UnixStream};
 
 const SALT: Salt = Salt::V3008;
 const TRICKLE: usize = 50;
-const TRICKLE_PAUSE: f64 = 0.1;
+const TRICKLE_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Parser)]
 struct Options {
@@ -113,12 +116,8 @@ async fn measure(
     options: &Options,
     arrivals: impl Fn() -> Vec<Arrival>,
 ) -> Result<usize> {
-    master.write("fire.py", include_str!("fire.py"))?;
-    let run = async |tag: &str, count: usize, pause: f64, patience: u64| {
-        let mut python = std::process::Command::new(SALT.venv()?.join("bin/python"));
-        python.arg(master.root().join("fire.py")).arg(master.config_dir().join("master"));
-        python.args([tag, &count.to_string(), &pause.to_string()]);
-        Process::spawn(python, "")?.finish().await?.ok();
+    let run = async |tag: &str, count: usize, pause: Option<Duration>, patience: u64| {
+        let _connection = fire(master, tag, count, pause).await?;
         let deadline = Instant::now() + Duration::from_secs(patience);
         loop {
             let of_this_run = arrivals().into_iter().rev().filter(|arrival| arrival.tag == tag);
@@ -129,9 +128,9 @@ async fn measure(
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
-    eventually("the reactor to listen", async || run("bench/ready", 1, 0.0, 2).await.ok()?.pop()).await?;
-    let idle = run("bench/trickle", TRICKLE, TRICKLE_PAUSE, options.patience).await?;
-    let burst = run("bench/burst", options.events, 0.0, options.patience).await?;
+    eventually("the reactor to listen", async || run("bench/ready", 1, None, 2).await.ok()?.pop()).await?;
+    let idle = run("bench/trickle", TRICKLE, Some(TRICKLE_PAUSE), options.patience).await?;
+    let burst = run("bench/burst", options.events, None, options.patience).await?;
 
     let began = burst.iter().map(|arrival| arrival.sent).fold(f64::INFINITY, f64::min);
     let ended = burst.iter().map(|arrival| arrival.arrived).fold(0.0, f64::max);
@@ -143,6 +142,27 @@ async fn measure(
         delays(&idle)
     );
     Ok(options.events - handled)
+}
+
+/// Writes to the master's event socket itself: Salt's own client is slower than what is being measured.
+async fn fire(master: &Master, tag: &str, count: usize, pause: Option<Duration>) -> Result<UnixStream> {
+    #[derive(Serialize)]
+    struct Frame {
+        head: Value,
+        body: Bytes,
+    }
+    let mut socket =
+        UnixStream::connect(master.root().join("var/run/salt/master/master_event_pull.ipc")).await?;
+    for n in 0..count {
+        let data = codec::encode(&json!({"tag": tag, "n": n, "sent": now()}));
+        let frame =
+            codec::encode(&Frame { head: json!({}), body: Bytes([tag.as_bytes(), b"\n\n", &data].concat()) });
+        socket.write_all(&[&u32::try_from(frame.len())?.to_be_bytes()[..], &frame].concat()).await?;
+        if let Some(pause) = pause {
+            tokio::time::sleep(pause).await;
+        }
+    }
+    Ok(socket)
 }
 
 fn delays(arrivals: &[Arrival]) -> String {
