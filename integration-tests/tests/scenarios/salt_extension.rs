@@ -69,9 +69,16 @@ impl Site {
     fn start_master(&self) -> Result<Tethered> {
         let environment = self.stack.command("");
         let log = std::fs::File::create(self.master.root().join("console.log"))?;
+        let output = log.try_clone()?;
         Ok(Tethered::spawn(self.salt.venv()?.join("bin/salt-master"), |command| {
             let variables = environment.get_envs().filter_map(|(name, value)| Some((name, value?)));
-            command.arg("-c").arg(self.master.config_dir()).env_clear().envs(variables).stderr(log);
+            command
+                .arg("-c")
+                .arg(self.master.config_dir())
+                .env_clear()
+                .envs(variables)
+                .stdout(output)
+                .stderr(log);
         })?)
     }
 
@@ -124,7 +131,8 @@ async fn the_runner_has_salt_clouds_shapes(site: &Site, sim: &Sim) -> Result<()>
     assert_eq!(sim.named("web2")[0].tags["team"], "ops");
     assert_eq!(site.run(&["cloud.query"]).await?.ok().json()["aws"]["ec2"]["db1"]["size"], "r5.large");
 
-    let destroyed = site.run(&["cloud.destroy", "web2,nobody"]).await?.fails_with(&[]).json();
+    let destroyed = site.run(&["cloud.destroy", "web2,nobody"]).await?.json();
+    assert!(destroyed["aws"]["ec2"]["web2"]["instanceId"].is_string(), "{destroyed}");
     assert!(destroyed["Error"]["nobody"].is_string(), "{destroyed}");
 
     sim.deny(Calls::to("DescribeInstances"));

@@ -12,6 +12,8 @@ __context__: dict[str, Any]
 
 
 def _client() -> Client:
+    # The master's reactor keeps one context for all its calls.
+    __context__["retcode"] = 0
     return Client(__opts__, __context__)
 
 
