@@ -30,7 +30,7 @@ impl Drop for Network {
 
 impl Cluster {
     pub async fn start() -> Result<Self> {
-        let image = image_of(&Nats::program()?).await?;
+        let image = image_of(&Nats::program_for_clusters()?).await?;
         let network = Network(format!("natron-chaos-{}", natron_bus::unique_id()));
         docker(&["network", "create", "--internal", &network.0])?;
         let mut cluster = Self { nodes: Vec::new(), network };

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use natron_bus::{Address, Bus, CancellationToken};
+use natron_bus::{Address, Bus};
 use natron_schemas::Secret;
 
 use self::{cluster::Cluster, monkey::Monkey, workload::Workload};
@@ -81,20 +81,16 @@ pub async fn run(options: Options) -> Result<Figures> {
     misbehave(&fleet.sim, options.seed);
     let mut monkey = Monkey::start(&fleet.stack, &cluster, options.seed).await?;
 
-    let (began, done) = (Instant::now(), CancellationToken::new());
-    let work = async {
-        let outcome = tokio::select! {
-            outcome = workload.run() => outcome,
-            outcome = watch_for_duplicates(&fleet.sim) => outcome,
-        };
-        done.cancel();
-        outcome
+    let began = Instant::now();
+    let outcome = tokio::select! {
+        outcome = workload.run() => outcome,
+        outcome = watch_for_duplicates(&fleet.sim) => outcome,
+        outcome = monkey.run() => outcome,
     };
-    let (outcome, mischief) = tokio::join!(work, monkey.run(&done));
     if outcome.is_err() {
         eprintln!("{}", monkey.logs().await);
     }
-    mischief.and(outcome)?;
+    outcome?;
 
     let (jobs, failures) = workload.tally();
     let calls = fleet.sim.calls();

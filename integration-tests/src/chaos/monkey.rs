@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
-use natron_bus::CancellationToken;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::cluster::{Cluster, NODES};
@@ -32,12 +31,10 @@ impl<'a> Monkey<'a> {
     }
 
     /// At most one node is harmed at a time, since the cluster needs two.
-    pub async fn run(&mut self, done: &CancellationToken) -> Result<()> {
+    pub async fn run(&mut self) -> Result<()> {
         let mut node = 0;
         for beat in 0u32.. {
-            if done.run_until_cancelled(tokio::time::sleep(Duration::from_millis(1500))).await.is_none() {
-                break;
-            }
+            tokio::time::sleep(Duration::from_millis(1500)).await;
             self.kill_a_service()?;
             let partitions = (beat / CYCLE) % 2 == 1;
             if beat % CYCLE == 0 {

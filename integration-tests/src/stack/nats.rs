@@ -48,6 +48,12 @@ impl Nats {
             .context("nats-server is not installed; run scripts/setup")
     }
 
+    /// Clusters need 2.10 or later, which `scripts/setup` fetches where the installed one is older.
+    pub fn program_for_clusters() -> Result<PathBuf> {
+        let fetched = crate::moto::venv("salt-3008").join("../../nats/usr/sbin/nats-server");
+        if fetched.is_file() { Ok(fetched) } else { Self::program() }
+    }
+
     pub async fn start(nodes: usize) -> Result<Self> {
         Self::configured(nodes, "").await
     }

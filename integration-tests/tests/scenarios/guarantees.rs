@@ -84,6 +84,20 @@ async fn a_repeated_destroy_spares_a_recreated_namesake() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_cluster_that_cannot_keep_a_claim_is_refused() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    stack.use_bus(natron_lab::stack::Nats::start(3).await?);
+    if stack.bus().await?.server_version().starts_with("2.9.") {
+        stack.run("up").await?.fails_with(&["upgrade it to 2.10"]);
+    } else {
+        let _services = stack.up().await?;
+        stack.run("create web web1").await?.ok();
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_lost_reply_launches_nothing_twice() -> Result<()> {
     let sim = Sim::start()?;
     let stack = Stack::plain(&sim)?;

@@ -152,6 +152,15 @@ impl Bus {
     pub async fn ensure_topology(&self, settings: &Settings) -> Result<(), Failure> {
         let clustered = self.client.server_info().cluster.is_some();
         let replicas = settings.get("stream_replicas")?.unwrap_or(if clustered { 3 } else { 1 });
+        let version = self.server_version();
+        if replicas > 1 && ["2.7.", "2.8.", "2.9."].iter().any(|old| version.starts_with(old)) {
+            // It checks the revision before it replicates a write, so two racing writes can both pass.
+            let message = format!(
+                "a cluster of nats-server {version} can give one name to two machines; \
+                 upgrade it to 2.10 or later, or use a single server"
+            );
+            return Err(Failure::new(code::UNSUPPORTED, message));
+        }
         let megabytes: BTreeMap<String, f64> = settings.get("stream_megabytes")?.unwrap_or_default();
         let known = Stream::PLAIN.map(Stream::setting);
         if let Some(unknown) = megabytes.keys().find(|key| !known.contains(key)) {

@@ -76,5 +76,10 @@ impl Coordinator {
 }
 
 fn gives_another_name(action: &Action, name: &MachineName) -> bool {
-    action.action == "rename" && action.args.get("newname").is_some_and(|new_name| new_name != name.as_str())
+    let new_name = match action.action.as_str() {
+        "rename" => action.args.get("newname"),
+        "set_tags" => action.args.get("Name"),
+        _ => None,
+    };
+    new_name.is_some_and(|new_name| new_name != name.as_str())
 }

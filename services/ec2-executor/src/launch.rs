@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use natron_bus::Setback;
+use natron_bus::{Bucket, Setback};
 use natron_schemas::{
     Failure, Instance,
     cloud::Launch,
     fact::{Fact, LaunchFact},
+    record::{self, LaunchPhase, Record},
+    subject,
 };
 use tokio::time::{Instant, sleep};
 
@@ -21,6 +23,9 @@ impl Executor {
     pub async fn launch(&self, launch: Launch, is_repeat: bool) -> Result<(), Setback> {
         let ec2 = self.connector.to(&launch.placement);
         let was_tried = is_repeat || launch.attempt > FIRST_ATTEMPT;
+        if was_tried && self.is_settled(&launch).await? {
+            return Ok(());
+        }
         let fact = match self.run_instances(&ec2, &launch, was_tried).await {
             Ok(instances) => LaunchFact::Launched(instances),
             Err(failure) if Class::of(&failure).is_passing() => return Err(failure.into()),
@@ -39,6 +44,13 @@ impl Executor {
             }
         };
         Ok(self.context.bus.publish(&Fact::Launch(launch.id, fact)).await?)
+    }
+
+    /// The members of a rejected launch have gone on, and EC2 might not refuse a late repeat.
+    async fn is_settled(&self, launch: &Launch) -> Result<bool, Failure> {
+        let records = self.context.bus.store::<Record<record::Launch>>(Bucket::Launches);
+        let record = records.get(&subject::token(launch.id.as_str())).await?.value;
+        Ok(record.is_some_and(|record| record.state.phase == LaunchPhase::Settled))
     }
 
     async fn run_instances(

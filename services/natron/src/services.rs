@@ -86,7 +86,9 @@ impl Running {
             let (name, serve) = service.entry();
             let context = Context::new(name, running.bus.clone(), running.environment.clone());
             contexts.push(context.clone());
-            running.services.spawn(serve(context).map(move |outcome| outcome.context(name)));
+            running
+                .services
+                .spawn(serve_once_the_bus_allows(serve, context).map(move |outcome| outcome.context(name)));
         }
         tokio::select! {
             _ = futures::future::join_all(contexts.iter().map(Context::ready)) => {}
@@ -110,6 +112,20 @@ impl Running {
         }
         self.environment.hang_up.cancel();
         outcome
+    }
+}
+
+/// A service may read from JetStream as it starts, and a cluster may be choosing a leader just then.
+async fn serve_once_the_bus_allows(serve: Serve, context: Context) -> anyhow::Result<()> {
+    let is_passing = |failure: &Failure| failure.is(code::UNAVAILABLE) && !context.shutdown.is_cancelled();
+    loop {
+        match serve(context.clone()).await {
+            Err(error) if error.downcast_ref().is_some_and(is_passing) => {
+                tracing::warn!("{error}; still trying")
+            }
+            outcome => return outcome,
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 
