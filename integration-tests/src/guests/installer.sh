@@ -3,11 +3,12 @@
 # original, keeps existing files unless told -F, and never removes the old master's key.
 set -eu
 echo "$*" >/var/log/installer-arguments
-force= start=yes
+force= master= start=yes
 while getopts c:FKMNPSXk: flag; do
   case $flag in
     c) files=$OPTARG ;;
     F) force=yes ;;
+    M) master=yes ;;
     N | X) start= ;;
   esac
 done
@@ -16,6 +17,16 @@ place() {
   [ -e "$files/$1" ] || return 0
   [ -e "$2/$1" ] && [ ! "$force" ] || cp "$files/$1" "$2/$1"
 }
+
+if [ "$master" ]; then
+  echo 'Installing salt-master'
+  ln -sf /opt/salt/bin/salt-master /opt/salt/bin/salt /usr/local/bin/
+  mkdir -p /etc/salt/pki/master
+  place master /etc/salt
+  place master.pem /etc/salt/pki/master
+  place master.pub /etc/salt/pki/master
+  nohup salt-master --daemon </dev/null >/dev/null 2>&1
+fi
 
 echo 'Installing salt-minion'
 ln -sf /opt/salt/bin/salt-minion /opt/salt/bin/salt-call /usr/local/bin/

@@ -163,14 +163,6 @@ impl Machine {
 
     /// Why this machine can be previewed and not made, if that is so.
     pub fn obstacle(&self) -> Option<Problem> {
-        if self.files.as_ref().is_some_and(|files| files.minion.is_some() && !files.local_master) {
-            let origin = self.settings.get("make_master").map(|flag| flag.key_origin().clone());
-            let problem =
-                Problem { origin, ..Problem::new("Natron cannot enrol a minion with a new master") };
-            return Some(
-                problem.help("stay with the existing one: set `minion.master` and `minion.local_master`"),
-            );
-        }
         let installer =
             self.settings.get("win_installer").filter(|_| self.files.is_some() && self.deploy.is_none())?;
         let message =

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use natron_bus::Bucket;
 use natron_schemas::{
-    Audience, Digest, Failure, Secret, SecretSource,
+    Audience, Digest, Failure, Instance, Secret, SecretSource,
     broker::Want,
     cloud::Console,
     code,
@@ -20,15 +20,20 @@ use crate::{
 
 const CONSOLE_EVERY: Duration = Duration::from_secs(5);
 
+pub fn address_of(instance: Option<&Instance>, kind: AddressKind) -> Option<&String> {
+    match kind {
+        AddressKind::Public => instance?.public_ips.first(),
+        AddressKind::Private => instance?.private_ips.first(),
+    }
+}
+
 impl Enrolment<'_> {
     pub fn host(&self) -> Result<String, Failure> {
         let Login { host, interface, .. } = &self.deploy.login;
-        let instance = self.order.instance.as_ref();
-        let (address, kind, other) = match interface {
-            AddressKind::Public => (instance.and_then(|found| found.public_ips.first()), "public", "private"),
-            AddressKind::Private => {
-                (instance.and_then(|found| found.private_ips.first()), "private", "public")
-            }
+        let address = address_of(self.order.instance.as_ref(), *interface);
+        let (kind, other) = match interface {
+            AddressKind::Public => ("public", "private"),
+            AddressKind::Private => ("private", "public"),
         };
         host.as_ref().or(address).cloned().ok_or_else(|| {
             let message =

@@ -93,6 +93,7 @@ pub fn invocation(deploy: &Deploy, dir: &str, flags: bool, release: Option<&str>
             (deploy.keep_tmp, "-K"),
         ];
         words.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, switch)| switch.to_owned()));
+        words.extend(preseeds(deploy).then(|| format!("-k {}", quote(&format!("{dir}/{PRESEED_DIR}")))));
     }
     words.extend(deploy.script_args.iter().map(|arguments| arguments.expose().trim().to_owned()));
     words.extend(release.map(|release| format!("stable {}", quote(release))));
@@ -101,6 +102,13 @@ pub fn invocation(deploy: &Deploy, dir: &str, flags: bool, release: Option<&str>
         format!("export {}={}\n", quote(name), quote(value.expose()))
     };
     deploy.script_env.iter().map(export).chain([words.join(" "), "\n".into()]).collect()
+}
+
+/// Where a new master's deploy script finds the keys to accept.
+pub const PRESEED_DIR: &str = "preseed-minion-keys";
+
+pub fn preseeds(deploy: &Deploy) -> bool {
+    deploy.master_file.is_some() && deploy.minion_file.is_some()
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use natron_schemas::{
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Registrar, first_run, log::Log, ssh::Session};
+use crate::{Registrar, first_run, log::Log, new_master::NewMaster, ssh::Session};
 
 /// Long enough for a master to be restarted or upgraded.
 const MASTER_PATIENCE: Duration = Duration::from_mins(2);
@@ -56,38 +56,49 @@ impl<'a> Enrolment<'a> {
 
     async fn enrol(&self) -> Result<(), Failure> {
         let is_minion = self.deploy.minion_file.is_some();
-        if is_minion && !self.order.enrolment.local_master {
-            let message = "Natron can enrol a minion only with the master beside the salt-bridge";
-            return Err(Failure::new(code::UNSUPPORTED, message));
-        }
+        let reached = self.reach_new_master().await?;
         // A successor must not give the minion a new key in the middle of its first state run.
         let installed = self.bus.store::<Ticket>(Bucket::Leases);
         let key = format!("installed.{}", self.order.ticket.machine.token());
         let mut session = None;
         if installed.get(&key).await?.value.as_ref() != Some(&self.order.ticket) {
-            session = Some(self.install().await?);
+            session = Some(self.install(reached.as_ref()).await?);
             installed.put(&key, &self.order.ticket).await?;
         }
         if !is_minion {
             return Ok(());
         }
-        self.await_minion(session.as_ref()).await?;
-        if self.deploy.startup_states.is_some() {
-            let session = match session.take().filter(|session| !session.is_closed()) {
-                Some(session) => session,
-                None => self.log_in().await?,
-            };
-            self.release_startup_states(&session).await?;
+        let is_own_master = !self.order.enrolment.local_master && reached.is_none();
+        if session.as_ref().is_none_or(Session::is_closed) && is_own_master {
+            session = Some(self.log_in().await?);
         }
-        drop(session);
+        let own = session.as_ref().filter(|_| is_own_master);
+        let new_master = reached.as_ref().map(|reached| &reached.session).or(own).map(NewMaster);
+        self.await_minion(session.as_ref(), new_master.as_ref()).await?;
+        if self.deploy.startup_states.is_some() {
+            match session.as_ref().filter(|session| !session.is_closed()) {
+                Some(session) => self.release_startup_states(session).await?,
+                None => self.release_startup_states(&self.log_in().await?).await?,
+            }
+        }
         for (position, call) in first_run::calls(&self.deploy).into_iter().enumerate() {
-            self.run_on_minion(position, call).await?;
+            self.announce(step::CONFIGURING, format!("running {}", call.function), None).await;
+            match &new_master {
+                Some(master) => {
+                    master.run(&self.order.enrolment.minion, &call, self.registrar.state_timeout).await?
+                }
+                None => self.run_on_minion(position, call).await?,
+            }
         }
         Ok(())
     }
 
     /// Only an answer proves the minion: the master announces a sign-in even to one that then refuses it.
-    async fn await_minion(&self, session: Option<&Session>) -> Result<(), Failure> {
+    async fn await_minion(
+        &self,
+        session: Option<&Session>,
+        new_master: Option<&NewMaster<'_>>,
+    ) -> Result<(), Failure> {
         let minion = &self.order.enrolment.minion;
         let starts =
             self.bus.core().subscribe(SaltEvent::subject_of(&format!("salt/minion/{minion}/start"))).await;
@@ -97,7 +108,10 @@ impl<'a> Enrolment<'a> {
         while Instant::now() < deadline {
             let answered = async {
                 let paced = sleep(Duration::from_secs(PING_SECONDS));
-                let answered = self.ask_bridge(&ping).await?.returns.contains_key(minion);
+                let answered = match new_master {
+                    Some(master) => master.ping(minion, PING_SECONDS).await?,
+                    None => self.ask_bridge(&ping).await?.returns.contains_key(minion),
+                };
                 if !answered {
                     paced.await;
                 }
@@ -124,7 +138,6 @@ impl<'a> Enrolment<'a> {
 
     async fn run_on_minion(&self, position: usize, call: first_run::Call) -> Result<(), Failure> {
         let (Enrol { ticket, job, enrolment, .. }, function) = (self.order, &call.function);
-        self.announce(step::CONFIGURING, format!("running {function}"), None).await;
         let seconds = self.registrar.state_timeout.as_secs();
         let run = RunJob {
             args: call.args,

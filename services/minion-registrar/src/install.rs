@@ -15,6 +15,7 @@ use crate::{
     bootstrap,
     enrolment::{Enrolment, within},
     keys::KeyPair,
+    new_master::{NewMaster, Reached, pointed_at},
     shell::quote,
     ssh::Session,
 };
@@ -29,6 +30,8 @@ const FIRST_RUN_FILE: &str = "etc/salt/minion.d/zz-natron-first-run.conf";
 struct Installation<'a> {
     enrolment: &'a Enrolment<'a>,
     session: &'a Session,
+    /// The map's new master, if it is another machine.
+    reached: Option<&'a Reached>,
     dir: String,
 }
 
@@ -39,7 +42,7 @@ struct DeployScript {
 
 impl Enrolment<'_> {
     /// Leaves the machine with a minion that has been started, and the master with its key.
-    pub async fn install(&self) -> Result<Session, Failure> {
+    pub async fn install(&self, reached: Option<&Reached>) -> Result<Session, Failure> {
         let key = self.registrar.keys.take(self.order.enrolment.keysize);
         let (host, port) = (self.host()?, self.deploy.login.port);
         self.announce(step::CONNECTING, format!("waiting for SSH on {host}"), Some(json!({"host": host})))
@@ -54,7 +57,7 @@ impl Enrolment<'_> {
             "make_minion": self.deploy.minion_file.is_some(), "make_master": self.deploy.master_file.is_some(),
         });
         self.announce(step::DEPLOYING, format!("logged in as {}", session.user()), Some(details)).await;
-        let installation = Installation { enrolment: self, session: &session, dir };
+        let installation = Installation { enrolment: self, session: &session, reached, dir };
         let outcome = installation.run(&key).await;
         if !self.deploy.keep_tmp {
             installation.clean_up().await;
@@ -107,11 +110,8 @@ impl Installation<'_> {
         self.step("becoming root and waiting for cloud-init", &["await_boot"], SCRIPT_LIMIT).await?;
 
         let script = self.choose_script().await?;
-        if is_minion {
-            let (ticket, minion) = (order.ticket.clone(), order.enrolment.minion.clone());
-            self.enrolment.ask_bridge(&AcceptKey { ticket, minion, public_key: key.public.clone() }).await?;
-        }
-        self.upload_all(key, script.as_ref()).await?;
+        let minion_file = self.register(key).await?;
+        self.upload_all(key, minion_file.as_deref(), script.as_ref()).await?;
         self.step("taking over the uploads", &["take_over"], STEP_LIMIT).await?;
         if is_minion {
             self.step("clearing the old identity", &["forget", &order.enrolment.minion], STEP_LIMIT).await?;
@@ -147,10 +147,49 @@ impl Installation<'_> {
         Ok(())
     }
 
+    /// Has the right master accept the key. Gives the minion's file, which a new master adds to.
+    async fn register(&self, key: &KeyPair) -> Result<Option<String>, Failure> {
+        let Enrolment { deploy, order, .. } = self.enrolment;
+        let (Some(file), minion) = (deploy.minion_file.as_ref().map(Secret::expose), &order.enrolment.minion)
+        else {
+            return Ok(None);
+        };
+        if order.enrolment.local_master {
+            let (ticket, minion) = (order.ticket.clone(), minion.clone());
+            self.enrolment.ask_bridge(&AcceptKey { ticket, minion, public_key: key.public.clone() }).await?;
+            return Ok(Some(file.into()));
+        }
+        let master = NewMaster(self.reached.map_or(self.session, |reached| &reached.session));
+        let master_key = match (master.public_key().await?, self.reached) {
+            (Some(known), _) => known,
+            (None, None) => self.upload_master_key().await?,
+            (None, Some(_)) => {
+                return Err(Failure::new(code::ENROLMENT, "the new master has no key: has it ever run?"));
+            }
+        };
+        if self.reached.is_none() {
+            // For deploy scripts that make the key store afresh.
+            self.upload(&format!("{}/{minion}", bootstrap::PRESEED_DIR), key.public.as_bytes()).await?;
+        }
+        master.accept(minion, &key.public).await?;
+        Ok(Some(pointed_at(file, self.reached.map(|reached| reached.address.as_str()), &master_key)))
+    }
+
+    /// Made here, so that the master's own minion knows the fingerprint from its first start.
+    async fn upload_master_key(&self) -> Result<String, Failure> {
+        let Enrolment { registrar, order, log, .. } = self.enrolment;
+        let key = registrar.keys.take(order.enrolment.keysize).await?;
+        log.hide(&key.private);
+        self.upload("master.pem", key.private.expose().as_bytes()).await?;
+        self.upload("master.pub", key.public.as_bytes()).await?;
+        Ok(key.public)
+    }
+
     async fn make_dir(&self) -> Result<(), Failure> {
         // Without -p the folder must be new, so nobody else can have prepared it.
-        let make = r#"mkdir -p "$(dirname "$0")" && mkdir -m 700 "$0" "$0/natron""#;
-        let command = format!("sh -c '{make}' {}", quote(&self.dir));
+        let make = r#"mkdir -p "$(dirname "$0")" && mkdir -m 700 "$0" "$0/natron" ${1:+"$0/$1"}"#;
+        let preseeds = if bootstrap::preseeds(&self.enrolment.deploy) { bootstrap::PRESEED_DIR } else { "" };
+        let command = format!("sh -c '{make}' {} {preseeds}", quote(&self.dir));
         match within(MINUTE, "making the upload folder", self.session.ask(&command, None)).await? {
             (0, _) => Ok(()),
             (_, why) => Err(Failure::new(code::ENROLMENT, format!("`tmp_dir` cannot be used: {why}"))),
@@ -201,11 +240,16 @@ impl Installation<'_> {
         Ok(status == 0)
     }
 
-    async fn upload_all(&self, key: &KeyPair, script: Option<&DeployScript>) -> Result<(), Failure> {
+    async fn upload_all(
+        &self,
+        key: &KeyPair,
+        minion_file: Option<&str>,
+        script: Option<&DeployScript>,
+    ) -> Result<(), Failure> {
         let Enrolment { deploy, bus, .. } = self.enrolment;
         let is_minion = deploy.minion_file.is_some();
         let texts = [
-            ("minion", deploy.minion_file.as_ref().map(Secret::expose)),
+            ("minion", minion_file),
             ("grains", deploy.grains_file.as_ref().map(Secret::expose)),
             ("master", deploy.master_file.as_ref().map(Secret::expose)),
             ("minion.pem", is_minion.then(|| key.private.expose())),

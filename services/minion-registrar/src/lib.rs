@@ -8,6 +8,7 @@ mod install;
 mod keys;
 mod lease;
 mod log;
+mod new_master;
 mod redact;
 mod shell;
 mod ssh;

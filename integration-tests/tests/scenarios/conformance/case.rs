@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::guests::{DEFAULT_PORT, Guests};
 
+pub const BOOTSTRAP: &str = "#!/bin/sh\n# Stands for Salt's own.\n";
 pub const GATEWAY: &str = "gateway";
 
 pub fn folder() -> PathBuf {
@@ -84,7 +85,7 @@ impl Case {
             &etc.join("master.d/test.conf"),
             format!("ssh_port: {DEFAULT_PORT}\nkeysize: 2048\n").as_bytes(),
         );
-        write(&etc.join("cloud.deploy.d/bootstrap-salt.sh"), b"#!/bin/sh\n");
+        write(&etc.join("cloud.deploy.d/bootstrap-salt.sh"), BOOTSTRAP.as_bytes());
 
         let instance = |item: &Value| {
             (sim.add_instance(place(item), &text(&item["name"])).unwrap(), text(&item["name"]))

@@ -6,8 +6,38 @@ use natron_lab::sim::Instance;
 use natron_salt_config::yaml;
 use serde_json::{Value, json};
 
-use super::case::{Case, GATEWAY, entries, text};
+use super::case::{BOOTSTRAP, Case, GATEWAY, entries, text};
 use super::guests::DEFAULT_PORT;
+
+/// The guest that was given a master's key.
+struct NewMaster {
+    instance: Instance,
+    finger: String,
+    accepted_keys: BTreeMap<String, String>,
+}
+
+impl NewMaster {
+    fn of(case: &Case) -> Option<Self> {
+        case.sim.instances().into_iter().find_map(|instance| {
+            let received = case.guests.received(&instance.id)?;
+            let (_, pem) = received.files.iter().find(|(path, _)| path.ends_with("/master.pub"))?;
+            let body: String = pem.split_inclusive('\n').filter(|line| !line.starts_with('-')).collect();
+            let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, body.as_bytes());
+            let finger: Vec<_> = digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+            let accepted = received.commands.iter().filter_map(|(words, _)| match &words[..] {
+                [.., step, id, key] if step == "accept" => Some((id.clone(), key.clone())),
+                _ => None,
+            });
+            Some(Self { instance, finger: finger.join(":"), accepted_keys: accepted.collect() })
+        })
+    }
+
+    fn fill_in(&self, text: &str) -> String {
+        let address = format!("@public_ip:{}@", self.instance.name().unwrap());
+        text.replace("@master_finger@", &self.finger)
+            .replace(&address, &self.instance.public_ip.unwrap().to_string())
+    }
+}
 
 pub fn check(case: &Case, instance: &Instance, expected: &Value, accepted_keys: &BTreeMap<String, String>) {
     let received = case.guests.received(&instance.id);
@@ -18,10 +48,13 @@ pub fn check(case: &Case, instance: &Instance, expected: &Value, accepted_keys: 
     let file = |name: &str| received.files.get(&format!("{tmp}/{name}"));
 
     let parsed = |name| file(name).map(|text| yaml::parse(name, text).unwrap().to_json());
-    assert_eq!(parsed("minion").unwrap_or_default(), expected["minion"]);
+    let new_master = NewMaster::of(case);
+    let minion = new_master.iter().fold(expected["minion"].to_string(), |text, master| master.fill_in(&text));
+    assert_eq!(parsed("minion").unwrap_or_default(), serde_json::from_str::<Value>(&minion).unwrap());
     assert_eq!(parsed("grains").unwrap_or(json!({})), expected["grains"]);
     assert_eq!(parsed("master").unwrap_or_default(), expected["master"]);
     let id = ["id", "append_domain"].map(|key| expected["minion"][key].as_str()).into_iter().flatten();
+    let accepted_keys = new_master.as_ref().map_or(accepted_keys, |master| &master.accepted_keys);
     assert_eq!(file("minion.pub"), accepted_keys.get(&id.collect::<Vec<_>>().join(".")));
 
     let ip = if text(&deploy["host"]).starts_with("@public_ip") {
@@ -48,7 +81,12 @@ pub fn check(case: &Case, instance: &Instance, expected: &Value, accepted_keys: 
     assert_eq!(json!([words[0] == "sudo", terminal]), json!([deploy["sudo"], deploy["tty"]]));
     let exports = entries(&deploy["script_env"])
         .flat_map(|(name, value)| ["export".into(), format!("{name}={}", text(value))]);
-    let command = shlex::split(&text(&deploy["command"]).replace("@TMP@", tmp)).unwrap();
+    let mut command = shlex::split(&text(&deploy["command"]).replace("@TMP@", tmp)).unwrap();
+    // salt-cloud installs the newest release. Natron installs its master's, unless the user has named one.
+    let names_a_release = command.iter().any(|word| ["stable", "onedir", "git"].contains(&word.as_str()));
+    if file("deploy.sh").unwrap() == BOOTSTRAP && !names_a_release && new_master.is_none() {
+        command.extend(["stable".into(), "3008".into()]);
+    }
     assert_eq!(
         shlex::split(file("natron/invocation").unwrap()).unwrap(),
         exports.chain(command).collect::<Vec<_>>()

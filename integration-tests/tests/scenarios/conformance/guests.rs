@@ -186,7 +186,10 @@ impl Handler for Connection {
         let terminal = self.terminal == Some(channel);
         self.note(|received| {
             received.commands.push((words.clone(), terminal));
-            received.last_command = Some(Timestamp::now());
+            // A new master is also asked about its minions, long after its own deployment.
+            if command.contains("steps.sh") {
+                received.last_command = Some(Timestamp::now());
+            }
         });
         if command.contains("cat >") {
             self.upload = Some((channel, words.last().unwrap().clone(), Vec::new()));
@@ -195,6 +198,11 @@ impl Handler for Connection {
         if command.contains("natron-uid=") {
             let is_root = self.guests.received(&self.host).is_some_and(|received| received.user == "root");
             session.data(channel, if is_root { "natron-uid=0\n" } else { "natron-uid=1000\n" })?;
+        }
+        if words.last().is_some_and(|step| step == "public_key") {
+            let files = self.guests.received(&self.host).unwrap().files;
+            let uploaded = files.into_iter().find(|(path, _)| path.ends_with("/master.pub"));
+            session.data(channel, uploaded.unwrap_or_default().1)?;
         }
         // The image has no minion, so the deploy script must be run.
         finish(session, channel, if command.contains("has_minion") { 3 } else { 0 })

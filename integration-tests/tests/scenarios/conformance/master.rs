@@ -20,7 +20,7 @@ pub async fn start(bus: Bus) -> Keys {
     let (context, keys) = (Context::new("salt-bridge", bus.clone(), environment.into()), Keys::default());
 
     let describe = |_: DescribeMaster| async {
-        Ok(salt::Master { version: None, key_store_error: None, event_socket_error: None })
+        Ok(salt::Master { version: Some("3008.4".into()), key_store_error: None, event_socket_error: None })
     };
     context.answer(subject::bridge_call("describe"), describe).await.unwrap();
 

@@ -16,8 +16,7 @@ use serde_json::{Value, json};
 use self::case::{Case, entries, list, text};
 
 /// Cases whose dry run conforms, and whose real run Natron must refuse, in these words, before it launches anything.
-const REFUSED: [(&str, &str); 4] = [
-    ("map-make-master", "cannot enrol a minion with a new master"),
+const REFUSED: [(&str, &str); 3] = [
     ("windows-auto-password", "cannot deploy to Windows"),
     ("windows-auto-password-profile-location", "cannot deploy to Windows"),
     ("windows-winrm-fixed-password", "cannot deploy to Windows"),

@@ -1,0 +1,22 @@
+# What the registrar does as root on a new master. The arguments are a step and its own arguments.
+set -eu
+PATH=$PATH:/usr/local/bin:/usr/bin
+pki=$(sed -n 's/^pki_dir: *//p' /etc/salt/master 2>/dev/null | tr -d "\"'")
+pki=${pki:-/etc/salt/pki/master}
+step=$1
+shift
+case $step in
+  public_key) cat "$pki/master.pub" 2>/dev/null || true ;;
+  accept)
+    mkdir -p "$pki/minions"
+    rm -f "$pki/minions_pre/$1" "$pki/minions_denied/$1"
+    printf %s "$2" >"$pki/.natron-$$"
+    chmod 644 "$pki/.natron-$$"
+    mv "$pki/.natron-$$" "$pki/minions/$1"
+    ;;
+  salt)
+    seconds=$1
+    shift
+    salt --no-color --state-output=terse --timeout="$seconds" --list "$@" </dev/null
+    ;;
+esac

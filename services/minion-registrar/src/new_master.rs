@@ -1,0 +1,133 @@
+//! A master that Natron has made itself. No bridge runs there, so its keys and jobs are reached over SSH.
+
+use std::time::Duration;
+
+use natron_schemas::{
+    Digest, Failure, code,
+    deploy::{Enrol, Login},
+    resolve,
+};
+use serde_json::Value;
+
+use crate::{
+    access::address_of,
+    enrolment::{Enrolment, within},
+    first_run,
+    shell::quote,
+    ssh::Session,
+};
+
+const STEP_LIMIT: Duration = Duration::from_mins(5);
+const STEPS: &str = include_str!("master_steps.sh");
+
+pub struct NewMaster<'a>(pub &'a Session);
+
+impl NewMaster<'_> {
+    /// None until the master has a key.
+    pub async fn public_key(&self) -> Result<Option<String>, Failure> {
+        let (_, output) = self.step(&["public_key"], STEP_LIMIT).await?;
+        let lines = output.lines().map(str::trim).skip_while(|line| !line.starts_with("-----BEGIN"));
+        Ok(Some(lines.map(|line| format!("{line}\n")).collect::<String>()).filter(|pem| !pem.is_empty()))
+    }
+
+    pub async fn accept(&self, minion: &str, public_key: &str) -> Result<(), Failure> {
+        match self.step(&["accept", minion, public_key], STEP_LIMIT).await? {
+            (0, _) => Ok(()),
+            (_, why) => {
+                Err(Failure::new(code::ENROLMENT, format!("the new master did not take the key: {why}")))
+            }
+        }
+    }
+
+    pub async fn ping(&self, minion: &str, seconds: u64) -> Result<bool, Failure> {
+        Ok(self.step(&["salt", &seconds.to_string(), minion, "test.ping"], STEP_LIMIT).await?.0 == 0)
+    }
+
+    pub async fn run(&self, minion: &str, call: &first_run::Call, limit: Duration) -> Result<(), Failure> {
+        let word = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+        let named = call.kwargs.iter().map(|(name, value)| format!("{name}={}", word(value)));
+        let mut words =
+            vec!["salt".into(), limit.as_secs().to_string(), minion.into(), call.function.clone()];
+        words.extend(call.args.iter().map(word).chain(named));
+        match self.step(&words.iter().map(String::as_str).collect::<Vec<_>>(), limit + STEP_LIMIT).await? {
+            (0, _) => Ok(()),
+            (_, output) => {
+                let lines: Vec<_> = output.lines().collect();
+                let tail = lines[lines.len().saturating_sub(20)..].join("\n  ");
+                Err(Failure::new(code::STATE_FAILED, format!("{} failed:\n  {tail}", call.function)))
+            }
+        }
+    }
+
+    async fn step(&self, words: &[&str], limit: Duration) -> Result<(u32, String), Failure> {
+        let words: Vec<_> = words.iter().map(|word| quote(word)).collect();
+        let command = format!("sh -c {} natron {}", quote(STEPS), words.join(" "));
+        let mut output = Vec::new();
+        let mut keep = |bytes: &[u8]| output.extend_from_slice(bytes);
+        let status = within(limit, "asking the new master", self.0.run_as_root(&command, &mut keep)).await?;
+        Ok((status, String::from_utf8_lossy(&output).into_owned()))
+    }
+}
+
+/// The map's new master, as one of its minions needs it.
+pub struct Reached {
+    pub session: Session,
+    pub address: String,
+}
+
+impl Enrolment<'_> {
+    /// None unless the machine enrols with another machine of its map.
+    pub async fn reach_new_master(&self) -> Result<Option<Reached>, Failure> {
+        let Some(master) = &self.order.enrolment.new_master else { return Ok(None) };
+        // A retry has no job that has just seen the master.
+        let record = self.bus.machine(&master.name).await?;
+        let instance = self.order.master_instance.clone().or_else(|| record.as_ref()?.instance.clone());
+        let mut order = Enrol {
+            instance,
+            enrolment: resolve::Enrolment { deploy: master.deploy.clone(), ..self.order.enrolment.clone() },
+            ..self.order.clone()
+        };
+        // Its host key is pinned under its own name.
+        (order.ticket.machine, order.ticket.generation) = (master.name.clone(), 0);
+        if let Some(record) = record {
+            order.ticket = record.ticket();
+            order.placement = record.placement.unwrap_or(order.placement);
+        }
+        let reach = async {
+            let theirs = Enrolment::open(self.registrar, &order).await?;
+            let Login { host, salt_interface, .. } = &theirs.deploy.login;
+            let address = address_of(order.instance.as_ref(), *salt_interface).or(host.as_ref()).cloned();
+            let unknown = || {
+                Failure::new(code::BAD_CONFIG, "it has no address of the kind that `salt_interface` names")
+            };
+            Ok::<_, Failure>(Reached {
+                address: address.ok_or_else(unknown)?,
+                session: theirs.log_in().await?,
+            })
+        };
+        reach.await.map(Some).map_err(|failure| failure.context(format!("the new master {}", master.name)))
+    }
+}
+
+/// The minion's file with the master's address and fingerprint, unless the user has chosen another master.
+pub fn pointed_at(minion_file: &str, address: Option<&str>, master_key: &str) -> String {
+    let sets = |key: &str| minion_file.lines().any(|line| line.starts_with(key));
+    let mut file = minion_file.to_owned();
+    match address {
+        Some(_) if sets("master:") => return file,
+        Some(address) => file += &format!("master: {}\n", Value::from(address)),
+        None => {}
+    }
+    if !sets("master_finger:") {
+        file += &format!("master_finger: \"{}\"\n", fingerprint(master_key));
+    }
+    file
+}
+
+/// As a minion computes it: over the lines between the PEM file's first and last.
+fn fingerprint(pem: &str) -> String {
+    let body: String =
+        pem.lines().filter(|line| !line.starts_with("-----")).map(|line| format!("{line}\n")).collect();
+    let hex = Digest::of_bytes(body.as_bytes()).0;
+    hex.as_bytes().chunks(2).map(String::from_utf8_lossy).collect::<Vec<_>>().join(":")
+}
