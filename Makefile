@@ -8,7 +8,7 @@ TOOLS := $(NATRON_CACHE)/venv/tools/bin
 PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
-.PHONY: bench-reactor chaos schemas build demo test lint
+.PHONY: build demo test lint chaos schemas bench bench-reactor
 
 build:
 	@scripts/setup system
@@ -19,15 +19,22 @@ demo:
 	cargo build --workspace
 	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-demo
 
+# More tests at once than cores, because most of them mainly wait.
 test:
 	@scripts/setup
-	cargo test --workspace --no-fail-fast
+	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$$(($$(nproc) + 2))} cargo test --workspace --no-fail-fast
 
 # Needs Docker. Options go in CHAOS, such as CHAOS="--seed 7".
 chaos:
-	@scripts/setup salt-3008
+	@scripts/setup salt-3008 nats-for-clusters
 	cargo build --workspace
-	@cargo run --quiet --bin natron-chaos -- $(CHAOS)
+	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-chaos $(CHAOS)
+
+# Takes about a quarter of an hour, and needs micromamba. BENCH names some of the cases: see its --help.
+bench:
+	@scripts/setup salt-3007 salt-3008 terraform
+	cargo build --workspace --release
+	@$(or $(CARGO_TARGET_DIR),target)/release/natron-bench $(BENCH)
 
 schemas:
 	NATRON_REGENERATE=1 cargo test --workspace --lib generated_files
@@ -35,7 +42,7 @@ schemas:
 bench-reactor:
 	@scripts/setup salt-3008
 	cargo build --workspace --release
-	@cargo run --quiet --release --bin bench-reactor
+	@$(or $(CARGO_TARGET_DIR),target)/release/bench-reactor
 
 lint:
 	@scripts/setup tools

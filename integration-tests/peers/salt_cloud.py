@@ -1,9 +1,10 @@
 """Runs the real salt-cloud against a simulated cloud: salt_cloud.py ENDPOINT ARGUMENT...
 
 salt-cloud speaks only HTTPS to AWS's own host names. Here its requests go to ENDPOINT instead, signatures
-unchanged, and the process can reach nothing else.
+unchanged, and the process can reach nothing beyond loopback.
 """
 
+import re
 import socket
 import sys
 from typing import Any
@@ -14,13 +15,17 @@ import requests  # type: ignore[import-untyped, import-not-found, unused-ignore]
 LOOK_UPS = ("socket.getaddrinfo", "socket.gethostby")
 
 
-def confine_to(host: str, port: int) -> None:
+def is_loopback(host: object) -> bool:
+    return re.fullmatch(r"127(\.\d+){3}", str(host)) is not None
+
+
+def confine_to_loopback() -> None:
     def check(event: str, details: tuple[Any, ...]) -> None:
         if event in ("socket.connect", "socket.sendto"):
             peer, address = details[:2]
-            if peer.family != socket.AF_UNIX and tuple(address[:2]) != (host, port):
-                raise PermissionError(f"{address} is not the simulator")
-        elif event.startswith(LOOK_UPS) and details[0] != host:
+            if peer.family != socket.AF_UNIX and not is_loopback(address[0]):
+                raise PermissionError(f"{address} is neither the simulator nor one of its guests")
+        elif event.startswith(LOOK_UPS) and not is_loopback(details[0]):
             raise socket.gaierror(socket.EAI_NONAME, "names are not looked up here")
 
     sys.addaudithook(check)
@@ -37,8 +42,7 @@ def redirect_to(endpoint: str) -> None:
 
 def main() -> None:
     endpoint = sys.argv.pop(1)
-    address = urlsplit(endpoint)
-    confine_to(address.hostname or "", address.port or 80)
+    confine_to_loopback()
     redirect_to(endpoint)
 
     from salt.scripts import salt_cloud  # type: ignore[import-untyped, import-not-found, unused-ignore]

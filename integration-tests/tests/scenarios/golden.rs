@@ -1,0 +1,171 @@
+//! Records and messages that a release has stored must open whole in every later one.
+//!
+//! Each file in `golden/` has a line for each shape that a real life cycle left in JetStream. To add one for a new
+//! release, run these tests with `NATRON_RECORD_GOLDEN=NAME.jsonl`.
+
+use std::{collections::BTreeMap, fs, path::PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use futures::{FutureExt, StreamExt};
+use natron_schemas::{
+    Bytes, Message,
+    cloud::{CloudCommand, LaunchSettings},
+    codec,
+    command::Board,
+    deploy::{Deploy, RegistrarCommand},
+    event::{DeadLetter, Event, LogEntry},
+    fact::Fact,
+    inventory::LookUp,
+    record::{Job, Launch, Machine, Record},
+    request::{MapEntry, Request},
+    salt::RemoveKey,
+};
+use rmpv::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::bus_api::Served;
+
+/// What lies inside a sealed value has the subject `sealed.*`.
+#[derive(Serialize, Deserialize)]
+struct Sample {
+    subject: String,
+    msgpack: Bytes,
+}
+
+fn folder() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("golden")
+}
+
+fn again<T: Message>(body: &[u8]) -> Result<Vec<u8>> {
+    Ok(codec::encode(&codec::decode::<T>(body)?))
+}
+
+impl Sample {
+    /// Read as today's type, and written again.
+    fn rewritten(&self) -> Result<Vec<u8>> {
+        let body = &self.msgpack.0;
+        match self.subject.trim_start_matches("natron.v1.").split('.').collect::<Vec<_>>()[..] {
+            ["request", kind] => Ok(Request::decode(kind, body)?.encode()),
+            ["event", ..] => again::<Event>(body),
+            ["log", ..] => again::<LogEntry>(body),
+            ["dead", ..] => again::<DeadLetter>(body),
+            ["fact", ..] => again::<Fact>(body),
+            ["command", "coordinator"] => again::<Board>(body),
+            ["command", "inventory", _] => again::<LookUp>(body),
+            ["command", "ec2", _] => again::<CloudCommand>(body),
+            ["command", "registrar"] => again::<RegistrarCommand>(body),
+            ["command", "bridge"] => again::<RemoveKey>(body),
+            ["$KV", "natron_jobs", _] => again::<Record<Job>>(body),
+            ["$KV", "natron_machines", _] => again::<Record<Machine>>(body),
+            ["$KV", "natron_launches", _] => again::<Record<Launch>>(body),
+            ["sealed", "launch"] => again::<LaunchSettings>(body),
+            ["sealed", "deploy"] => again::<Deploy>(body),
+            ["sealed", "recipe"] => again::<Vec<MapEntry>>(body),
+            _ => bail!("no type is known for {}", self.subject),
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        let after = leaves(&self.rewritten()?)?;
+        for (path, value) in leaves(&self.msgpack.0)? {
+            ensure!(
+                after.get(&path) == Some(&value),
+                "{}: {path} was {value}, and is {:?}",
+                self.subject,
+                after.get(&path)
+            );
+        }
+        Ok(())
+    }
+}
+
+fn leaves(mut body: &[u8]) -> Result<BTreeMap<String, Value>> {
+    fn walk(path: String, value: Value, found: &mut BTreeMap<String, Value>) {
+        match value {
+            Value::Map(fields) => {
+                fields.into_iter().for_each(|(key, field)| walk(format!("{path}/{key}"), field, found))
+            }
+            Value::Array(items) => {
+                (0..).zip(items).for_each(|(index, item)| walk(format!("{path}/{index}"), item, found))
+            }
+            leaf => drop(found.insert(path, leaf)),
+        }
+    }
+    let mut found = BTreeMap::new();
+    walk(String::new(), rmpv::decode::read_value(&mut body)?, &mut found);
+    Ok(found)
+}
+
+#[test]
+fn what_earlier_releases_stored_opens_whole() -> Result<()> {
+    let mut checked = 0;
+    for file in fs::read_dir(folder())? {
+        for line in fs::read_to_string(file?.path())?.lines() {
+            serde_json::from_str::<Sample>(line)?.check()?;
+            checked += 1;
+        }
+    }
+    assert!(checked > 50, "only {checked} samples");
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_this_release_stores_opens_whole() -> Result<()> {
+    let served = Served::start().await?;
+    let Served { sim, stack, bus, .. } = &served;
+    let mut wiretap = bus.core().subscribe(">").await?;
+    stack.write("ops.pem", &sim.add_rsa_key_pair("ops")?)?;
+    let closed = natron_lab::stack::free_port()?;
+    let deploy = format!(
+        "deploy: True\nprivate_key: ops.pem\nssh_port: {closed}\nssh_connect_timeout: 1\nkeysize: 2048"
+    );
+    stack.add_profile(
+        "minion",
+        "aws",
+        &format!("{deploy}\nvolumes: [{{size: 10, device: /dev/sdf}}]\ntag: {{team: web}}"),
+    )?;
+    stack.write("site.map", "web: [db]\nminion: [{app: {requires: [db]}}]")?;
+    sim.add_instance("us-east-1", "old")?;
+    served.send_bytes("provision", b"garbage".to_vec()).await?;
+    stack.run("create web web1").await?.ok();
+    stack.run("apply -y site.map").await?.fails_with(&["app: failed"]);
+    stack.run("retry app").await?.fails_with(&["app: failed"]);
+    for line in ["inventory import", "cloud -a stop web1 -y", "destroy -y old web1 db app"] {
+        stack.run(line).await?.ok();
+    }
+
+    let mut samples = Vec::new();
+    let mut keep =
+        |subject: &str, body: Vec<u8>| samples.push(Sample { subject: subject.into(), msgpack: Bytes(body) });
+    let stored =
+        ["request", "event", "log", "dead", "fact", "command"].map(|stream| format!("natron.v1.{stream}."));
+    let records = ["jobs", "machines", "launches"].map(|bucket| format!("$KV.natron_{bucket}."));
+    while let Some(Some(message)) = tokio::task::unconstrained(wiretap.next()).now_or_never() {
+        if stored.iter().chain(&records).any(|start| message.subject.starts_with(start))
+            && message.payload != "garbage"
+        {
+            keep(&message.subject, message.payload.to_vec());
+        }
+        let order =
+            codec::decode::<Record<Machine>>(&message.payload).ok().and_then(|record| record.state.order);
+        if let Some((order, launch, enrolment)) =
+            order.and_then(|order| Some((order.clone(), order.launch?, order.enrolment?)))
+        {
+            keep("sealed.launch", codec::encode(&bus.open(&launch.settings).await?));
+            keep("sealed.deploy", codec::encode(&bus.open(&enrolment.deploy).await?));
+            keep("sealed.recipe", codec::encode(&bus.open(&order.recipe).await?));
+        }
+    }
+    assert!(samples.iter().any(|sample| sample.subject == "sealed.deploy"));
+    samples.iter().try_for_each(Sample::check)?;
+
+    if let Some(name) = std::env::var_os("NATRON_RECORD_GOLDEN") {
+        let mut shapes = BTreeMap::new();
+        for sample in &samples {
+            let shape = leaves(&sample.msgpack.0)?.into_keys().collect::<Vec<_>>();
+            shapes.entry(shape).or_insert(serde_json::to_string(sample)? + "\n");
+        }
+        fs::write(folder().join(name), shapes.into_values().collect::<String>())?;
+    }
+    Ok(())
+}
