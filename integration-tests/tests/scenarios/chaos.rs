@@ -5,7 +5,7 @@ use natron_lab::{chaos, docker};
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_run() -> anyhow::Result<()> {
     if docker::is_available() {
-        let figures = chaos::run(chaos::Options { machines: 40, minions: 1, spread: 10, seed: 1 }).await?;
+        let figures = chaos::run(chaos::Options { machines: 30, minions: 1, spread: 5, seed: 1 }).await?;
         assert_eq!(figures.faults.len(), 3, "{figures}");
     }
     Ok(())

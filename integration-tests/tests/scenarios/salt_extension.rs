@@ -47,7 +47,6 @@ struct Site {
 impl Site {
     async fn new(salt: Salt, sim: &Sim) -> Result<Self> {
         let mut stack = Stack::plain(sim)?;
-        stack.write("cloud.profiles", "no-profile: {provider: aws}")?;
         let packages = stack.root().join("site-packages");
         let mut pip = stack.command(venv("tools").join("bin/pip"));
         pip.args(["install", "--no-index", "--no-build-isolation", "--target"]).arg(&packages);

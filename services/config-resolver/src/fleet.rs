@@ -74,11 +74,20 @@ pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &R
     Fleet { machines, master_deploy, contents: inputs.into_contents(), lacking: sdb.lacking() }
 }
 
+/// For a request that names its provider and brings every setting itself, as Salt's `cloud.create` does.
+fn blank_profile(entry: &Entry) -> Option<natron_salt_config::Profile> {
+    let provider = entry.overrides.get("provider").filter(|_| entry.profile == "no-profile")?;
+    let (origin, name) = (provider.origin.clone(), entry.profile.clone());
+    let settings = natron_salt_config::Node::empty_map(&origin);
+    Some(natron_salt_config::Profile { name, provider: provider.text()?, parent: None, settings, origin })
+}
+
 fn merge<'a>(config: &'a Config, entry: &Entry, sdb: &'a Sdb<'a>, report: &'a Report) -> Option<Merged<'a>> {
     let note = |code, origin, problem: Problem| {
         report.add_as(code, Problem { origin: problem.origin.clone().or(origin), ..problem });
     };
-    let profile = config.profiles.find(&entry.profile);
+    let blank = blank_profile(entry);
+    let profile = config.profiles.find(&entry.profile).or_else(|problem| blank.as_ref().ok_or(problem));
     let profile =
         profile.map_err(|problem| note(code::UNKNOWN_PROFILE, entry.origin.clone(), problem)).ok()?;
     let named = entry.overrides.get("provider").or(profile.settings.get("provider"))?;

@@ -141,10 +141,10 @@ async fn terminate_all(ec2: Ec2, batch: Vec<Doomed>) -> Result<Vec<Outcome>, Fai
 
 /// Makes an idempotent call for all ids, and returns those that failed. One bad id fails a whole call, so the ids
 /// that its error names are set aside and the others are sent again.
-async fn each_of<'a, F: Future<Output = Result<(), Failure>>>(
-    mut ids: BTreeSet<&'a str>,
+async fn each_of<F: Future<Output = Result<(), Failure>>>(
+    mut ids: BTreeSet<&str>,
     call: impl Fn(Vec<String>) -> F,
-) -> Vec<(&'a str, Failure)> {
+) -> Vec<(&str, Failure)> {
     let mut failures = Vec::new();
     while !ids.is_empty() {
         let Err(failure) = call(ids.iter().map(|id| (*id).to_owned()).collect()).await else { break };

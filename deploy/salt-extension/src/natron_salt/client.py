@@ -18,7 +18,7 @@ Result = dict[str, Any]
 Options = Mapping[str, Any]
 Names = Union[str, Sequence[str]]
 
-# Stands in where `cloud.create` names no profile.
+# Natron takes this for a profile with no settings, since `cloud.create` names none.
 EMPTY_PROFILE = "no-profile"
 
 _QUERIES = {

@@ -25,8 +25,15 @@ pub struct Check {
 
 impl Check {
     pub fn run(self, common: &Common) -> anyhow::Result<bool> {
-        let Checked { problems, providers, profiles, maps } =
+        let Checked { mut problems, providers, profiles, maps } =
             natron_config_resolver::check(&common.config_dir, &self.maps);
+        // Without an excerpt, since a rule's line may hold a webhook's secret address.
+        let of_rules = natron_reactor::Rules::load(&common.config_dir).problems;
+        problems.extend(
+            of_rules
+                .iter()
+                .map(|problem| Problem { severity: problem.severity, ..Problem::new(problem.to_string()) }),
+        );
         let count = |severity| problems.iter().filter(|problem| problem.severity == severity).count();
         let ok = count(Severity::Error) == 0;
         let output = Output::new(common.out.unwrap_or(Format::Table));
