@@ -12,7 +12,7 @@ use natron_schemas::{Call, Failure, code, codec, query::Reply};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::{Bus, Context, backoff, telemetry, unavailable};
+use crate::{Bus, Context, backoff, permissions, telemetry, unavailable};
 
 const FRAMES: &str = "Natron-Frames";
 /// On a frame: how many bytes come before it. Absent on a sign of life.
@@ -140,6 +140,9 @@ where
     F: Future<Output = Result<Q::Reply, Failure>>,
 {
     let Some(to) = &question.reply else { return };
+    if !permissions::is_inbox(to) {
+        return tracing::warn!("ignored a question on {}: {to:?} is not an inbox", question.subject);
+    }
     let body: &[u8] = if question.payload.is_empty() { b"{}" } else { &question.payload };
     let framed = question.headers.as_ref().is_some_and(|headers| headers.get(FRAMES).is_some());
     let signs_of_life = async {

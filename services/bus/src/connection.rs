@@ -17,6 +17,7 @@ use crate::{backoff, sealing::Keyring, telemetry, unavailable};
 pub struct Address {
     /// One or more URLs, separated by commas. They may hold a user and password, or a token.
     pub urls: Secret,
+    pub user: Option<(String, Secret)>,
     pub token: Option<Secret>,
     pub creds_file: Option<PathBuf>,
     pub nkey_file: Option<PathBuf>,
@@ -45,6 +46,9 @@ impl Address {
             Some((user, Some(password))) => options = options.user_and_password(user.into(), password.into()),
             Some((token, None)) => options = options.token(token.into()),
             None => {}
+        }
+        if let Some((user, password)) = &self.user {
+            options = options.user_and_password(user.clone(), password.expose().into());
         }
         if let Some(token) = &self.token {
             options = options.token(token.expose().into());

@@ -11,7 +11,7 @@ use natron_schemas::{Bytes, Failure, Message, Time, code, codec, event::DeadLett
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use crate::{Context, Stream, backoff, telemetry, unavailable};
+use crate::{Context, Stream, backoff, metrics, telemetry, unavailable};
 
 /// How long a dead replica's work waits before another takes it.
 const ACK_WAIT: Duration = Duration::from_secs(8);
@@ -211,6 +211,13 @@ impl Worker {
             let failure = Failure::new(code::INTERNAL, "the handler panicked");
             Err(if tries < MOST_PANICS { Setback::Retry(failure) } else { Setback::Hopeless(failure) })
         });
+        let ending = match &outcome {
+            Ok(()) => "done",
+            Err(Setback::Later(_)) => "later",
+            Err(Setback::Retry(_)) => "retry",
+            Err(Setback::Hopeless(_)) => "dead",
+        };
+        metrics::MESSAGES.record([self.context.service, ending], 1.);
         let retry = |failure: Failure| {
             tracing::warn!(queue = self.queue.name, tries, "will try again: {failure}");
             AckKind::Nak(Some(backoff(tries, Duration::from_millis(250), Duration::from_secs(15))))

@@ -1,18 +1,33 @@
-//! Logs and traces. One trace follows a job through every service, by `traceparent` in message headers.
+//! Logs, traces and the export of metrics. One trace follows a job through every service, by `traceparent` in message headers.
 
 use std::{collections::HashMap, time::Duration};
 
 use async_nats::HeaderMap;
-use opentelemetry::{propagation::TextMapPropagator, trace::TracerProvider};
+use opentelemetry::{
+    propagation::TextMapPropagator,
+    trace::{TraceContextExt, TracerProvider},
+};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
+    metrics::SdkMeterProvider,
     propagation::TraceContextPropagator,
     trace::{SdkTracerProvider, SpanData, SpanExporter},
 };
-use tracing::{Level, Span, level_filters::LevelFilter};
+use serde_json::{Map, Value};
+use tracing::{Level, Span, Subscriber, level_filters::LevelFilter};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
-use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::{
+    Layer,
+    filter::{FilterExt, Targets, filter_fn},
+    fmt::{
+        FmtContext, FormatEvent, FormatFields, FormattedFields,
+        format::{JsonFields, Writer},
+    },
+    layer::SubscriberExt,
+    registry::LookupSpan,
+    util::SubscriberInitExt,
+};
 
 const TRACEPARENT: &str = "traceparent";
 
@@ -22,21 +37,21 @@ pub enum LogFormat {
     Json,
 }
 
-/// Sends the last spans when dropped.
-pub struct Telemetry(SdkTracerProvider);
+/// Sends the last spans and metrics when dropped.
+pub struct Telemetry(SdkTracerProvider, Option<SdkMeterProvider>);
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
         // A collector that is down must not hold up the exit.
         let _ = self.0.shutdown_with_timeout(Duration::from_secs(3));
+        let _ = self.1.as_ref().map(|meters| meters.shutdown_with_timeout(Duration::from_secs(3)));
     }
 }
 
 /// Call it before any async runtime starts: the exporter has a blocking HTTP client of its own.
 pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> {
     let mut provider = SdkTracerProvider::builder();
-    let endpoints = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"];
-    if endpoints.iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty())) {
+    if is_exported("TRACES") {
         let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
         provider = provider.with_batch_exporter(ByService(exporter.into()));
     }
@@ -51,11 +66,68 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
     let ours_only = Targets::new().with_default(level.min(LevelFilter::ERROR)).with_target("natron", level);
     let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let logs = match format {
-        LogFormat::Text => logs.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).boxed(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
+        LogFormat::Text => logs
+            .with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr()))
+            .with_filter(ours_only)
+            .boxed(),
+        LogFormat::Json => {
+            // A warning has its trace id even when the level hides the span that holds it.
+            let our_spans =
+                filter_fn(|metadata| metadata.is_span() && metadata.target().starts_with("natron"));
+            logs.fmt_fields(JsonFields::new())
+                .event_format(FlatJson)
+                .with_filter(ours_only.or(our_spans))
+                .boxed()
+        }
     };
-    tracing_subscriber::registry().with(spans).with(logs.with_filter(ours_only)).try_init()?;
-    Ok(Telemetry(provider))
+    tracing_subscriber::registry().with(spans).with(logs).try_init()?;
+    Ok(Telemetry(provider, is_exported("METRICS").then(export_metrics).transpose()?))
+}
+
+fn is_exported(signal: &str) -> bool {
+    let value = |name: String| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let endpoint = value(format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT"))
+        .or(value("OTEL_EXPORTER_OTLP_ENDPOINT".into()));
+    endpoint.is_some() && value(format!("OTEL_{signal}_EXPORTER")).is_none_or(|exporter| exporter != "none")
+}
+
+fn export_metrics() -> anyhow::Result<SdkMeterProvider> {
+    let exporter = opentelemetry_otlp::MetricExporter::builder().with_http().build()?;
+    // Replicas count apart, so a collector must be able to tell them apart.
+    let instance = opentelemetry::KeyValue::new("service.instance.id", crate::unique_id());
+    let resource = Resource::builder().with_service_name(name_prefix()).with_attribute(instance).build();
+    let meters = SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).build();
+    opentelemetry::global::set_meter_provider(meters.clone());
+    Ok(meters)
+}
+
+fn name_prefix() -> String {
+    std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "natron".into())
+}
+
+/// One object for each line, with the fields of every enclosing span, such as `trace_id`, at its top level.
+struct FlatJson;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for FlatJson {
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, JsonFields>,
+        mut writer: Writer<'_>,
+        event: &tracing::Event<'_>,
+    ) -> std::fmt::Result {
+        let mut line = Map::new();
+        line.insert("timestamp".into(), natron_schemas::Time::now().to_string().into());
+        line.insert("level".into(), event.metadata().level().as_str().into());
+        let mut add = |json: &str| line.extend(serde_json::from_str::<Map<_, _>>(json).unwrap_or_default());
+        for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
+            add(span.extensions().get::<FormattedFields<JsonFields>>().map_or("{}", |fields| fields));
+        }
+        let mut own = String::new();
+        context.format_fields(Writer::new(&mut own), event)?;
+        add(&own);
+        line.shift_remove("otel.name");
+        writeln!(writer, "{}", Value::Object(line))
+    }
 }
 
 /// The `traceparent` of the current span.
@@ -73,8 +145,8 @@ pub fn span_in(service: &'static str, doing: &str, traceparent: Option<&str>) ->
         let carrier = HashMap::from([(TRACEPARENT.to_owned(), traceparent.to_owned())]);
         // This fails only when nothing records spans.
         let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
-        span.record("trace_id", traceparent.split('-').nth(1));
     }
+    span.record("trace_id", span.context().span().span_context().trace_id().to_string());
     span
 }
 
@@ -109,7 +181,7 @@ impl SpanExporter for ByService {
         for span in spans {
             by_service.entry(service_of(&span)).or_default().push(span);
         }
-        let prefix = std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "natron".into());
+        let prefix = name_prefix();
         let mut exporter = self.0.lock().await;
         for (service, spans) in by_service {
             exporter

@@ -97,12 +97,17 @@ impl Stream {
         Self::DeadLetters,
     ];
 
+    /// With those under the buckets.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::PLAIN.into_iter().chain(Bucket::ALL.map(Self::Of))
+    }
+
     pub fn name(self) -> String {
         self.config().name
     }
 
     /// The key under `natron.stream_megabytes`.
-    fn setting(self) -> String {
+    pub(crate) fn setting(self) -> String {
         self.name().trim_start_matches("NATRON_").to_lowercase()
     }
 
@@ -167,7 +172,7 @@ impl Bus {
             let message = format!("natron.stream_megabytes.{unknown}: the streams are {}", known.join(", "));
             return Err(Failure::new(code::BAD_CONFIG, message));
         }
-        let all = Stream::PLAIN.into_iter().chain(Bucket::ALL.map(Stream::Of)).map(|stream| {
+        let all = Stream::all().map(|stream| {
             let limit =
                 megabytes.get(&stream.setting()).map(|megabytes| (megabytes * f64::from(1 << 20)) as i64);
             self.ensure_stream(Config { num_replicas: replicas, ..stream.config() }, limit)

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::{Batcher, Bucket, Bus, Store, Window, Written, telemetry};
+use natron_bus::{Batcher, Bucket, Bus, Store, Window, Written, metrics, telemetry};
 use natron_schemas::{
     Failure, Time, code,
     command::Command,
@@ -79,6 +79,8 @@ impl<L: Lifecycle> Writer<L> {
                 return Err(Failure::new(code::UNSUPPORTED, message));
             }
             let only_looking = inputs.iter().all(|(fact, _)| fact.is_none());
+            let carried = stored.value.as_ref().map_or(0, |record| record.outbox.len());
+            let step_before = stored.value.as_ref().and_then(|record| record.state.timed_step());
             let (mut record, unsaved) = decide(id, stored.value, inputs, Time::now());
             let Some(record) = record.as_mut() else {
                 self.publish(&unsaved).await?;
@@ -89,6 +91,15 @@ impl<L: Lifecycle> Writer<L> {
             };
             // Written even when nothing has changed: only a write proves that the read was current.
             if let Written::At(revision) = self.store.update(&key, record, stored.revision).await? {
+                if let Some((step, since)) = step_before.filter(|_| record.state.timed_step() != step_before)
+                {
+                    metrics::STEP_SECONDS.record([step], Time::now().since(since).as_secs_f64());
+                }
+                for outgoing in &record.outbox[carried..] {
+                    if let Effect::Event(event) = &outgoing.effect {
+                        metrics::count(event);
+                    }
+                }
                 self.flush(&key, record, revision).await?;
                 return Ok(Some(record.state.clone()));
             }

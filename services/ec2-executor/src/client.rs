@@ -17,7 +17,7 @@ use aws_sdk_ec2::{
 use aws_smithy_http_client::{proxy::ProxyConfig, tls};
 use aws_smithy_runtime_api::client::http::{HttpConnectorSettings, SharedHttpConnector, http_client_fn};
 use futures::{FutureExt, future::BoxFuture};
-use natron_bus::{Bus, Context, backoff, lock};
+use natron_bus::{Bus, Context, backoff, lock, metrics};
 use natron_schemas::{
     Audience, Failure, Placement, Site, Time,
     broker::{CloudCredentials, Want},
@@ -200,7 +200,14 @@ impl Ec2 {
         loop {
             self.connector.pacer.take(&self.placement, action, 1).await;
             let session = self.session(distrusted).await?;
-            let failure = match attempt(session.client).await {
+            let (sent, outcome) = (Instant::now(), attempt(session.client).await);
+            let ending = match outcome.as_ref().map_err(Class::of) {
+                Ok(_) => "ok",
+                Err(Class::Throttled) => "throttled",
+                Err(_) => "error",
+            };
+            metrics::CLOUD_CALL_SECONDS.record(["ec2", action, ending], sent.elapsed().as_secs_f64());
+            let failure = match outcome {
                 Ok(output) => return Ok(output),
                 Err(failure) => failure,
             };

@@ -7,7 +7,11 @@ use natron_bus::telemetry::LogFormat;
 use natron_schemas::{JobId, MachineName};
 use tracing::level_filters::LevelFilter;
 
-use crate::{commands, output::Format, services::Service};
+use crate::{
+    commands,
+    output::Format,
+    services::{Endpoints, Service},
+};
 
 /// salt-cloud's status for a bad flag.
 const EX_USAGE: u8 = 64;
@@ -79,6 +83,8 @@ pub enum Command {
     Check(commands::check::Check),
     /// Show each setting of a machine, with its file and line
     Explain(commands::explain::Explain),
+    /// Prove that the bus, each account, sdb and the master work, changing nothing
+    Doctor,
     /// List the jobs of the last seven days
     Jobs,
     /// Follow a job from its start, or one of Salt's by its jid
@@ -107,13 +113,19 @@ pub enum Command {
     Serve {
         #[arg(required = true)]
         services: Vec<Service>,
+        #[command(flatten)]
+        endpoints: Endpoints,
     },
     /// Run every service and, if no bus is named, a private one
     Up {
         /// Act only once a client asks, and leave when there is no job and no client
         #[arg(long, hide = true)]
         on_demand: bool,
+        #[command(flatten)]
+        endpoints: Endpoints,
     },
+    /// Print the users and permissions of a locked-down bus, for nats-server
+    Permissions(commands::permissions::Permissions),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
     /// Print the manual page

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::Context as _;
 use clap::ValueEnum;
 use futures::{FutureExt, future::BoxFuture};
-use natron_bus::{Address, Bus, Context, Environment};
+use natron_bus::{Address, Bus, Context, Environment, Stream, health, metrics, permissions};
 use natron_schemas::{Failure, code};
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -51,6 +51,23 @@ impl Service {
     }
 }
 
+/// The flags of a process that serves.
+#[derive(Debug, clap::Args)]
+pub struct Endpoints {
+    /// Serve /healthz, /readyz and /metrics on this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "IP:PORT", env = "NATRON_LISTEN")]
+    listen: Option<std::net::SocketAddr>,
+}
+
+impl Endpoints {
+    pub async fn open(&self) -> anyhow::Result<()> {
+        match self.listen {
+            Some(address) => health::listen(address).await,
+            None => Ok(()),
+        }
+    }
+}
+
 /// Services that are all serving.
 pub struct Running {
     pub bus: Bus,
@@ -65,9 +82,14 @@ impl Running {
         address: &Address,
         environment: Arc<Environment>,
     ) -> anyhow::Result<Self> {
+        let mut address = address.clone();
+        if let [alone] = services {
+            address.inbox_prefix.get_or_insert_with(|| permissions::inbox_prefix(alone.entry().0));
+        }
+        let coordinates = services.contains(&Service::Coordinator);
         let mut failures = 0;
         let bus = loop {
-            match join(address, &environment).await {
+            match join(&address, &environment, coordinates).await {
                 Ok(bus) => break bus,
                 Err(failure) if failure.is(code::UNAVAILABLE) => tracing::warn!("{failure}; still trying"),
                 Err(failure) => return Err(failure.into()),
@@ -95,7 +117,12 @@ impl Running {
             Some(ended) = running.services.join_next() => ended??,
         }
         // Subscriptions must have reached the server before anyone is told to rely on them.
-        running.bus.backlog(natron_bus::Stream::Requests).await?;
+        running.bus.backlog(Stream::Requests).await?;
+        let (bus, shutdown) = (&running.bus, &running.environment.shutdown);
+        health::report_serving(bus.clone(), shutdown.clone());
+        if coordinates {
+            tokio::spawn(shutdown.clone().run_until_cancelled_owned(metrics::watch_queues(bus.clone())));
+        }
         Ok(running)
     }
 
@@ -129,9 +156,25 @@ async fn serve_once_the_bus_allows(serve: Serve, context: Context) -> anyhow::Re
     }
 }
 
-async fn join(address: &Address, environment: &Environment) -> Result<Bus, Failure> {
+async fn join(address: &Address, environment: &Environment, coordinates: bool) -> Result<Bus, Failure> {
     let bus = Bus::connect(address, "natron").await?;
-    bus.ensure_topology(&environment.settings).await?;
+    let ensured = bus.ensure_topology(&environment.settings);
+    if coordinates {
+        return ensured.await.map(|()| bus);
+    }
+    // On a locked-down bus only the coordinator may create streams, and the server answers no other's attempt.
+    let created_by_another = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if futures::future::try_join_all(Stream::all().map(|stream| bus.backlog(stream))).await.is_ok() {
+                return;
+            }
+        }
+    };
+    tokio::select! {
+        outcome = ensured => outcome?,
+        () = created_by_another => {}
+    }
     Ok(bus)
 }
 

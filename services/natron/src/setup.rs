@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use natron_bus::{Address, Environment, Settings};
+use natron_bus::{Address, Environment, Settings, permissions::is_inbox};
 use natron_salt_config::{ConfigDir, Node};
 use natron_schemas::Secret;
+use nix::unistd::geteuid;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -67,7 +68,10 @@ impl Setup {
     pub fn state_dir(&self) -> anyhow::Result<PathBuf> {
         let in_home = || Some(std::env::home_dir()?.join(".local/state"));
         let usual = || Some(variable("XDG_STATE_HOME").map(PathBuf::from).or_else(in_home)?.join("natron"));
-        let folder = variable("NATRON_STATE_DIR").map(PathBuf::from).or_else(usual);
+        // The package makes this folder, so that root's commands join the stack of its systemd unit.
+        let packaged =
+            || Some(PathBuf::from("/var/lib/natron")).filter(|folder| geteuid().is_root() && folder.is_dir());
+        let folder = variable("NATRON_STATE_DIR").map(PathBuf::from).or_else(packaged).or_else(usual);
         Ok(std::path::absolute(folder.context("there is no home folder; set NATRON_STATE_DIR")?)?)
     }
 
@@ -95,14 +99,24 @@ impl Setup {
             (None, None) => None,
             _ => bail!("mutual TLS on the bus needs both a certificate and its key"),
         };
+        let user = match (variable("NATS_USER"), variable("NATS_PASSWORD")) {
+            (Some(user), Some(password)) => Some((user, Secret::new(password))),
+            (None, None) => None,
+            _ => bail!("NATS_USER and NATS_PASSWORD must be set together"),
+        };
+        let inbox_prefix = variable("NATS_INBOX_PREFIX").or(nats.inbox_prefix);
+        if let Some(prefix) = inbox_prefix.as_ref().filter(|prefix| !is_inbox(&format!("{prefix}.x"))) {
+            bail!("the inbox prefix {prefix:?} must start with _INBOX, since services reply nowhere else");
+        }
         Ok(Some(Address {
             urls: Secret::new(urls),
+            user,
             token: variable("NATS_TOKEN").map(Secret::new),
             creds_file: file("NATS_CREDS", nats.creds),
             nkey_file: file("NATS_NKEY", nats.nkey),
             ca_file: file("NATS_CA", nats.ca),
             client_certificate,
-            inbox_prefix: variable("NATS_INBOX_PREFIX").or(nats.inbox_prefix),
+            inbox_prefix,
         }))
     }
 }

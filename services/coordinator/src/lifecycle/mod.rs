@@ -34,6 +34,11 @@ pub trait Lifecycle: Message + Clone + PartialEq {
 
     /// The job whose trace the record's work belongs to.
     fn job(&self) -> Option<&JobId>;
+
+    /// The step under way and when it began, if steps are timed.
+    fn timed_step(&self) -> Option<(&'static str, Time)> {
+        None
+    }
 }
 
 /// The first multiple of `period` after `since` that is still to come, so that other facts cannot put a tick off.

@@ -5,11 +5,13 @@ pub mod cloud;
 pub mod create;
 pub mod dead_letters;
 pub mod destroy;
+mod doctor;
 pub mod explain;
 pub mod history;
 pub mod inventory;
 pub mod jobs;
 pub mod ls;
+pub mod permissions;
 mod plan;
 pub mod reactor;
 mod report;
@@ -38,6 +40,7 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Cloud(flags) => flags.run(&setup()?).await,
         Command::Check(check) => check.run(&common),
         Command::Explain(explain) => explain.run(&common),
+        Command::Doctor => doctor::run(&setup()?).await,
         Command::Jobs => jobs::list(&setup()?).await,
         Command::Watch { job } => jobs::watch(&setup()?, job).await,
         Command::Cancel { job } => jobs::cancel(&setup()?, job).await,
@@ -47,8 +50,18 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Inventory(inventory) => inventory.run(&setup()?).await,
         Command::Reactor(reactor) => reactor.run(&setup()?).await,
         Command::DeadLetters(dead_letters) => dead_letters.run(&setup()?).await,
-        Command::Serve { services } => serve(&setup()?, services).await.map(|()| true),
-        Command::Up { on_demand } => up(&setup()?, on_demand).await.map(|()| true),
+        Command::Serve { services, endpoints } => {
+            endpoints.open().await?;
+            serve(&setup()?, services).await.map(|()| true)
+        }
+        Command::Up { on_demand, endpoints } => {
+            // One that is started on demand inherits a client's environment.
+            if !on_demand {
+                endpoints.open().await?;
+            }
+            up(&setup()?, on_demand).await.map(|()| true)
+        }
+        Command::Permissions(permissions) => permissions.run(common.out),
         Command::Completions { shell } => print_generated(|text| {
             clap_complete::generate(shell, &mut Cli::command(), "natron", text);
             Ok(())

@@ -49,6 +49,10 @@ impl Lifecycle for Machine {
         (Some(turn.machine).filter(|machine| *machine != blank), turn.effects)
     }
 
+    fn timed_step(&self) -> Option<(&'static str, Time)> {
+        (!self.phase.is_at_rest()).then(|| (self.phase.name(), self.since))
+    }
+
     fn due(&self, now: Time) -> Option<Time> {
         if self.phase.is_at_rest() { expiry(self) } else { Some(next_beat(self.since, REMIND_EVERY, now)) }
     }

@@ -1,0 +1,304 @@
+//! Who may do what on a locked-down bus.
+//!
+//! NATS checks the subject that a user publishes to, but neither the reply subject nor the body of a JetStream
+//! request. Hence three rules. Only the coordinator may create streams, since a stream can copy any subject. A
+//! queue is granted by its consumer's name and filter, never by its stream. And clients live in accounts of their
+//! own, where a reply subject leads nowhere but back to them.
+
+use natron_schemas::subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT};
+use serde::Serialize;
+
+use crate::{Bucket, Stream};
+
+/// Where the reactor's `publish` action may publish, and every client may listen.
+pub const RULE_OUTPUT: &str = "natron.rules.>";
+/// The server's stand-in for the inbox of another account.
+const IMPORTED_INBOX: &str = "_R_";
+const INBOX: &str = "_INBOX";
+
+/// Whether a reply may be sent there. Otherwise an asker could have a service publish where the asker may not.
+pub fn is_inbox(subject: &str) -> bool {
+    subject.split_once('.').is_some_and(|(first, _)| first.starts_with(INBOX) || first == IMPORTED_INBOX)
+}
+
+/// Outside `_INBOX.>`, which clients may read.
+pub fn inbox_prefix(service: &str) -> String {
+    format!("{INBOX}_{service}")
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Subjects {
+    pub allow: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deny: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Permissions {
+    pub publish: Subjects,
+    pub subscribe: Subjects,
+}
+
+/// A user of the bus: a service, or a kind of client.
+#[derive(Debug, Clone, Default)]
+pub struct Role {
+    pub name: &'static str,
+    pub is_client: bool,
+    publishes: Vec<String>,
+    listens: Vec<String>,
+    answers: Vec<String>,
+    /// The durable consumers that are this role's alone.
+    owns: Vec<(Stream, &'static str)>,
+}
+
+fn call(rest: &str) -> String {
+    format!("natron.v1.call.{rest}")
+}
+
+fn below(prefix: &str) -> String {
+    format!("{prefix}.>")
+}
+
+fn roles() -> Vec<Role> {
+    use Bucket::*;
+    let queries = [subject::QUERY_JOBS, subject::QUERY_PLAN, subject::QUERY_INSPECT];
+    let clouds = |verb: &str| ["ec2", "digitalocean"].map(|driver| call(&format!("{driver}.{verb}")));
+    let events = |kinds: &[&str]| kinds.iter().map(|kind| format!("{EVENT}.*.{kind}")).collect::<Vec<_>>();
+    let executor = |name, driver: &'static str| {
+        Role::service(name)
+            .answers([call(&format!("{driver}.*"))])
+            .consumes_lanes(driver)
+            .publishes([call("broker.executor"), subject::QUERY_SEALING_KEY.into(), below(FACT)])
+            .publishes(events(&["progress"]))
+            .gets([Machines, Launches])
+            .writes([Pace, Leases])
+    };
+    let reader = Role { name: "reader", is_client: true, ..Role::default() }
+        .publishes(["natron.v1.query.*", subject::SITES])
+        .publishes([call("bridge.describe"), call("bridge.watch")])
+        .publishes(clouds("list"))
+        // Unless an account imports this, the server answers all its JetStream requests with "not enabled".
+        .publishes(["$JS.API.INFO"])
+        .publishes([format!("$JS.API.STREAM.INFO.{}", Stream::Requests.name())])
+        .reads([Stream::Events, Stream::Logs, Stream::Salt, Stream::DeadLetters])
+        .gets([Machines])
+        .listens([below(EVENT), below(LOG), below(SALT), RULE_OUTPUT.into()]);
+    vec![
+        Role::service("config-resolver")
+            .answers([call("resolver.*"), subject::QUERY_CONFIG.into()])
+            .publishes([call("broker.resolver"), subject::QUERY_SEALING_KEY.into()])
+            .writes([Blobs]),
+        Role::service("credential-broker").answers([call("broker.*"), subject::QUERY_SEALING_KEY.into()]),
+        Role::service("coordinator")
+            .answers(queries)
+            .consumes(Stream::Requests, "coordinator", below(REQUEST))
+            .consumes(Stream::Facts, "coordinator", below(FACT))
+            .consumes_commands(subject::BOARDING_QUEUE)
+            .publishes([below(COMMAND), below(FACT), below(EVENT), call("resolver.*"), call("inventory.*")])
+            .publishes(clouds("*"))
+            .publishes(each_stream("CREATE").chain(each_stream("UPDATE")))
+            .writes([Jobs, Machines, Launches])
+            .reads([Jobs, Machines, Launches].map(Stream::Of)),
+        Role::service("inventory")
+            .answers([call("inventory.*"), subject::QUERY_MACHINES.into()])
+            .consumes_lanes(subject::INVENTORY_QUEUE)
+            .publishes([subject::SITES.into(), below(FACT)])
+            .publishes(clouds("list"))
+            .publishes(events(&["orphan"]))
+            .gets([Machines])
+            .reads([Stream::Of(Machines)])
+            .writes([Leases]),
+        executor("ec2-executor", "ec2"),
+        Role::service("minion-registrar")
+            .consumes_commands(subject::REGISTRAR_QUEUE)
+            .publishes([call("broker.registrar"), call("bridge.*"), below(FACT), below(LOG)])
+            .publishes(clouds("console"))
+            .publishes(events(&["progress"]))
+            .listens([below(SALT)])
+            .gets([Machines, Blobs])
+            .writes([Leases, HostKeys]),
+        Role::service("salt-bridge")
+            .answers([call("bridge.*")])
+            .consumes_commands(subject::BRIDGE_QUEUE)
+            .consumes(Stream::Events, "salt-bridge", below(EVENT))
+            .publishes([below(FACT), below(SALT)])
+            .publishes(events(&["progress", "state"]))
+            .gets([Machines])
+            .reads([Stream::Of(Relay)])
+            .writes([Keys, Leases]),
+        Role::service("reactor")
+            .answers([call("reactor.*"), "natron.v1.query.firings".into()])
+            .consumes_commands("reactor")
+            .consumes(Stream::Events, "reactor-events", below(EVENT))
+            .consumes(Stream::Salt, "reactor-salt", below(SALT))
+            .publishes([below(REQUEST), subject::queue("reactor"), RULE_OUTPUT.into()])
+            .publishes([call("broker.reactor"), subject::QUERY_SEALING_KEY.into()])
+            .publishes([call("bridge.run")])
+            .reads([Stream::Events, Stream::Salt, Stream::Of(Reactor)])
+            .writes([Reactor, Relay]),
+        Role { name: "client", ..reader.clone() }.publishes([below(REQUEST), call("reactor.replay")]),
+        reader,
+    ]
+}
+
+fn each_stream(verb: &str) -> impl Iterator<Item = String> {
+    Stream::all().map(move |stream| format!("$JS.API.STREAM.{verb}.{}", stream.name()))
+}
+
+impl Role {
+    fn service(name: &'static str) -> Self {
+        Self { name, ..Self::default() }.publishes(["$JS.API.STREAM.INFO.*"])
+    }
+
+    fn publishes(mut self, subjects: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.publishes.extend(subjects.into_iter().map(Into::into));
+        self
+    }
+
+    fn listens(mut self, subjects: impl IntoIterator<Item = String>) -> Self {
+        self.listens.extend(subjects);
+        self
+    }
+
+    fn answers(mut self, subjects: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.answers.extend(subjects.into_iter().map(Into::into));
+        self
+    }
+
+    fn gets<const N: usize>(self, buckets: [Bucket; N]) -> Self {
+        self.publishes(buckets.map(|bucket| format!("$JS.API.STREAM.MSG.GET.KV_{}", bucket.name())))
+    }
+
+    fn writes<const N: usize>(self, buckets: [Bucket; N]) -> Self {
+        self.gets(buckets)
+            .publishes(buckets.map(|bucket| bucket.subject(">")))
+            .publishes(buckets.map(|bucket| format!("$JS.API.STREAM.PURGE.KV_{}", bucket.name())))
+    }
+
+    /// Through nameless consumers, as a [`crate::Reader`] does.
+    fn reads<const N: usize>(self, streams: [Stream; N]) -> Self {
+        self.publishes(streams.map(Stream::name).iter().flat_map(|stream| {
+            [format!("CREATE.{stream}"), format!("INFO.{stream}.*"), format!("MSG.NEXT.{stream}.*")]
+                .map(|request| format!("$JS.API.CONSUMER.{request}"))
+        }))
+    }
+
+    fn consumes(mut self, stream: Stream, name: &'static str, filter: String) -> Self {
+        if name != "*" {
+            self.owns.push((stream, name));
+        }
+        let consumer = format!("{}.{name}", stream.name());
+        self.publishes(taking_from(&consumer)).publishes([
+            format!("$JS.API.CONSUMER.INFO.{consumer}"),
+            // The filter's wildcard is plain text in the request's subject, which this wildcard matches.
+            format!("$JS.API.CONSUMER.CREATE.{consumer}.{filter}"),
+            format!("{DEAD_LETTER}.{name}"),
+        ])
+    }
+
+    fn consumes_commands(self, queue: &'static str) -> Self {
+        self.consumes(Stream::Commands, queue, subject::queue(queue))
+    }
+
+    /// A lane's consumer is named after its placement, which is not known in advance.
+    fn consumes_lanes(self, queue: &str) -> Self {
+        let lanes = format!("{}.*", subject::queue(queue));
+        self.listens([lanes.clone()]).consumes(Stream::Commands, "*", lanes)
+    }
+
+    fn may_publish(&self, subject: &str) -> bool {
+        self.publishes.iter().any(|own| overlap(own, subject))
+    }
+
+    fn inbox(&self) -> String {
+        below(&if self.is_client { INBOX.into() } else { inbox_prefix(self.name) })
+    }
+
+    fn permissions(&self, all: &[Self]) -> Permissions {
+        let askers = all.iter().filter(|asker| self.answers.iter().any(|subject| asker.may_publish(subject)));
+        let replies = askers.flat_map(|asker| {
+            std::iter::once(asker.inbox()).chain(asker.is_client.then(|| below(IMPORTED_INBOX)))
+        });
+        let others = all.iter().filter(|other| other.name != self.name).flat_map(|other| &other.owns);
+        let not_its_own = others
+            .flat_map(|(stream, name)| taking_from(&format!("{}.{name}", stream.name())))
+            .filter(|subject| self.may_publish(subject));
+        let heard = self.listens.iter().chain(&self.answers).cloned().chain([self.inbox()]);
+        Permissions {
+            publish: Subjects {
+                allow: sorted(self.publishes.iter().cloned().chain(replies)),
+                deny: sorted(not_its_own),
+            },
+            subscribe: Subjects { allow: sorted(heard), deny: Vec::new() },
+        }
+    }
+
+    /// What a client's account imports from that of the services: what it asks, and what it hears.
+    pub fn imports(&self) -> (Vec<String>, Vec<String>) {
+        (sorted(self.publishes.iter().cloned()), sorted(self.listens.iter().cloned()))
+    }
+}
+
+/// Every role, services first.
+pub fn all() -> Vec<(Role, Permissions)> {
+    let roles = roles();
+    roles.iter().map(|role| (role.clone(), role.permissions(&roles))).collect()
+}
+
+fn taking_from(consumer: &str) -> [String; 2] {
+    [format!("$JS.API.CONSUMER.MSG.NEXT.{consumer}"), format!("$JS.ACK.{consumer}.>")]
+}
+
+fn sorted(subjects: impl Iterator<Item = String>) -> Vec<String> {
+    subjects.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+/// Whether some subject matches both patterns.
+fn overlap(one: &str, other: &str) -> bool {
+    let (mut one, mut other) = (one.split('.'), other.split('.'));
+    loop {
+        match (one.next(), other.next()) {
+            (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
+            (Some(left), Some(right)) if left == right || left == "*" || right == "*" => {}
+            _ => return false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn who_may_publish(subject: &str) -> Vec<&'static str> {
+        let matches = |patterns: &[String]| patterns.iter().any(|pattern| overlap(pattern, subject));
+        let allowed =
+            all().into_iter().filter(|(_, may)| matches(&may.publish.allow) && !matches(&may.publish.deny));
+        allowed.map(|(role, _)| role.name).collect()
+    }
+
+    #[test]
+    fn what_matters_most_has_one_holder() {
+        for (subject, holder) in [
+            ("natron.v1.call.broker.registrar", "minion-registrar"),
+            ("natron.v1.call.broker.resolver", "config-resolver"),
+            ("natron.v1.call.bridge.accept-key", "minion-registrar"),
+            ("natron.v1.call.ec2.act", "coordinator"),
+            ("natron.v1.command.ec2.*", "coordinator"),
+            ("natron.v1.event.*.finished", "coordinator"),
+            ("natron.v1.salt.>", "salt-bridge"),
+            ("$KV.natron_machines.>", "coordinator"),
+            ("$JS.API.STREAM.CREATE.*", "coordinator"),
+            ("$JS.API.CONSUMER.MSG.NEXT.NATRON_COMMANDS.registrar", "minion-registrar"),
+            ("$JS.API.CONSUMER.MSG.NEXT.NATRON_EVENTS.salt-bridge", "salt-bridge"),
+        ] {
+            assert_eq!(who_may_publish(subject), [holder], "{subject}");
+        }
+        assert_eq!(who_may_publish("$JS.API.STREAM.DELETE.*"), [""; 0]);
+    }
+
+    #[test]
+    fn only_inboxes_get_replies() {
+        assert!(["_INBOX.a", "_INBOX_coordinator.a.1", "_R_.a.b"].into_iter().all(is_inbox));
+        assert!(!["natron.v1.fact.a", "$KV.natron_jobs.a", "a._INBOX.b", ""].into_iter().any(is_inbox));
+    }
+}

@@ -1,0 +1,156 @@
+//! `natron doctor`: proof that each part works, from the running services themselves. It changes nothing.
+
+use std::time::Duration;
+
+use futures::{StreamExt, future::join_all, stream};
+use natron_bus::{Bus, Stream};
+use natron_schemas::{
+    Call, Failure, JobId,
+    cloud::{List, Selection},
+    code,
+    query::{Config, Jobs, Machines, Plan, SealingKey},
+    request::{Provision, Request},
+    resolve::Sites,
+    salt::DescribeMaster,
+};
+use serde::Serialize;
+
+use crate::{client::Client, setup::Setup};
+
+/// The name that is looked up and planned for.
+const PROBE: &str = "natron-doctor";
+const PATIENCE: Duration = Duration::from_secs(2);
+const AT_ONCE: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    Warning,
+    Failed,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: String,
+    status: Status,
+    detail: String,
+}
+
+impl Finding {
+    fn new(check: impl Into<String>, outcome: Result<String, impl ToString>) -> Self {
+        let (status, detail) = match outcome {
+            Ok(detail) => (Status::Ok, detail),
+            Err(cause) => (Status::Failed, cause.to_string()),
+        };
+        Self { check: check.into(), status, detail }
+    }
+
+    fn is_failure(&self) -> bool {
+        self.status == Status::Failed
+    }
+}
+
+pub async fn run(setup: &Setup) -> anyhow::Result<bool> {
+    let findings = match Client::connect(setup).await {
+        Ok(client) => examine(&client.bus).await?,
+        Err(error) => vec![Finding::new("bus", Err(format!("{error:#}")))],
+    };
+    let ok = !findings.iter().any(Finding::is_failure);
+    let rows = findings.iter().map(|Finding { check, status, detail }| {
+        [check.clone(), format!("{status:?}").to_lowercase(), detail.clone()]
+    });
+    let result = serde_json::json!({"ok": ok, "checks": findings});
+    setup.output().print_with_table(&result, ["CHECK", "STATUS", "DETAIL"], rows).map(|()| ok)
+}
+
+async fn examine(bus: &Bus) -> anyhow::Result<Vec<Finding>> {
+    let waiting = bus.backlog(Stream::Requests).await;
+    let state =
+        waiting.map(|count| format!("nats-server {}, {count} requests waiting", bus.server_version()));
+    let mut findings = vec![Finding::new("bus", state)];
+    let (services, master) = tokio::join!(services(bus), master(bus));
+    findings.extend(services);
+    // Without these, every later check would only wait and then repeat the cause.
+    if !findings.iter().any(Finding::is_failure) {
+        findings.extend(accounts(bus).await);
+        findings.extend(profiles(bus).await?);
+    }
+    findings.extend(master);
+    Ok(findings)
+}
+
+async fn services(bus: &Bus) -> [Finding; 4] {
+    async fn answers(bus: &Bus, service: &str, question: impl Call) -> Finding {
+        Finding::new(service, bus.call_within(&question, PATIENCE).await.map(|_| "answers".into()))
+    }
+    tokio::join!(
+        answers(bus, "config-resolver", Config {}),
+        answers(bus, "credential-broker", SealingKey {}),
+        answers(bus, "coordinator", Jobs { limit: Some(1), ..Jobs::default() }),
+        answers(bus, "inventory", Machines { records_only: true, limit: Some(1), ..Machines::default() }),
+    )
+    .into()
+}
+
+async fn accounts(bus: &Bus) -> Vec<Finding> {
+    let known = match bus.call(&Sites::default()).await {
+        Ok(known) => known,
+        Err(failure) => return vec![Finding::new("providers", Err(failure))],
+    };
+    let only = Some(Selection { names: vec![PROBE.into()], ids: Vec::new() });
+    let reached = known.sites.into_iter().map(async |site| {
+        let list = List { site: site.clone(), account: None, only: only.clone(), details: false };
+        let listing = bus.call_within(&list, PATIENCE).await;
+        Finding::new(
+            site.to_string(),
+            listing.map(|listing| format!("account {}", listing.placement.account)),
+        )
+    });
+    let unreadable = known.unreadable.into_iter().map(|failure| Finding::new("providers", Err(failure)));
+    join_all(reached).await.into_iter().chain(unreadable).collect()
+}
+
+/// Planning a machine fetches every `sdb://` value that it would need. Any other obstacle is only a warning,
+/// since a profile may exist just to be extended, or be for a cloud that stays with salt-cloud.
+async fn profiles(bus: &Bus) -> anyhow::Result<Vec<Finding>> {
+    let job: JobId = PROBE.parse()?;
+    let plan = async |profile: String| {
+        let check = format!("profile {profile}");
+        let provision = Provision {
+            job: job.clone(),
+            profile,
+            names: vec![PROBE.into()],
+            overrides: Default::default(),
+            sealed_overrides: None,
+            confirmed: None,
+        };
+        let planned =
+            bus.call(&Plan { request: Request::Provision(provision), after: None, limit: None }).await;
+        let obstacle = match planned {
+            Ok(page) => page.changes.into_iter().find_map(|change| change.error),
+            Err(failure) => Some(failure),
+        };
+        let is_grave =
+            |failure: &Failure| failure.is(code::UNAVAILABLE) || failure.message.contains("sdb://");
+        match obstacle {
+            None => Finding::new(check, Ok::<_, Failure>("resolves, with any sdb values".into())),
+            Some(failure) if is_grave(&failure) => Finding::new(check, Err(failure)),
+            Some(failure) => Finding { check, status: Status::Warning, detail: failure.message },
+        }
+    };
+    let profiles = bus.call(&Config {}).await?.profiles.into_keys();
+    Ok(stream::iter(profiles).map(plan).buffered(AT_ONCE).collect().await)
+}
+
+async fn master(bus: &Bus) -> Vec<Finding> {
+    let master = match bus.call_within(&DescribeMaster {}, PATIENCE).await {
+        Ok(master) => master,
+        Err(failure) => return vec![Finding::new("salt-bridge", Err(failure))],
+    };
+    let salt = format!("Salt {}", master.version.as_deref().unwrap_or("of unknown version"));
+    vec![
+        Finding::new("master's key store", master.key_store_error.map_or(Ok("writable".into()), Err)),
+        Finding::new("master's event socket", master.event_socket_error.map_or(Ok(salt), Err)),
+    ]
+}
