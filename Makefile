@@ -51,3 +51,30 @@ lint:
 	$(if $(PYTHON),$(TOOLS)/ruff check $(PYTHON))
 	$(if $(PYTHON),$(TOOLS)/ruff format --check $(PYTHON))
 	$(if $(PYTHON_SOURCE),$(TOOLS)/mypy $(PYTHON_SOURCE))
+
+# What is shipped. NATRON names a binary to pack in place of a release build.
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release/natron
+DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
+NATRON ?= $(RELEASE)
+IMAGE ?= natron
+
+.PHONY: deb image licences test-deploy $(RELEASE)
+
+$(RELEASE):
+	cargo build --workspace --release --locked
+
+deb: $(NATRON)
+	deploy/debian/build $(NATRON) target/debian
+
+image: $(NATRON)
+	deploy/image/build $(NATRON) $(IMAGE) $(BASE)
+
+licences:
+	cargo deny check licenses
+
+# Needs root, Docker, and the tools that docs/deployment.md lists.
+test-deploy: build licences
+	deploy/monitoring/test
+	deploy/helm/test
+	deploy/debian/test "$$(deploy/debian/build $(DEBUG)/natron $(DEBUG))" $(DEBUG)/natron-sim
+	cargo test --workspace --test scenarios packaging -- --include-ignored

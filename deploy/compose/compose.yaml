@@ -1,0 +1,111 @@
+# Every service in a container of its own, on the salt-master's host. Run ./init first.
+#
+# They share the host's network, because the bridge must reach the master on loopback and the broker the instance's
+# role. The bus listens on loopback alone, and each service has its own user on it.
+x-container: &container
+  network_mode: host
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-service: &service
+  <<: *container
+  image: ${NATRON_IMAGE:-natron}
+  depends_on: [nats]
+  stop_grace_period: 30s
+  # The group that may read ./config.
+  group_add: ["${NATRON_GROUP:?run ./init first}"]
+  volumes: ["./config/cloud:/etc/salt/cloud:ro"]
+
+x-bus: &bus
+  NATS_URL: nats://127.0.0.1:${NATS_PORT:-4222}
+
+services:
+  nats:
+    <<: *container
+    image: ${NATS_IMAGE:-nats:2.10}
+    command: --config /etc/accounts.conf --jetstream --store_dir /data --addr 127.0.0.1 --port ${NATS_PORT:-4222}
+    env_file: [.env]
+    volumes: ["./accounts.conf:/etc/accounts.conf:ro", "bus:/data"]
+
+  config-resolver:
+    <<: *service
+    command: serve config-resolver --listen ${METRICS_IP:-127.0.0.1}:9461
+    environment:
+      <<: *bus
+      NATS_USER: config-resolver
+      NATS_PASSWORD: ${NATRON_PASSWORD_CONFIG_RESOLVER}
+    volumes: ["./config:/etc/salt:ro"]
+
+  credential-broker:
+    <<: *service
+    command: serve credential-broker --listen ${METRICS_IP:-127.0.0.1}:9462
+    environment:
+      <<: *bus
+      NATS_USER: credential-broker
+      NATS_PASSWORD: ${NATRON_PASSWORD_CREDENTIAL_BROKER}
+    env_file: [broker.env]
+    volumes: ["./config:/etc/salt:ro", "./keys:/etc/natron/keys:ro", "broker:/var/lib/natron"]
+
+  coordinator:
+    <<: *service
+    command: serve coordinator --listen ${METRICS_IP:-127.0.0.1}:9463
+    environment:
+      <<: *bus
+      NATS_USER: coordinator
+      NATS_PASSWORD: ${NATRON_PASSWORD_COORDINATOR}
+
+  inventory:
+    <<: *service
+    command: serve inventory --listen ${METRICS_IP:-127.0.0.1}:9464
+    environment:
+      <<: *bus
+      NATS_USER: inventory
+      NATS_PASSWORD: ${NATRON_PASSWORD_INVENTORY}
+
+  ec2-executor:
+    <<: *service
+    command: serve ec2-executor --listen ${METRICS_IP:-127.0.0.1}:9465
+    environment:
+      <<: *bus
+      NATS_USER: ec2-executor
+      NATS_PASSWORD: ${NATRON_PASSWORD_EC2_EXECUTOR}
+
+  minion-registrar:
+    <<: *service
+    command: serve minion-registrar --listen ${METRICS_IP:-127.0.0.1}:9466
+    environment:
+      <<: *bus
+      NATS_USER: minion-registrar
+      NATS_PASSWORD: ${NATRON_PASSWORD_MINION_REGISTRAR}
+
+  reactor:
+    <<: *service
+    command: serve reactor --listen ${METRICS_IP:-127.0.0.1}:9467
+    environment:
+      <<: *bus
+      NATS_USER: reactor
+      NATS_PASSWORD: ${NATRON_PASSWORD_REACTOR}
+    volumes: ["./config/cloud:/etc/salt/cloud:ro", "./config/natron.reactor.d:/etc/salt/natron.reactor.d:ro"]
+
+  salt-bridge:
+    <<: *service
+    command: serve salt-bridge --listen ${METRICS_IP:-127.0.0.1}:9468
+    environment:
+      <<: *bus
+      NATS_USER: salt-bridge
+      NATS_PASSWORD: ${NATRON_PASSWORD_SALT_BRIDGE}
+      SALT_CONFIG_DIR: ${SALT_ROOT:-}/etc/salt
+    # It writes the master's keys, as whichever user the master runs as. SALT_ROOT is the master's root_dir.
+    user: "0:0"
+    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER]
+    volumes:
+      - ${SALT_ROOT:-}/etc/salt:${SALT_ROOT:-}/etc/salt:ro
+      - ${SALT_ROOT:-}/etc/salt/pki:${SALT_ROOT:-}/etc/salt/pki
+      - ${SALT_ROOT:-}/var/cache/salt:${SALT_ROOT:-}/var/cache/salt
+      - ${SALT_ROOT:-}/var/run/salt:${SALT_ROOT:-}/var/run/salt:ro
+
+volumes:
+  bus:
+  broker:

@@ -1,0 +1,112 @@
+{{/* The next three take (list $ COMPONENT). */}}
+{{- define "natron.selector" -}}
+app.kubernetes.io/name: natron
+app.kubernetes.io/instance: {{ (first .).Release.Name }}
+{{- with last . }}
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+{{- end }}
+
+{{- define "natron.metadata" -}}
+name: {{ (first .).Release.Name }}-{{ last . }}
+labels: {{- include "natron.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "natron.pod" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+imagePullSecrets: {{ toJson (first .).Values.imagePullSecrets }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+topologySpreadConstraints:
+  {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+  - topologyKey: {{ . }}
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "natron.selector" $ | nindent 8 }}
+  {{- end }}
+{{- end }}
+
+{{- define "natron.disruptionBudget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "natron.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- include "natron.selector" . | nindent 6 }}
+{{- end }}
+
+{{- define "natron.containerSecurity" -}}
+{allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+{{- end }}
+
+{{- define "natron.secret" -}}
+{{ .Values.existingSecret | default (print .Release.Name "-secrets") }}
+{{- end }}
+
+{{/* The enabled services, each over the defaults, as JSON. */}}
+{{- define "natron.services" -}}
+{{- $enabled := dict }}
+{{- range $name, $own := .Values.services }}
+{{- $service := mergeOverwrite (deepCopy $.Values.defaults) $own }}
+{{- if $service.enabled }}{{ $_ := set $enabled $name $service }}{{ end }}
+{{- end }}
+{{- toJson $enabled }}
+{{- end }}
+
+{{/* Every user of the bus, separated by spaces. */}}
+{{- define "natron.users" -}}
+{{ regexFindAll "NATRON_PASSWORD_\\w+" (.Files.Get "files/accounts.conf") -1 | join " " | replace "NATRON_PASSWORD_" "" | lower | replace "_" "-" }}
+{{- end }}
+
+{{/* What one service may read, as name -> path and volume. Whole folders, because a subPath is never updated. */}}
+{{- define "natron.mounts" -}}
+{{- $name := last . }}
+{{- with first . }}
+{{- $broker := eq $name "credential-broker" }}
+{{- $resolver := eq $name "config-resolver" }}
+settings:
+  path: /etc/salt/cloud.conf.d
+  projected:
+    sources:
+      - configMap: {name: {{ .Release.Name }}-settings}
+      {{- if or $broker $resolver }}
+      - configMap: {name: {{ .Release.Name }}-cloud}
+profiles: {path: /etc/salt/cloud.profiles.d, configMap: {name: {{ .Release.Name }}-profiles}}
+{{- with .Values.config.providersSecret }}
+providers: {path: /etc/salt/cloud.providers.d, secret: {secretName: {{ . }}, defaultMode: 0440}}
+{{- end }}
+{{- end }}
+{{- if $resolver }}
+scripts: {path: /etc/salt/cloud.deploy.d, configMap: {name: {{ .Release.Name }}-scripts}}
+{{- end }}
+{{- if eq $name "reactor" }}
+rules: {path: /etc/salt/natron.reactor.d, configMap: {name: {{ .Release.Name }}-rules}}
+{{- end }}
+{{- if $broker }}
+sealing:
+  path: /var/lib/natron
+  secret: {secretName: {{ include "natron.secret" . }}, defaultMode: 0440, items: [{key: sealing.key, path: sealing.key}]}
+{{- with .Values.config.keysSecret }}
+keys: {path: /etc/salt/keys, secret: {secretName: {{ . }}, defaultMode: 0440}}
+{{- end }}
+{{- end }}
+{{- with .Values.bus.caSecret | default .Values.nats.tlsSecret }}
+ca: {path: /etc/natron/ca, secret: {secretName: {{ . }}, items: [{key: ca.crt, path: ca.crt}]}}
+{{- end }}
+{{- if eq .Values.bus.auth "creds" }}
+creds:
+  path: /etc/natron/creds
+  secret:
+    secretName: {{ required "bus.auth: creds needs existingSecret" .Values.existingSecret }}
+    defaultMode: 0440
+    items: [{key: {{ $name }}.creds, path: user.creds}]
+{{- end }}
+{{- end }}
+{{- end }}

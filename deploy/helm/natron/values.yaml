@@ -1,0 +1,93 @@
+# Built by `make image`. Push it to a registry of your own.
+image: natron:0.1.0
+imagePullSecrets: []
+
+# The `natron:` block of the cloud file. A change restarts the services.
+settings: {}
+
+# Each map is file name -> text. Edits reach running services within about a minute.
+config:
+  # salt-cloud's global settings, such as `minion:` and sdb profiles.
+  cloud: ""
+  profiles: {}
+  deployScripts: {}
+  rules: {}
+  # Your Secret of provider files (*.conf), for the resolver and the broker.
+  providersSecret: ""
+  # Your Secret of SSH keys, for the broker alone, in /etc/salt/keys.
+  keysSecret: ""
+
+# Your Secret with `sealing.key` and a password under each bus user's name. By default the chart makes one and
+# keeps it. Name your own if the chart is rendered away from the cluster, as by Argo CD.
+existingSecret: ""
+
+# For every service. Each entry of `services` can override any of it.
+defaults:
+  enabled: true
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # Whether the network policy lets it reach more than the bus and DNS.
+  outbound: false
+  # Name -> value, such as OTEL_EXPORTER_OTLP_ENDPOINT.
+  env: {}
+  envFrom: []
+  volumes: []
+  volumeMounts: []
+  nodeSelector: {}
+  tolerations: []
+  # With KEDA: one replica for every `threshold` queued commands.
+  autoscaling: {enabled: false, maxReplicas: 10, threshold: 50}
+
+# Disable a service to run it elsewhere.
+services:
+  config-resolver: {}
+  credential-broker: {outbound: true}
+  coordinator: {}
+  inventory: {}
+  ec2-executor: {outbound: true}
+  minion-registrar: {outbound: true}
+  reactor: {outbound: true}
+  # It belongs on the master's host.
+  salt-bridge: {enabled: false, outbound: true}
+
+# The broker's service account, which is the only one that needs a role. For IRSA, set eks.amazonaws.com/role-arn.
+serviceAccount:
+  annotations: {}
+
+# How the services reach the bus.
+bus:
+  # Your own JetStream, in place of the one below.
+  url: ""
+  port: 4222
+  # password, none, or creds: then existingSecret holds <service>.creds.
+  auth: password
+  # A Secret with ca.crt. It defaults to nats.tlsSecret.
+  caSecret: ""
+
+nats:
+  image: nats:2.10
+  replicas: 3
+  storage: 5Gi
+  storageClass: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+  # A Secret with tls.crt, tls.key and ca.crt, for <release>-nats and any outside name. It encrypts clients' traffic.
+  tlsSecret: ""
+  # The bridge, and any client outside the cluster, needs a way in.
+  service: {type: ClusterIP, annotations: {}}
+
+networkPolicy:
+  enabled: true
+  # Who may reach the bus from outside this release, and who may read metrics. Empty means anyone.
+  busPeers: []
+  metricsPeers: []
+  # For every service, such as to an OTLP collector.
+  extraEgress: []
+
+monitoring:
+  serviceMonitor: {enabled: false, labels: {}}
+  # Where KEDA reads the queue's depth.
+  prometheusUrl: ""
