@@ -36,7 +36,8 @@ services:
       <<: *bus
       NATS_USER: config-resolver
       NATS_PASSWORD: ${NATRON_PASSWORD_CONFIG_RESOLVER}
-    volumes: ["./config:/etc/salt:ro"]
+    # It checks that each key exists, before a machine is launched.
+    volumes: ["./config:/etc/salt:ro", "./keys:/etc/natron/keys:ro"]
 
   credential-broker:
     <<: *service

@@ -14,7 +14,7 @@ config:
   rules: {}
   # Your Secret of provider files (*.conf), for the resolver and the broker.
   providersSecret: ""
-  # Your Secret of SSH keys, for the broker alone, in /etc/salt/keys.
+  # Your Secret of SSH keys, in /etc/salt/keys. The broker reads them, and the resolver checks that they exist.
   keysSecret: ""
 
 # Your Secret with `sealing.key` and a password under each bus user's name. By default the chart makes one and

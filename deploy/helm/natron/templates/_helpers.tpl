@@ -79,6 +79,9 @@ settings:
       {{- if or $broker $resolver }}
       - configMap: {name: {{ .Release.Name }}-cloud}
 profiles: {path: /etc/salt/cloud.profiles.d, configMap: {name: {{ .Release.Name }}-profiles}}
+{{- with .Values.config.keysSecret }}
+keys: {path: /etc/salt/keys, secret: {secretName: {{ . }}, defaultMode: 0440}}
+{{- end }}
 {{- with .Values.config.providersSecret }}
 providers: {path: /etc/salt/cloud.providers.d, secret: {secretName: {{ . }}, defaultMode: 0440}}
 {{- end }}
@@ -93,9 +96,6 @@ rules: {path: /etc/salt/natron.reactor.d, configMap: {name: {{ .Release.Name }}-
 sealing:
   path: /var/lib/natron
   secret: {secretName: {{ include "natron.secret" . }}, defaultMode: 0440, items: [{key: sealing.key, path: sealing.key}]}
-{{- with .Values.config.keysSecret }}
-keys: {path: /etc/salt/keys, secret: {secretName: {{ . }}, defaultMode: 0440}}
-{{- end }}
 {{- end }}
 {{- with .Values.bus.caSecret | default .Values.nats.tlsSecret }}
 ca: {path: /etc/natron/ca, secret: {secretName: {{ . }}, items: [{key: ca.crt, path: ca.crt}]}}
