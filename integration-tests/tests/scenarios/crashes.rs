@@ -5,8 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_lab::{
+    fleet::Fleet,
+    guests::Image,
+    master::{Master, Salt},
     sim::Sim,
-    stack::{Process, Stack, binary},
+    stack::{PATIENCE, Process, Stack, binary, eventually},
     tap::Tap,
 };
 
@@ -145,4 +148,40 @@ async fn the_executor_can_die_around_any_change_in_the_cloud() -> Result<()> {
     };
     let points = actions.into_iter().flat_map(|action| [(action, false), (action, true)]);
     stream::iter(points).map(one).buffer_unordered(RUNS_AT_ONCE).try_collect().await
+}
+
+#[tokio::test]
+async fn the_coordinator_can_die_around_an_enrolment_and_around_removing_the_key_of_a_vanished_minion()
+-> Result<()> {
+    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    fleet.stack.write("cloud.conf.d/natron.conf", "natron: {sweep_seconds: 1}")?;
+    fleet.stack.start_bus().await?;
+    let Fleet { stack, sim, master, .. } = &fleet;
+    let _others = stack.serve_all_but(&["coordinator"]).await?;
+    let port = stack.nats.as_ref().unwrap().port();
+    // Each replica takes over from the last, and dies in turn at the first effect that its rule picks.
+    let die_at = async |rule: fn(&[String], &str) -> bool| {
+        let tap = Tap::start(port, rule).await?;
+        let _victim = start_behind(&tap, stack, "coordinator").await?;
+        tokio::time::timeout(PATIENCE, tap.stopped()).await.context("the moment never came")
+    };
+    let creating = stack.spawn(&["create", "web", "web1"])?;
+    die_at(|passed, next| next.ends_with("command.registrar") && passed.iter().any(|one| one == next))
+        .await?;
+    die_at(|passed, _| passed.iter().any(|one| one.ends_with("command.registrar"))).await?;
+    let survivor = stack.serve(&["coordinator"]).await?;
+    creating.finish().await?.ok();
+    assert_eq!((sim.instances().len(), master.accepted_keys()), (1, vec!["web1".to_owned()]));
+
+    drop(survivor);
+    sim.terminate(&sim.named("web1")[0].id);
+    die_at(|_, next| next.ends_with("command.bridge")).await?;
+    die_at(|passed, _| passed.iter().any(|one| one.ends_with("command.bridge"))).await?;
+    let _survivor = stack.serve(&["coordinator"]).await?;
+    let is_reported = async || {
+        stack.run("events --no-follow").await.ok().filter(|ran| ran.stdout.contains("web1: vanished"))
+    };
+    eventually("the event", is_reported).await?;
+    assert!(master.accepted_keys().is_empty());
+    Ok(())
 }

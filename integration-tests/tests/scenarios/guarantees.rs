@@ -305,7 +305,9 @@ async fn after_a_crash_on_one_host_reading_resumes_nothing_and_the_same_command_
     launch.discard();
 
     sim.take_calls();
-    assert_eq!(stack.run("jobs --out json").await?.ok().json()["jobs"][0]["ok"], json!(null));
+    let job = stack.run("jobs --out json").await?.ok().json()["jobs"][0].take();
+    assert_eq!(job["ok"], json!(null));
+    stack.run(&format!("watch {}", job["job"].as_str().unwrap())).await?.fails_with(&["interrupted"]);
     stack.run("ls").await?.ok();
     eventually("the stack to leave", async || stack.local_is_gone().then_some(())).await?;
     assert!(sim.calls().iter().all(|call| call.action.starts_with("Describe") || call.service == "sts"));

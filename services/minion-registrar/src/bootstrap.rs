@@ -74,7 +74,7 @@ pub fn chooses_version(deploy: &Deploy) -> bool {
 }
 
 /// A shell script that calls `DIR/deploy.sh`. `release` is the major version of Salt to ask for.
-pub fn invocation(deploy: &Deploy, dir: &str, flags: bool, release: Option<&str>) -> String {
+pub fn invocation(deploy: &Deploy, dir: &str, flags: bool, preseeds: bool, release: Option<&str>) -> String {
     let mut words = vec![match &deploy.deploy_command {
         // The command cannot know the random ending of the folder's name.
         Some(command) => {
@@ -93,7 +93,7 @@ pub fn invocation(deploy: &Deploy, dir: &str, flags: bool, release: Option<&str>
             (deploy.keep_tmp, "-K"),
         ];
         words.extend(switches.into_iter().filter(|(on, _)| *on).map(|(_, switch)| switch.to_owned()));
-        words.extend(preseeds(deploy).then(|| format!("-k {}", quote(&format!("{dir}/{PRESEED_DIR}")))));
+        words.extend(preseeds.then(|| format!("-k {}", quote(&format!("{dir}/{PRESEED_DIR}")))));
     }
     words.extend(deploy.script_args.iter().map(|arguments| arguments.expose().trim().to_owned()));
     words.extend(release.map(|release| format!("stable {}", quote(release))));
@@ -106,10 +106,6 @@ pub fn invocation(deploy: &Deploy, dir: &str, flags: bool, release: Option<&str>
 
 /// Where a new master's deploy script finds the keys to accept.
 pub const PRESEED_DIR: &str = "preseed-minion-keys";
-
-pub fn preseeds(deploy: &Deploy) -> bool {
-    deploy.master_file.is_some() && deploy.minion_file.is_some()
-}
 
 #[cfg(test)]
 mod tests {
@@ -146,7 +142,7 @@ mod tests {
         };
         assert!(chooses_version(&deploy));
         assert_eq!(
-            invocation(&deploy, "/tmp/x", true, None),
+            invocation(&deploy, "/tmp/x", true, false, None),
             "export BS_CURL_ARGS='--retry 5'\n/tmp/x/deploy.sh -c /tmp/x -F -K -P stable 3007\n"
         );
     }
@@ -160,7 +156,7 @@ mod tests {
         };
         assert!(!chooses_version(&deploy));
         assert_eq!(
-            invocation(&deploy, "/tmp/x", true, Some("3008")),
+            invocation(&deploy, "/tmp/x", true, false, Some("3008")),
             "sh /tmp/x/deploy.sh -c /tmp/x -R https://mirror.invalid/stable stable 3008\n"
         );
     }

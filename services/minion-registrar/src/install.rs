@@ -167,12 +167,18 @@ impl Installation<'_> {
                 return Err(Failure::new(code::ENROLMENT, "the new master has no key: has it ever run?"));
             }
         };
-        if self.reached.is_none() {
+        if self.is_own_master() {
             // For deploy scripts that make the key store afresh.
             self.upload(&format!("{}/{minion}", bootstrap::PRESEED_DIR), key.public.as_bytes()).await?;
         }
         master.accept(minion, &key.public).await?;
         Ok(Some(pointed_at(file, self.reached.map(|reached| reached.address.as_str()), &master_key)))
+    }
+
+    /// Whether its minion enrols with the master on the same machine.
+    fn is_own_master(&self) -> bool {
+        let Enrolment { deploy, order, .. } = self.enrolment;
+        deploy.minion_file.is_some() && !order.enrolment.local_master && self.reached.is_none()
     }
 
     /// Made here, so that the master's own minion knows the fingerprint from its first start.
@@ -188,7 +194,7 @@ impl Installation<'_> {
     async fn make_dir(&self) -> Result<(), Failure> {
         // Without -p the folder must be new, so nobody else can have prepared it.
         let make = r#"mkdir -p "$(dirname "$0")" && mkdir -m 700 "$0" "$0/natron" ${1:+"$0/$1"}"#;
-        let preseeds = if bootstrap::preseeds(&self.enrolment.deploy) { bootstrap::PRESEED_DIR } else { "" };
+        let preseeds = if self.is_own_master() { bootstrap::PRESEED_DIR } else { "" };
         let command = format!("sh -c '{make}' {} {preseeds}", quote(&self.dir));
         match within(MINUTE, "making the upload folder", self.session.ask(&command, None)).await? {
             (0, _) => Ok(()),
@@ -215,7 +221,8 @@ impl Installation<'_> {
             && !bootstrap::chooses_version(deploy);
         let release = if follows_master { Some(self.masters_release().await?) } else { None };
         let flags = is_bootstrap || bootstrap::takes_bootstrap_flags(&content);
-        let invocation = bootstrap::invocation(deploy, &self.dir, flags, release.as_deref());
+        let invocation =
+            bootstrap::invocation(deploy, &self.dir, flags, self.is_own_master(), release.as_deref());
         Ok(Some(DeployScript { content, invocation }))
     }
 

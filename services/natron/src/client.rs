@@ -75,6 +75,14 @@ impl Client {
         }
     }
 
+    /// Whether this is a local stack that only answers questions.
+    pub async fn is_asleep(&self) -> bool {
+        match &self.local {
+            Some(local) => local.is_asleep(&self.bus).await,
+            None => false,
+        }
+    }
+
     /// After a crash on one host, the same command again picks the old job up instead of finding its names busy.
     pub async fn finish_interrupted_work_on(&self, names: Vec<MachineName>) -> anyhow::Result<()> {
         if self.local.is_none() {

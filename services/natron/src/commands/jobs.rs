@@ -45,6 +45,14 @@ pub async fn watch(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
         Err(_) if salt_job::is_jid(&job) => return salt_job::watch(setup, &client, job).await,
         known => known?,
     }
+    if client.is_asleep().await {
+        let listed = client.bus.call(&Jobs { job: Some(job.clone()), ..Jobs::default() }).await?;
+        if listed.jobs.iter().any(|job| job.finished.is_none()) {
+            bail!(
+                "the job {job} was interrupted, and watching resumes nothing: run its command again, or `natron up`"
+            );
+        }
+    }
     report::print(&setup.output(), &client.follow(&job).await?)
 }
 

@@ -6,7 +6,7 @@ use anyhow::Context;
 use futures::StreamExt;
 use natron_bus::{Bus, Environment};
 
-use super::{Card, Folder, WAKE, WOKEN, poll, server::Server, surroundings::Surroundings};
+use super::{Card, Folder, ONLY_ASKING, WAKE, WOKEN, poll, server::Server, surroundings::Surroundings};
 use crate::{
     services::{self, Running, Service},
     setup::Setup,
@@ -78,7 +78,9 @@ async fn answer_wake_calls(bus: &Bus, environment: Arc<Environment>) -> anyhow::
     tokio::spawn(async move {
         while let Some(call) = calls.next().await {
             let reply = if environment.awake.is_cancelled() { "" } else { WOKEN };
-            environment.awake.cancel();
+            if call.payload != ONLY_ASKING {
+                environment.awake.cancel();
+            }
             if let Some(to) = call.reply {
                 let _ = client.publish(to, reply.into()).await;
             }

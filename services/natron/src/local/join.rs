@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, anyhow, bail};
 use natron_bus::{Address, Bus};
 
-use super::{Card, Folder, WAKE, WOKEN, poll};
+use super::{Card, Folder, ONLY_ASKING, WAKE, WOKEN, poll};
 use crate::setup::Setup;
 
 const LOG: &str = "stack.log";
@@ -87,6 +87,10 @@ impl Membership {
     pub async fn wake(&self, bus: &Bus) -> anyhow::Result<bool> {
         let reply = bus.core().request(WAKE, "".into()).await.context("the local stack does not answer")?;
         Ok(reply.payload == WOKEN)
+    }
+
+    pub async fn is_asleep(&self, bus: &Bus) -> bool {
+        bus.core().request(WAKE, ONLY_ASKING.into()).await.is_ok_and(|reply| reply.payload == WOKEN)
     }
 
     /// Resolves only if the stack ends under us.

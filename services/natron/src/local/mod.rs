@@ -28,6 +28,8 @@ use crate::setup::Setup;
 /// A request here lets a stack that was started on demand act. The reply says whether it was this one that woke it.
 const WAKE: &str = "natron.v1.local.wake";
 const WOKEN: &str = "woken";
+/// As the request's body, this only asks whether it would be.
+const ONLY_ASKING: &str = "?";
 
 /// What a serving stack tells its clients.
 #[derive(Serialize, Deserialize)]
