@@ -24,7 +24,9 @@ async fn the_trace_of_one_create_has_spans_from_every_service() -> Result<()> {
     let trace: Vec<_> = spans.iter().filter(|(_, span)| span.trace_id == root.trace_id).collect();
     let services: BTreeSet<_> =
         trace.iter().filter_map(|(service, _)| service.strip_prefix("natron-")).collect();
-    assert_eq!(services, SERVICES.into_iter().chain(["cli"]).collect());
+    // With no rules, the reactor has no part in a create.
+    let involved = SERVICES.into_iter().filter(|service| *service != "reactor");
+    assert_eq!(services, involved.chain(["cli"]).collect());
     for (_, span) in trace.iter().filter(|(_, span)| span != root) {
         assert!(
             trace.iter().any(|(_, parent)| parent.span_id == span.parent_span_id),
