@@ -117,7 +117,10 @@ impl Running {
             Some(ended) = running.services.join_next() => ended??,
         }
         // Subscriptions must have reached the server before anyone is told to rely on them.
-        running.bus.backlog(Stream::Requests).await?;
+        while let Err(failure) = running.bus.backlog(Stream::Requests).await {
+            tracing::warn!("{failure}; still trying");
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
         let (bus, shutdown) = (&running.bus, &running.environment.shutdown);
         health::report_serving(bus.clone(), shutdown.clone());
         if coordinates {
