@@ -26,6 +26,8 @@ use crate::{
 };
 
 const JOB_DEADLINE: Duration = Duration::from_secs(600);
+/// A cluster in trouble can lose a message that it has acknowledged, so a careful client sends its request again.
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
 const MOST_TRIES: usize = 12;
 const FAR_ACCOUNT: &str = "210987654321";
 /// Only instances of this size get a guest.
@@ -54,6 +56,8 @@ pub struct Workload<'a> {
     bus: Bus,
     groups: Vec<Group>,
     bystander: String,
+    /// Each job's kind and body.
+    requests: Mutex<BTreeMap<String, (String, Value)>>,
     /// For each job that has been sent, whether it has finished and its machines' failures.
     jobs: Mutex<BTreeMap<String, (bool, Vec<Event>)>>,
 }
@@ -110,7 +114,7 @@ impl<'a> Workload<'a> {
             named += count;
         }
         let bystander = sim.add_instance("us-east-1", "bystander")?;
-        Ok(Self { fleet, bus, groups, bystander, jobs: Mutex::default() })
+        Ok(Self { fleet, bus, groups, bystander, requests: Mutex::default(), jobs: Mutex::default() })
     }
 
     pub async fn run(&self) -> Result<()> {
@@ -188,6 +192,7 @@ impl<'a> Workload<'a> {
             "provision" => json!({"job": job, "profile": group.profile, "names": group.names}),
             _ => json!({"job": job, "names": group.names, "missing_ok": true}),
         };
+        lock(&self.requests).insert(job.clone(), (kind.into(), body.clone()));
         self.publish(kind, body).await.map(|()| job)
     }
 
@@ -209,9 +214,18 @@ impl<'a> Workload<'a> {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         };
-        tokio::time::timeout(JOB_DEADLINE, finished)
-            .await
-            .with_context(|| format!("the job {job} never finished"))
+        let repeat = async {
+            loop {
+                tokio::time::sleep(REPEAT_AFTER).await;
+                let (kind, body) = lock(&self.requests)[job].clone();
+                self.publish(&kind, body).await?;
+            }
+        };
+        tokio::select! {
+            failures = finished => Ok(failures),
+            outcome = repeat => outcome,
+            () = tokio::time::sleep(JOB_DEADLINE) => bail!("the job {job} never finished"),
+        }
     }
 
     async fn follow_events(&self) -> Result<()> {
@@ -220,7 +234,7 @@ impl<'a> Workload<'a> {
             let event: Event = events.next().await.decode()?;
             if let Some((finished, failures)) = lock(&self.jobs).get_mut(event.job.as_str()) {
                 *finished |= event.kind == Kind::Finished;
-                if event.kind == Kind::Failed || (event.kind == Kind::Finished && event.error.is_some()) {
+                if event.kind == Kind::Failed || event.ok == Some(false) {
                     failures.push(event);
                 }
             }

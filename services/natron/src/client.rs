@@ -7,7 +7,7 @@ use natron_bus::{Bus, Start, Stream};
 use natron_schemas::{
     JobId, MachineName,
     event::{Event, Kind},
-    query::{MachinePage, Machines, Plan, PlanPage},
+    query::{JobView, Jobs, MachinePage, Machines, Plan, PlanPage},
     request::Request,
     subject,
 };
@@ -125,16 +125,16 @@ impl Client {
         let lost = self.loss();
         tokio::pin!(interrupted, lost);
         loop {
-            let item = tokio::select! {
-                item = events.next() => item,
+            let event: Event = tokio::select! {
+                item = events.next() => item.decode().context("an event could not be read")?,
                 () = tokio::time::sleep(Progress::SILENCE), if progress.is_blank() => {
                     progress.note("The request is stored, and waits for a coordinator to take it");
                     continue;
                 }
+                finished = self.end_by_record(job) => finished,
                 _ = &mut interrupted => return Err(Detached(job.clone()).into()),
                 error = &mut lost => return Err(error),
             };
-            let event: Event = item.decode().context("an event could not be read")?;
             progress.show(&event);
             match &event.machine {
                 _ if event.kind == Kind::Finished => return Ok(Report { finished: event, machines }),
@@ -142,6 +142,19 @@ impl Client {
                     machines.entry(name.clone()).or_insert(event);
                 }
                 _ => {}
+            }
+        }
+    }
+
+    /// A cluster in trouble can lose an event. After a long silence, the job's record says whether it has ended.
+    async fn end_by_record(&self, job: &JobId) -> Event {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+            let listed = self.bus.call(&Jobs { job: Some(job.clone()), ..Jobs::default() }).await;
+            let view = listed.ok().and_then(|mut page| page.jobs.pop());
+            if let Some(JobView { job, finished: Some(time), ok, total, counts, error, .. }) = view {
+                let finished = Event::new(job, Kind::Finished, time);
+                return Event { ok, total: Some(total), counts: Some(counts), error, ..finished };
             }
         }
     }
