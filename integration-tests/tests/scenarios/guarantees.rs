@@ -7,7 +7,10 @@ use natron_lab::{
     sim::{Calls, Sim},
     stack::{Stack, events_of, eventually},
 };
-use natron_schemas::event::Kind;
+use natron_schemas::{
+    event::Kind,
+    record::{Machine, Phase},
+};
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
@@ -43,6 +46,10 @@ async fn a_cancel_or_destroy_during_a_launch_leaves_nothing() -> Result<()> {
         let names = [format!("{job}-a"), format!("{job}-b")];
         served.send("provision", json!({"job": job, "profile": "web", "names": names})).await?;
         launch.reached().await;
+        for name in &names {
+            let is_launching = |machine: Machine| matches!(machine.phase, Phase::Launching(_)).then_some(());
+            eventually(name, async || is_launching(served.bus.machine(&name.into()).await.ok()??)).await?;
+        }
         let interruption = stack.spawn(&command.split(' ').collect::<Vec<_>>())?;
         let intends_to_end = async || served.bus.machine(&names[0].as_str().into()).await.ok()??.teardown;
         eventually("the intent to be stored", intends_to_end).await?;
