@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Batcher, Bucket, Bus, Store, Window, Written, metrics, telemetry};
 use natron_schemas::{
-    Failure, Time, code,
+    Failure, Stored, Time, code,
     command::Command,
     event::Kind,
     fact::Fact,
@@ -146,11 +146,21 @@ impl<L: Lifecycle> Writer<L> {
         match &outgoing.effect {
             Effect::Event(event) => bus.publish_once(outgoing.id.clone(), &**event).await,
             Effect::Fact(fact) => bus.publish_once(outgoing.id.clone(), fact).await,
-            Effect::Command(Command::LookUp(command)) => bus.publish(&**command).await,
-            Effect::Command(Command::Board(command)) => bus.publish(&**command).await,
-            Effect::Command(Command::Cloud(command)) => bus.publish(&**command).await,
-            Effect::Command(Command::Registrar(command)) => bus.publish(command).await,
-            Effect::Command(Command::RemoveKey(command)) => bus.publish(command).await,
+            Effect::Command(Command::LookUp(command)) => {
+                bus.publish_once(outgoing.id.clone(), &**command).await
+            }
+            Effect::Command(Command::Board(command)) => {
+                bus.publish_once(outgoing.id.clone(), &**command).await
+            }
+            Effect::Command(Command::Cloud(command)) => {
+                bus.publish_once(outgoing.id.clone(), &**command).await
+            }
+            Effect::Command(Command::Registrar(command)) => {
+                bus.publish_once(outgoing.id.clone(), command).await
+            }
+            Effect::Command(Command::RemoveKey(command)) => {
+                bus.publish_once(outgoing.id.clone(), command).await
+            }
             Effect::Broadcast(names, fact) => {
                 let tell = |name| async move { bus.publish(&Fact::Machine(name, fact.clone())).await };
                 stream::iter(names.clone()).map(tell).buffer_unordered(PUBLISHES_AT_ONCE).try_collect().await
@@ -179,12 +189,47 @@ fn decide<L: Lifecycle>(
         if state.as_ref().and_then(L::job).is_some_and(|job| Some(job) != job_before.as_ref()) {
             trace = came_in.clone();
         }
-        outbox.extend(effects.into_iter().map(|effect| Outgoing { id: natron_bus::unique_id(), effect }));
+        let round = state.as_ref().map_or(0, L::round);
+        outbox.extend(effects.into_iter().map(|effect| Outgoing { id: id_of(&effect, round), effect }));
     }
     match state {
         Some(state) => {
             (Some(Record { format: FORMAT, due: state.due(now), state, outbox, trace }), Vec::new())
         }
         None => (None, outbox),
+    }
+}
+
+/// A command that is repeated within one round keeps its id. Everything else is new each time.
+fn id_of(effect: &Effect, round: u32) -> String {
+    let own = match effect {
+        Effect::Command(Command::LookUp(command)) => command.id(),
+        Effect::Command(Command::Board(command)) => command.id(),
+        Effect::Command(Command::Cloud(command)) => command.id(),
+        Effect::Command(Command::Registrar(command)) => command.id(),
+        Effect::Command(Command::RemoveKey(command)) => command.id(),
+        Effect::Event(_) | Effect::Fact(_) | Effect::Broadcast(..) => None,
+    };
+    own.map_or_else(natron_bus::unique_id, |own| format!("{own}:{round}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use natron_schemas::record::{Machine, Minion, Phase};
+
+    use super::*;
+
+    #[test]
+    fn an_unanswered_command_gets_a_new_id_ever_more_rarely() {
+        let minion = Some(Minion { id: "web1".into(), local_master: true, adopted: false });
+        let state = Machine { phase: Phase::RemovingKey, minion, ..Machine::vacant("web1".into(), Time(0)) };
+        let mut record =
+            Record { format: FORMAT, due: state.due(Time(0)), state, outbox: Vec::new(), trace: None };
+        for minute in 1..=8 {
+            record = decide(&"web1".into(), Some(record), &[(None, None)], Time(minute * 60_000)).0.unwrap();
+        }
+        let rounds: Vec<_> =
+            record.outbox.iter().map(|one| one.id.trim_start_matches("remove-key:web1:0:0:")).collect();
+        assert_eq!(rounds, ["0", "1", "1", "2", "2", "2", "2", "3"]);
     }
 }

@@ -1,7 +1,5 @@
 //! A launch: one stored request to the cloud, for machines that have each agreed to be in it and in no other.
 
-use std::time::Duration;
-
 use natron_schemas::{
     Failure, Instance, JobId, LaunchId, Ticket, Time,
     cloud::{self, CloudCommand},
@@ -11,10 +9,7 @@ use natron_schemas::{
     record::{Effect, Launch, LaunchPhase, Seat},
 };
 
-use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat};
-
-/// After this long, a repeat of the command gets past the stream's filter for duplicates.
-const ASK_ANEW_AFTER: Duration = Duration::from_secs(600);
+use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
 
 impl Lifecycle for Launch {
     type Id = LaunchId;
@@ -62,7 +57,7 @@ impl Lifecycle for Launch {
                 settle(&mut launch, std::iter::repeat(landing), now)
             }
             (Calling, LaunchFact::Tick) => {
-                launch.attempt = (now.since(launch.since).as_secs() / ASK_ANEW_AFTER.as_secs()) as u32;
+                launch.attempt = rounds_after(now.since(launch.since).as_secs() / 60);
                 vec![call(&launch)]
             }
             (Settled, LaunchFact::Launched(instances)) => end_strays(&launch, instances),

@@ -28,6 +28,11 @@ pub trait Lifecycle: Message + Clone + PartialEq {
 
     fn due(&self, now: Time) -> Option<Time>;
 
+    /// How often the present command has been asked for anew: see [`rounds_after`].
+    fn round(&self) -> u32 {
+        0
+    }
+
     fn id(&self) -> Self::Id;
 
     fn key(id: &Self::Id) -> String;
@@ -45,4 +50,10 @@ pub trait Lifecycle: Message + Clone + PartialEq {
 fn next_beat(since: Time, period: Duration, now: Time) -> Time {
     let beats = now.since(since).as_secs() / period.as_secs() + 1;
     since + Duration::from_secs(beats * period.as_secs())
+}
+
+/// The stream drops a repeated command as a duplicate, even if a troubled cluster has lost the first. So after 2, 4,
+/// 8... minutes a command goes out under a new id, at the price of perhaps running twice.
+fn rounds_after(minutes: u64) -> u32 {
+    minutes.checked_ilog2().unwrap_or(0)
 }

@@ -22,7 +22,7 @@ use natron_schemas::{
     record::{Effect, Machine, PastJob, Phase},
 };
 
-use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat};
+use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
 
 /// How long a machine that failed before it had an instance can still be retried.
 const FAILURE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -55,6 +55,10 @@ impl Lifecycle for Machine {
 
     fn due(&self, now: Time) -> Option<Time> {
         if self.phase.is_at_rest() { expiry(self) } else { Some(next_beat(self.since, REMIND_EVERY, now)) }
+    }
+
+    fn round(&self) -> u32 {
+        rounds_after(self.reminders.into())
     }
 
     fn id(&self) -> MachineName {
