@@ -83,6 +83,8 @@ pub struct Bus {
 
 impl Bus {
     pub async fn connect(address: &Address, name: &str) -> Result<Self, Failure> {
+        // The WinRM client links a second TLS provider, and rustls then panics unless one is chosen.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let servers = address.servers()?;
         let options = address
             .options(&servers)
