@@ -25,7 +25,9 @@ use std::sync::Arc;
 use natron_bus::{Context, Delivery, Queue, Setback};
 use natron_schemas::{Driver, cloud::CloudCommand, subject};
 
-use crate::{client::Connector, settings_cache::SettingsCache, terminate::Terminator, watch::Watcher};
+use crate::{
+    client::Connector, prepare::LookUps, settings_cache::SettingsCache, terminate::Terminator, watch::Watcher,
+};
 
 /// Commands in hand for each placement. They mostly wait, and those that are in hand together share calls.
 const CONCURRENCY: usize = 2000;
@@ -35,6 +37,7 @@ struct Executor {
     context: Context,
     connector: Arc<Connector>,
     settings: SettingsCache,
+    look_ups: LookUps,
     watcher: Watcher,
     terminator: Terminator,
 }
@@ -44,6 +47,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let executor = Arc::new(Executor {
         context: context.clone(),
         settings: SettingsCache::new(context.bus.clone()),
+        look_ups: LookUps::new(connector.clone()),
         watcher: Watcher::new(connector.clone()),
         terminator: Terminator::new(connector.clone()),
         connector,

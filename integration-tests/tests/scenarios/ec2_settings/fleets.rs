@@ -77,3 +77,16 @@ async fn replicas_share_one_bucket() {
     assert!(throttled <= 2, "{throttled} calls were throttled");
     assert_eq!((sim.live_instances().len(), sim.calls_to("RunInstances").len() - throttled), (16, 16));
 }
+
+#[tokio::test]
+async fn machines_that_differ_in_user_data_and_tags_share_their_look_ups_and_keep_their_own() {
+    let sim = Sim::start().unwrap();
+    let stack = Stack::plain(&sim).unwrap();
+    let unlike = (0..30).map(|n| format!("  - web{n}: {{userdata: I am {n}, tag: {{Number: {n}}}}}\n"));
+    stack.write("unlike.map", &format!("web:\n{}", String::from_iter(unlike))).unwrap();
+    stack.run("apply -y unlike.map").await.unwrap().ok();
+
+    assert!((0..30).all(|n| sim.named(&format!("web{n}"))[0].tags["Number"] == n.to_string()));
+    let look_ups = sim.calls_to("DescribeImages").len();
+    assert!(look_ups <= 15, "{look_ups} look-ups of one image");
+}

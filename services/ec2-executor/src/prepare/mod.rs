@@ -4,30 +4,58 @@ mod catalogue;
 mod limits;
 mod network;
 
-use std::sync::Arc;
+use std::{mem, sync::Arc, time::Duration};
 
+use natron_bus::{Batcher, Window};
 use natron_schemas::{
-    Digest, Failure,
+    Digest, Failure, Placement, Site,
     cloud::{LaunchSettings, Prepare, Prepared},
     code,
     ec2::{BlockDevice, ElasticIp, Settings},
 };
 
-use crate::{Executor, client::Ec2, error::Class, request};
+use crate::{
+    Executor,
+    client::{Connector, Ec2},
+    error::Class,
+    request,
+};
 
 /// AWS suggests batches of about this size.
 const LARGEST_BATCH: u32 = 100;
+const WINDOW: Window =
+    Window { quiet: Duration::from_millis(15), longest: Duration::from_millis(300), size: 1000 };
+
+/// Requests that come together and name the same things share their look-ups. Nothing is kept for later ones.
+pub struct LookUps(Batcher<(Site, Digest), Settings, (Placement, Settings)>);
+
+impl LookUps {
+    pub fn new(connector: Arc<Connector>) -> Self {
+        Self(Batcher::new(WINDOW, move |(site, _), same: Vec<Settings>| {
+            let connector = connector.clone();
+            async move {
+                let Some(settings) = same.first() else { return Ok(Vec::new()) };
+                let ec2 = connector.locate(site, None).await?;
+                let resolved = Box::pin(resolve(&ec2, settings)).await?;
+                Ok(vec![(ec2.placement, resolved); same.len()])
+            }
+        }))
+    }
+
+    async fn resolve(&self, site: Site, mut settings: Settings) -> Result<(Placement, Settings), Failure> {
+        let (user_data, tags) = (settings.user_data.take(), mem::take(&mut settings.tags));
+        let (placement, resolved) = self.0.submit((site, Digest::of(&settings)), settings).await?;
+        Ok((placement, Settings { user_data, tags, ..resolved }))
+    }
+}
 
 impl Executor {
     pub async fn prepare(self: Arc<Self>, question: Prepare) -> Result<Prepared, Failure> {
-        let (ec2, settings) = tokio::try_join!(
-            self.connector.locate(question.site, None),
-            self.settings.open(&question.settings)
-        )?;
-        limits::check(&settings, &ec2.placement.region)?;
-        let settings = Box::pin(resolve(&ec2, &settings)).await?;
+        let settings = self.settings.open(&question.settings).await?;
+        limits::check(&settings, &question.site.region)?;
+        let (placement, settings) = self.look_ups.resolve(question.site, Settings::clone(&settings)).await?;
         Ok(Prepared {
-            placement: ec2.placement,
+            placement,
             alike: Digest::of(&settings),
             choices: request::choices(&settings).try_into().unwrap_or(u32::MAX),
             batch: if claims_something_unique(&settings) { 1 } else { LARGEST_BATCH },
