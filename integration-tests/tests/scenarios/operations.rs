@@ -145,19 +145,23 @@ async fn the_doctor_names_what_is_broken_and_changes_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_edit_counts_at_once_and_a_bad_one_stops_no_service() -> Result<()> {
+async fn an_edit_counts_at_once_and_a_bad_one_leaves_the_last_good_state_serving() -> Result<()> {
     let sim = Sim::start()?;
     let mut stack = Stack::plain(&sim)?;
     stack.start_bus().await?;
-    let _services = stack.up().await?;
-    stack.run("create web web1").await?.ok();
+    let mut services = stack.up().await?;
 
     stack.write("cloud.profiles.d/web.conf", "web: [unclosed\n")?;
-    stack.run("create web web2").await?.fails_with(&["web.conf"]);
+    stack.write("cloud.providers.d/aws.conf", "aws:\ndriver: ec2\n")?;
+    services.says("web.conf:").await?;
+    let said = stack.run("create web web1").await?.ok().stderr;
+    assert!(["web.conf:", "aws.conf:1", "last good state"].iter().all(|text| said.contains(text)), "{said}");
     stack.run("destroy -y web1").await?.ok();
+    stack.run("check").await?.fails_with(&[]);
 
+    stack.add_provider("aws", "location: us-east-1")?;
     stack.add_profile("web", "aws", "location: us-west-2")?;
-    stack.run("create web web2").await?.ok();
+    assert!(!stack.run("create web web2").await?.ok().stderr.contains("warning"));
     assert_eq!(sim.named("web2")[0].region, "us-west-2");
     Ok(())
 }

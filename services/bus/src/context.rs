@@ -19,6 +19,8 @@ pub struct Environment {
     pub settings: Settings,
     /// Tells apart installations that share a cloud account.
     pub installation: String,
+    /// Whether a command started this process for its own sake. Its user expects the files as they are now.
+    pub on_demand: bool,
     /// Cancelled when the process is asked to stop.
     pub shutdown: CancellationToken,
     /// Cancelled when calls are no longer taken. If this comes after the drain, work in hand can still ask the
@@ -37,7 +39,7 @@ impl Environment {
             return Err(Failure::new(code::BAD_CONFIG, message));
         }
         let [shutdown, hang_up, awake] = std::array::from_fn(|_| CancellationToken::new());
-        Ok(Self { config_dir, state_dir, settings, installation, shutdown, hang_up, awake })
+        Ok(Self { config_dir, state_dir, settings, installation, on_demand: false, shutdown, hang_up, awake })
     }
 }
 

@@ -26,22 +26,30 @@ use crate::request::Request;
 use crate::sdb::Answers;
 use crate::sites;
 
+#[derive(Clone)]
+struct Resolver {
+    bus: Bus,
+    dir: ConfigDir,
+}
+
 pub async fn serve(context: Context) -> anyhow::Result<()> {
-    let shared = context.clone();
+    let dir = ConfigDir::new(&context.config_dir);
+    let dir = if context.on_demand { dir } else { dir.keeping_last_good() };
+    let resolver = Resolver { bus: context.bus.clone(), dir };
+    let shared = resolver.clone();
     context.answer(subject::RESOLVE, move |question| resolve(shared.clone(), question)).await?;
-    let shared = context.clone();
+    let shared = resolver.clone();
     context.answer(subject::SITES, move |question| list_sites(shared.clone(), question)).await?;
-    let shared = context.clone();
-    context.answer(subject::QUERY_CONFIG, move |query::Config {}| list_config(shared.clone())).await?;
+    context.answer(subject::QUERY_CONFIG, move |query::Config {}| list_config(resolver.clone())).await?;
     context.serve_until_stopped().await
 }
 
-async fn list_config(context: Context) -> Result<query::ConfigView, Failure> {
-    with_sdb(&context, |config, _| Ok((config.view(), BTreeSet::new()))).await
+async fn list_config(resolver: Resolver) -> Result<query::ConfigView, Failure> {
+    with_sdb(&resolver, |config, _| Ok((config.view(), BTreeSet::new()))).await
 }
 
-async fn list_sites(context: Context, asked: Sites) -> Result<SiteList, Failure> {
-    with_sdb(&context, move |config, answers| sites::list(config, &asked, answers)).await
+async fn list_sites(resolver: Resolver, asked: Sites) -> Result<SiteList, Failure> {
+    with_sdb(&resolver, move |config, answers| sites::list(config, &asked, answers)).await
 }
 
 /// A request with its sealed parts opened.
@@ -53,9 +61,9 @@ struct Opened {
     again: bool,
 }
 
-async fn resolve(context: Context, Resolve { wanted, preview }: Resolve) -> Result<Resolved, Failure> {
-    let requests = open(&context.bus, wanted).await?;
-    let (fleets, hard_maps_enabled, warnings) = with_sdb(&context, move |config, answers| {
+async fn resolve(resolver: Resolver, Resolve { wanted, preview }: Resolve) -> Result<Resolved, Failure> {
+    let requests = open(&resolver.bus, wanted).await?;
+    let (fleets, hard_maps_enabled, warnings) = with_sdb(&resolver, move |config, answers| {
         let report = Report::default();
         config.review(&report);
         let resolve = |opened: &Opened| {
@@ -75,7 +83,7 @@ async fn resolve(context: Context, Resolve { wanted, preview }: Resolve) -> Resu
     let resolved =
         Resolved { machines: Vec::new(), launches: Vec::new(), hard_maps_enabled, warnings: warnings? };
     let mut sealer =
-        Sealer { bus: &context.bus, preview, resolved, launches: HashMap::new(), stored: HashMap::new() };
+        Sealer { bus: &resolver.bus, preview, resolved, launches: HashMap::new(), stored: HashMap::new() };
     for fleet in fleets {
         sealer.fleet(fleet).await?;
     }
@@ -112,20 +120,20 @@ async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
 
 /// Runs `work` on today's files, off the async threads, until it lacks no `sdb://` value.
 async fn with_sdb<T: Send + 'static>(
-    context: &Context,
+    resolver: &Resolver,
     work: impl Fn(&Config, &Answers) -> Result<(T, BTreeSet<String>), Failure> + Send + Sync + 'static,
 ) -> Result<T, Failure> {
     let work = Arc::new(work);
     let mut answers = Answers::new();
     loop {
-        let (dir, work, known) = (ConfigDir::new(&context.config_dir), work.clone(), answers.clone());
+        let (dir, work, known) = (resolver.dir.clone(), work.clone(), answers.clone());
         let task = tokio::task::spawn_blocking(move || work(&Config::load(&dir).map_err(failure)?, &known));
         let crashed = |error| Failure::new(code::INTERNAL, format!("the resolver failed: {error}"));
         let (result, lacking) = task.await.map_err(crashed)??;
         if lacking.is_empty() {
             return Ok(result);
         }
-        let ask = |address: &String| context.bus.ask_broker(Audience::Resolver, Want::Sdb(address.clone()));
+        let ask = |address: &String| resolver.bus.ask_broker(Audience::Resolver, Want::Sdb(address.clone()));
         let fetched = join_all(lacking.iter().map(ask)).await;
         answers.extend(lacking.into_iter().zip(fetched));
     }

@@ -28,6 +28,7 @@ use crate::{cloud::Clouds, keyring::Keyring};
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let config = ConfigDir::new(&context.config_dir);
+    let config = if context.on_demand { config } else { config.keeping_last_good() };
     let keyring = Keyring::open(&context)?;
     let (bus, sdb) = (context.bus.clone(), Sdb::new(config.clone()));
     let broker = Arc::new(Broker { bus, config, keyring, sdb, clouds: Clouds::default() });

@@ -1,22 +1,68 @@
 //! The configuration folder. Every call reads the files afresh.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use crate::includes::{self, Loaded};
+use crate::last_good::{Family, LastGood};
 use crate::{Node, Problem, Profiles, Providers, file};
 
 /// Salt heeds the variables that move a file only when the folder is this one.
 const DEFAULT_DIR: &str = "/etc/salt";
+const LOOK_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct ConfigDir {
     path: PathBuf,
+    memory: Option<Arc<Memory>>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    cloud: LastGood<Loaded>,
+    master: LastGood<Loaded>,
+    providers: LastGood<Providers>,
+    profiles: LastGood<Profiles>,
 }
 
 impl ConfigDir {
     pub fn new(path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        Self { path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()) }
+        Self { path: std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), memory: None }
+    }
+
+    /// For a service that stays: after a bad edit, each family of files reads as it last did, with a warning.
+    /// A thread looks at the files until the last clone is dropped, so that no good state goes unseen.
+    pub fn keeping_last_good(self) -> Self {
+        let memory = Arc::<Memory>::default();
+        let (path, while_wanted) = (self.path.clone(), Arc::downgrade(&memory));
+        std::thread::spawn(move || {
+            std::thread::sleep(LOOK_EVERY);
+            while let Some(memory) = while_wanted.upgrade() {
+                Self { path: path.clone(), memory: Some(memory) }.look();
+                std::thread::sleep(LOOK_EVERY);
+            }
+        });
+        let keeping = Self { memory: Some(memory), ..self };
+        keeping.look();
+        keeping
+    }
+
+    /// What is wrong with the files is told to those who ask for them.
+    fn look(&self) {
+        let _ = (self.master(), self.providers(), self.profiles());
+    }
+
+    fn or_last_good<T: Family>(
+        &self,
+        family: fn(&Memory) -> &LastGood<T>,
+        read: Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        match &self.memory {
+            Some(memory) => family(memory).choose(read),
+            None => read,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -25,14 +71,16 @@ impl ConfigDir {
 
     /// `cloud`, `cloud.conf.d` and their includes: the weakest layer of every machine, and `natron:`.
     pub fn cloud(&self) -> Result<Loaded, Problem> {
-        includes::load(&self.file("cloud", "SALT_CLOUD_CONFIG"), "cloud.conf.d/*.conf", Node::merge)
+        let read =
+            includes::load(&self.file("cloud", "SALT_CLOUD_CONFIG"), "cloud.conf.d/*.conf", Node::merge);
+        self.or_last_good(|memory| &memory.cloud, read)
     }
 
     /// `master`, `master.d` and their includes, as written: no default is added, and `root_dir` is not applied.
     pub fn master(&self) -> Result<Loaded, Problem> {
         let path = self.moved(&self.cloud()?, "master_config");
         let path = path.unwrap_or_else(|| self.file("master", "SALT_MASTER_CONFIG"));
-        includes::load(&path, "master.d/*.conf", Node::update)
+        self.or_last_good(|memory| &memory.master, includes::load(&path, "master.d/*.conf", Node::update))
     }
 
     /// The top-level keys of the master's files under those of the cloud files: where sdb profiles and
@@ -52,6 +100,10 @@ impl ConfigDir {
 
     /// Every provider, with `extends` applied. `sdb://` values are left as they are.
     pub fn providers(&self) -> Result<Providers, Problem> {
+        self.or_last_good(|memory| &memory.providers, self.read_providers())
+    }
+
+    fn read_providers(&self) -> Result<Providers, Problem> {
         let cloud = self.cloud()?;
         let path = self.moved(&cloud, "providers_config");
         let path = path.unwrap_or_else(|| self.file("cloud.providers", "SALT_CLOUD_PROVIDERS_CONFIG"));
@@ -83,7 +135,8 @@ impl ConfigDir {
     pub fn profiles(&self) -> Result<Profiles, Problem> {
         let path = self.moved(&self.cloud()?, "profiles_config");
         let path = path.unwrap_or_else(|| self.file("cloud.profiles", "SALT_CLOUDVM_CONFIG"));
-        includes::load(&path, "cloud.profiles.d/*.conf", Node::update).map(Profiles::new)
+        let read = includes::load(&path, "cloud.profiles.d/*.conf", Node::update).map(Profiles::new);
+        self.or_last_good(|memory| &memory.profiles, read)
     }
 
     fn moved(&self, cloud: &Loaded, key: &str) -> Option<PathBuf> {

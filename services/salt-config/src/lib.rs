@@ -13,6 +13,7 @@ mod dir;
 pub mod file;
 mod includes;
 pub mod jinja;
+mod last_good;
 pub mod limits;
 pub mod map;
 mod merge;

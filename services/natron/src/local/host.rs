@@ -21,7 +21,8 @@ pub async fn host(setup: &Setup, on_demand: bool) -> anyhow::Result<()> {
         let _ = nix::unistd::setsid();
     }
     let termination = services::termination()?;
-    let (folder, environment) = (Folder::of(setup)?, Arc::new(setup.environment()?));
+    let (folder, environment) =
+        (Folder::of(setup)?, Arc::new(Environment { on_demand, ..setup.environment()? }));
     let hosting = folder.open("stack.lock")?;
     // One that was started on demand may be just about to leave.
     poll(Duration::from_secs(3), || Ok(hosting.try_lock().ok())).await?.with_context(|| {

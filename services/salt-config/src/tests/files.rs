@@ -80,3 +80,19 @@ fn a_denied_file_gives_its_path_owner_and_remedy() {
     let problem = crate::file::unreadable(&path, &std::io::ErrorKind::PermissionDenied.into());
     assert_says(problem, &[path.to_str().unwrap(), "owned by", "chmod u+r"]);
 }
+
+#[test]
+fn only_a_new_fault_brings_back_the_last_good_state() {
+    let etc = folder(&[("cloud.profiles", "web: {provider: aws}"), ("cloud.profiles.d/old.conf", "old: [")]);
+    let dir = ConfigDir::new(&etc).keeping_last_good();
+    let after_writing = |text: &str| {
+        std::fs::write(etc.path().join("cloud.profiles"), text).unwrap();
+        let profiles = dir.profiles().unwrap();
+        (Vec::from_iter(profiles.all.into_iter().map(|profile| profile.name)), profiles.warnings.len())
+    };
+    assert_eq!(after_writing("db: {provider: aws}"), (vec!["db".into()], 0));
+    for bad in ["db: [", "db:\nprovider: aws", "db: {size: large}", "db: {extends: gone}"] {
+        assert_eq!(after_writing(bad), (vec!["db".into()], 1), "{bad}");
+    }
+    assert_eq!(after_writing(""), (vec![], 0));
+}
