@@ -74,7 +74,9 @@ licences:
 
 # Needs root, Docker, and the tools that docs/deployment.md lists.
 test-deploy: build licences
+	@scripts/setup salt-3008 nats-for-clusters kubernetes
 	deploy/monitoring/test
-	deploy/helm/test
+	deploy/helm/cluster deploy/helm/test
 	deploy/debian/test "$$(deploy/debian/build $(DEBUG)/natron $(DEBUG))" $(DEBUG)/natron-sim
-	cargo test --workspace --test scenarios packaging -- --include-ignored
+	cargo test --workspace --test scenarios packaging::compose -- --ignored
+	deploy/helm/cluster cargo test --workspace --test scenarios packaging::kubernetes -- --ignored

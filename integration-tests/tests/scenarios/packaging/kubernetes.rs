@@ -1,0 +1,162 @@
+//! The chart in real pods. It runs under `deploy/helm/cluster`.
+
+use std::{collections::BTreeSet, fs, net::SocketAddr, process::Command};
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use natron_lab::{
+    fleet::Fleet,
+    guests::{Guests, Image, PASSWORD},
+    master::{Master, Salt},
+    stack::{Nats, eventually},
+};
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+
+use super::{deploy, images::Images, run};
+
+fn kubectl(line: &str) -> Result<String> {
+    run(Command::new("kubectl").args(line.split(' ')))
+}
+
+fn load_into_node(image: &str) -> Result<()> {
+    run(Command::new("sh").args(["-c", r#"docker save "$0" | ctr images import -"#, image])).map(drop)
+}
+
+/// Returns once every pod is ready and no old one is left.
+fn release(values: &Value) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, values.to_string())?;
+    let mut helm = Command::new("helm");
+    helm.args(["upgrade", "--install", "--wait", "--timeout=8m", "--values"]).arg(file.path());
+    run(helm.arg("natron").arg(deploy("helm/natron"))).map(drop)
+}
+
+fn pod_ids() -> Result<BTreeSet<String>> {
+    Ok(kubectl("get pods --output jsonpath={.items[*].metadata.uid}")?.split(' ').map(Into::into).collect())
+}
+
+fn bus_url(user: &str) -> Result<String> {
+    let password = kubectl(&format!("get secret natron-secrets --output jsonpath={{.data.{user}}}"))?;
+    let host = kubectl("get service natron-nats --output jsonpath={.spec.clusterIP}")?;
+    Ok(format!("nats://{user}:{}@{host}:4222", String::from_utf8(BASE64_STANDARD.decode(password)?)?))
+}
+
+/// A pod has a loopback of its own, so what listens on ours is offered to it on the node's address.
+async fn offer_to_pods(target: String) -> Result<SocketAddr> {
+    let node = std::env::var("NODE_IP").context("this test runs under deploy/helm/cluster")?;
+    let listener = TcpListener::bind((node, 0)).await?;
+    let address = listener.local_addr()?;
+    tokio::spawn(async move {
+        while let Ok((mut pod, _)) = listener.accept().await {
+            let target = target.clone();
+            tokio::spawn(async move {
+                tokio::io::copy_bidirectional(&mut pod, &mut TcpStream::connect(target).await?).await
+            });
+        }
+    });
+    Ok(address)
+}
+
+struct PodsOnFailure;
+
+impl Drop for PodsOnFailure {
+    fn drop(&mut self) {
+        let logs = "logs --prefix --tail 15 --selector app.kubernetes.io/name=natron";
+        for line in ["get pods", "get events", logs].into_iter().filter(|_| std::thread::panicking()) {
+            eprintln!("{}", kubectl(line).unwrap_or_else(|error| error.to_string()));
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs a cluster"]
+async fn jobs_outlast_an_upgrade_that_replaces_every_pod() {
+    let _pods = PodsOnFailure;
+    provision_through_an_upgrade().await.unwrap();
+}
+
+async fn provision_through_an_upgrade() -> Result<()> {
+    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let gateway = Guests::new(Image::bare(Salt::V3008).user("jump"))?;
+    gateway.start("gateway", &[[127, 0, 0, 1].into()])?;
+    let jump = offer_to_pods(format!("127.0.0.1:{}", gateway.ssh_port())).await?;
+    let cloud = format!("http://{}", offer_to_pods(fleet.sim.endpoint().replace("http://", "")).await?);
+
+    let mut images = Images::default();
+    let (natron, nats) = (images.natron().await?, images.of(&Nats::program_for_clusters()?).await?);
+    load_into_node(&natron)?;
+    load_into_node(&nats)?;
+
+    let login = format!(
+        "location: us-east-1\nprivate_key: /etc/salt/keys/ops\nssh_port: {}\n\
+         ssh_gateway: {jump}\nssh_gateway_username: jump\nssh_gateway_password: {PASSWORD}",
+        fleet.guests.ssh_port()
+    );
+    fleet.stack.add_provider("aws", &login)?;
+    fleet.add_profile("web", "preflight_cmds: ['touch /begun; until [ -e /go ]; do sleep 1; done']")?;
+    fleet.stack.add_profile("plain", "aws", "")?;
+    let (etc, key) = (fleet.stack.etc(), fleet.guests.private_key());
+    kubectl(&format!("create secret generic providers --from-file {}/cloud.providers.d", etc.display()))?;
+    kubectl(&format!("create secret generic keys --from-file ops={}", key.display()))?;
+    let profile = |name| fs::read_to_string(etc.join("cloud.profiles.d").join(name));
+    let mut values = json!({
+        "image": natron,
+        "nats": {"image": nats},
+        "config": {
+            "cloud": format!("keysize: 2048\nminion: {{master: 127.0.0.1, master_port: {}}}", fleet.master.port()),
+            "profiles": {"web.conf": profile("web.conf")?, "plain.conf": profile("plain.conf")?},
+            "providersSecret": "providers",
+            "keysSecret": "keys",
+        },
+        "services": {
+            "credential-broker": {"env": {"AWS_ENDPOINT_URL": cloud, "AWS_EC2_METADATA_SERVICE_ENDPOINT": cloud}},
+        },
+    });
+    release(&values)?;
+    fleet.stack.set_env("NATS_URL", bus_url("salt-bridge")?);
+    let _bridge = fleet.stack.serve(&["salt-bridge"]).await?;
+    fleet.stack.set_env("NATS_URL", bus_url("client")?);
+    let Fleet { stack, sim, master, .. } = &fleet;
+    stack.run("doctor").await?.ok();
+
+    // One job waits in the middle of an enrolment, and one between the launch and the naming.
+    sim.refuse("CreateTags", "RequestLimitExceeded");
+    let names: Vec<_> = (1..=20).map(|number| format!("plain{number}")).collect();
+    let mut naming =
+        stack.spawn(&[vec!["create", "plain"], names.iter().map(String::as_str).collect()].concat())?;
+    let mut enrolling = stack.spawn(&["create", "web", "web1"])?;
+    fleet.await_file("web1", "/begun").await?;
+    eventually("the naming", async || sim.calls_to("CreateTags").pop()).await?;
+
+    let (before, next) = (pod_ids()?, natron.replace(":1", ":2"));
+    run(Command::new("ctr")
+        .args(["images", "tag"])
+        .args([&natron, &next].map(|it| format!("docker.io/library/{it}"))))?;
+    values["image"] = next.into();
+    values["nats"]["resources"] = json!({"limits": {"memory": "900Mi"}});
+    release(&values)?;
+    eventually("the old pods to go", async || pod_ids().ok()?.is_disjoint(&before).then_some(())).await?;
+    assert!(naming.is_running() && enrolling.is_running(), "{}{}", naming.stderr(), enrolling.stderr());
+
+    sim.heal();
+    fleet.touch("web1", "/go").await?;
+    naming.finish().await?.ok();
+    enrolling.finish().await?.ok();
+    assert!(names.iter().all(|name| sim.named(name).len() == 1));
+    assert_eq!(sim.instances().len(), names.len() + 1);
+    assert_eq!(master.salt(&["*", "test.ping"]).await?, json!({"web1": true}));
+
+    let running = pod_ids()?;
+    values["config"]["profiles"]["new.conf"] = "new: {extends: plain}".into();
+    release(&values)?;
+    eventually("the new profile", async || {
+        stack.run("create new new1").await.ok().filter(|ran| ran.code == Some(0))
+    })
+    .await?;
+    assert_eq!(pod_ids()?, running);
+
+    stack.run(&format!("destroy -y web1 new1 {}", names.join(" "))).await?.ok();
+    assert!(sim.live_instances().is_empty() && master.accepted_keys().is_empty());
+    Ok(())
+}
