@@ -73,6 +73,14 @@ services:
       NATS_USER: ec2-executor
       NATS_PASSWORD: ${NATRON_PASSWORD_EC2_EXECUTOR}
 
+  digitalocean-executor:
+    <<: *service
+    command: serve digitalocean-executor --listen ${METRICS_IP:-127.0.0.1}:9469
+    environment:
+      <<: *bus
+      NATS_USER: digitalocean-executor
+      NATS_PASSWORD: ${NATRON_PASSWORD_DIGITALOCEAN_EXECUTOR}
+
   minion-registrar:
     <<: *service
     command: serve minion-registrar --listen ${METRICS_IP:-127.0.0.1}:9466

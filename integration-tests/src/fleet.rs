@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::{
     guests::{Guests, Image},
     master::Master,
-    sim::Sim,
+    sim::{Host, Instance, Sim, digitalocean::Droplet},
     stack::{Stack, eventually},
 };
 
@@ -21,7 +21,8 @@ pub struct Fleet {
 impl Fleet {
     /// The provider `aws`, and its profile `web`, whose machines enrol with `master`.
     pub fn new(master: Master, image: Image) -> Result<Self> {
-        let (sim, guests) = (Sim::start()?, Guests::new(image)?);
+        let sim = Sim::start()?;
+        let guests = Guests::new(image.file("/etc/cloud-endpoint", &sim.endpoint()))?;
         sim.set_hosts(guests.clone());
         let stack = Stack::plain(&sim)?;
         stack.write("cloud", &master.cloud_settings())?;
@@ -38,15 +39,21 @@ impl Fleet {
         self.stack.add_profile(name, "aws", &format!("deploy: True\n{more}"))
     }
 
+    /// The living instance or droplet with this name.
+    pub fn host(&self, name: &str) -> Option<Host> {
+        let droplet = || self.sim.droplets().iter().find(|droplet| droplet.name == name).map(Droplet::host);
+        self.sim.named(name).last().map(Instance::host).or_else(droplet)
+    }
+
     /// The guest of the living machine with this name, once there is one.
     pub async fn guest(&self, name: &str) -> Result<String> {
         let booted = |id: &String| self.guests.path(id, "/var/log/console").exists();
-        eventually(name, async || self.sim.named(name).pop().map(|instance| instance.id).filter(booted)).await
+        eventually(name, async || self.host(name).map(|host| host.id).filter(booted)).await
     }
 
     /// A file on the machine with this name.
     pub fn read(&self, name: &str, path: &str) -> Result<String> {
-        self.guests.read(&self.sim.named(name).pop().context("no such machine")?.id, path)
+        self.guests.read(&self.host(name).context("no such machine")?.id, path)
     }
 
     /// Waits until the machine has the file.

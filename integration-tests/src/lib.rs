@@ -1,5 +1,6 @@
 //! The cloud simulator, test guests and scenarios.
 
+pub mod cache;
 pub mod chaos;
 pub mod collector;
 pub mod docker;
@@ -12,3 +13,4 @@ pub mod sim;
 pub mod stack;
 pub mod tap;
 pub mod tether;
+pub mod windows;

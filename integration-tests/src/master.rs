@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{stack::free_port, tether::Tethered};
+use crate::{cache, stack::free_port, tether::Tethered};
 
 const START_DEADLINE: Duration = Duration::from_secs(180);
 
@@ -31,11 +31,7 @@ impl Salt {
     }
 
     pub fn venv(self) -> Result<PathBuf> {
-        let cache = match std::env::var_os("NATRON_CACHE") {
-            Some(cache) => PathBuf::from(cache),
-            None => std::env::home_dir().context("HOME is not set")?.join(".cache/natron"),
-        };
-        let venv = cache.join(format!("venv/salt-{}", self.major()));
+        let venv = cache::venv(&format!("salt-{}", self.major()));
         ensure!(venv.join("bin/salt-master").exists(), "no Salt in {}: run scripts/setup", venv.display());
         Ok(venv)
     }

@@ -2,7 +2,6 @@
 //!
 //! It invents public-looking addresses, so nothing may be deployed to its instances.
 
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -10,19 +9,13 @@ use anyhow::{Context, bail};
 use regex::Regex;
 use tempfile::NamedTempFile;
 
-use crate::query::Query;
+use crate::{cache::venv, query::Query};
 
 /// A `moto_server` on loopback, which ends when this is dropped.
 pub struct Moto {
     server: Child,
     log: NamedTempFile,
     endpoint: String,
-}
-
-/// The folder of one of the Python environments that `scripts/setup` installs.
-pub fn venv(name: &str) -> PathBuf {
-    let in_home = || std::env::home_dir().unwrap_or_default().join(".cache/natron");
-    std::env::var_os("NATRON_CACHE").map_or_else(in_home, PathBuf::from).join("venv").join(name)
 }
 
 impl Moto {

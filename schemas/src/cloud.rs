@@ -7,6 +7,7 @@ use crate::prelude::*;
 #[serde(rename_all = "snake_case")]
 pub enum LaunchSettings {
     Ec2(Box<ec2::Settings>),
+    Digitalocean(Box<digitalocean::Settings>),
 }
 
 impl Sealable for LaunchSettings {

@@ -4,7 +4,10 @@ use crate::{prelude::*, resolve::Enrolment};
 
 /// The steps that the registrar announces, in order.
 pub mod step {
-    /// `result` has the `host`, here and in `deploying` and `deployed`.
+    /// EC2 has yet to publish the password of a Windows machine.
+    pub const AWAITING_PASSWORD: &str = "awaiting-password";
+    /// `result` has the `host`, here and in `deploying` and `deployed`. With `enroll: user-data` there is none,
+    /// and this step is left out.
     pub const CONNECTING: &str = "connecting";
     pub const DEPLOYING: &str = "deploying";
     /// A script is running. Announced between `deploying` and `deployed`, once for each.
@@ -22,9 +25,29 @@ pub mod step {
 pub const PRIVATE_KEY_MARK: &str = "@natron:minion.pem@";
 pub const PUBLIC_KEY_MARK: &str = "@natron:minion.pub@";
 
+/// The release of bootstrap-salt.sh that is downloaded where there is no other.
+pub const BOOTSTRAP_URL: &str =
+    "https://github.com/saltstack/salt-bootstrap/releases/download/v2026.09.28/bootstrap-salt.sh";
+pub const BOOTSTRAP_SHA256: &str = "a320303167987719d89a97399f50526e572a319ae51336b0aea679b74710375c";
+
+/// In `minion.d`: settings for the minion's first start alone. The registrar removes it once the minion answers.
+pub const FIRST_RUN_FILE: &str = "zz-natron-first-run.conf";
+
+/// What [`FIRST_RUN_FILE`] holds on a machine that makes its own key. Its minion calls before that key is
+/// accepted, and must go on calling if the master knows the id under another key.
+pub fn first_run_settings(keysize: u32) -> String {
+    format!("startup_states: ''\nrejected_retry: True\nkeysize: {keysize}\n")
+}
+
+/// Starts each line that a machine with `enroll: user-data` prints on its console for the registrar. Its instance
+/// id follows, and then `step TEXT`, `failed TEXT` or `key MINION SHA256 BASE64`.
+pub const CONSOLE_MARK: &str = "natron-enrolment:";
+
 /// Everything that the registrar needs. salt-cloud's key is given where it differs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Deploy {
+    #[serde(default)]
+    pub method: Method,
     pub login: Login,
     /// The finished YAML of the `minion` file. None with `make_minion: False`.
     pub minion_file: Option<Secret>,
@@ -57,7 +80,56 @@ impl Sealable for Deploy {
     const AUDIENCE: Audience = Audience::Registrar;
 }
 
+impl Deploy {
+    /// Every file that goes to the machine.
+    pub fn contents_mut(&mut self) -> Vec<&mut Content> {
+        let script = match &mut self.script {
+            Script::Bootstrap(content) => content.as_mut(),
+            Script::Custom(content) => Some(content),
+        };
+        let installer = match &mut self.method {
+            Method::Winrm(winrm) => Some(&mut winrm.installer),
+            Method::Ssh | Method::UserData { .. } => None,
+        };
+        let uploads = self.file_map.iter_mut().map(|upload| &mut upload.content);
+        script.into_iter().chain(installer).chain(uploads).collect()
+    }
+}
+
+/// How the minion gets onto the machine.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "DeployMethod")]
+pub enum Method {
+    /// The registrar makes the key, logs in and runs the script.
+    #[default]
+    Ssh,
+    /// The registrar logs in and runs the installer, and the minion makes its own key.
+    Winrm(Winrm),
+    /// Nobody logs in. The user data does the work, and reports the minion's own key on the console.
+    UserData { timeout_seconds: u64 },
+}
+
+/// What WinRM needs besides the [`Login`].
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Winrm {
+    pub installer: Content,
+    /// `win_install_dir`.
+    pub install_dir: Option<String>,
+    /// `win_delay_start`.
+    pub delay_start: bool,
+    pub keysize: u32,
+    pub use_ssl: bool,
+    pub verify_ssl: bool,
+    /// How long EC2 may take to publish the password, if the login has a key in place of one.
+    pub password_timeout_seconds: u64,
+    /// `win_deploy_auth_retries`.
+    pub login_tries: u32,
+    /// `win_deploy_auth_retry_delay`.
+    pub login_pause_seconds: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Login {
     /// `ssh_host`. Without it, the instance's address.
     pub host: Option<String>,

@@ -62,6 +62,8 @@ pub mod step {
     pub const LAUNCHING: &str = "launching";
     /// The instance exists; it is being named and is booting.
     pub const STARTING: &str = "starting";
+    /// From the EC2 executor, for a machine that has `volumes`. `result` lists them.
+    pub const ATTACHING_VOLUMES: &str = "attaching-volumes";
     pub const ENROLLING: &str = "enrolling";
     pub const TERMINATING: &str = "terminating";
     pub const REMOVING_KEY: &str = "removing-key";

@@ -9,6 +9,7 @@ pub mod cloud;
 pub mod codec;
 pub mod command;
 pub mod deploy;
+pub mod digitalocean;
 pub mod ec2;
 pub mod event;
 pub mod fact;

@@ -63,9 +63,21 @@ impl Placement {
         Site { driver: self.driver, provider: self.provider.clone(), region: self.region.clone() }
     }
 
-    /// One token for the account and region, whichever provider reaches them. Queues and rates go by it.
+    /// One token for all that shares a listing and a rate limit, whichever provider reaches it. Queues go by it.
     pub fn lane(&self) -> String {
-        subject::token(&format!("{}_{}_{}", self.driver, self.account, self.region))
+        let Self { driver, account, region, .. } = self;
+        subject::token(&match driver {
+            Driver::Digitalocean => format!("{driver}_{account}"),
+            Driver::Ec2 | Driver::Saltify => format!("{driver}_{account}_{region}"),
+        })
+    }
+
+    /// The site whose listing covers this placement.
+    pub fn listed_under(&self) -> Site {
+        match self.driver {
+            Driver::Digitalocean => Site { region: digitalocean::EVERY_REGION.into(), ..self.site() },
+            Driver::Ec2 | Driver::Saltify => self.site(),
+        }
     }
 }
 

@@ -68,6 +68,7 @@ pub struct Spec {
 pub struct Enrolment {
     /// The key's name: `minion.id` or the machine's name, with `append_domain`.
     pub minion: String,
+    /// Of the key that the registrar makes. 0 if the machine makes its own.
     pub keysize: u32,
     pub deploy: Sealed<Deploy>,
     /// Whether the key goes to the master beside the bridge, and so is removed there.

@@ -47,6 +47,7 @@ services:
   coordinator: {}
   inventory: {}
   ec2-executor: {outbound: true}
+  digitalocean-executor: {outbound: true}
   minion-registrar: {outbound: true}
   reactor: {outbound: true}
   # It belongs on the master's host.

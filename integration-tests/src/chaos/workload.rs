@@ -21,7 +21,7 @@ use super::Options;
 use crate::{
     fleet::Fleet,
     guests::Guests,
-    sim::{Hosts, Instance},
+    sim::{Host, Hosts},
     stack::eventually,
 };
 
@@ -65,14 +65,14 @@ pub struct Workload<'a> {
 struct MinionsOnly(Arc<Guests>);
 
 impl Hosts for MinionsOnly {
-    fn boot(&self, instance: &Instance) {
-        if instance.size == MINION_SIZE {
-            self.0.boot(instance);
+    fn boot(&self, host: &Host) {
+        if host.size == MINION_SIZE {
+            self.0.boot(host);
         }
     }
 
-    fn halt(&self, instance: &Instance) {
-        self.0.halt(instance);
+    fn halt(&self, host: &Host) {
+        self.0.halt(host);
     }
 }
 

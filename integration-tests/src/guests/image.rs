@@ -5,11 +5,12 @@ use std::fs;
 use std::net::IpAddr;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Privilege;
-use crate::master::Salt;
+use crate::{cache, master::Salt};
 
 /// The password of the guest's user, where the image lets it log in or use sudo with one.
 pub const PASSWORD: &str = "open sesame";
@@ -24,6 +25,7 @@ pub struct Image {
     pub(super) salt: Salt,
     user: String,
     has_minion: bool,
+    has_cloud_init: bool,
     strict_sudo: bool,
     files: BTreeMap<String, String>,
 }
@@ -31,7 +33,14 @@ pub struct Image {
 impl Image {
     /// An image with no minion. [`super::INSTALLER`] installs one of this release.
     pub fn bare(salt: Salt) -> Self {
-        Self { salt, user: "ec2-user".into(), has_minion: false, strict_sudo: false, files: BTreeMap::new() }
+        Self {
+            salt,
+            user: "ec2-user".into(),
+            has_minion: false,
+            has_cloud_init: false,
+            strict_sudo: false,
+            files: BTreeMap::new(),
+        }
     }
 
     pub fn with_minion(salt: Salt) -> Self {
@@ -49,6 +58,14 @@ impl Image {
             .file("/etc/salt/pki/minion/minion.pub", &key("PUBLIC KEY"))
             .file("/etc/salt/pki/minion/minion_master.pub", &key("PUBLIC KEY"))
             .file("/etc/rc.local", "salt-minion --daemon\n")
+    }
+
+    /// Runs the instance's user data at boot with Debian's cloud-init. It works only in a [`crate::fleet::Fleet`].
+    pub fn with_cloud_init(self) -> Self {
+        let image = Self { has_cloud_init: true, ..self };
+        image
+            .file("/etc/rc.local", include_str!("cloud-init.sh"))
+            .file("/local-bin/curl", include_str!("curl.sh"))
     }
 
     /// The only user that can log in, in place of `ec2-user`.
@@ -82,6 +99,11 @@ impl Image {
             for program in ["salt-minion", "salt-call"] {
                 symlink(Path::new("/opt/salt/bin").join(program), disk.join("local-bin").join(program))?;
             }
+        }
+        if self.has_cloud_init {
+            let copied =
+                Command::new("cp").arg("-r").arg(cache::path("cloud-init")).arg(disk.join("opt")).status()?;
+            ensure!(copied.success(), "cloud-init is missing: run scripts/setup");
         }
         if privilege == Privilege::Rootless {
             write(disk, "local-bin/sudo", include_str!("sudo.sh"))?;

@@ -3,12 +3,13 @@
 # original, keeps existing files unless told -F, and never removes the old master's key.
 set -eu
 echo "$*" >/var/log/installer-arguments
-force= master= start=yes
+force= master= syndic= start=yes
 while getopts c:FKMNPSXk: flag; do
   case $flag in
     c) files=$OPTARG ;;
     F) force=yes ;;
     M) master=yes ;;
+    S) syndic=yes ;;
     N | X) start= ;;
   esac
 done
@@ -36,4 +37,5 @@ place grains /etc/salt
 place minion.pem /etc/salt/pki/minion
 place minion.pub /etc/salt/pki/minion
 [ ! "$start" ] || nohup salt-minion --daemon </dev/null >/dev/null 2>&1
+[ ! "$syndic" ] || nohup /opt/salt/bin/salt-syndic --daemon </dev/null >/dev/null 2>&1
 echo 'Salt installed'

@@ -19,7 +19,7 @@ use tempfile::TempDir;
 
 use self::image::Identity;
 pub use self::image::{Image, PASSWORD};
-use crate::sim::{Hosts, Instance};
+use crate::sim::{Host, Hosts};
 
 /// A stand-in for bootstrap-salt.sh, to put on the search path for images that have no minion.
 pub const INSTALLER: &str = include_str!("installer.sh");
@@ -150,16 +150,18 @@ impl Guests {
 }
 
 impl Hosts for Guests {
-    fn boot(&self, instance: &Instance) {
-        let addresses: Vec<_> =
-            instance.public_ip.into_iter().chain([instance.private_ip]).map(IpAddr::V4).collect();
-        if let Err(error) = self.start(&instance.id, &addresses) {
-            eprintln!("the guest for {} did not boot: {error:#}", instance.id);
+    fn boot(&self, host: &Host) {
+        if let Err(error) = self.start(&host.id, &host.addresses) {
+            eprintln!("the guest for {} did not boot: {error:#}", host.id);
         }
     }
 
-    fn halt(&self, instance: &Instance) {
-        self.stop(&instance.id);
+    fn halt(&self, host: &Host) {
+        self.stop(&host.id);
+    }
+
+    fn console(&self, id: &str) -> Option<String> {
+        self.read(id, "/var/log/serial").ok()
     }
 }
 

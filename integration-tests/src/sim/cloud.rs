@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::addresses::Loopback;
+use super::digitalocean::Team;
 use super::error::{AwsError, Reply};
 use super::faults::{Call, Calls, Fault};
 use super::identity::Identities;
 use super::region::{Ec2, Region, Shared, find};
 use super::xml::xml;
-use super::{Params, Place};
+use super::{Instance, Params, Place};
 
 pub(super) struct Cloud {
     pub regions: BTreeMap<Place, Region>,
+    pub team: Team,
     pub shared: Shared,
     pub identities: Identities,
     pub faults: Vec<(Calls, Fault)>,
@@ -22,6 +24,7 @@ impl Cloud {
     pub fn new(loopback: Loopback) -> Self {
         Self {
             regions: BTreeMap::new(),
+            team: Team::default(),
             shared: Shared::new(loopback),
             identities: Identities::default(),
             faults: Vec::new(),
@@ -38,9 +41,18 @@ impl Cloud {
     }
 
     pub fn advance(&mut self) {
+        self.team.advance(&mut self.shared);
         for (place, here) in self.regions.iter_mut().filter(|(_, region)| !region.arrivals.is_empty()) {
             Ec2 { place: place.clone(), here, shared: &mut self.shared }.advance();
         }
+    }
+
+    pub fn instance_mut(&mut self, id: &str) -> Option<&mut Instance> {
+        self.regions.values_mut().find_map(|region| region.instances.get_mut(id))
+    }
+
+    pub fn set_console(&mut self, id: &str, output: &str) {
+        self.instance_mut(id).into_iter().for_each(|instance| instance.console = output.into());
     }
 
     pub fn faults_for(&mut self, call: &Call) -> Vec<Fault> {

@@ -6,12 +6,12 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::watch;
 
-use super::{AwsError, Params};
+use super::{ACCOUNT, AwsError, Params};
 
 /// A call that the simulator answered. Reads of instance metadata have the action `Metadata`.
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// `ec2`, `sts` or `imds`.
+    /// `ec2`, `sts`, `imds` or `digitalocean`.
     pub service: String,
     pub action: String,
     pub account: String,
@@ -22,6 +22,22 @@ pub struct Call {
     /// The code of the error, if the call was refused.
     pub error: Option<String>,
     pub at: Instant,
+}
+
+impl Call {
+    pub(super) fn new([access_key, region, service]: [&str; 3], action: &str, params: Params) -> Self {
+        Self {
+            service: service.into(),
+            action: action.into(),
+            account: ACCOUNT.into(),
+            region: region.into(),
+            access_key: access_key.into(),
+            params,
+            throttled: false,
+            error: None,
+            at: Instant::now(),
+        }
+    }
 }
 
 /// Which calls a fault applies to. A bare action name means every call of that action.

@@ -154,7 +154,7 @@ impl Ec2<'_> {
             let before = instance.clone();
             instance.public_ip = Some(address.ip);
             if instance.state == State::Running {
-                self.shared.power_changes.extend([Power::Off(before), Power::On(instance.clone())]);
+                self.shared.power_changes.extend([Power::Off(before.host()), Power::On(instance.host())]);
             }
         }
         Ok(done().then(xml! { "associationId" => id }))

@@ -1,4 +1,4 @@
-//! A simulated AWS on loopback: EC2's query API, STS and instance metadata at one endpoint.
+//! Simulated clouds on loopback: EC2's query API, STS, instance metadata and [`digitalocean`] at one endpoint.
 //!
 //! It models what moto lacks: ClientTokens, token buckets, eventual consistency, boot time, capacity, and
 //! calls that go wrong on demand. The access key gives the account and the signature's scope gives the
@@ -11,6 +11,7 @@ mod blueprint;
 mod catalogue;
 mod cloud;
 mod describe;
+pub mod digitalocean;
 mod error;
 mod faults;
 mod filter;
@@ -20,6 +21,7 @@ mod instances;
 mod interfaces;
 mod key_pairs;
 mod launch;
+mod metadata;
 mod model;
 mod network;
 mod params;
@@ -31,9 +33,11 @@ mod tags;
 mod throttle;
 mod xml;
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use natron_bus::lock;
 
 use self::cloud::Cloud;
 pub use self::error::AwsError;
@@ -54,12 +58,24 @@ pub const ACCOUNT: &str = "123456789012";
 /// An image that exists in every region.
 pub const IMAGE: &str = "ami-0a1b2c3d4e5f60718";
 
-/// Gives instances something to run on. Neither method may block or call the simulator.
+/// An instance or a droplet, as far as its operating system can tell.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub id: String,
+    pub size: String,
+    /// The public one first, if there is one.
+    pub addresses: Vec<IpAddr>,
+}
+
+/// Gives instances something to run on. No method may block or call the simulator.
 pub trait Hosts: Send + Sync {
-    /// The instance has become `running`.
-    fn boot(&self, instance: &Instance);
-    /// The instance is no longer `running`.
-    fn halt(&self, instance: &Instance);
+    fn boot(&self, host: &Host);
+    fn halt(&self, host: &Host);
+
+    /// What it has written to its serial console, if it has one.
+    fn console(&self, _id: &str) -> Option<String> {
+        None
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -104,10 +120,6 @@ struct Core {
     hosts: Mutex<Option<Arc<dyn Hosts>>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Core {
     /// Brings the cloud up to the present, runs `act` on it, and tells the hosts what changed, in order.
     fn with<T>(&self, act: impl FnOnce(&mut Cloud) -> T) -> T {
@@ -121,8 +133,8 @@ impl Core {
             hosts.iter().flat_map(|hosts| changes.iter().map(move |change| (hosts, change)))
         {
             match change {
-                Power::On(instance) => hosts.boot(instance),
-                Power::Off(instance) => hosts.halt(instance),
+                Power::On(host) => hosts.boot(host),
+                Power::Off(host) => hosts.halt(host),
             }
         }
         result
@@ -277,8 +289,9 @@ async fn keep_time(core: Arc<Core>) {
 impl Drop for Sim {
     fn drop(&mut self) {
         let running = self.instances().into_iter().filter(|instance| instance.state == State::Running);
+        let droplets = self.droplets().into_iter().map(|droplet| droplet.host());
         if let Some(hosts) = lock(&self.core.hosts).take() {
-            running.for_each(|instance| hosts.halt(&instance));
+            running.map(|instance| instance.host()).chain(droplets).for_each(|host| hosts.halt(&host));
         }
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::Params;
+use super::{Host, Params};
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -98,6 +98,11 @@ pub struct Instance {
 impl Instance {
     pub fn name(&self) -> Option<&str> {
         self.tags.get("Name").map(String::as_str)
+    }
+
+    pub fn host(&self) -> Host {
+        let addresses = self.public_ip.into_iter().chain([self.private_ip]).map(Into::into).collect();
+        Host { id: self.id.clone(), size: self.size.clone(), addresses }
     }
 
     /// Neither terminated nor on its way there.

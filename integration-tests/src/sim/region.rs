@@ -10,7 +10,7 @@ use super::error::{AwsError, Reply};
 use super::launch::TokenUse;
 use super::model::*;
 use super::throttle::Buckets;
-use super::{Behaviour, IMAGE};
+use super::{Behaviour, Host, IMAGE};
 
 /// What all regions have in common.
 pub(super) struct Shared {
@@ -35,8 +35,8 @@ pub(super) struct Capacity {
 }
 
 pub(super) enum Power {
-    On(Instance),
-    Off(Instance),
+    On(Host),
+    Off(Host),
 }
 
 impl Shared {
@@ -135,7 +135,7 @@ impl Ec2<'_> {
     pub fn begin(&mut self, id: &str, passing: State, reason: Option<&str>) {
         let Some(instance) = self.here.instances.get_mut(id) else { return };
         if instance.state == State::Running {
-            self.shared.power_changes.push(Power::Off(instance.clone()));
+            self.shared.power_changes.push(Power::Off(instance.host()));
         }
         instance.state = passing;
         instance.state_reason = reason.map(Into::into);
@@ -154,7 +154,7 @@ impl Ec2<'_> {
             match (instance.state, instance.doom.take()) {
                 (State::Pending, None) => {
                     instance.state = State::Running;
-                    self.shared.power_changes.push(Power::On(instance.clone()));
+                    self.shared.power_changes.push(Power::On(instance.host()));
                 }
                 (State::Stopping, _) => instance.state = State::Stopped,
                 (_, doom) => {

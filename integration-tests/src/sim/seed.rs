@@ -133,10 +133,6 @@ impl Sim {
     }
 
     pub fn set_console_output(&self, id: &str, output: &str) {
-        self.core.with(|cloud| {
-            for instance in cloud.regions.values_mut().filter_map(|region| region.instances.get_mut(id)) {
-                instance.console = output.into();
-            }
-        });
+        self.core.with(|cloud| cloud.set_console(id, output));
     }
 }

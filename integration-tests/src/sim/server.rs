@@ -1,75 +1,28 @@
 //! HTTP: reads a request, applies the faults that catch it, and writes the reply.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, put};
+use natron_bus::lock;
 
+use super::cloud::Cloud;
 use super::error::{AwsError, Reply};
 use super::faults::{Call, Fault};
-use super::identity::INSTANCE_ROLE;
 use super::xml::xml;
-use super::{ACCOUNT, Core, Params};
+use super::{Core, Params, digitalocean, metadata};
 
-const METADATA_TOKEN: &str = "sim-metadata-token";
 const REQUEST_ID: &str = "00000000-0000-4000-8000-000000000000";
 
 pub(super) fn router(core: Arc<Core>) -> Router {
-    Router::new()
-        .route("/latest/api/token", put(metadata_token))
-        .route("/latest/{*path}", get(metadata))
-        .fallback(query)
-        .with_state(core)
+    Router::new().merge(metadata::router()).merge(digitalocean::router()).fallback(query).with_state(core)
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
-}
-
-async fn metadata_token(headers: HeaderMap) -> Response {
-    const LIFETIME: &str = "x-aws-ec2-metadata-token-ttl-seconds";
-    match header(&headers, LIFETIME) {
-        Some(seconds) => ([(LIFETIME, seconds)], METADATA_TOKEN).into_response(),
-        None => StatusCode::BAD_REQUEST.into_response(),
-    }
-}
-
-async fn metadata(State(core): State<Arc<Core>>, uri: Uri, headers: HeaderMap) -> Response {
-    if header(&headers, "x-aws-ec2-metadata-token") != Some(METADATA_TOKEN) {
-        return StatusCode::UNAUTHORIZED.into_response();
-    }
-    match uri
-        .path()
-        .strip_prefix("/latest/meta-data/iam/security-credentials")
-        .map(|role| role.trim_matches('/'))
-    {
-        Some("") => INSTANCE_ROLE.into_response(),
-        Some(INSTANCE_ROLE) => core.with(|cloud| {
-            cloud.calls.push(new_call(["", "", "imds"], "Metadata", Params::default()));
-            let lifetime = cloud.shared.behaviour.credential_lifetime;
-            cloud.identities.instance_role_credentials(lifetime).to_string().into_response()
-        }),
-        _ => StatusCode::NOT_FOUND.into_response(),
-    }
-}
-
-fn new_call([access_key, region, service]: [&str; 3], action: &str, params: Params) -> Call {
-    Call {
-        service: service.into(),
-        action: action.into(),
-        account: ACCOUNT.into(),
-        region: region.into(),
-        access_key: access_key.into(),
-        params,
-        throttled: false,
-        error: None,
-        at: Instant::now(),
-    }
 }
 
 /// The access key, region and service of a SigV4 signature.
@@ -89,16 +42,37 @@ async fn query(State(core): State<Arc<Core>>, uri: Uri, headers: HeaderMap, body
     let action = params.0.remove("Action").unwrap_or_default();
     let Some(scope) = scope(&headers) else {
         let unsigned = AwsError::new("MissingAuthenticationToken", "The request is not signed");
-        return respond(&new_call(["", "", "ec2"], &action, params), Err(unsigned));
+        return respond(&Call::new(["", "", "ec2"], &action, params), Err(unsigned));
     };
     let token = header(&headers, "x-amz-security-token").map(String::from);
+    let console = params.get("InstanceId").filter(|_| action == "GetConsoleOutput").map(String::from);
+    let written = console.and_then(|id| Some((lock(&core.hosts).as_ref()?.console(&id)?, id)));
+    let perform = move |cloud: &mut Cloud, call: &Call, refusal: Option<AwsError>| {
+        cloud.identities.authenticate(&call.service, &call.access_key, token.as_deref())?;
+        written.iter().for_each(|(text, id)| cloud.set_console(id, text));
+        refusal.map_or_else(|| cloud.perform(call), Err)
+    };
+    answer(core, Call::new(scope, &action, params), perform, respond).await
+}
+
+/// `perform` is given the refusal that a fault asks for, if there is one.
+pub(super) async fn answer<T: Send + 'static>(
+    core: Arc<Core>,
+    call: Call,
+    perform: impl FnOnce(&mut Cloud, &Call, Option<AwsError>) -> Reply<T> + Send + 'static,
+    respond: impl FnOnce(&Call, Reply<T>) -> Response,
+) -> Response {
     // In a task of its own, because a call that has arrived takes effect even if its caller hangs up.
-    let answer = tokio::spawn(answer(core, new_call(scope, &action, params), token)).await;
-    answer.ok().flatten().unwrap_or_else(broken_connection)
+    let outcome = tokio::spawn(under_faults(core, call, perform)).await.ok().flatten();
+    outcome.map_or_else(broken_connection, |(call, reply)| respond(&call, reply))
 }
 
 /// `None` is a reply that never arrives.
-async fn answer(core: Arc<Core>, mut call: Call, token: Option<String>) -> Option<Response> {
+async fn under_faults<T>(
+    core: Arc<Core>,
+    mut call: Call,
+    perform: impl FnOnce(&mut Cloud, &Call, Option<AwsError>) -> Reply<T>,
+) -> Option<(Call, Reply<T>)> {
     let faults = core.with(|cloud| {
         call.account = cloud.identities.account(&call.access_key).into();
         cloud.faults_for(&call)
@@ -117,10 +91,9 @@ async fn answer(core: Arc<Core>, mut call: Call, token: Option<String>) -> Optio
         }
     }
     let reply = core.with(|cloud| {
-        let authenticated = cloud.identities.authenticate(&call.service, &call.access_key, token.as_deref());
-        let reply = authenticated.and_then(|()| refusal.map_or_else(|| cloud.perform(&call), Err));
+        let reply = perform(cloud, &call, refusal);
         call.error = reply.as_ref().err().map(|error| error.code.clone());
-        call.throttled = call.error.as_deref() == Some("RequestLimitExceeded");
+        call.throttled = matches!(call.error.as_deref(), Some("RequestLimitExceeded" | "too_many_requests"));
         cloud.calls.push(call.clone());
         reply
     });
@@ -132,7 +105,7 @@ async fn answer(core: Arc<Core>, mut call: Call, token: Option<String>) -> Optio
             Fault::HoldBefore(_) | Fault::Refuse(_) | Fault::Deny => {}
         }
     }
-    Some(respond(&call, reply))
+    Some((call, reply))
 }
 
 fn broken_connection() -> Response {

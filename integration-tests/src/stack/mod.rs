@@ -36,12 +36,13 @@ use crate::sim::{self, Sim};
 /// Generous, because tests share a small machine.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
-pub const SERVICES: [&str; 8] = [
+pub const SERVICES: [&str; 9] = [
     "config-resolver",
     "credential-broker",
     "coordinator",
     "inventory",
     "ec2-executor",
+    "digitalocean-executor",
     "minion-registrar",
     "salt-bridge",
     "reactor",
@@ -102,6 +103,17 @@ impl Stack {
     pub fn add_provider(&self, alias: &str, more: &str) -> Result<()> {
         let usual = ["driver: ec2", "id: testing", "key: testing", "keyname: ops"];
         self.write(&format!("cloud.providers.d/{alias}.conf"), &block(alias, &usual, more))
+    }
+
+    /// The provider `ocean` in ams3 and its profile `drop`, which deploys nothing unless `more` says so.
+    pub fn add_digitalocean(&self, sim: &Sim, more: &str) -> Result<()> {
+        self.write(
+            "cloud.providers.d/ocean.conf",
+            &block("ocean", &["location: ams3"], &sim.digitalocean_provider()),
+        )?;
+        let image = format!("image: {}", sim::digitalocean::IMAGE_SLUG);
+        let usual = ["provider: ocean", &image, "size: s-1vcpu-1gb", "deploy: False"];
+        self.write("cloud.profiles.d/drop.conf", &block("drop", &usual, more))
     }
 
     /// With `deploy: False`, unless `more` says otherwise.

@@ -50,7 +50,7 @@ impl Nats {
 
     /// Clusters need 2.10 or later, which `scripts/setup` fetches where the installed one is older.
     pub fn program_for_clusters() -> Result<PathBuf> {
-        let fetched = crate::moto::venv("salt-3008").join("../../nats/usr/sbin/nats-server");
+        let fetched = crate::cache::path("nats/usr/sbin/nats-server");
         if fetched.is_file() { Ok(fetched) } else { Self::program() }
     }
 

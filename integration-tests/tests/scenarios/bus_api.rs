@@ -3,7 +3,7 @@
 use anyhow::Result;
 use natron_bus::{Bus, Start, Stream};
 use natron_lab::{
-    moto::venv,
+    cache::venv,
     sim::Sim,
     stack::{PATIENCE, Process, Stack, events_of, eventually},
 };

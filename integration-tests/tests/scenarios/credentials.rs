@@ -11,7 +11,7 @@ use axum::{
 };
 use natron_bus::Bus;
 use natron_lab::{
-    moto::{Moto, venv},
+    moto::Moto,
     sim::{ACCOUNT, Calls, Sim, TEMPORARY_SECRET},
     stack::{Process, Stack, eventually, free_port},
 };
@@ -318,7 +318,7 @@ async fn sdb_reads_the_environment_and_yaml_files() -> Result<()> {
 
 #[tokio::test]
 async fn sdb_reads_a_real_vault() -> Result<()> {
-    let program = venv("").with_file_name("vault").join("bin/vault");
+    let program = natron_lab::cache::path("vault/bin/vault");
     if !program.exists() {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "Vault is missing; run scripts/setup");
         // Past the harness, which shows nothing of a test that passes.

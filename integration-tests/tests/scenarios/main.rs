@@ -8,6 +8,7 @@ mod config;
 mod conformance;
 mod crashes;
 mod credentials;
+mod digitalocean;
 mod ec2_account;
 mod ec2_actions;
 mod ec2_settings;

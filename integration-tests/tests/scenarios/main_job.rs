@@ -151,7 +151,7 @@ async fn moto_agrees_about_accounts_and_regions() -> Result<()> {
          ec2.run_instances(ImageId=image, MinCount=1, MaxCount=1, TagSpecifications=tags)\n\
          print(image)"
     );
-    let mut python = stack.command(natron_lab::moto::venv("tools").join("bin/python"));
+    let mut python = stack.command(natron_lab::cache::venv("tools").join("bin/python"));
     python.args(["-c", &seed]).env("AWS_DEFAULT_REGION", "us-east-1");
     python.env("AWS_ACCESS_KEY_ID", "testing").env("AWS_SECRET_ACCESS_KEY", "testing");
     let image = natron_lab::stack::Process::spawn(python, "")?.finish().await?.ok().stdout;

@@ -2,7 +2,10 @@
 
 use std::{
     fs::{self, Permissions},
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::{
+        fs::{MetadataExt, PermissionsExt},
+        process::CommandExt,
+    },
     time::Duration,
 };
 
@@ -18,8 +21,20 @@ use crate::bus_api::Served;
 
 const NOBODY: u32 = 65534;
 
+/// Gives the stack's folder, and a copy of `natron` in it, to the user of [`run_unprivileged`].
+pub fn hand_over(stack: &Stack) -> Result<()> {
+    // The build folder may be closed to other users. `install`, unlike a copy from here, leaves no handle open.
+    assert!(stack.command("install").arg(binary()).arg(stack.root()).status()?.success());
+    if geteuid().is_root() {
+        assert!(
+            stack.command("chown").args(["-R", &NOBODY.to_string()]).arg(stack.root()).status()?.success()
+        );
+    }
+    Ok(())
+}
+
 /// As whoever runs the tests or, in place of root, as nobody.
-async fn run_unprivileged(stack: &Stack, line: &str) -> Result<Ran> {
+pub async fn run_unprivileged(stack: &Stack, line: &str) -> Result<Ran> {
     let mut command = stack.command(stack.root().join("natron"));
     if geteuid().is_root() {
         command.uid(NOBODY).gid(NOBODY);
@@ -32,9 +47,7 @@ async fn run_unprivileged(stack: &Stack, line: &str) -> Result<Ran> {
 async fn an_unreadable_file_matters_only_if_it_is_needed() -> Result<()> {
     let sim = Sim::start()?;
     let stack = Stack::plain(&sim)?;
-    // The build folder may be closed to other users. `install`, unlike a copy from here, leaves no handle open.
-    assert!(stack.command("install").arg(binary()).arg(stack.root()).status()?.success());
-    fs::set_permissions(stack.root(), Permissions::from_mode(0o777))?;
+    hand_over(&stack)?;
     let close = |path: &str| fs::set_permissions(stack.etc().join(path), Permissions::from_mode(0o000));
 
     stack.write("minion.d/mine.conf", "mine_interval: 5")?;
@@ -43,10 +56,8 @@ async fn an_unreadable_file_matters_only_if_it_is_needed() -> Result<()> {
     assert!(!created.stderr.contains("mine.conf") && sim.named("web1").len() == 1, "{}", created.stderr);
 
     close("cloud.providers.d/aws.conf")?;
-    let (path, owner) = (
-        stack.etc().join("cloud.providers.d/aws.conf"),
-        nix::unistd::User::from_uid(geteuid())?.unwrap().name,
-    );
+    let path = stack.etc().join("cloud.providers.d/aws.conf");
+    let owner = nix::unistd::User::from_uid(path.metadata()?.uid().into())?.unwrap().name;
     for line in ["create web web2", "ls", "destroy -y web1"] {
         run_unprivileged(&stack, line).await?.fails_with(&[path.to_str().unwrap(), &owner, "grant access"]);
     }

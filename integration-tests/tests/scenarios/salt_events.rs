@@ -168,7 +168,11 @@ async fn salt_3008_with_mmap_key() -> Result<()> {
 #[tokio::test]
 async fn two_bridges_give_each_event_once_across_a_master_restart() -> Result<()> {
     let mut fleet = Fleet::new(master_with_reactor(Salt::V3008, "")?, Image::bare(Salt::V3008))?;
-    fleet.stack.add_profile("plain", "aws", "")?;
+    fleet.stack.add_profile(
+        "plain",
+        "aws",
+        "spot_config: {spot_price: 0.1}\nvolumes: [{device: /dev/sdf, size: 9}]",
+    )?;
     fleet.stack.start_bus().await?;
     let bridges = [fleet.stack.up().await?, fleet.stack.serve(&["salt-bridge"]).await?];
     let bus = fleet.stack.bus().await?;
@@ -177,8 +181,12 @@ async fn two_bridges_give_each_event_once_across_a_master_restart() -> Result<()
     for (round, name) in [(1, "early"), (2, "meanwhile")] {
         fleet.stack.run(&format!("create plain {name}")).await?.ok();
         fleet.master.run().await?;
-        let (words, _) = cloud_events(&fleet.master, name, "created").await?;
-        assert_eq!(words.join(" "), "creating requesting querying tagging created");
+        let (words, data) = cloud_events(&fleet.master, name, "created").await?;
+        assert_eq!(
+            words.join(" "),
+            "creating requesting waiting_for_spot querying tagging attaching_volumes created"
+        );
+        assert_eq!(data[5]["volumes"][0]["size"], 9);
 
         let listening = |log: String| log.matches("listening to the salt-master").count() == round;
         eventually("both bridges", async || {

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use natron_lab::{
+    cache::venv,
     master::{Master, Salt},
-    moto::venv,
     sim::{Calls, IMAGE, Sim},
     stack::{Process, Ran, Stack, binary, eventually},
     tether::Tethered,

@@ -109,6 +109,7 @@ fn roles() -> Vec<Role> {
             .reads([Stream::Of(Machines)])
             .writes([Leases]),
         executor("ec2-executor", "ec2"),
+        executor("digitalocean-executor", "digitalocean"),
         Role::service("minion-registrar")
             .consumes_commands(subject::REGISTRAR_QUEUE)
             .publishes([call("broker.registrar"), call("bridge.*"), below(FACT), below(LOG)])

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use natron_salt_config::{ConfigDir, Node, Problem, Provider, file};
 
 use crate::config::Config;
+use crate::deploy::existing_host;
 use crate::fleet::{self, Fleet};
 use crate::lint::{self, Layer};
 use crate::machine::{self, Machine};
@@ -14,6 +15,9 @@ use crate::request::{Entry, Request};
 use crate::sdb::{Answers, Sdb};
 use crate::section::Section;
 use crate::{differences, map, region};
+
+/// The name under which a profile is judged.
+pub const EXAMPLE: &str = "example";
 
 const MAP_FOLDERS: [&str; 2] = ["cloud.maps.d", "cloud.maps"];
 
@@ -152,11 +156,13 @@ fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
         }
         lint::keys(&profile.settings, Layer::Machine).for_each(|problem| report.add(problem));
         // Alone, it can require nothing.
-        let entry = Entry::new(&profile.name, "example", Node::empty_map(&profile.origin));
+        let entry = Entry::new(&profile.name, EXAMPLE, Node::empty_map(&profile.origin));
         let request = Request { entries: vec![entry], again: true, ..Request::default() };
         let own = Report::default();
         check_machines(config, &request, &own);
-        for problem in own.problems() {
+        // The name is made up, so it is no mistake that `allowed_hosts` lacks it.
+        let is_real = |problem: &Problem| !problem.message.starts_with(existing_host::NOT_ALLOWED);
+        for problem in own.problems().into_iter().filter(is_real) {
             let incomplete = problem.message.starts_with(&machine::lacking(&profile.name));
             // Its children, or a map, may supply the rest.
             if !incomplete

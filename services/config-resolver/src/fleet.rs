@@ -7,7 +7,7 @@ use natron_schemas::deploy::Deploy;
 use natron_schemas::{Driver, MachineName, code};
 
 use crate::config::Config;
-use crate::deploy::Role;
+use crate::deploy::{Role, existing_host};
 use crate::inputs::{Contents, Inputs};
 use crate::machine::{self, Machine, Subject};
 use crate::order;
@@ -64,6 +64,7 @@ pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &R
         minions.for_each(|minion| minion.recipe.extend(recipe.clone()));
     }
     check_names(request, &machines, report);
+    existing_host::check_distinct(&machines, report);
     if request.again {
         machines.truncate(1);
         machines.iter_mut().for_each(|machine| machine.requires.clear());

@@ -13,8 +13,8 @@ use natron_schemas::{Bytes, Content, Digest, Secret, SecretSource, Settings, cod
 use crate::report::Report;
 use crate::request::{self, ATTACHMENTS, is_from_request};
 
-/// The largest script or upload.
-pub const FILE_BYTES: usize = 64 << 20;
+/// The largest script, upload or installer.
+pub const FILE_BYTES: usize = 128 << 20;
 /// The most files in one folder of `file_map`.
 const FOLDER_FILES: usize = 1000;
 

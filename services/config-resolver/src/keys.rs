@@ -1,5 +1,7 @@
 //! Every top-level key that Natron knows, and where each may be set.
 
+use crate::digitalocean;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// Describes the instance. Any layer may set it.
@@ -26,8 +28,9 @@ const TABLE: &[(Kind, &str)] = &[
          del_root_vol_on_destroy del_all_vols_on_destroy rename_on_destroy iam_profile placementgroup tenancy \
          ebs_optimized termination_protection spot_config min_instance max_instance tag userdata userdata_file \
          metadata_options launch_template wait_for_ip_timeout on_failure requires private_key key_filename \
-         ssh_keyfile password",
+         ssh_keyfile ssh_key_file password",
     ),
+    (Kind::Launch, digitalocean::OWN_KEYS),
     (
         Kind::Deploy,
         "deploy minion grains master make_master make_minion make_syndic master_finger master_sign_pub_file \
@@ -35,13 +38,13 @@ const TABLE: &[(Kind, &str)] = &[
          inline_script file_map tmp_dir keep_tmp ssh_port ssh_username ssh_interface salt_interface \
          ssh_connect_timeout wait_for_passwd_timeout sudo sudo_password tty use_fqdn domain \
          enable_cloud_grains start_action sync_after_install userdata_template win_installer win_username \
-         win_password smb_port use_winrm winrm_port winrm_use_ssl winrm_verify_ssl win_deploy_auth_retries \
-         win_deploy_auth_retry_delay",
+         win_password use_winrm winrm_port winrm_use_ssl winrm_verify_ssl win_deploy_auth_retries \
+         win_deploy_auth_retry_delay win_delay_start win_install_dir win_password_timeout enroll enroll_timeout",
     ),
     (
         Kind::Trusted,
         "ssh_host ssh_agent ssh_gateway ssh_gateway_port ssh_gateway_username ssh_gateway_private_key \
-         ssh_gateway_password known_hosts_file deploy_scripts_search_path",
+         ssh_gateway_password known_hosts_file deploy_scripts_search_path allowed_hosts",
     ),
     (
         Kind::Provider,
@@ -63,6 +66,12 @@ const TABLE: &[(Kind, &str)] = &[
         Kind::Ignored("Natron has an SSH client of its own"),
         "file_transport use_sftp hard_timeout display_ssh_output ssh_gateway_command",
     ),
+    (Kind::Ignored("Natron uploads over WinRM"), "smb_port"),
+    (
+        Kind::Ignored("destroying an existing host removes its key, and does nothing on the host"),
+        "remove_config_on_destroy shutdown_on_destroy",
+    ),
+    (Kind::Ignored("Natron wakes no host"), "wake_on_lan_mac wol_sender_node wol_boot_wait"),
     (Kind::Ignored("Natron uses the current EC2 API"), "aws_api_version ec2_api_version"),
     (
         Kind::Ignored("Natron keeps an inventory and fires events of its own"),
@@ -79,7 +88,8 @@ const TABLE: &[(Kind, &str)] = &[
 
 /// The keys under `natron:`. Each service reads and judges its own.
 pub const NATRON: &str = "installation nats sealing_key_file stream_replicas stream_megabytes sweep_seconds \
-                          ec2_pacing ec2_rates enrol_concurrency minion_timeout state_timeout relay";
+                          ec2_pacing ec2_rates digitalocean_settling_seconds enrol_concurrency \
+                          minion_timeout state_timeout relay";
 
 /// Minion options that people put beside `minion:` instead of under it.
 pub const MINION_OPTIONS: [&str; 10] = [
@@ -96,8 +106,15 @@ pub const MINION_OPTIONS: [&str; 10] = [
 ];
 
 /// Keys whose value is the path of a file to read.
-pub const FILES: [&str; 6] =
-    ["userdata_file", "private_key", "key_filename", "ssh_keyfile", "master_sign_pub_file", "win_installer"];
+pub const FILES: [&str; 7] = [
+    "userdata_file",
+    "private_key",
+    "key_filename",
+    "ssh_keyfile",
+    "ssh_key_file",
+    "master_sign_pub_file",
+    "win_installer",
+];
 
 /// Keys that become files on the machine, and so hold whatever the user likes.
 pub const FREE_FORM: [&str; 3] = ["minion", "grains", "master"];

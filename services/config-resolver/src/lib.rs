@@ -7,6 +7,7 @@ mod check;
 mod config;
 mod deploy;
 mod differences;
+mod digitalocean;
 mod ec2;
 mod explain;
 mod fleet;
@@ -28,7 +29,7 @@ mod template;
 
 pub use check::{Checked, check};
 pub use explain::{Explained, Explanation, Written, explain};
-pub use map::{LoadedMap, flag_overrides, load_map, map_names};
+pub use map::{LoadedMap, flag_overrides, load_map, load_words, map_names};
 pub use mask::excerpt;
 pub use service::serve;
 

@@ -2,7 +2,7 @@
 
 use natron_salt_config::{Node, Origin, Problem, Provider};
 use natron_schemas::cloud::LaunchSettings;
-use natron_schemas::deploy::Deploy;
+use natron_schemas::deploy::{Deploy, Method};
 use natron_schemas::request::MapEntry;
 use natron_schemas::resolve::{OnFailure, Preview};
 use natron_schemas::{Digest, Driver, MachineName, Site, code};
@@ -14,10 +14,10 @@ use crate::keys::{self, Kind};
 use crate::request::Entry;
 use crate::sdb::{self, Sdb};
 use crate::section::Section;
-use crate::{ec2, lint, mask, region};
+use crate::{digitalocean, ec2, lint, mask, region};
 
 /// The launch settings that a preview shows.
-const PREVIEWED: [&str; 11] = [
+const PREVIEWED: [&str; 13] = [
     "image",
     "size",
     "availability_zone",
@@ -29,6 +29,8 @@ const PREVIEWED: [&str; 11] = [
     "iam_profile",
     "launch_template",
     "tag",
+    "tags",
+    "vpc_name",
 ];
 
 /// A resolved machine, before anything is sealed.
@@ -39,7 +41,7 @@ pub struct Machine {
     pub launch: Option<LaunchSettings>,
     /// None with `deploy: False`.
     pub files: Option<SaltFiles>,
-    /// None with `deploy: False`, and for Windows.
+    /// None with `deploy: False`, and for Windows without WinRM.
     pub deploy: Option<Deploy>,
     pub keysize: u32,
     pub requires: Vec<MachineName>,
@@ -94,12 +96,13 @@ pub fn lacking(profile: &str) -> String {
 pub fn driver(provider: &Provider) -> Result<Driver, Problem> {
     match provider.driver.as_str() {
         "ec2" => Ok(Driver::Ec2),
+        "digitalocean" => Ok(Driver::Digitalocean),
         "saltify" => Ok(Driver::Saltify),
         other => {
             let origin = provider.settings.get("driver").map_or(&provider.origin, |node| &node.origin);
             let message =
                 format!("provider `{}` uses the `{other}` driver, which Natron lacks", provider.alias);
-            Err(Problem::at(origin, message).suggest(other, ["ec2", "saltify"]))
+            Err(Problem::at(origin, message).suggest(other, ["ec2", "digitalocean", "saltify"]))
         }
     }
 }
@@ -112,19 +115,33 @@ impl Machine {
     pub fn read(mut subject: Subject, role: &Role) -> Self {
         let settings = subject.settings;
         review_keys(settings);
-        if subject.driver == Driver::Ec2 {
-            subject.region = region::of(settings).unwrap_or_default();
-        }
-        let launch =
-            (subject.driver == Driver::Ec2).then(|| LaunchSettings::Ec2(ec2::settings(&subject).into()));
-        let files = deploys(settings).then(|| SaltFiles::read(&subject, role));
-        let deploy = match &files {
-            Some(_) if subject.is_windows() => {
-                deploy::check_windows(&subject);
-                None
+        digitalocean::review_keys(settings, subject.driver);
+        let mut launch = match subject.driver {
+            Driver::Ec2 => {
+                subject.region = region::of(settings).unwrap_or_default();
+                Some(LaunchSettings::Ec2(ec2::settings(&subject).into()))
             }
-            files => files.as_ref().map(|files| deploy::settings(&subject, files)),
+            Driver::Digitalocean => {
+                subject.region = digitalocean::region(&subject);
+                Some(LaunchSettings::Digitalocean(digitalocean::settings(&subject).into()))
+            }
+            Driver::Saltify => None,
         };
+        let files = deploys(settings).then(|| SaltFiles::read(&subject, role));
+        let deploy = files.as_ref().and_then(|files| deploy::settings(&subject, files));
+        let method = deploy.as_ref().map(|deploy| &deploy.method);
+        if let (Some(Method::UserData { .. }), Some(LaunchSettings::Ec2(launch)), Some(files)) =
+            (method, &mut launch, &files)
+        {
+            ec2::add_enrolment(&subject, launch, &deploy::boot_script::write(&subject, files));
+        }
+        if files.is_none() && subject.driver == Driver::Saltify {
+            settings.fail(
+                "deploy",
+                "without a deploy there is nothing to do on an existing host",
+                "remove it",
+            );
+        }
         if files.is_none() && settings.has("inline_script") {
             let problem =
                 Problem::at(settings.origin("inline_script"), "`inline_script` is not run without a deploy");
@@ -142,7 +159,7 @@ impl Machine {
             name: subject.entry.name.clone(),
             profile: subject.entry.profile.clone(),
             launch,
-            keysize: if files.is_some() { deploy::keysize(settings) } else { 0 },
+            keysize: if method == Some(&Method::Ssh) { deploy::keysize(settings) } else { 0 },
             files,
             deploy,
             requires,
@@ -166,11 +183,8 @@ impl Machine {
         let installer =
             self.settings.get("win_installer").filter(|_| self.files.is_some() && self.deploy.is_none())?;
         let message =
-            format!("profile `{}` sets `win_installer`, and Natron cannot deploy to Windows", self.profile);
-        Some(
-            Problem::at(installer.key_origin(), message)
-                .help("use `deploy: False`, and install Salt from user data"),
-        )
+            format!("profile `{}` relies on SMB and PsExec, and Natron has only WinRM", self.profile);
+        Some(Problem::at(installer.key_origin(), message).help(deploy::windows::HOW_TO_USE_WINRM))
     }
 
     pub fn digest(&self) -> Digest {

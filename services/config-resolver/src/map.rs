@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use natron_salt_config::{ConfigDir, Node, Problem, Value, file, map};
+use natron_salt_config::{ConfigDir, Node, Origin, Problem, Value, file, map, yaml};
 use natron_schemas::request::MapEntry;
 use natron_schemas::{Failure, Settings};
 use serde_json::json;
@@ -23,11 +23,50 @@ pub struct LoadedMap {
 /// Renders the map at `path`, and attaches the content of every file that it names.
 pub fn load_map(config_dir: &Path, path: &Path) -> Result<LoadedMap, Failure> {
     let (dir, report) = (ConfigDir::new(config_dir), Report::default());
+    let entries = entries(&dir, path, &report);
+    with_attachments(&dir, path, entries, report)
+}
+
+/// A map of one machine, whose settings are `KEY=VALUE` words from the command line.
+pub fn load_words(
+    config_dir: &Path,
+    profile: &str,
+    name: &str,
+    words: &[(&str, &str)],
+) -> Result<LoadedMap, Failure> {
+    let (origin, report) = (Origin::named("the command line"), Report::default());
+    let mut overrides = Node::empty_map(&origin);
+    for (key, text) in words {
+        // A password is text, whatever it looks like.
+        let parsed = yaml::parse("the command line", *text).ok().filter(|_| !keys::sounds_secret(key));
+        let mut word = Node::empty_map(&origin);
+        let value = parsed.unwrap_or_else(|| Node::from_text(*text, &origin));
+        match key.split_once('.') {
+            Some((outer, inner)) => {
+                let mut nested = Node::empty_map(&origin);
+                nested.insert(inner, value);
+                word.insert(outer, nested);
+            }
+            None => word.insert(*key, value),
+        }
+        overrides.merge(word);
+    }
+    request::screen(&mut overrides, true, &report);
+    let entries = vec![Entry::new(profile, name, overrides)];
+    with_attachments(&ConfigDir::new(config_dir), Path::new("."), entries, report)
+}
+
+fn with_attachments(
+    dir: &ConfigDir,
+    path: &Path,
+    entries: Vec<Entry>,
+    report: Report,
+) -> Result<LoadedMap, Failure> {
     let mut attached = HashSet::new();
     let mut machines = Vec::new();
-    for mut entry in entries(&dir, path, &report) {
+    for mut entry in entries {
         let mut attachments = Settings::new();
-        for (key, node) in locate_files(&dir, path, &mut entry.overrides) {
+        for (key, node) in locate_files(dir, path, &mut entry.overrides) {
             let read = attach(&node.text().unwrap_or_default(), &mut attached, &mut attachments);
             report.take(read.map_err(|problem| inputs::blame(key, &node.origin, problem)));
         }

@@ -195,6 +195,10 @@ pub fn screen(layer: &mut Node, top_level: bool, report: &Report) {
             }
             Some(Kind::Launch | Kind::Deploy | Kind::Ignored(_) | Kind::Refused(_)) => return true,
             Some(Kind::Provider) => forbid("credentials and endpoints belong in a provider"),
+            Some(Kind::Trusted) if key == "ssh_host" => forbid(
+                "only a provider or profile says where Natron connects: give the host a profile, or list it \
+                 under `allowed_hosts` and use its address as the machine's name",
+            ),
             Some(Kind::Trusted) => {
                 forbid("only a provider or profile says where Natron connects and what it reads")
             }

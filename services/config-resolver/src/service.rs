@@ -8,7 +8,7 @@ use futures::future::join_all;
 use natron_bus::{Bus, Context};
 use natron_salt_config::ConfigDir;
 use natron_schemas::broker::Want;
-use natron_schemas::deploy::{Deploy, Script};
+use natron_schemas::deploy::Deploy;
 use natron_schemas::request::{MAX_MACHINES, MapEntry};
 use natron_schemas::resolve::{
     Enrolment, NewMaster, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted,
@@ -205,12 +205,7 @@ impl Sealer<'_> {
 
     /// Replaces each stand-in with the file's real content, and seals the whole.
     async fn deploy(&mut self, mut deploy: Deploy, contents: &Contents) -> Result<Sealed<Deploy>, Failure> {
-        let script = match &mut deploy.script {
-            Script::Bootstrap(content) => content.as_mut(),
-            Script::Custom(content) => Some(content),
-        };
-        let uploads = deploy.file_map.iter_mut().map(|upload| &mut upload.content);
-        for content in script.into_iter().chain(uploads).collect::<Vec<_>>() {
+        for content in deploy.contents_mut() {
             let Content::Inline(digest) = &*content else { continue };
             let Some(bytes) = contents.get(&digest.0) else { continue };
             *content = match self.stored.entry(digest.0.clone()) {

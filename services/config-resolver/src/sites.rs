@@ -1,11 +1,13 @@
 //! Every account and region in which the files could have put a machine.
 
 use natron_salt_config::{Node, Provider};
+use natron_schemas::digitalocean::EVERY_REGION;
 use natron_schemas::resolve::{SiteList, Sites};
 use natron_schemas::{Driver, Failure, Site, code};
 use std::collections::BTreeSet;
 
 use crate::config::Config;
+use crate::digitalocean::is_region_slug;
 use crate::region;
 use crate::report::{Report, failure, failure_as};
 use crate::sdb::{Answers, Sdb};
@@ -17,9 +19,22 @@ pub fn list(
     asked: &Sites,
     answers: &Answers,
 ) -> Result<(SiteList, BTreeSet<String>), Failure> {
-    let location = asked.location.as_ref().map(|location| region::check(location, &format!("{location:?}")));
-    let location = location.transpose().map_err(|problem| failure_as(code::BAD_REQUEST, problem))?;
     let (providers, every_alias) = choose(config, asked.provider.as_deref())?;
+    let of = |driver: Driver| providers.iter().filter(move |provider| provider.driver == driver.to_string());
+    let location = &asked.location;
+    // The shape of a region tells its cloud.
+    let only = match location {
+        None => None,
+        Some(slug) if is_region_slug(slug) && of(Driver::Digitalocean).next().is_some() => {
+            Some(Driver::Digitalocean)
+        }
+        Some(other) => {
+            region::check(other, &format!("{other:?}"))
+                .map_err(|problem| failure_as(code::BAD_REQUEST, problem))?;
+            Some(Driver::Ec2)
+        }
+    };
+    let wanted = |driver| of(driver).filter(move |_| only.is_none_or(|only| only == driver));
 
     let mut hidden = Vec::new();
     if every_alias {
@@ -35,7 +50,7 @@ pub fn list(
 
     let report = Report::default();
     let sdb = Sdb::new(&config.globals, answers, &report);
-    for provider in providers.into_iter().filter(|provider| provider.driver == "ec2") {
+    for provider in wanted(Driver::Ec2) {
         let regions =
             location.clone().map_or_else(|| regions(config, provider, &sdb, &report), |region| vec![region]);
         for region in regions {
@@ -45,6 +60,11 @@ pub fn list(
             }
         }
     }
+    list.sites.extend(wanted(Driver::Digitalocean).map(|provider| Site {
+        driver: Driver::Digitalocean,
+        provider: provider.alias.clone(),
+        region: EVERY_REGION.into(),
+    }));
     let lacking = sdb.lacking();
     list.unreadable.extend(report.finish().err());
     Ok((list, lacking))

@@ -8,7 +8,7 @@ use natron_schemas::{
     cloud::{Console, ConsoleOutput},
 };
 
-use crate::{Executor, error::Class};
+use crate::{Executor, client::Ec2, error::Class};
 
 /// EC2 breaks its base64 into lines. None if there is nothing yet.
 pub fn decode(base64: Option<&str>) -> Option<Vec<u8>> {
@@ -20,16 +20,30 @@ pub fn decode_text(base64: Option<&str>) -> String {
     String::from_utf8_lossy(&decode(base64).unwrap_or_default()).into_owned()
 }
 
+impl Ec2 {
+    /// Only Nitro instances can show their latest output. Others have what was posted at their last change of state.
+    async fn console_text(&self, id: &str) -> Result<String, Failure> {
+        let read = |latest: Option<bool>| {
+            self.call("GetConsoleOutput", move |ec2| {
+                ec2.get_console_output().instance_id(id).set_latest(latest).send()
+            })
+        };
+        let reply = match read(Some(true)).await {
+            Err(failure) if failure.is("UnsupportedOperation") => read(None).await?,
+            reply => reply?,
+        };
+        Ok(decode_text(reply.output()))
+    }
+}
+
 impl Executor {
     pub async fn console(self: Arc<Self>, question: Console) -> Result<ConsoleOutput, Failure> {
         let (ec2, id) = (self.connector.to(&question.site.in_account(question.account)), &question.instance);
-        let text =
-            match ec2.call("GetConsoleOutput", |ec2| ec2.get_console_output().instance_id(id).send()).await {
-                Ok(reply) => decode_text(reply.output()),
-                // Whoever wants the password can do without the console.
-                Err(failure) if question.password && Class::of(&failure) == Class::Forbidden => String::new(),
-                Err(failure) => return Err(failure),
-            };
+        let text = match ec2.console_text(id).await {
+            // Whoever wants the password can do without the console.
+            Err(failure) if question.password && Class::of(&failure) == Class::Forbidden => String::new(),
+            text => text?,
+        };
         let mut encrypted_password = None;
         if question.password {
             let reply =

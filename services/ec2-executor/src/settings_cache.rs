@@ -6,7 +6,7 @@ use std::{
 };
 
 use natron_bus::{Bus, lock};
-use natron_schemas::{Failure, Sealed, cloud::LaunchSettings, ec2::Settings};
+use natron_schemas::{Failure, Sealed, cloud::LaunchSettings, code, ec2::Settings};
 use tokio::sync::OnceCell;
 
 const REMEMBERED: usize = 64;
@@ -25,7 +25,9 @@ impl SettingsCache {
 
     pub async fn open(&self, sealed: &Sealed<LaunchSettings>) -> Result<Arc<Settings>, Failure> {
         let open = || async {
-            let LaunchSettings::Ec2(settings) = self.bus.open(sealed).await?;
+            let LaunchSettings::Ec2(settings) = self.bus.open(sealed).await? else {
+                return Err(Failure::new(code::INTERNAL, "these launch settings are for another cloud"));
+            };
             Ok(Arc::from(settings))
         };
         self.cell(sealed).get_or_try_init(open).await.cloned()

@@ -9,9 +9,11 @@ use natron_schemas::{
     cloud::Start,
     code,
     ec2::{self, Settings},
+    event::{Event, step},
     fact::{Answer, Fact},
     tag,
 };
+use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
@@ -86,6 +88,7 @@ impl Starting<'_> {
             true => first,
             false => self.wait_until("run", self.gap(), |now| self.is_up(now)).await?,
         };
+        self.announce_volumes().await?;
         once_visible(|| self.set_up(&running)).await?;
         let mut instance = running.instance.clone();
         for wanted in &self.settings.interfaces {
@@ -104,6 +107,22 @@ impl Starting<'_> {
             instance.minion = labels.minion.clone();
         }
         Ok(instance)
+    }
+
+    async fn announce_volumes(&self) -> Result<(), Failure> {
+        let (Start { job, ticket, .. }, volumes) = (self.command, &self.settings.volumes);
+        if volumes.is_empty() {
+            return Ok(());
+        }
+        let devices: Vec<_> = volumes.iter().map(|volume| volume.device.as_str()).collect();
+        let listed: Vec<_> = volumes
+            .iter()
+            .map(|it| json!({"device": it.device, "volume_id": it.id, "size": it.ebs.size, "tags": it.tags}))
+            .collect();
+        let event =
+            Event::progress(job.clone(), ticket.machine.clone(), step::ATTACHING_VOLUMES, devices.join(", "));
+        let event = Event { result: Some(listed.into()), ..event };
+        self.executor.context.bus.publish_once(format!("volumes:{ticket}"), &event).await
     }
 
     /// EC2 can show an instance as running before it shows its volumes.

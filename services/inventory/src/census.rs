@@ -7,6 +7,7 @@ use natron_bus::{Bucket, Bus};
 use natron_schemas::{
     Driver, Failure, Instance, MachineName, Placement, Site,
     cloud::{List, Selection},
+    digitalocean::EVERY_REGION,
     record::{Machine, Record},
     resolve::Sites,
 };
@@ -66,7 +67,7 @@ impl Census {
             .filter(|placement| placement.driver != Driver::Saltify && is_within(scope, placement))
             .collect();
         let mut sites = configured.sites;
-        for site in recorded.iter().map(|placement| placement.site()) {
+        for site in recorded.iter().map(|placement| placement.listed_under()) {
             if !sites.contains(&site) {
                 sites.push(site);
             }
@@ -88,8 +89,12 @@ impl Census {
                 }
             }
         }
+        // A listing can cover more regions than were asked for.
+        census
+            .sightings
+            .retain(|_, seen| scope.location.as_ref().is_none_or(|it| *it == seen.placement.region));
         for placement in recorded {
-            if !census.read.contains(&placement.lane()) && !failed.contains(&placement.site()) {
+            if !census.read.contains(&placement.lane()) && !failed.contains(&placement.listed_under()) {
                 let message =
                     format!("could not list {placement}: the provider now leads to another account");
                 census.unreadable.push(Failure::new(natron_schemas::code::WRONG_ACCOUNT, message));
@@ -102,7 +107,11 @@ impl Census {
         let lane = placement.lane();
         for instance in instances {
             let key = (lane.clone(), instance.id.clone());
-            self.sightings.entry(key).or_insert_with(|| Sighting { placement: placement.clone(), instance });
+            let mut placement = placement.clone();
+            if let Some(region) = instance.zone.as_ref().filter(|_| placement.region == EVERY_REGION) {
+                placement.region = region.clone();
+            }
+            self.sightings.entry(key).or_insert(Sighting { placement, instance });
         }
         self.read.insert(lane);
     }

@@ -6,7 +6,7 @@ use natron_bus::Bucket;
 use natron_schemas::{
     Audience, Digest, Failure, Instance, Secret, SecretSource,
     broker::Want,
-    cloud::Console,
+    cloud::{Console, ConsoleOutput},
     code,
     deploy::{AddressKind, Login},
 };
@@ -18,7 +18,10 @@ use crate::{
     ssh::{Credentials, Destination, Hop, HostKeys, Patience, Session},
 };
 
-const CONSOLE_EVERY: Duration = Duration::from_secs(5);
+/// The pause before the console is read again. It grows with the time waited, since all machines share one rate.
+pub fn console_pause(started: Instant) -> Duration {
+    (started.elapsed() / 4).clamp(Duration::from_secs(1), Duration::from_secs(15))
+}
 
 pub fn address_of(instance: Option<&Instance>, kind: AddressKind) -> Option<&String> {
     match kind {
@@ -68,7 +71,7 @@ impl Enrolment<'_> {
     }
 
     /// Addresses pass from one machine to the next, so a pin goes by the machine.
-    fn pin_name(&self) -> String {
+    pub fn pin_name(&self) -> String {
         let (ticket, instance) = (&self.order.ticket, self.order.instance.as_ref());
         Digest::of(&(&ticket.machine, ticket.generation, instance.map(|instance| &instance.id))).0
     }
@@ -136,17 +139,22 @@ impl Enrolment<'_> {
                 );
                 return Err(Failure::new(code::TIMEOUT, message));
             }
-            tokio::time::sleep(CONSOLE_EVERY).await;
+            tokio::time::sleep(console_pause(started)).await;
         }
     }
 
     /// Empty for an existing host.
     pub async fn console(&self) -> Result<String, Failure> {
+        Ok(self.ask_console(false).await?.text)
+    }
+
+    /// In the account and region where the machine is, whatever the files say by now.
+    pub async fn ask_console(&self, password: bool) -> Result<ConsoleOutput, Failure> {
         let (placement, Some(instance)) = (&self.order.placement, &self.order.instance) else {
-            return Ok(String::new());
+            return Ok(ConsoleOutput::default());
         };
         let (account, instance) = (placement.account.clone(), instance.id.clone());
-        Ok(self.bus.call(&Console { site: placement.site(), account, instance, password: false }).await?.text)
+        self.bus.call(&Console { site: placement.site(), account, instance, password }).await
     }
 }
 

@@ -2,14 +2,14 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use natron_schemas::{Digest, Failure, code, deploy::Deploy};
+use natron_schemas::{
+    Digest, Failure, code,
+    deploy::{BOOTSTRAP_SHA256, BOOTSTRAP_URL, Deploy},
+};
 use tokio::sync::OnceCell;
 
 use crate::shell::quote;
 
-const PINNED_URL: &str =
-    "https://github.com/saltstack/salt-bootstrap/releases/download/v2026.09.28/bootstrap-salt.sh";
-const PINNED_SHA256: &str = "a320303167987719d89a97399f50526e572a319ae51336b0aea679b74710375c";
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(60);
 
 /// Folders that hold a `python3.N` with Salt in it: Salt's own packages, then distributions', then pip's.
@@ -25,7 +25,7 @@ impl DefaultScript {
     pub async fn get(&self) -> Result<Arc<[u8]>, Failure> {
         let find = async || match tokio::task::spawn_blocking(from_installed_salt).await {
             Ok(Some(script)) => Ok(script.into()),
-            _ => download(PINNED_URL, PINNED_SHA256).await.map(Arc::from),
+            _ => download(BOOTSTRAP_URL, BOOTSTRAP_SHA256).await.map(Arc::from),
         };
         self.0.get_or_try_init(find).await.cloned()
     }

@@ -6,14 +6,19 @@ use futures::StreamExt;
 use natron_bus::{Bucket, Bus, backoff};
 use natron_schemas::{
     Call, Digest, Failure, Ticket, code,
-    deploy::{Deploy, Enrol, step},
+    deploy::{Deploy, Enrol, Method, step},
     event::Event,
-    salt::{RunJob, SaltEvent},
+    salt::{AcceptKey, RunJob, SaltEvent},
 };
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{Registrar, first_run, log::Log, new_master::NewMaster, ssh::Session};
+use crate::{
+    Registrar, first_run,
+    log::Log,
+    new_master::{NewMaster, Reached},
+    ssh::Session,
+};
 
 /// Long enough for a master to be restarted or upgraded.
 const MASTER_PATIENCE: Duration = Duration::from_mins(2);
@@ -55,17 +60,17 @@ impl<'a> Enrolment<'a> {
     }
 
     async fn enrol(&self) -> Result<(), Failure> {
-        let is_minion = self.deploy.minion_file.is_some();
         let reached = self.reach_new_master().await?;
-        // A successor must not give the minion a new key in the middle of its first state run.
-        let installed = self.bus.store::<Ticket>(Bucket::Leases);
-        let key = format!("installed.{}", self.order.ticket.machine.token());
-        let mut session = None;
-        if installed.get(&key).await?.value.as_ref() != Some(&self.order.ticket) {
-            session = Some(self.install(reached.as_ref()).await?);
-            installed.put(&key, &self.order.ticket).await?;
+        match &self.deploy.method {
+            Method::Ssh => self.enrol_over_ssh(reached.as_ref()).await,
+            Method::Winrm(winrm) => self.enrol_over_winrm(winrm, reached.as_ref()).await,
+            Method::UserData { timeout_seconds } => self.enrol_by_console(*timeout_seconds).await,
         }
-        if !is_minion {
+    }
+
+    async fn enrol_over_ssh(&self, reached: Option<&Reached>) -> Result<(), Failure> {
+        let mut session = self.unless_installed(self.install(reached)).await?;
+        if self.deploy.minion_file.is_none() {
             return Ok(());
         }
         let is_own_master = !self.order.enrolment.local_master && reached.is_none();
@@ -73,17 +78,46 @@ impl<'a> Enrolment<'a> {
             session = Some(self.log_in().await?);
         }
         let own = session.as_ref().filter(|_| is_own_master);
-        let new_master = reached.as_ref().map(|reached| &reached.session).or(own).map(NewMaster);
-        self.await_minion(session.as_ref(), new_master.as_ref()).await?;
+        let new_master = reached.map(|reached| &reached.session).or(own).map(NewMaster);
+        let last_words = async { self.fetch_minion_log(session.as_ref()?).await.pop() };
+        self.await_minion(new_master.as_ref(), last_words).await?;
         if self.deploy.startup_states.is_some() {
             match session.as_ref().filter(|session| !session.is_closed()) {
                 Some(session) => self.release_startup_states(session).await?,
                 None => self.release_startup_states(&self.log_in().await?).await?,
             }
         }
+        self.make_first_runs(new_master.as_ref()).await
+    }
+
+    /// A successor must not give the minion a new key in the middle of its first state run.
+    pub async fn unless_installed<T>(
+        &self,
+        install: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<Option<T>, Failure> {
+        let installed = self.bus.store::<Ticket>(Bucket::Leases);
+        let key = format!("installed.{}", self.order.ticket.machine.token());
+        if installed.get(&key).await?.value.as_ref() == Some(&self.order.ticket) {
+            return Ok(None);
+        }
+        let outcome = install.await?;
+        installed.put(&key, &self.order.ticket).await?;
+        Ok(Some(outcome))
+    }
+
+    /// Has the new master accept the key, or else the one beside the bridge.
+    pub async fn accept(&self, new_master: Option<&NewMaster<'_>>, public_key: &str) -> Result<(), Failure> {
+        let (ticket, minion) = (self.order.ticket.clone(), self.order.enrolment.minion.clone());
+        match new_master {
+            Some(master) => master.accept(&minion, public_key).await,
+            None => self.ask_bridge(&AcceptKey { ticket, minion, public_key: public_key.into() }).await,
+        }
+    }
+
+    pub async fn make_first_runs(&self, new_master: Option<&NewMaster<'_>>) -> Result<(), Failure> {
         for (position, call) in first_run::calls(&self.deploy).into_iter().enumerate() {
             self.announce(step::CONFIGURING, format!("running {}", call.function), None).await;
-            match &new_master {
+            match new_master {
                 Some(master) => {
                     master.run(&self.order.enrolment.minion, &call, self.registrar.state_timeout).await?
                 }
@@ -94,10 +128,11 @@ impl<'a> Enrolment<'a> {
     }
 
     /// Only an answer proves the minion: the master announces a sign-in even to one that then refuses it.
-    async fn await_minion(
+    /// `last_words` fetches the end of its log, and is awaited only if it stays silent.
+    pub async fn await_minion(
         &self,
-        session: Option<&Session>,
         new_master: Option<&NewMaster<'_>>,
+        last_words: impl Future<Output = Option<String>>,
     ) -> Result<(), Failure> {
         let minion = &self.order.enrolment.minion;
         let starts =
@@ -123,10 +158,7 @@ impl<'a> Enrolment<'a> {
                 Some(_) = starts.next() => {}
             }
         }
-        let last_words = match session {
-            Some(session) => self.fetch_minion_log(session).await.pop(),
-            None => None,
-        };
+        let last_words = last_words.await;
         let message = format!(
             "waited {} s (`natron.minion_timeout`) for the minion {minion} to answer; check that it can reach \
              the master that `minion.master` names{}",
@@ -198,6 +230,18 @@ impl<'a> Enrolment<'a> {
         let event = Event { result, ..Event::progress(job.clone(), ticket.machine.clone(), step, message) };
         if let Err(failure) = self.bus.publish_once(id, &event).await {
             tracing::warn!(%job, machine = %ticket.machine, "a progress event was lost: {failure}");
+        }
+    }
+
+    /// Ends a remote command's output. Any status but 0 is a failure, which quotes the last lines.
+    pub fn judge(&self, what: &str, status: Result<i64, Failure>) -> Result<(), Failure> {
+        let tail: String = self.log.end_output().iter().map(|line| format!("\n  {line}")).collect();
+        match status {
+            Ok(0) => Ok(()),
+            Ok(status) => {
+                Err(Failure::new(code::ENROLMENT, format!("{what} ended with status {status}{tail}")))
+            }
+            Err(failure) => Err(Failure::new(failure.code, format!("{}{tail}", failure.message))),
         }
     }
 

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use natron_bus::unique_id;
 use natron_schemas::{
     Failure, Secret, code,
-    deploy::{PRIVATE_KEY_MARK, PUBLIC_KEY_MARK, Script, step},
-    salt::{AcceptKey, DescribeMaster},
+    deploy::{FIRST_RUN_FILE, PRIVATE_KEY_MARK, PUBLIC_KEY_MARK, Script, step},
+    salt::DescribeMaster,
 };
 use serde_json::json;
 use tokio::time::timeout;
@@ -15,7 +15,7 @@ use crate::{
     bootstrap,
     enrolment::{Enrolment, within},
     keys::KeyPair,
-    new_master::{NewMaster, Reached, pointed_at},
+    new_master::{self, NewMaster, Reached, pointed_at},
     shell::quote,
     ssh::Session,
 };
@@ -25,7 +25,6 @@ const MINUTE: Duration = Duration::from_secs(60);
 const STEP_LIMIT: Duration = Duration::from_mins(15);
 /// For first-boot work, and for the user's scripts.
 const SCRIPT_LIMIT: Duration = Duration::from_mins(45);
-const FIRST_RUN_FILE: &str = "etc/salt/minion.d/zz-natron-first-run.conf";
 
 struct Installation<'a> {
     enrolment: &'a Enrolment<'a>,
@@ -70,7 +69,9 @@ impl Enrolment<'_> {
 
     /// From its next start on, the minion runs its `startup_states` as usual.
     pub async fn release_startup_states(&self, session: &Session) -> Result<(), Failure> {
-        let command = format!("rm -f /{FIRST_RUN_FILE} /usr/local/{FIRST_RUN_FILE}");
+        let command = format!(
+            "rm -f /etc/salt/minion.d/{FIRST_RUN_FILE} /usr/local/etc/salt/minion.d/{FIRST_RUN_FILE}"
+        );
         self.as_root(session, "restoring `startup_states`", &command, MINUTE).await
     }
 
@@ -90,14 +91,7 @@ impl Enrolment<'_> {
     ) -> Result<(), Failure> {
         let status =
             within(limit, what, session.run_as_root(command, &mut |bytes| self.log.output(bytes))).await;
-        let tail: String = self.log.end_output().iter().map(|line| format!("\n  {line}")).collect();
-        match status {
-            Ok(0) => Ok(()),
-            Ok(status) => {
-                Err(Failure::new(code::ENROLMENT, format!("{what} ended with status {status}{tail}")))
-            }
-            Err(failure) => Err(Failure::new(failure.code, format!("{}{tail}", failure.message))),
-        }
+        self.judge(what, status.map(i64::from))
     }
 }
 
@@ -155,17 +149,14 @@ impl Installation<'_> {
             return Ok(None);
         };
         if order.enrolment.local_master {
-            let (ticket, minion) = (order.ticket.clone(), minion.clone());
-            self.enrolment.ask_bridge(&AcceptKey { ticket, minion, public_key: key.public.clone() }).await?;
+            self.enrolment.accept(None, &key.public).await?;
             return Ok(Some(file.into()));
         }
         let master = NewMaster(self.reached.map_or(self.session, |reached| &reached.session));
         let master_key = match (master.public_key().await?, self.reached) {
             (Some(known), _) => known,
             (None, None) => self.upload_master_key().await?,
-            (None, Some(_)) => {
-                return Err(Failure::new(code::ENROLMENT, "the new master has no key: has it ever run?"));
-            }
+            (None, Some(_)) => return Err(new_master::has_no_key()),
         };
         if self.is_own_master() {
             // For deploy scripts that make the key store afresh.

@@ -1,4 +1,4 @@
-//! Gives a running machine its key over SSH, and sees it become a minion.
+//! Sees a running machine become a minion: over SSH, over WinRM, or by its own user data.
 
 mod access;
 mod bootstrap;
@@ -12,6 +12,8 @@ mod new_master;
 mod redact;
 mod shell;
 mod ssh;
+mod user_data;
+mod windows;
 
 use std::{num::NonZero, sync::Arc, time::Duration};
 
@@ -23,7 +25,9 @@ use natron_schemas::{
     subject,
 };
 
-use crate::{bootstrap::DefaultScript, enrolment::Enrolment, keys::KeyPool, lease::Lease};
+use crate::{
+    bootstrap::DefaultScript, enrolment::Enrolment, keys::KeyPool, lease::Lease, windows::Installers,
+};
 
 const DEFAULT_CONCURRENCY: usize = 200;
 const DEFAULT_MINION_TIMEOUT: u32 = 300;
@@ -36,6 +40,7 @@ struct Registrar {
     bus: Bus,
     keys: KeyPool,
     default_script: DefaultScript,
+    installers: Installers,
     minion_timeout: Duration,
     state_timeout: Duration,
 }
@@ -48,6 +53,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         bus: context.bus.clone(),
         keys: KeyPool::new(),
         default_script: DefaultScript::default(),
+        installers: Installers::default(),
         minion_timeout: seconds("minion_timeout", DEFAULT_MINION_TIMEOUT)?,
         state_timeout: seconds("state_timeout", DEFAULT_STATE_TIMEOUT)?,
     });
@@ -56,6 +62,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         let registrar = registrar.clone();
         async move {
             match work.body {
+                RegistrarCommand::Expect { keysize: 0, .. } => {}
                 RegistrarCommand::Expect { keysize, .. } => registrar.keys.prepare(keysize),
                 RegistrarCommand::Enrol(order) => registrar.take_on(&order, work.tries).await?,
             }

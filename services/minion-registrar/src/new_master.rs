@@ -69,6 +69,10 @@ impl NewMaster<'_> {
     }
 }
 
+pub fn has_no_key() -> Failure {
+    Failure::new(code::ENROLMENT, "the new master has no key: has it ever run?")
+}
+
 /// The map's new master, as one of its minions needs it.
 pub struct Reached {
     pub session: Session,

@@ -19,6 +19,7 @@ pub enum Service {
     Coordinator,
     Inventory,
     Ec2Executor,
+    DigitaloceanExecutor,
     MinionRegistrar,
     SaltBridge,
     Reactor,
@@ -42,6 +43,9 @@ impl Service {
             Self::Coordinator => ("coordinator", |context| natron_coordinator::serve(context).boxed()),
             Self::Inventory => ("inventory", |context| natron_inventory::serve(context).boxed()),
             Self::Ec2Executor => ("ec2-executor", |context| natron_ec2_executor::serve(context).boxed()),
+            Self::DigitaloceanExecutor => {
+                ("digitalocean-executor", |context| natron_digitalocean_executor::serve(context).boxed())
+            }
             Self::MinionRegistrar => {
                 ("minion-registrar", |context| natron_minion_registrar::serve(context).boxed())
             }

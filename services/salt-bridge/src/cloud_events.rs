@@ -75,15 +75,26 @@ fn payloads(event: &Event) -> Vec<(&'static str, &'static str, Value)> {
             let kwargs = if on_ec2 { json!({"Action": "RunInstances"}) } else { json!({}) };
             one("requesting", "requesting instance", json!({"kwargs": kwargs, "location": location}))
         }
-        (Kind::Progress, step::STARTING) if on_ec2 => vec![
-            ("querying", "querying instance", json!({"instance_id": instance_id})),
-            ("tagging", "setting tags", json!({"tags": {"Name": event.machine}})),
-        ],
+        (Kind::Progress, step::STARTING) if on_ec2 => {
+            let spot = instance.iter().filter(|instance| instance.spot);
+            let spot = spot.map(|_| ("waiting_for_spot", "waiting for spot instances", json!({})));
+            let usual = [
+                ("querying", "querying instance", json!({"instance_id": instance_id})),
+                ("tagging", "setting tags", json!({"tags": {"Name": event.machine}})),
+            ];
+            spot.chain(usual).collect()
+        }
+        (Kind::Progress, step::ATTACHING_VOLUMES) => {
+            one("attaching_volumes", "attaching volumes", json!({"volumes": details}))
+        }
         (Kind::Progress, deploy::step::CONNECTING) => {
             one("waiting_for_ssh", "waiting for ssh", json!({"ip_address": details["host"]}))
         }
         (Kind::Progress, deploy::step::DEPLOYING) => {
             one("deploying", "executing deploy script", json!({"kwargs": details}))
+        }
+        (Kind::Progress, deploy::step::DEPLOYED) if details["windows"] == true => {
+            one("deploy_windows", "deployed", json!({}))
         }
         (Kind::Progress, deploy::step::DEPLOYED) => {
             one("deploy_script", "deployed", json!({"host": details["host"]}))
@@ -99,6 +110,9 @@ fn payloads(event: &Event) -> Vec<(&'static str, &'static str, Value)> {
         }
         (Kind::Progress, step::TERMINATING) => {
             one("destroying", "destroying instance", json!({"instance_id": instance_id}))
+        }
+        (Kind::Progress, step::REMOVING_KEY) if driver == Some(Driver::Saltify) => {
+            one("destroying", "destroying instance", json!({}))
         }
         (Kind::Destroyed, _) => one("destroyed", "destroyed instance", json!({"instance_id": instance_id})),
         (Kind::Acted, "start") => one("starting", "starting instance", json!({"instance_id": instance_id})),

@@ -4,8 +4,8 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use natron_lab::{
+    cache,
     master::Salt,
-    moto::venv,
     sim::{IMAGE, Sim},
     stack::Stack,
 };
@@ -30,10 +30,7 @@ pub struct Terraform<'a>(&'a Stack);
 impl<'a> Terraform<'a> {
     /// Writes the configuration and runs `init`, which is not timed.
     pub async fn prepare(stack: &'a Stack, sim: &Sim, count: usize) -> Result<Self> {
-        let prefix = venv("salt-3007")
-            .join("../../terraform")
-            .canonicalize()
-            .context("run: scripts/setup terraform")?;
+        let prefix = cache::path("terraform").canonicalize().context("run: scripts/setup terraform")?;
         std::os::unix::fs::symlink(prefix.join("plugins"), stack.etc().join("plugins"))?;
         std::os::unix::fs::symlink(prefix.join("bin/terraform"), stack.etc().join("terraform"))?;
         let endpoint = sim.endpoint();

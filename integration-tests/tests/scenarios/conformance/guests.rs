@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
-use natron_lab::sim::{Hosts, Instance};
+use natron_lab::sim::{Host, Hosts};
 use russh::keys::{PrivateKey, PublicKey};
 use russh::server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey};
 use russh::{Channel, ChannelId, Pty};
@@ -84,15 +84,15 @@ impl Guests {
 }
 
 impl Hosts for Guests {
-    fn boot(&self, instance: &Instance) {
-        for ip in instance.public_ip.into_iter().chain([instance.private_ip]) {
+    fn boot(&self, host: &Host) {
+        for ip in &host.addresses {
             for port in &self.ports {
-                self.listen(&instance.id, (ip, *port).into());
+                self.listen(&host.id, (*ip, *port).into());
             }
         }
     }
 
-    fn halt(&self, _: &Instance) {}
+    fn halt(&self, _: &Host) {}
 }
 
 struct Connection {

@@ -6,6 +6,7 @@ mod guests;
 mod launch;
 mod listed;
 mod master;
+mod winrm;
 
 use std::collections::BTreeSet;
 
@@ -16,10 +17,9 @@ use serde_json::{Value, json};
 use self::case::{Case, entries, list, text};
 
 /// Cases whose dry run conforms, and whose real run Natron must refuse, in these words, before it launches anything.
-const REFUSED: [(&str, &str); 3] = [
-    ("windows-auto-password", "cannot deploy to Windows"),
-    ("windows-auto-password-profile-location", "cannot deploy to Windows"),
-    ("windows-winrm-fixed-password", "cannot deploy to Windows"),
+const REFUSED: [(&str, &str); 2] = [
+    ("windows-auto-password", "relies on SMB and PsExec"),
+    ("windows-auto-password-profile-location", "relies on SMB and PsExec"),
 ];
 
 #[tokio::test]
@@ -42,6 +42,10 @@ async fn run(name: &str) {
     check_dry_run(&case, &natron_cloud(&case, &["--dry-run", "--out", "json"]).await);
     assert_untouched(&case);
 
+    let windows = winrm::set_up(&case);
+    if windows.is_some() && !natron_lab::windows::is_available() {
+        return;
+    }
     let ran = natron_cloud(&case, &[]).await;
     if let Some((_, words)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
         ran.fails_with(&[words]);
@@ -66,7 +70,10 @@ async fn run(name: &str) {
     };
     for (name, machine) in entries(&expected["machines"]) {
         launch::check(sim, named(name), machine);
-        deploy::check(&case, named(name), machine, &keys);
+        match &windows {
+            Some(windows) => winrm::check(windows, named(name), machine, &keys[name]),
+            None => deploy::check(&case, named(name), machine, &keys),
+        }
     }
     let levels: Vec<Vec<_>> = list(&expected["order"])
         .iter()

@@ -1,8 +1,11 @@
 //! Machines become minions of a real master, and leave it again.
 
 mod crashes;
+mod existing_hosts;
 mod keys;
 mod ssh;
+mod user_data;
+mod windows;
 
 use anyhow::Result;
 use natron_lab::{

@@ -14,7 +14,7 @@ use natron_lab::{
 use super::uploads;
 
 /// For deploys that fail before a minion starts.
-fn without_running_master(image: Image) -> Result<Fleet> {
+pub fn without_running_master(image: Image) -> Result<Fleet> {
     let master = Master::configured(Salt::V3008, "")?;
     fs::create_dir_all(master.config_dir().join("pki/master/minions"))?;
     Fleet::new(master, image)
@@ -95,7 +95,7 @@ async fn a_failed_script_leaves_evidence_and_a_retry_refuses_another_host_key() 
 
     fleet.guests.stop(&guest);
     fs::remove_dir_all(fleet.guests.path(&guest, "/"))?;
-    natron_lab::sim::Hosts::boot(&*fleet.guests, &fleet.sim.named("web1")[0]);
+    natron_lab::sim::Hosts::boot(&*fleet.guests, &fleet.sim.named("web1")[0].host());
     fleet.stack.run("retry web1").await?.fails_with(&["which is not the one known for it"]);
     assert!(!fleet.read("web1", "/var/log/console")?.contains("Accepted"));
 
@@ -104,18 +104,23 @@ async fn a_failed_script_leaves_evidence_and_a_retry_refuses_another_host_key() 
     Ok(())
 }
 
-#[tokio::test]
-async fn an_agent_is_asked_when_the_key_is_refused() -> Result<()> {
-    let mut fleet = without_running_master(Image::bare(Salt::V3008))?;
+/// An agent that holds the guests' key.
+pub async fn start_agent(fleet: &mut Fleet) -> Result<Tethered> {
     let socket = fleet.stack.root().join("agent");
     fleet.stack.set_env("SSH_AUTH_SOCK", &socket);
-    let _agent = Tethered::spawn("ssh-agent", |agent| {
+    let agent = Tethered::spawn("ssh-agent", |agent| {
         agent.args(["-D", "-a"]).arg(&socket).stdout(std::process::Stdio::null());
     })?;
     let mut add = fleet.stack.command("ssh-add");
     add.arg(fleet.guests.private_key());
     eventually("the agent", async || add.output().ok().filter(|added| added.status.success())).await?;
+    Ok(agent)
+}
 
+#[tokio::test]
+async fn an_agent_is_asked_when_the_key_is_refused() -> Result<()> {
+    let mut fleet = without_running_master(Image::bare(Salt::V3008))?;
+    let _agent = start_agent(&mut fleet).await?;
     let others = Guests::new(Image::bare(Salt::V3008))?;
     let login = format!("private_key: {}\nssh_agent: True", others.private_key().display());
     fleet.stack.write("cloud.deploy.d/mark.sh", "#!/bin/sh\necho in >/mark\n")?;

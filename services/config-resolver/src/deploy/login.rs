@@ -3,10 +3,11 @@
 use natron_schemas::deploy::{AddressKind, Gateway, Login};
 use natron_schemas::{Driver, Secret, SecretSource};
 
+use super::existing_host;
 use crate::machine::Subject;
 use crate::section::Section;
 
-const KEY_FILE_KEYS: [&str; 3] = ["private_key", "key_filename", "ssh_keyfile"];
+pub const KEY_FILE_KEYS: [&str; 4] = ["private_key", "key_filename", "ssh_keyfile", "ssh_key_file"];
 const EC2_USERS: [&str; 6] = ["ec2-user", "centos", "ubuntu", "admin", "bitnami", "root"];
 
 pub fn ssh(subject: &Subject) -> Login {
@@ -14,19 +15,24 @@ pub fn ssh(subject: &Subject) -> Login {
     let agent = settings.flag("ssh_agent").unwrap_or(false);
     if !agent && !settings.has("password") {
         if !KEY_FILE_KEYS.iter().any(|key| settings.has(key)) {
-            subject.lacks("private_key", "name the key pair's file, or set `deploy: False`");
+            match subject.driver {
+                Driver::Saltify => subject.lacks("key_filename", "set that, `password` or `ssh_agent: True`"),
+                Driver::Digitalocean => {
+                    subject.lacks("ssh_key_file", "name the key's file, or set `deploy: False`")
+                }
+                Driver::Ec2 => {
+                    subject.lacks("private_key", "name the key pair's file, or set `deploy: False`")
+                }
+            }
         }
         if subject.driver == Driver::Ec2 && !settings.has("keyname") && !settings.has("launch_template") {
             subject.lacks("keyname", "name the EC2 key pair that `private_key` belongs to");
         }
     }
-    if subject.driver == Driver::Saltify && !settings.has("ssh_host") {
-        subject.lacks("ssh_host", "give the address of the existing host");
-    }
     let interface = address_kind(settings, "ssh_interface").unwrap_or_default();
     let known_hosts_file = settings.text("known_hosts_file").filter(|path| path != "/dev/null");
     Login {
-        host: settings.text("ssh_host"),
+        host: host(subject),
         interface,
         salt_interface: address_kind(settings, "salt_interface").unwrap_or(interface),
         port: settings.number("ssh_port", 1..=u16::MAX).unwrap_or(22),
@@ -44,6 +50,14 @@ pub fn ssh(subject: &Subject) -> Login {
     }
 }
 
+/// None means the instance's address.
+pub fn host(subject: &Subject) -> Option<String> {
+    match subject.driver {
+        Driver::Saltify if !subject.settings.has("ssh_host") => existing_host::by_name(subject),
+        _ => subject.settings.text("ssh_host"),
+    }
+}
+
 pub fn private_key(subject: &Subject) -> Option<SecretSource> {
     key_file(subject, KEY_FILE_KEYS.into_iter().find(|key| subject.settings.has(key))?)
 }
@@ -53,7 +67,7 @@ fn key_file(subject: &Subject, key: &str) -> Option<SecretSource> {
     subject.inputs.private_key(key, &path, &origin)
 }
 
-fn address_kind(settings: &Section, key: &str) -> Option<AddressKind> {
+pub fn address_kind(settings: &Section, key: &str) -> Option<AddressKind> {
     let choice = settings.choice(key, &["public_ips", "private_ips", "public", "private"])?;
     Some(if choice.starts_with("public") { AddressKind::Public } else { AddressKind::Private })
 }

@@ -1,14 +1,17 @@
 //! salt-cloud's deploy keys, read into what the registrar needs.
 
+pub mod boot_script;
+pub mod existing_host;
 mod login;
 mod salt_files;
 pub mod script;
+pub mod windows;
 
 use std::path::Path;
 
 use natron_salt_config::{Node, Problem, yaml};
 use natron_schemas::Secret;
-use natron_schemas::deploy::{Deploy, Upload};
+use natron_schemas::deploy::{Deploy, Login, Method, Script, Upload};
 
 pub use salt_files::{Role, SaltFiles};
 
@@ -24,18 +27,27 @@ const SYNC_KINDS: &str = "all beacons clouds engines executors grains log matche
 /// Masking anything shorter would garble the log and hide nothing.
 const SHORTEST_SECRET: usize = 4;
 
-pub fn settings(subject: &Subject, files: &SaltFiles) -> Deploy {
+/// None for a Windows machine that is not to be reached over WinRM.
+pub fn settings(subject: &Subject, files: &SaltFiles) -> Option<Deploy> {
+    let by_user_data = subject.settings.choice("enroll", &["ssh", "user-data"]) == Some("user-data");
+    if by_user_data {
+        Some(minion_only(subject, files, boot_script::method(subject, files), Login::default()))
+    } else if subject.is_windows() {
+        let (winrm, login) = windows::read(subject)?;
+        Some(minion_only(subject, files, Method::Winrm(winrm), login))
+    } else {
+        Some(over_ssh(subject, files))
+    }
+}
+
+fn over_ssh(subject: &Subject, files: &SaltFiles) -> Deploy {
     let settings = subject.settings;
     let secrets = |key| settings.texts(key).into_iter().map(Secret::new).collect();
-    let written = |file: &Node| Secret::new(yaml::to_string(file));
     let syndic_master = files.master.as_ref().and_then(|master| master.get("syndic_master"));
+    let login = login::ssh(subject);
     Deploy {
-        login: login::ssh(subject),
-        minion_file: files.minion.as_ref().map(written),
-        grains_file: files.grains.as_ref().filter(|grains| grains.entries().next().is_some()).map(written),
         master_file: files.master.as_ref().map(written),
         make_syndic: settings.flag("make_syndic").unwrap_or(syndic_master.is_some()),
-        master_sign_pub: subject.file("master_sign_pub_file").and_then(|input| input.text()),
         script: script::read(subject, files),
         script_args: script_args(settings),
         script_env: script_env(settings).collect(),
@@ -44,6 +56,29 @@ pub fn settings(subject: &Subject, files: &SaltFiles) -> Deploy {
         preflight_cmds: secrets("preflight_cmds"),
         inline_script: secrets("inline_script"),
         file_map: uploads(subject),
+        ..minion_only(subject, files, Method::Ssh, login)
+    }
+}
+
+/// What every method has: the minion's files and its first runs, with no script and no master.
+fn minion_only(subject: &Subject, files: &SaltFiles, method: Method, login: Login) -> Deploy {
+    let settings = subject.settings;
+    Deploy {
+        method,
+        login,
+        minion_file: files.minion.as_ref().map(written),
+        grains_file: files.grains.as_ref().filter(|grains| grains.entries().next().is_some()).map(written),
+        master_file: None,
+        make_syndic: false,
+        master_sign_pub: master_sign_pub(subject),
+        script: Script::Bootstrap(None),
+        script_args: None,
+        script_env: Default::default(),
+        deploy_command: None,
+        force_minion_config: false,
+        preflight_cmds: Vec::new(),
+        inline_script: Vec::new(),
+        file_map: Vec::new(),
         tmp_dir: settings.text("tmp_dir").unwrap_or_else(|| "/tmp/.saltcloud".into()),
         keep_tmp: settings.flag("keep_tmp").unwrap_or(false),
         startup_states: files
@@ -64,21 +99,21 @@ pub fn keysize(settings: &Section) -> u32 {
     KEY_SIZES.into_iter().find(|size| *size >= asked).unwrap_or(asked)
 }
 
-/// Checks the settings of a Windows machine, which can be previewed but not deployed.
-pub fn check_windows(subject: &Subject) {
-    let settings = subject.settings;
-    subject.file("win_installer");
-    for key in ["smb_port", "winrm_port"] {
-        settings.number(key, 1..=u16::MAX);
-    }
-    for key in ["use_winrm", "winrm_use_ssl", "winrm_verify_ssl"] {
-        settings.flag(key);
-    }
-    if settings.text("win_password").as_deref() == Some("auto")
-        && login::private_key(subject).is_none()
-        && !settings.has("private_key")
-    {
-        subject.lacks("private_key", "`win_password: auto` decrypts the password with it");
+fn written(file: &Node) -> Secret {
+    Secret::new(yaml::to_string(file))
+}
+
+fn master_sign_pub(subject: &Subject) -> Option<String> {
+    subject.file("master_sign_pub_file")?.text()
+}
+
+/// Notes each setting that asks for something other than a minion. `method` is what cannot make one.
+fn refuse_other_roles(settings: &Section, method: &str) {
+    for (key, usual) in [("make_master", false), ("make_syndic", false), ("make_minion", true)] {
+        if settings.flag(key) == Some(!usual) {
+            let message = format!("{method} makes a minion and nothing else");
+            settings.fail(key, message, format!("remove `{key}`, or deploy to Linux over SSH"));
+        }
     }
 }
 

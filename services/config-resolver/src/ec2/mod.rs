@@ -1,12 +1,14 @@
 //! salt-cloud's EC2 keys, read into launch settings.
 
+mod mime;
 mod network;
 mod storage;
-mod user_data;
+pub mod user_data;
 
 use natron_salt_config::{Problem, Severity, Value, yaml};
 use natron_schemas::ec2::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
 
+pub use self::user_data::add_enrolment;
 use crate::machine::Subject;
 use crate::section::{Section, shown};
 

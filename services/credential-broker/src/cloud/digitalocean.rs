@@ -1,7 +1,9 @@
 //! DigitalOcean: a token, and the team that it belongs to.
 
+use std::time::Duration;
+
 use natron_schemas::{Failure, Secret, Time, broker::CloudCredentials, code};
-use reqwest::StatusCode;
+use reqwest::{Response, StatusCode};
 use serde_json::Value;
 
 use super::{LASTING, Login, refusal};
@@ -10,6 +12,8 @@ use crate::{cache::Lease, root_cause};
 pub const SETTINGS: &[&str] = &["personal_access_token", "api_root"];
 
 const API_ROOT: &str = "https://api.digitalocean.com/v2";
+/// Within the deadline of a request for credentials.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failure> {
     let token = login.get("personal_access_token");
@@ -22,7 +26,13 @@ pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failu
         ))
     };
     let client = reqwest::Client::builder().build().map_err(unreachable)?;
-    let reply = client.get(format!("{root}/account")).bearer_auth(token).send().await.map_err(unreachable)?;
+    let ask =
+        async || client.get(format!("{root}/account")).bearer_auth(token).send().await.map_err(unreachable);
+    let (mut reply, mut waited) = (ask().await?, Duration::ZERO);
+    while let Some(pause) = pause_asked_by(&reply).filter(|pause| waited + *pause <= LONGEST_WAIT) {
+        tokio::time::sleep(pause).await;
+        (reply, waited) = (ask().await?, waited + pause);
+    }
     let status = reply.status();
     if !status.is_success() {
         let remedy = match status {
@@ -31,7 +41,9 @@ pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failu
             StatusCode::NOT_FOUND => "check `api_root`",
             _ => "try again later",
         };
-        return Err(refusal(format!("DigitalOcean answered {status} when asked for the account; {remedy}")));
+        let is_passing = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
+        let message = format!("DigitalOcean answered {status} when asked for the account; {remedy}");
+        return Err(Failure::new(if is_passing { code::UNAVAILABLE } else { code::CREDENTIALS }, message));
     }
     let body: Value = reply.json().await.unwrap_or_default();
     // Droplets belong to the team, whichever member's token made them.
@@ -45,4 +57,9 @@ pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failu
         endpoint: Some(root.into()),
     };
     Ok(Lease::expiring(value, LASTING))
+}
+
+fn pause_asked_by(reply: &Response) -> Option<Duration> {
+    let seconds: u32 = reply.headers().get("retry-after")?.to_str().ok()?.parse().ok()?;
+    (reply.status() == StatusCode::TOO_MANY_REQUESTS).then(|| Duration::from_secs(seconds.max(1).into()))
 }

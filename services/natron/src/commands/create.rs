@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use natron_config_resolver::LoadedMap;
 use natron_schemas::{
     MachineName, Sealed, Settings,
     request::{self, Provision, Request},
@@ -107,16 +108,26 @@ impl Order {
 
     pub async fn from_map(setup: &Setup, map: &Map) -> anyhow::Result<Self> {
         let loaded = natron_config_resolver::load_map(&setup.config_dir, &map.file)?;
-        loaded.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         let client = Client::connect(setup).await?;
+        Self::from_loaded(client, loaded, map.names.clone(), map.hard, &map.overrides).await
+    }
+
+    pub async fn from_loaded(
+        client: Client,
+        loaded: LoadedMap,
+        only: Vec<MachineName>,
+        hard: bool,
+        overrides: &Overrides,
+    ) -> anyhow::Result<Self> {
+        loaded.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         let request = Request::Apply(request::Apply {
             job: new_job_id()?,
             machines: Vec::new(),
             sealed_machines: Some(client.bus.seal(&loaded.machines).await?),
-            only: map.names.clone(),
+            only,
             overrides: Settings::new(),
-            sealed_overrides: map.overrides.sealed(&client).await?,
-            hard: map.hard,
+            sealed_overrides: overrides.sealed(&client).await?,
+            hard,
             confirmed: None,
         });
         Ok(Self { client, request, names: loaded.machines.into_iter().map(|entry| entry.name).collect() })

@@ -38,6 +38,14 @@ impl Run<'_> {
         {
             args.insert("public_key".into(), natron_salt_config::file::read_text(file.as_ref())?);
         }
+        // Executors know no profiles.
+        if let Some(profile) = args.get("profile").filter(|_| function == "show_pricing") {
+            let values = natron_config_resolver::explain(&self.setup.config_dir, profile, None, None)?.values;
+            let size = values.into_iter().find(|value| value.key == "size").map(|size| size.written.value);
+            args.extend(
+                size.as_ref().and_then(|size| size.as_str()).map(|size| ("size".into(), size.into())),
+            );
+        }
         if let Some(word) = stray.first() {
             bail!("a function's arguments are KEY=VALUE, and {word} is not");
         }

@@ -9,7 +9,7 @@ use crate::{cli::Consent, commands::create::Overrides};
 #[derive(Debug, Args)]
 #[command(arg_required_else_help = true, args_override_self = true, infer_long_args = true)]
 #[command(group = ArgGroup::new("work").args([
-    "destroy", "action", "function", "query", "full_query", "select_query",
+    "bootstrap", "destroy", "action", "function", "query", "full_query", "select_query",
     "list_providers", "list_profiles", "list_locations", "list_images", "list_sizes",
 ]))]
 pub struct Flags {
@@ -25,6 +25,9 @@ pub struct Flags {
     /// Also destroy every machine that is not in the map; needs `enable_hard_maps: True`
     #[arg(short = 'H', long, requires = "map", conflicts_with = "work")]
     pub hard: bool,
+    /// Make an existing host a minion; an id and KEY=VALUE settings may follow
+    #[arg(short, long, value_name = "HOST", conflicts_with = "map")]
+    pub bootstrap: Option<String>,
     /// Destroy the named machines
     #[arg(short, long)]
     pub destroy: bool,
@@ -95,8 +98,6 @@ struct WithoutEffect {
 #[derive(Debug, Args)]
 pub struct LeftOut {
     #[arg(short, long, hide = true)]
-    bootstrap: bool,
-    #[arg(short, long, hide = true)]
     update_bootstrap: bool,
     #[arg(long, hide = true)]
     set_password: bool,
@@ -111,7 +112,6 @@ pub struct LeftOut {
 impl LeftOut {
     pub fn refuse(&self) -> anyhow::Result<()> {
         let flags = [
-            (self.bootstrap, "--bootstrap", "use salt-ssh, or salt-cloud's saltify driver"),
             (
                 self.update_bootstrap,
                 "--update-bootstrap",

@@ -1,6 +1,7 @@
 //! `natron cloud`: salt-cloud's flags in, and its output shapes out.
 
 mod actions;
+mod bootstrap;
 mod flags;
 mod lists;
 mod shapes;
@@ -74,6 +75,7 @@ impl Run<'_> {
             Flags { function: Some(words), .. } if let [function, provider] = &words[..] => {
                 self.call(function, provider).await
             }
+            Flags { bootstrap: Some(host), .. } => self.bootstrap(host).await,
             Flags { profile: Some(profile), .. } => {
                 let order =
                     Order::from_profile(self.setup, profile.clone(), self.names(), &flags.overrides).await?;
@@ -88,7 +90,7 @@ impl Run<'_> {
                 };
                 self.create(Order::from_map(self.setup, &map).await?, flags.consent).await
             }
-            _ => bail!("say what to do: -p, -m, -d, -a, -f, -Q or one of the --list flags"),
+            _ => bail!("say what to do: -p, -m, -b, -d, -a, -f, -Q or one of the --list flags"),
         }
     }
 

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use natron_schemas::{
-    Instance, InstanceState, MachineName,
+    Driver, Instance, InstanceState, MachineName,
     event::{Event, Kind},
     query::MachineView,
+    record::Phase,
 };
 use serde_json::{Value, json};
 
@@ -23,8 +24,8 @@ fn address(addresses: &[String]) -> Value {
     addresses.first().map_or(json!([]), |address| json!(address))
 }
 
-fn short_node(name: &MachineName, instance: &Instance) -> Value {
-    json!({
+fn short_node(name: &MachineName, driver: Driver, instance: &Instance) -> Value {
+    let mut node = json!({
         "id": instance.id,
         "image": instance.image,
         "name": name,
@@ -32,20 +33,42 @@ fn short_node(name: &MachineName, instance: &Instance) -> Value {
         "state": instance.state,
         "private_ips": address(&instance.private_ips),
         "public_ips": address(&instance.public_ips),
-    })
+    });
+    // Only salt-cloud's EC2 driver gives one address as text.
+    if driver != Driver::Ec2 {
+        (node["private_ips"], node["public_ips"]) = (json!(instance.private_ips), json!(instance.public_ips));
+    }
+    if driver == Driver::Digitalocean {
+        node["id"] = instance.id.parse::<u64>().map_or(json!(instance.id), Value::from);
+        node["state"] = json!(match instance.state {
+            InstanceState::Pending => "new",
+            InstanceState::Running => "active",
+            InstanceState::Stopping | InstanceState::Stopped => "off",
+            InstanceState::ShuttingDown | InstanceState::Terminated => "archive",
+        });
+    }
+    node
 }
 
-/// Whether the cloud has just shown a living instance for it.
+/// Whether the cloud has just shown a living instance for it, or it is an existing host that became a minion.
 pub fn is_listed(view: &MachineView) -> bool {
-    view.status != "unknown" && view.instance.as_ref().is_some_and(|instance| !instance.state.is_over())
+    match &view.instance {
+        Some(instance) => view.status != "unknown" && !instance.state.is_over(),
+        None => view.placement.driver == Driver::Saltify && view.status == Phase::Ready.name(),
+    }
 }
 
 /// `{ALIAS: {DRIVER: {NAME: NODE}}}`. A second machine of one name goes under its id, so that neither is lost.
 pub fn listed(machines: &[MachineView], detail: &Detail) -> Value {
     let mut listed = json!({});
     for view in machines.iter().filter(|view| is_listed(view)) {
-        let Some(instance) = &view.instance else { continue };
-        let mut node = instance.details.clone().unwrap_or_else(|| short_node(&view.name, instance));
+        let host =
+            || Instance { id: view.name.to_string(), state: InstanceState::Running, ..Instance::default() };
+        let instance = &view.instance.clone().unwrap_or_else(host);
+        let mut node = instance
+            .details
+            .clone()
+            .unwrap_or_else(|| short_node(&view.name, view.placement.driver, instance));
         if let (Detail::Selected(keys), Some(fields)) = (detail, node.as_object_mut()) {
             fields.retain(|key, _| keys.contains(key));
         }
@@ -66,7 +89,8 @@ pub fn created(report: &Report, mut nodes: BTreeMap<MachineName, Value>) -> Valu
             .map(|placement| format!(" under {}:{}", placement.provider, placement.driver));
         match event.kind {
             Kind::Ready => {
-                let known = event.instance.as_ref().map(|instance| short_node(name, instance));
+                let known = event.placement.as_ref().zip(event.instance.as_ref());
+                let known = known.map(|(placement, instance)| short_node(name, placement.driver, instance));
                 let mut node = nodes.remove(name).or(known).unwrap_or_else(|| json!({"name": name}));
                 node["deployed"] = json!(event.minion.is_some());
                 created[name.as_str()] = node;

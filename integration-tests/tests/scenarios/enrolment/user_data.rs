@@ -1,0 +1,94 @@
+//! `enroll: user-data`, with Debian's cloud-init.
+
+use std::fs;
+
+use anyhow::Result;
+use natron_lab::{
+    fleet::Fleet,
+    guests::{Guests, Image},
+    master::{Master, Salt},
+    stack::{eventually, free_port},
+};
+use serde_json::json;
+
+/// Nothing listens on its SSH port, and it has no key to log in with.
+fn add_profile(fleet: &Fleet, more: &str) -> Result<()> {
+    fleet.stack.add_provider("aws", &format!("location: us-east-1\nssh_port: {}", free_port()?))?;
+    fleet.add_profile("web", &format!("enroll: user-data\n{more}"))
+}
+
+#[tokio::test]
+async fn a_batch_enrols_itself_and_a_host_that_claims_an_id_is_never_accepted() -> Result<()> {
+    let fleet =
+        Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008).with_cloud_init())?;
+    let Fleet { stack, sim, master, .. } = &fleet;
+    stack.write(
+        "own.yaml",
+        "#cloud-config\nwrite_files: [{path: /written, content: grüß}]\nruncmd: [touch /ran]\n",
+    )?;
+    master.write("srv/salt/top.sls", "base: {'*': [mark]}")?;
+    master.write("srv/salt/mark.sls", "echo once >>/marked: cmd.run")?;
+    let minion = "minion: {acceptance_wait_time: 1, startup_states: highstate}";
+    add_profile(&fleet, &format!("userdata_file: own.yaml\ngrains: {{role: web}}\n{minion}"))?;
+    let held =
+        |folder: &str| fs::read_to_string(master.config_dir().join("pki/master").join(folder).join("web1"));
+
+    let settings = format!(
+        "id: web1\nmaster: 127.0.0.1\nmaster_port: {}\nacceptance_wait_time: 1\nrejected_retry: True\n",
+        master.port()
+    );
+    let image = Image::with_minion(Salt::V3008).file("/etc/salt/minion", &settings);
+    let other = Guests::new(image.file("/etc/rc.local", "salt-minion --daemon"))?;
+    other.start("other", &[[127, 0, 0, 1].into()])?;
+    let claimed = eventually("the other host's key to be pending", async || held("minions_pre").ok()).await?;
+
+    // Until a console has been read, no key is accepted, though both minions call.
+    let consoles = sim.hold_before("GetConsoleOutput");
+    let creating = stack.spawn(&["create", "web", "web1", "web2"])?;
+    let web2_waits = async || master.config_dir().join("pki/master/minions_pre/web2").exists().then_some(());
+    eventually("web2's key to be pending", web2_waits).await?;
+    assert_eq!(master.accepted_keys(), [""; 0]);
+    consoles.release();
+    assert!(creating.finish().await?.ok().stderr.contains("state 1 of 1"));
+
+    assert_eq!(held("minions")?.trim(), fleet.read("web1", "/etc/salt/pki/minion/minion.pub")?.trim());
+    let is_denied = async || held("minions_denied").ok().filter(|denied| denied.contains(claimed.trim()));
+    eventually("the other host to be denied", is_denied).await?;
+    let grains = async |name| anyhow::Ok(json!({"nodename": fleet.guest(name).await?, "role": "web"}));
+    let expected = json!({"web1": grains("web1").await?, "web2": grains("web2").await?});
+    assert_eq!(master.salt(&["*", "grains.item", "nodename", "role"]).await?, expected);
+
+    assert_eq!(sim.calls_to("RunInstances").len(), 1);
+    let user_data = String::from_utf8(sim.named("web1")[0].user_data.clone())?;
+    assert!(!user_data.contains("web1") && !user_data.contains("PRIVATE KEY"), "{user_data}");
+    let files = ["/written", "/ran", "/marked"].map(|path| fleet.read("web2", path).unwrap());
+    assert_eq!(files, ["grüß", "", "once\n"]);
+    assert!(fleet.read("web2", "/etc/salt/minion.d/zz-natron-first-run.conf").is_err());
+
+    stack.run("destroy -y web1 web2").await?.ok();
+    assert_eq!(master.accepted_keys(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn large_user_data_is_compressed_and_a_failure_on_the_machine_is_told() -> Result<()> {
+    let fleet = super::ssh::without_running_master(Image::bare(Salt::V3008).with_cloud_init())?;
+    let Fleet { stack, sim, .. } = &fleet;
+    for (settings, complaint) in [
+        ("file_map: {cloud: /etc/motd}", "`file_map` needs a login"),
+        ("grains: {db_password: hunter2}", "`grains` holds a secret"),
+        ("make_master: True", "makes a minion and nothing else"),
+        ("tag: {cost centre: 7}", "EC2 refuses the tag `cost centre`"),
+    ] {
+        add_profile(&fleet, settings)?;
+        stack.run("create web web1").await?.fails_with(&[complaint]);
+    }
+    assert!(sim.instances().is_empty());
+
+    stack.write("own.sh", &format!("#!/bin/sh\n{}touch /ran\n", "# a long script\n".repeat(1000)))?;
+    add_profile(&fleet, "userdata_file: own.sh")?;
+    stack.run("create web web1").await?.fails_with(&["its user data failed: the image has no salt-minion"]);
+    assert!(sim.named("web1")[0].user_data.starts_with(&[0x1f, 0x8b]) && fleet.read("web1", "/ran").is_ok());
+    assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! The `prepare` call: turns names into ids, and finds mistakes before anything is launched.
+
+use std::sync::Arc;
+
+use natron_schemas::{
+    Digest, Failure, Site,
+    cloud::{LaunchSettings, Prepare, Prepared},
+    code,
+    digitalocean::Settings,
+};
+use serde_json::Value;
+
+use crate::{Executor, catalogue::Shelf, client::Api};
+
+/// The most names in one create.
+const LARGEST_BATCH: u32 = 10;
+
+impl Executor {
+    pub async fn prepare(self: Arc<Self>, question: Prepare) -> Result<Prepared, Failure> {
+        let (api, given) =
+            tokio::try_join!(self.connector.locate(&question.site, None), self.open(&question.settings))?;
+        let region =
+            self.catalogue.pick(&api, Shelf::Regions, |all| region(all, &question.site.region)).await?;
+        let settings = self.resolve(&api, &region, given).await?;
+        Ok(Prepared {
+            placement: Site { region, ..question.site }.in_account(api.account.id),
+            alike: Digest::of(&settings),
+            choices: 1,
+            batch: LARGEST_BATCH,
+            settings: self.context.bus.seal(&LaunchSettings::Digitalocean(Box::new(settings))).await?,
+        })
+    }
+
+    /// The look-ups run together, and all their mistakes are reported together.
+    async fn resolve(&self, api: &Api, region: &str, given: Settings) -> Result<Settings, Failure> {
+        let catalogue = &self.catalogue;
+        let (image, size, keys, vpc, domain) = tokio::join!(
+            catalogue.pick(api, Shelf::Images, |all| image(all, &given.image, region)),
+            catalogue.pick(api, Shelf::Sizes, |all| check_size(all, &given.size, region)),
+            async {
+                let fingerprint =
+                    |all: &[Value], name: &String| key(all, name).map(|key| text(&key["fingerprint"]));
+                let choose =
+                    |all: &[Value]| given.ssh_keys.iter().map(|name| fingerprint(all, name)).collect();
+                if given.ssh_keys.is_empty() {
+                    Ok(Vec::new())
+                } else {
+                    catalogue.pick(api, Shelf::Keys, choose).await
+                }
+            },
+            async {
+                let Some(name) = &given.vpc else { return Ok(None) };
+                catalogue.pick(api, Shelf::Vpcs, |all| vpc(all, name, region)).await.map(Some)
+            },
+            async {
+                let Some(dns) = &given.dns else { return Ok(()) };
+                catalogue.pick(api, Shelf::Domains, |all| named(all, "domain", &dns.domain).map(drop)).await
+            },
+        );
+        let mistakes = [image.clone().err(), size.err(), keys.clone().err(), vpc.clone().err(), domain.err()];
+        match Failure::join(mistakes.into_iter().flatten()) {
+            Some(failure) => Err(failure),
+            None => Ok(Settings { image: image?, ssh_keys: keys?, vpc: vpc?, ..given }),
+        }
+    }
+}
+
+/// Text as it is, and a number as its digits.
+pub fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+fn mistake(message: String) -> Failure {
+    Failure::new(code::BAD_CONFIG, message)
+}
+
+fn is_offered_in(item: &Value, region: &str) -> bool {
+    item["regions"].as_array().is_some_and(|regions| regions.iter().any(|own| own == region))
+}
+
+fn region(all: &[Value], wanted: &str) -> Result<String, Failure> {
+    let is_meant =
+        |region: &&Value| ["slug", "name"].iter().any(|key| text(&region[key]).eq_ignore_ascii_case(wanted));
+    let open = || all.iter().filter(|region| region["available"] != false);
+    open().find(is_meant).map(|region| text(&region["slug"])).ok_or_else(|| {
+        let slugs: Vec<_> = open().map(|region| text(&region["slug"])).collect();
+        mistake(format!("`location` {wanted:?} is not among the team's regions: {}", slugs.join(", ")))
+    })
+}
+
+/// Of several with one name, the newest that the region has.
+fn image(all: &[Value], wanted: &str, region: &str) -> Result<String, Failure> {
+    let with = |key: &str| {
+        let matches = all.iter().filter(|image| !image[key].is_null() && text(&image[key]) == wanted);
+        matches.max_by_key(|image| (is_offered_in(image, region), image["created_at"].as_str()))
+    };
+    let found = ["slug", "id", "name"].into_iter().find_map(with);
+    let unknown =
+        || mistake(format!("no image has the slug, id or name {wanted:?}; --list-images shows them"));
+    found.map(|image| text(&image["id"])).ok_or_else(unknown)
+}
+
+pub fn size<'a>(all: &'a [Value], wanted: &str) -> Result<&'a Value, Failure> {
+    let unknown = || mistake(format!("there is no size {wanted:?}; --list-sizes shows them"));
+    all.iter().find(|size| text(&size["slug"]).eq_ignore_ascii_case(wanted)).ok_or_else(unknown)
+}
+
+fn check_size(all: &[Value], wanted: &str, region: &str) -> Result<(), Failure> {
+    match is_offered_in(size(all, wanted)?, region) {
+        true => Ok(()),
+        false => Err(mistake(format!("the size {wanted} is not offered in {region}"))),
+    }
+}
+
+pub fn key<'a>(all: &'a [Value], name: &str) -> Result<&'a Value, Failure> {
+    named(all, "SSH key", name)
+}
+
+fn vpc(all: &[Value], name: &str, region: &str) -> Result<String, Failure> {
+    match named(all, "VPC", name)? {
+        vpc if vpc["region"] == region => Ok(text(&vpc["id"])),
+        vpc => Err(mistake(format!("the VPC {name} is in {}, not in {region}", text(&vpc["region"])))),
+    }
+}
+
+fn named<'a>(all: &'a [Value], what: &str, name: &str) -> Result<&'a Value, Failure> {
+    match all.iter().filter(|item| item["name"] == name).collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        [] => Err(mistake(format!("the team has no {what} named {name:?}"))),
+        _ => Err(mistake(format!("the team has more than one {what} named {name:?}; rename one"))),
+    }
+}

@@ -1,0 +1,90 @@
+//! Natron's tags. They are a stored format.
+//!
+//! A tag is one word that cannot hold a dot and does not tell cases apart, so a key and its encoded values are
+//! joined by colons: `natron:minion:web1_2eexample_2ecom`.
+
+use std::fmt::Write;
+
+use natron_schemas::{Failure, Labels, tag};
+use serde_json::json;
+
+use crate::{client::Api, request::Request};
+
+/// Bare, on a droplet: its end must be followed by a look for DNS records. With values: see [`crate::dns`].
+pub const DNS: &str = "natron:dns";
+
+const LONGEST: usize = 255;
+
+pub fn join(key: &str, values: &[&str]) -> String {
+    let mut tag = key.to_owned();
+    for value in values {
+        tag.push(':');
+        for byte in value.bytes() {
+            if byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-' {
+                tag.push(byte.into());
+            } else {
+                let _ = write!(tag, "_{byte:02x}");
+            }
+        }
+    }
+    tag
+}
+
+/// The values that [`join`] was given, if the tag has this key.
+pub fn split(tag: &str, key: &str) -> Option<Vec<String>> {
+    match tag.strip_prefix(key)? {
+        "" => Some(Vec::new()),
+        values => values.strip_prefix(':')?.split(':').map(decode).collect(),
+    }
+}
+
+fn decode(value: &str) -> Option<String> {
+    let mut pieces = value.split('_');
+    let mut bytes = pieces.next()?.as_bytes().to_vec();
+    for piece in pieces {
+        let (hex, rest) = piece.split_at_checked(2)?;
+        bytes.push(u8::from_str_radix(hex, 16).ok()?);
+        bytes.extend(rest.bytes());
+    }
+    String::from_utf8(bytes).ok()
+}
+
+/// A minion that is named as its droplet gets the bare key, which a whole launch can share.
+///
+/// They serve only to rebuild a lost record, so one that does not fit is left out.
+pub fn of_labels(labels: &Labels) -> Vec<String> {
+    let minion = labels.minion.as_deref().map(|minion| match minion == labels.name.as_str() {
+        true => tag::MINION.to_owned(),
+        false => join(tag::MINION, &[minion]),
+    });
+    let all = minion.into_iter().chain([join(tag::PROFILE, &[&labels.profile])]);
+    all.filter(|tag| tag.len() <= LONGEST).collect()
+}
+
+impl Api {
+    pub async fn create_tag(&self, tag: &str) -> Result<(), Failure> {
+        self.call(&Request::post("tags", json!({"name": tag}))).await.map(drop)
+    }
+
+    pub async fn tag_droplet(&self, id: &str, tag: &str) -> Result<(), Failure> {
+        self.create_tag(tag).await?;
+        let resources = json!({"resources": [{"resource_id": id, "resource_type": "droplet"}]});
+        self.call(&Request::post("tags/*/resources", resources).of(tag)).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_fits_the_alphabet_and_comes_back() {
+        let values = ["Web_1.example", "", "é:x"];
+        let tag = join("natron:key", &values);
+        assert_eq!(tag, "natron:key:_57eb_5f1_2eexample::_c3_a9_3ax");
+        assert_eq!(split(&tag, "natron:key").unwrap(), values);
+        for other in ["natron:keys:a", "natron:key:_f", "natron:key:_ff", "natron:key:_é"] {
+            assert_eq!(split(other, "natron:key"), None, "{other}");
+        }
+    }
+}
