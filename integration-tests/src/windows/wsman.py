@@ -157,6 +157,9 @@ class Connection(BaseHTTPRequestHandler):
         token = b64decode(self.headers.get("Authorization", "").removeprefix("Negotiate "))
         if token.startswith(b"NTLMSSP\0\1"):
             self.login = spnego.server(protocol="ntlm", channel_bindings=channel_bindings())
+        elif token and self.login and self.login.complete:
+            # The answer to a challenge that another connection was given.
+            self.login = None
         try:
             if token and self.login and (answer := self.login.step(token)):
                 return f"Negotiate {b64encode(answer).decode()}"

@@ -63,19 +63,22 @@ async fn on_digitalocean() -> Result<()> {
 
 #[tokio::test]
 async fn the_existing_master_reaches_a_minion_through_a_new_syndic() -> Result<()> {
-    let mut master = Master::configured(Salt::V3008, "order_masters: True")?;
+    let (publish, ret, upper_publish) = (free_port()?, free_port()?, free_port()?);
+    let mut master =
+        Master::configured(Salt::V3006, &format!("order_masters: True\npublish_port: {upper_publish}"))?;
     master.run().await?;
-    let fleet = Fleet::new(master, Image::bare(Salt::V3008))?;
-    let (publish, ret, upper) = (free_port()?, free_port()?, fleet.master.port());
+    let fleet = Fleet::new(master, Image::bare(Salt::V3006))?;
+    let upper = fleet.master.port();
     fleet.stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
     fleet.add_profile("web", "script: install")?;
-    // Loopback under another spelling, since `127.0.0.1` on a new master means that master itself.
+    // Loopback under another spelling, since `127.0.0.1` on a new master means that master itself. The
+    // syndic would take its own master's `publish_port` for that of the one above.
     let map = format!(
         "web:
   - hub:
       make_master: True
       make_syndic: True
-      minion: {{master: '127.1', local_master: True}}
+      minion: {{master: '127.1', local_master: True, publish_port: {upper_publish}}}
       master:
         {{publish_port: {publish}, ret_port: {ret}, worker_threads: 3, syndic_master: 127.0.0.1,
          syndic_master_port: {upper}}}

@@ -19,7 +19,7 @@ pub const LONGEST_INPUT: usize = 72 * 1024;
 
 /// A booting machine's firewall drops packets.
 const CONNECT_SECONDS: u64 = 5;
-const HANDSHAKE_TRIES: u32 = 8;
+const HANDSHAKE_TRIES: u32 = 20;
 
 pub struct Session {
     client: WinrmClient,
