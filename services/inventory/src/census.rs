@@ -149,3 +149,71 @@ impl Census {
         unrecorded
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use natron_schemas::{InstanceState, LaunchId, Time, record::Phase};
+
+    use super::*;
+
+    const MINUTE: u64 = 60_000;
+
+    fn account(provider: &str) -> Placement {
+        let (account, region) = ("111111111111".into(), "us-east-1".into());
+        Placement { driver: Driver::Ec2, provider: provider.into(), account, region }
+    }
+
+    fn running(id: &str) -> Instance {
+        Instance {
+            id: id.into(),
+            state: InstanceState::Running,
+            launched: Some(Time(0)),
+            ..Instance::default()
+        }
+    }
+
+    fn record(name: &str, instance: Option<Instance>) -> Machine {
+        Machine { placement: Some(account("aws")), instance, ..Machine::vacant(name.into(), Time(0)) }
+    }
+
+    fn listing(instances: Vec<Instance>) -> Census {
+        let mut census = Census::default();
+        census.add(account("aws"), instances);
+        census
+    }
+
+    #[test]
+    fn two_providers_of_one_account_count_a_machine_once() {
+        let mut census = listing(vec![running("i-1")]);
+        census.add(account("other"), vec![running("i-1")]);
+        assert_eq!(census.unrecorded(&Records::new()).len(), 1);
+    }
+
+    #[test]
+    fn absence_is_an_ending_only_in_a_place_that_was_read_and_after_time_to_show() {
+        let web1 = record("web1", Some(running("i-1")));
+        let state =
+            |census: Census, minutes| census.ending_of(&web1, Time(minutes * MINUTE)).map(|it| it.state);
+        assert_eq!(state(Census::default(), 11), None);
+        assert_eq!(state(listing(Vec::new()), 9), None);
+        assert_eq!(state(listing(vec![running("i-1")]), 11), None);
+        assert_eq!(state(listing(Vec::new()), 11), Some(InstanceState::Terminated));
+    }
+
+    #[test]
+    fn an_instance_that_a_record_holds_awaits_or_has_ended_is_no_stray() {
+        let launch = LaunchId("launch".into());
+        let machines = [
+            record("held", Some(running("i-held"))),
+            Machine { phase: Phase::Launching(launch.clone()), ..record("awaited", None) },
+            Machine { ended: Some("i-ended".into()), ..record("ended", None) },
+        ];
+        let records = machines.into_iter().map(|machine| (machine.name.clone(), machine)).collect();
+        let awaited = Instance { launch: Some(launch), ..running("i-awaited") };
+        let census = listing(vec![running("i-held"), awaited, running("i-ended"), running("i-stray")]);
+        let unrecorded = census.unrecorded(&records);
+        let states: Vec<_> =
+            unrecorded.iter().map(|seen| (seen.instance.id.as_str(), seen.instance.state)).collect();
+        assert_eq!(states, [("i-ended", InstanceState::ShuttingDown), ("i-stray", InstanceState::Running)]);
+    }
+}
