@@ -155,7 +155,7 @@ async fn an_edit_counts_at_once_and_a_bad_one_leaves_the_last_good_state_serving
     stack.write("cloud.providers.d/aws.conf", "aws:\ndriver: ec2\n")?;
     services.says("web.conf:").await?;
     let said = stack.run("create web web1").await?.ok().stderr;
-    assert!(["web.conf:", "aws.conf:1", "last good state"].iter().all(|text| said.contains(text)), "{said}");
+    assert!(["web.conf:", "aws.conf:2", "last good state"].iter().all(|text| said.contains(text)), "{said}");
     stack.run("destroy -y web1").await?.ok();
     stack.run("check").await?.fails_with(&[]);
 

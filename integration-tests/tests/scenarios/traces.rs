@@ -24,8 +24,9 @@ async fn the_trace_of_one_create_has_spans_from_every_service() -> Result<()> {
     let trace: Vec<_> = spans.iter().filter(|(_, span)| span.trace_id == root.trace_id).collect();
     let services: BTreeSet<_> =
         trace.iter().filter_map(|(service, _)| service.strip_prefix("natron-")).collect();
-    // With no rules, the reactor has no part in a create.
-    let involved = SERVICES.into_iter().filter(|service| *service != "reactor");
+    // These two have no part in a create on EC2 with no rules.
+    let idle = ["digitalocean-executor", "reactor"];
+    let involved = SERVICES.into_iter().filter(|service| !idle.contains(service));
     assert_eq!(services, involved.chain(["cli"]).collect());
     for (_, span) in trace.iter().filter(|(_, span)| span != root) {
         assert!(
