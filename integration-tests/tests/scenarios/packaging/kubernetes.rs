@@ -121,12 +121,13 @@ async fn provision_through_an_upgrade() -> Result<()> {
     stack.run("doctor").await?.ok();
 
     // One job waits in the middle of an enrolment, and one between the launch and the naming.
+    let mut enrolling = stack.spawn(&["create", "web", "web1"])?;
+    fleet.await_file("web1", "/begun").await?;
+    sim.take_calls();
     sim.refuse("CreateTags", "RequestLimitExceeded");
     let names: Vec<_> = (1..=20).map(|number| format!("plain{number}")).collect();
     let mut naming =
         stack.spawn(&[vec!["create", "plain"], names.iter().map(String::as_str).collect()].concat())?;
-    let mut enrolling = stack.spawn(&["create", "web", "web1"])?;
-    fleet.await_file("web1", "/begun").await?;
     eventually("the naming", async || sim.calls_to("CreateTags").pop()).await?;
 
     let (before, next) = (pod_ids()?, natron.replace(":1", ":2"));
