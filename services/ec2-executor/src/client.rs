@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
@@ -24,7 +24,7 @@ use natron_schemas::{
     code,
 };
 use tokio::time::Instant;
-use tracing::{Instrument, instrument::WithSubscriber, subscriber::NoSubscriber};
+use tracing::{Dispatch, Instrument, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use crate::{
     error::{self, Class},
@@ -51,6 +51,10 @@ const NOT_REPEATABLE: [&str; 10] = [
     "RegisterImage",
     "RunInstances",
 ];
+
+/// For the SDK's own logs, which hold user data, passwords and private keys.
+/// There is one, because each new subscriber makes `tracing` visit every call site.
+static SILENCE: LazyLock<Dispatch> = LazyLock::new(|| NoSubscriber::new().into());
 
 pub struct Connector {
     bus: Bus,
@@ -160,9 +164,8 @@ impl Ec2 {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E, HttpResponse>>> + Send,
     {
-        // The SDK's own logs are silenced, because they hold user data, passwords and private keys.
         let attempt = |client| {
-            let reply = send(client).with_subscriber(NoSubscriber::new());
+            let reply = send(client).with_subscriber(SILENCE.clone());
             reply.map(|reply| reply.map_err(|error| error::from_sdk(action, &self.placement, &error))).boxed()
         };
         self.persist(action, &attempt).instrument(tracing::info_span!("ec2", action)).await

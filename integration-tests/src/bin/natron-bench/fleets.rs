@@ -37,6 +37,13 @@ pub async fn natron(stack: &Stack, line: &str) -> Result<()> {
     Ok(())
 }
 
+/// For a short command, which the sampling of memory would slow.
+async fn seconds_for(stack: &Stack, line: &str) -> Result<f64> {
+    let began = Instant::now();
+    natron(stack, line).await?;
+    Ok(began.elapsed().as_secs_f64())
+}
+
 /// Includes starting the services and their bus.
 async fn from_cold(sim: &Sim, stack: &Stack, line: &str) -> Result<Cost> {
     let mut services = None;
@@ -126,9 +133,7 @@ pub async fn separate_clients() -> Result<()> {
 pub async fn one(with_peers: bool) -> Result<()> {
     println!("One machine, from a cold local stack");
     let (sim, stack) = throttled()?;
-    let began = Instant::now();
-    natron(&stack, "create web web1").await?;
-    let ours = began.elapsed().as_secs_f64();
+    let ours = seconds_for(&stack, "create web web1").await?;
     println!("  Natron      {ours:.2} s, {} calls, {} named", sim.calls().len(), named(&sim));
     if with_peers {
         let (sim, stack) = throttled()?;
@@ -171,11 +176,8 @@ pub async fn scale() -> Result<()> {
             named(&sim),
             cost.service_megabytes
         );
-        let (live, records) = (
-            measure(&sim, natron(&stack, "ls")).await?,
-            measure(&sim, natron(&stack, "ls --records")).await?,
-        );
-        println!("         ls {:.2} s, ls --records {:.2} s", live.seconds, records.seconds);
+        let (live, records) = (seconds_for(&stack, "ls").await?, seconds_for(&stack, "ls --records").await?);
+        println!("         ls {live:.2} s, ls --records {records:.2} s");
         per_machine.push((cost.seconds / total as f64, cost.service_megabytes / total as f64));
     }
     if let [small, large] = per_machine[..] {

@@ -6,7 +6,6 @@ use natron_schemas::{
     query::{MachineView, Machines},
 };
 use serde::Serialize;
-use serde_json::json;
 
 use crate::{client::Client, setup::Setup};
 
@@ -31,8 +30,14 @@ pub struct Ls {
     records: bool,
 }
 
+#[derive(Serialize)]
+struct Listing<'a> {
+    machines: &'a [Row],
+    unreadable: &'a [Failure],
+}
+
 /// A machine as results show it. Every field is always there.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Row {
     pub name: String,
     pub status: String,
@@ -107,8 +112,8 @@ impl Ls {
         };
         let page = Client::connect(setup).await?.machines(question).await?;
         let rows: Vec<Row> = page.machines.into_iter().map(Row::from).collect();
-        let document = json!({"machines": rows, "unreadable": page.unreadable});
-        let cells = rows.into_iter().map(|row| {
+        let document = Listing { machines: &rows, unreadable: &page.unreadable };
+        let cells = rows.iter().cloned().map(|row| {
             let error = row.error.as_ref().and_then(|error| error.message.lines().next()).map(String::from);
             row.cells(error)
         });
