@@ -16,10 +16,6 @@ use tracing::Instrument;
 
 use crate::cli::{Cli, Command};
 
-/// glibc's allocator takes a quarter of the processor time of a large job.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     let cli = match Cli::from_arguments(std::env::args_os()) {
         Ok(cli) => cli,
