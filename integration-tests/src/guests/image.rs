@@ -125,7 +125,7 @@ impl Image {
         let listen: String = addresses.iter().map(|ip| format!("ListenAddress {ip}:{ssh_port}\n")).collect();
         let sshd = format!(
             "{listen}HostKey /etc/ssh/host_key\nAuthorizedKeysFile /etc/ssh/authorized_keys\n\
-             AllowUsers {}\nUsePAM no\nStrictModes no\nPidFile none\n",
+             AllowUsers {}\nUsePAM no\nStrictModes no\nPidFile none\nInclude /etc/ssh/sshd_config.d/*\n",
             self.user,
         );
         write(disk, "etc/hosts", &format!("127.0.0.1 localhost\n{hosts}"))?;

@@ -38,8 +38,10 @@ pub async fn guests(with_peers: bool) -> Result<()> {
     const COUNT: usize = 15;
     println!("{COUNT} guests, until all answer a ping");
     for is_peer in [false, true].into_iter().take(1 + usize::from(with_peers)) {
-        // salt-cloud 3007 runs beside a master of its own release.
-        let fleet = Fleet::new(Master::start(Salt::V3007).await?, Image::bare(Salt::V3007))?;
+        // salt-cloud 3007 uploads by SFTP, and runs beside a master of its own release.
+        let image =
+            Image::bare(Salt::V3007).file("/etc/ssh/sshd_config.d/sftp", "Subsystem sftp internal-sftp\n");
+        let fleet = Fleet::new(Master::start(Salt::V3007).await?, image)?;
         let Fleet { stack, sim, master, .. } = &fleet;
         stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
         stack.write("site.map", &format!("web: {:?}", names("web", COUNT)))?;
