@@ -64,7 +64,9 @@ impl Process {
 
     /// Waits until standard error holds the text.
     pub async fn says(&mut self, text: &str) -> Result<()> {
-        eventually(text, async || (!self.is_running() || self.stderr().contains(text)).then_some(())).await?;
+        let said =
+            eventually(text, async || (!self.is_running() || self.stderr().contains(text)).then_some(()));
+        said.await.with_context(|| format!("`{}` has said only:\n{}", self.line, self.stderr()))?;
         ensure!(
             self.stderr().contains(text),
             "`{}` ended without saying {text:?}:\n{}",
