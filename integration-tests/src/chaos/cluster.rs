@@ -3,17 +3,22 @@
 //! Clients come in through ports on loopback, and the nodes meet on a network of their own. So a node that is cut
 //! off still has its clients, which is the harder case.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use async_nats::jetstream::{self, stream};
 use testcontainers::{
     ContainerAsync, GenericImage, ImageExt, bollard::models::PortBinding, runners::AsyncRunner,
 };
 
 use crate::{
     docker::{docker, image_of},
-    stack::{Nats, free_port},
+    stack::{Nats, eventually, free_port},
 };
 
 pub const NODES: usize = 3;
+/// Longer than the first election takes.
+const FORMS_WITHIN: Duration = Duration::from_secs(40);
 
 pub struct Cluster {
     nodes: Vec<(ContainerAsync<GenericImage>, u16)>,
@@ -29,7 +34,31 @@ impl Drop for Network {
 }
 
 impl Cluster {
+    /// Now and then nats-server 2.10 leaves a node out of a new cluster for good, so such a cluster is thrown away.
     pub async fn start() -> Result<Self> {
+        const TRIES: usize = 4;
+        for _ in 0..TRIES {
+            let cluster = Self::start_nodes().await?;
+            let whole = eventually("a whole cluster", async || cluster.place_a_stream().await.ok());
+            if let Ok(Ok(())) = tokio::time::timeout(FORMS_WITHIN, whole).await {
+                return Ok(cluster);
+            }
+            eprintln!("a node has not joined the cluster");
+        }
+        bail!("in {TRIES} new clusters, none could place a stream on all its nodes")
+    }
+
+    async fn place_a_stream(&self) -> Result<()> {
+        let client = async_nats::connect(format!("127.0.0.1:{}", self.nodes[0].1)).await?;
+        let mut jetstream = jetstream::new(client);
+        jetstream.set_timeout(Duration::from_secs(2));
+        let config =
+            stream::Config { name: "PROBE".into(), num_replicas: NODES, ..stream::Config::default() };
+        jetstream.create_stream(config).await?;
+        Ok(())
+    }
+
+    async fn start_nodes() -> Result<Self> {
         let image = image_of(&Nats::program_for_clusters()?).await?;
         let network = Network(format!("natron-chaos-{}", natron_bus::unique_id()));
         docker(&["network", "create", "--internal", &network.0])?;
@@ -44,6 +73,8 @@ impl Cluster {
                 .with_cmd(["-c", "/nats.conf"])
                 .with_mapped_port(port, 4222.into())
                 .with_host_config_modifier(move |host| {
+                    // A node that is cut off must not ask any outside resolver for its peers.
+                    host.dns = Some(vec!["127.0.0.1".into()]);
                     host.publish_all_ports = Some(false);
                     host.port_bindings = Some([("4222/tcp".into(), Some(vec![binding.clone()]))].into());
                 })
