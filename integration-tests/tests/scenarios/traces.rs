@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use natron_lab::{
     collector::Collector,
     fleet::Fleet,
@@ -19,21 +19,24 @@ async fn the_trace_of_one_create_has_spans_from_every_service() -> Result<()> {
     fleet.stack.run("create web web1").await?.ok();
     eventually("the stack to leave", async || fleet.stack.local_is_gone().then_some(())).await?;
 
+    // The stack lets go of its locks before it sends its last spans.
+    let _ = eventually("the last spans", async || check_whole(&collector).ok()).await;
+    check_whole(&collector)
+}
+
+fn check_whole(collector: &Collector) -> Result<()> {
     let spans = collector.spans()?;
-    let (_, root) = spans.iter().find(|(service, _)| service == "natron-cli").unwrap();
+    let (_, root) = spans.iter().find(|(service, _)| service == "natron-cli").context("no root span")?;
     let trace: Vec<_> = spans.iter().filter(|(_, span)| span.trace_id == root.trace_id).collect();
     let services: BTreeSet<_> =
         trace.iter().filter_map(|(service, _)| service.strip_prefix("natron-")).collect();
     // These two have no part in a create on EC2 with no rules.
     let idle = ["digitalocean-executor", "reactor"];
     let involved = SERVICES.into_iter().filter(|service| !idle.contains(service));
-    assert_eq!(services, involved.chain(["cli"]).collect());
+    ensure!(services == involved.chain(["cli"]).collect(), "the trace has spans from {services:?}");
     for (_, span) in trace.iter().filter(|(_, span)| span != root) {
-        assert!(
-            trace.iter().any(|(_, parent)| parent.span_id == span.parent_span_id),
-            "{} has no parent",
-            span.name
-        );
+        let has_parent = trace.iter().any(|(_, parent)| parent.span_id == span.parent_span_id);
+        ensure!(has_parent, "{} has no parent", span.name);
     }
     Ok(())
 }
