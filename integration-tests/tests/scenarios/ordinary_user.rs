@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use natron_lab::{
     sim::Sim,
-    stack::{Process, Ran, Stack, binary},
+    stack::{Process, Ran, Stack, binary, eventually},
 };
 use nix::unistd::geteuid;
 use serde_json::json;
@@ -55,6 +55,8 @@ async fn an_unreadable_file_matters_only_if_it_is_needed() -> Result<()> {
     let created = run_unprivileged(&stack, "create web web1").await?.ok();
     assert!(!created.stderr.contains("mine.conf") && sim.named("web1").len() == 1, "{}", created.stderr);
 
+    // An executor that still ran would go on with the credentials that it holds.
+    eventually("the stack to leave", async || stack.local_is_gone().then_some(())).await?;
     close("cloud.providers.d/aws.conf")?;
     let path = stack.etc().join("cloud.providers.d/aws.conf");
     let owner = nix::unistd::User::from_uid(path.metadata()?.uid().into())?.unwrap().name;
