@@ -224,8 +224,12 @@ impl Stack {
         Some(fs::read_dir(self.state().join("stacks")).ok()?.next()?.ok()?.path())
     }
 
-    /// Whether the local stack and its server have both ended.
-    pub fn local_is_gone(&self) -> bool {
+    /// Waits until the local stack and its server have both ended.
+    pub async fn local_leaves(&self) -> Result<()> {
+        eventually("the stack to leave", async || self.local_is_gone().then_some(())).await
+    }
+
+    fn local_is_gone(&self) -> bool {
         let is_held =
             |folder: PathBuf| ["stack.lock", "server.lock"].iter().any(|lock| is_locked(&folder.join(lock)));
         !self.local_folder().is_some_and(is_held)

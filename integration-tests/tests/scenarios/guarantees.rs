@@ -260,7 +260,7 @@ async fn records_come_back_from_tags_and_salt_clouds_machines_can_be_adopted() -
     let stack = Stack::plain(&sim)?;
     stack.run("create web web1 web2").await?.ok();
     sim.add_instance("us-east-1", "old1")?;
-    eventually("the stack to leave", async || stack.local_is_gone().then_some(())).await?;
+    stack.local_leaves().await?;
     std::fs::remove_dir_all(stack.state())?;
     let statuses = async || column(&stack.run("ls --out json").await.unwrap().ok().json(), "status");
     assert_eq!(statuses().await, ["unmanaged", "orphan", "orphan"]);
@@ -316,7 +316,7 @@ async fn after_a_crash_on_one_host_reading_resumes_nothing_and_the_same_command_
     assert_eq!(job["ok"], json!(null));
     stack.run(&format!("watch {}", job["job"].as_str().unwrap())).await?.fails_with(&["interrupted"]);
     stack.run("ls").await?.ok();
-    eventually("the stack to leave", async || stack.local_is_gone().then_some(())).await?;
+    stack.local_leaves().await?;
     assert!(sim.calls().iter().all(|call| call.action.starts_with("Describe") || call.service == "sts"));
 
     stack.run("create web web1 web2").await?.ok();
@@ -337,7 +337,7 @@ async fn ctrl_c_only_detaches_and_a_stack_with_other_credentials_is_not_joined()
     stack.set_env("AWS_PROFILE", "production");
     stack.run("ls").await?.fails_with(&["AWS_PROFILE"]);
     launch.release();
-    eventually("the stack to finish and leave", async || stack.local_is_gone().then_some(())).await?;
+    stack.local_leaves().await?;
     assert_eq!(column(&stack.run("ls --out json").await?.ok().json(), "status"), ["ready"]);
     Ok(())
 }

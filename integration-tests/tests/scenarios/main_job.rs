@@ -4,7 +4,7 @@ use anyhow::Result;
 use natron_lab::{
     moto::Moto,
     sim::{ACCOUNT, Sim},
-    stack::{SERVICES, Stack, eventually},
+    stack::{SERVICES, Stack},
 };
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ async fn one_host_needs_no_setting_up_and_keeps_no_process() -> Result<()> {
     let created = stack.run("create web web1 web2 web3 --out json").await?.ok();
     assert!(created.stderr.contains("web2: launching"), "{}", created.stderr);
     assert_eq!(created.json()["machines"]["web2"]["id"], sim.named("web2")[0].id);
-    eventually("the stack to leave", async || stack.local_is_gone().then_some(())).await?;
+    stack.local_leaves().await?;
 
     let listing = stack.run("ls --out json").await?.ok().json();
     assert_eq!(column(&listing, "name"), ["web1", "web2", "web3"]);

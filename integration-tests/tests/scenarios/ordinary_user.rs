@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 use natron_lab::{
     sim::Sim,
-    stack::{Process, Ran, Stack, binary, eventually},
+    stack::{Process, Ran, Stack, binary},
 };
 use nix::unistd::geteuid;
 use serde_json::json;
@@ -56,7 +56,7 @@ async fn an_unreadable_file_matters_only_if_it_is_needed() -> Result<()> {
     assert!(!created.stderr.contains("mine.conf") && sim.named("web1").len() == 1, "{}", created.stderr);
 
     // An executor that still ran would go on with the credentials that it holds.
-    eventually("the stack to leave", async || stack.local_is_gone().then_some(())).await?;
+    stack.local_leaves().await?;
     close("cloud.providers.d/aws.conf")?;
     let path = stack.etc().join("cloud.providers.d/aws.conf");
     let owner = nix::unistd::User::from_uid(path.metadata()?.uid().into())?.unwrap().name;

@@ -17,7 +17,7 @@ async fn the_trace_of_one_create_has_spans_from_every_service() -> Result<()> {
     let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
     fleet.stack.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint);
     fleet.stack.run("create web web1").await?.ok();
-    eventually("the stack to leave", async || fleet.stack.local_is_gone().then_some(())).await?;
+    fleet.stack.local_leaves().await?;
 
     // The stack lets go of its locks before it sends its last spans.
     let _ = eventually("the last spans", async || check_whole(&collector).ok()).await;
