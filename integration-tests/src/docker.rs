@@ -6,17 +6,9 @@ use anyhow::{Result, ensure};
 use natron_schemas::Digest;
 use testcontainers::{GenericBuildableImage, GenericImage, runners::AsyncBuilder};
 
-/// Whether an engine answers. If none does, it says so past the test runner's capture, and the test should return.
+/// Whether an engine answers. If none does, the test should return: see [`crate::skip::can_run`].
 pub fn is_available() -> bool {
-    let answers = docker(&["info"]).is_ok();
-    if !answers {
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped: {test} needs a Docker engine\n").as_bytes(),
-        );
-    }
-    answers
+    crate::skip::can_run(docker(&["info"]).is_ok(), "a Docker engine")
 }
 
 /// For what testcontainers cannot do, such as cutting a container off.

@@ -10,6 +10,7 @@ pub mod master;
 pub mod moto;
 pub mod query;
 pub mod sim;
+pub mod skip;
 pub mod stack;
 pub mod tap;
 pub mod tether;

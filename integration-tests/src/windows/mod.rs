@@ -5,7 +5,6 @@
 use std::{
     collections::HashMap,
     fs,
-    io::Write,
     path::PathBuf,
     sync::{Arc, Mutex},
 };
@@ -38,18 +37,9 @@ fn powershell() -> PathBuf {
     cache::path("powershell/bin/pwsh")
 }
 
-/// False, with a note, where PowerShell could not be installed. CI accepts no skipped test.
+/// False where PowerShell could not be installed: see [`crate::skip::can_run`].
 pub fn is_available() -> bool {
-    let is_there = powershell().exists();
-    assert!(
-        is_there || std::env::var("CI").as_deref() != Ok("true"),
-        "PowerShell is missing: run scripts/setup"
-    );
-    if !is_there {
-        // Past the harness, which shows nothing of a test that passes.
-        let _ = writeln!(std::io::stderr(), "SKIPPED a Windows test: scripts/setup installed no PowerShell");
-    }
-    is_there
+    crate::skip::can_run(powershell().exists(), "PowerShell, from scripts/setup")
 }
 
 /// Stands in for Salt's Setup.exe, and is long enough to travel in pieces.

@@ -1,6 +1,6 @@
 //! The credential broker, alone on a bus, asked as the other services ask it.
 
-use std::{fs, io::Write, os::unix::fs::PermissionsExt, time::Duration};
+use std::{fs, os::unix::fs::PermissionsExt, time::Duration};
 
 use anyhow::Result;
 use aws_lc_rs::rsa::{Pkcs1PublicEncryptingKey, PublicEncryptingKey};
@@ -319,13 +319,8 @@ async fn sdb_reads_the_environment_and_yaml_files() -> Result<()> {
 #[tokio::test]
 async fn sdb_reads_a_real_vault() -> Result<()> {
     let program = natron_lab::cache::path("vault/bin/vault");
-    if !program.exists() {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "Vault is missing; run scripts/setup");
-        // Past the harness, which shows nothing of a test that passes.
-        return Ok(writeln!(
-            std::io::stderr(),
-            "SKIPPED sdb_reads_a_real_vault: scripts/setup installed no Vault"
-        )?);
+    if !natron_lab::skip::can_run(program.exists(), "Vault, from scripts/setup") {
+        return Ok(());
     }
     let sim = Sim::start()?;
     let mut stack = Stack::new(sim.env())?;

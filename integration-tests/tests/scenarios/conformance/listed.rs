@@ -1,4 +1,6 @@
 //! A test for each case, under its folder's name.
+//!
+//! `minimal-profile` is left out, so that the test of the cases that are not listed always has one.
 
 macro_rules! cases {
     ($($case:ident)*) => {
@@ -44,7 +46,6 @@ cases! {
     map_requires_parallel
     map_subset
     map_unknown_profile
-    minimal_profile
     minion_grains_and_grains
     minion_id_override
     moved_files

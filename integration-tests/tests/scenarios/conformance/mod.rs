@@ -27,7 +27,10 @@ async fn cases_that_are_not_listed_conform_too() {
     let folders = std::fs::read_dir(case::folder())
         .unwrap()
         .map(|folder| folder.unwrap().file_name().into_string().unwrap());
-    for name in folders.filter(|name| !listed::NAMES.contains(&name.replace('-', "_").as_str())) {
+    let unlisted: Vec<_> =
+        folders.filter(|name| !listed::NAMES.contains(&name.replace('-', "_").as_str())).collect();
+    assert!(!unlisted.is_empty(), "every case is listed, so this test would run none");
+    for name in unlisted {
         eprintln!("case {name}");
         run(&name).await;
     }
