@@ -53,6 +53,10 @@ pub struct Spec {
     /// A position in [`Resolved::launches`]. Machines that differ only in name or deploy settings share one.
     /// None for an existing host.
     pub launch: Option<u32>,
+    /// An instance that exists at `site`, to take over in place of a launch. Its launch settings may lack an image
+    /// and a size.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance_id: Option<String>,
     /// None with `deploy: False`.
     pub enrolment: Option<Enrolment>,
     pub requires: Vec<MachineName>,

@@ -64,6 +64,7 @@ pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &R
         minions.for_each(|minion| minion.recipe.extend(recipe.clone()));
     }
     check_names(request, &machines, report);
+    check_instance_ids(&machines, report);
     existing_host::check_distinct(&machines, report);
     if request.again {
         machines.truncate(1);
@@ -146,6 +147,19 @@ fn check_names(request: &Request, machines: &[Machine], report: &Report) {
                 origin,
                 ..Problem::new(message).help("set `minion.id` for one machine at a time")
             });
+        }
+    }
+}
+
+fn check_instance_ids(machines: &[Machine], report: &Report) {
+    let mut owners = HashMap::new();
+    for machine in machines {
+        let Some(id) = &machine.instance_id else { continue };
+        if let Some(other) = owners.insert(id, &machine.name).filter(|other| **other != machine.name) {
+            let problem =
+                Problem::new(format!("`{other}` and `{}` would both be the instance {id}", machine.name));
+            let origin = machine.settings.get("instance_id").map(|node| node.origin.clone());
+            report.add(Problem { origin, ..problem.help("set `instance_id` for one machine at a time") });
         }
     }
 }

@@ -28,7 +28,7 @@ const TABLE: &[(Kind, &str)] = &[
          del_root_vol_on_destroy del_all_vols_on_destroy rename_on_destroy iam_profile placementgroup tenancy \
          ebs_optimized termination_protection spot_config min_instance max_instance tag userdata userdata_file \
          metadata_options launch_template wait_for_ip_timeout on_failure requires private_key key_filename \
-         ssh_keyfile ssh_key_file password",
+         ssh_keyfile ssh_key_file password instance_id",
     ),
     (Kind::Launch, digitalocean::OWN_KEYS),
     (
@@ -78,7 +78,6 @@ const TABLE: &[(Kind, &str)] = &[
         "update_cachedir diff_cache_events cache_event_strip_fields filter_events reactor",
     ),
     (Kind::Ignored("a machine's name and profile come from the command or the map"), "name profile"),
-    (Kind::Refused("adopt an existing instance with `natron inventory import`"), "instance_id"),
     (Kind::Refused("associate the document by tag, in Systems Manager"), "ssm_document"),
     (
         Kind::Refused("the minions of a map are accepted on its new master by themselves"),

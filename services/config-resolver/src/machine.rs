@@ -17,7 +17,8 @@ use crate::section::Section;
 use crate::{digitalocean, ec2, lint, mask, region};
 
 /// The launch settings that a preview shows.
-const PREVIEWED: [&str; 13] = [
+const PREVIEWED: [&str; 14] = [
+    "instance_id",
     "image",
     "size",
     "availability_zone",
@@ -39,6 +40,8 @@ pub struct Machine {
     pub profile: String,
     pub site: Site,
     pub launch: Option<LaunchSettings>,
+    /// The instance to take over in place of a launch.
+    pub instance_id: Option<String>,
     /// None with `deploy: False`.
     pub files: Option<SaltFiles>,
     /// None with `deploy: False`, and for Windows without WinRM.
@@ -68,7 +71,10 @@ pub struct Subject<'a> {
 
 impl Subject<'_> {
     pub fn lacks(&self, key: &str, help: &str) {
-        self.settings.fail(key, format!("{} `{key}`", lacking(&self.entry.profile)), help);
+        let is_moot = self.settings.has("instance_id") && ["image", "size", "keyname"].contains(&key);
+        if !is_moot {
+            self.settings.fail(key, format!("{} `{key}`", lacking(&self.entry.profile)), help);
+        }
     }
 
     pub fn is_windows(&self) -> bool {
@@ -159,6 +165,7 @@ impl Machine {
             name: subject.entry.name.clone(),
             profile: subject.entry.profile.clone(),
             launch,
+            instance_id: instance_id(&subject, method),
             keysize: if method == Some(&Method::Ssh) { deploy::keysize(settings) } else { 0 },
             files,
             deploy,
@@ -191,7 +198,12 @@ impl Machine {
         let enrolment =
             self.files.as_ref().map(|files| (&files.key_name, files.local_master, &files.new_master));
         let Self { name, profile, site, launch, deploy, keysize, requires, on_failure, .. } = self;
-        Digest::of(&(name, profile, site, launch, enrolment, deploy, keysize, requires, on_failure))
+        let digest =
+            Digest::of(&(name, profile, site, launch, enrolment, deploy, keysize, requires, on_failure));
+        match &self.instance_id {
+            Some(id) => Digest::of(&(digest, id)),
+            None => digest,
+        }
     }
 
     pub fn preview(&self) -> Preview {
@@ -215,6 +227,23 @@ impl Machine {
                 .collect(),
         }
     }
+}
+
+fn instance_id(subject: &Subject, method: Option<&Method>) -> Option<String> {
+    let (settings, key) = (subject.settings, "instance_id");
+    settings.get(key)?;
+    if subject.driver != Driver::Ec2 {
+        settings.fail(key, "`instance_id` works only on EC2", "enrol the host with the saltify driver");
+        return None;
+    }
+    // An empty id, as from a template that found none, must not become a launch.
+    if !settings.has(key) {
+        settings.fail(key, "`instance_id` is empty", "give the id, or remove the key to launch an instance");
+    }
+    if matches!(method, Some(Method::UserData { .. })) {
+        settings.fail(key, "an instance that exists has read its user data already", "set `enroll: ssh`");
+    }
+    settings.id(key, "i-")
 }
 
 fn review_keys(settings: &Section) {

@@ -172,7 +172,18 @@ impl Sealer<'_> {
     ) -> Result<Spec, Failure> {
         let (digest, preview) = (machine.digest(), self.preview.then(|| machine.preview()));
         let Machine {
-            name, profile, site, launch, files, deploy, keysize, requires, on_failure, recipe, ..
+            name,
+            profile,
+            site,
+            launch,
+            instance_id,
+            files,
+            deploy,
+            keysize,
+            requires,
+            on_failure,
+            recipe,
+            ..
         } = machine;
         let launch = match launch {
             None => None,
@@ -200,7 +211,19 @@ impl Sealer<'_> {
             }),
         };
         let recipe = self.bus.seal(&recipe).await?;
-        Ok(Spec { name, profile, site, launch, enrolment, requires, on_failure, recipe, digest, preview })
+        Ok(Spec {
+            name,
+            profile,
+            site,
+            launch,
+            instance_id,
+            enrolment,
+            requires,
+            on_failure,
+            recipe,
+            digest,
+            preview,
+        })
     }
 
     /// Replaces each stand-in with the file's real content, and seals the whole.
