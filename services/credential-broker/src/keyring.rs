@@ -12,6 +12,9 @@ use natron_bus::{Environment, XKey, lock};
 use natron_salt_config::file;
 use natron_schemas::{Failure, Sealed, broker::Envelope, code};
 
+/// In the state folder, unless `natron.sealing_key_file` names another.
+const OWN_FILE: &str = "sealing.key";
+
 /// A file with one seed per line. The first is the one to seal to, and all of them open.
 pub struct Keyring {
     path: PathBuf,
@@ -98,6 +101,16 @@ impl Keys {
     }
 }
 
+/// The private half of the sealing key `public`, if this user can read it on this host.
+pub fn sealing_key(environment: &Environment, public: &str) -> Option<XKey> {
+    let path = match environment.settings.get::<String>("sealing_key_file").ok()? {
+        Some(path) => file::locate(&path, &environment.config_dir),
+        None => environment.state_dir.join(OWN_FILE),
+    };
+    let keys = Keys::parse(&path, file::read_text(&path).ok()?).ok()?;
+    keys.all.into_iter().find(|key| key.public_key() == public)
+}
+
 /// Plain random text is a seed too, since that is all that Helm or a shell can make.
 fn key_from(seed: &str) -> Option<XKey> {
     const XKEY_SEED_LENGTH: usize = 58;
@@ -111,7 +124,7 @@ fn key_from(seed: &str) -> Option<XKey> {
 
 /// The file appears whole or not at all, so replicas that start together end up with the same key.
 fn own_file(state_dir: &Path) -> io::Result<PathBuf> {
-    let path = state_dir.join("sealing.key");
+    let path = state_dir.join(OWN_FILE);
     if path.exists() {
         return Ok(path);
     }

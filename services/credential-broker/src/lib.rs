@@ -23,8 +23,8 @@ use natron_schemas::{
     subject,
 };
 
-pub use crate::sdb::Sdb;
 use crate::{cloud::Clouds, keyring::Keyring};
+pub use crate::{keyring::sealing_key, sdb::Sdb};
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let config = ConfigDir::new(&context.config_dir);
