@@ -53,6 +53,12 @@ impl Ec2<'_> {
         if !is_instance_type(&size) {
             return Err(AwsError::invalid(format!("Invalid value '{size}' for InstanceType.")));
         }
+        if !self.offers(&size) {
+            return Err(AwsError::new(
+                "Unsupported",
+                "The requested configuration is currently not supported.",
+            ));
+        }
         params.get("KeyName").map(|name| self.key_pair(name)).transpose()?;
         let image = self.image(params.required("ImageId")?)?.clone();
         let interfaces = self.interface_plans(&params, max_count)?;

@@ -6,10 +6,10 @@ use jiff::Timestamp;
 
 use super::Params;
 use super::error::{AwsError, Reply};
-use super::filter::{Resource, select};
+use super::filter::{Filter, Resource, select};
 use super::model::*;
 use super::region::{Ec2, find};
-use super::xml::{tag_set, xml};
+use super::xml::{Xml, tag_set, xml};
 
 const REGIONS: [&str; 6] = ["us-east-1", "us-east-2", "us-west-2", "eu-west-1", "eu-west-2", "eu-central-1"];
 const LISTED_TYPES: [&str; 6] = ["t3.micro", "t3.small", "t3.medium", "t3.large", "m5.large", "c5.large"];
@@ -20,7 +20,32 @@ pub(super) fn is_instance_type(name: &str) -> bool {
     matches!(size, Some("nano" | "micro" | "small" | "medium" | "large" | "xlarge" | "metal"))
 }
 
+/// None for bare metal.
+fn hypervisor(size: &str) -> Option<&'static str> {
+    const XEN: [&str; 12] = ["c3", "c4", "d2", "i2", "i3", "m1", "m3", "m4", "r3", "r4", "t1", "t2"];
+    let is_xen = size.split_once('.').is_some_and(|(family, _)| XEN.contains(&family));
+    (!size.ends_with("metal")).then_some(if is_xen { "xen" } else { "nitro" })
+}
+
+fn template_interface_xml(interface: &Params) -> Xml {
+    let groups = interface.list("SecurityGroupId");
+    xml! {
+        "deviceIndex" => interface.get("DeviceIndex"),
+        "networkInterfaceId" => interface.get("NetworkInterfaceId"),
+        "subnetId" => interface.get("SubnetId"),
+        "groupSet" => groups.iter().fold(Xml::default(), |set, id| set.with("groupId", id)),
+        "description" => interface.get("Description"),
+        "associatePublicIpAddress" => interface.get("AssociatePublicIpAddress"),
+        "deleteOnTermination" => interface.get("DeleteOnTermination"),
+    }
+}
+
 impl Ec2<'_> {
+    pub fn offers(&self, size: &str) -> bool {
+        let is_withdrawn = |(region, own): &(String, String)| *region == self.place.region && own == size;
+        is_instance_type(size) && !self.shared.withdrawn_sizes.iter().any(is_withdrawn)
+    }
+
     pub fn describe_regions(&mut self) -> Reply {
         let region = |name| {
             let endpoint = format!("ec2.{name}.amazonaws.com");
@@ -37,17 +62,21 @@ impl Ec2<'_> {
 
     pub fn describe_instance_types(&mut self, params: &Params) -> Reply {
         let mut names = params.list("InstanceType");
-        if let Some(unknown) = names.iter().find(|name| !is_instance_type(name)) {
+        if let Some(unknown) = names.iter().find(|name| !self.offers(name)) {
             let message = format!("The following supplied instance types do not exist: [{unknown}]");
             return Err(AwsError::new("InvalidInstanceType", message));
         }
         if names.is_empty() {
             names = LISTED_TYPES.map(String::from).into();
         }
+        for filter in Filter::all(params)? {
+            names.retain(|name| filter.name == "instance-type" && filter.accepts(name));
+        }
         let item = |name: &String| {
             xml! {
                 "instanceType" => name,
                 "currentGeneration" => true,
+                "hypervisor" => hypervisor(name),
                 "burstablePerformanceSupported" => name.starts_with('t'),
                 "processorInfo" => xml! { "supportedArchitectures" => vec!["x86_64"] },
                 "vCpuInfo" => xml! { "defaultVCpus" => 2 },
@@ -74,6 +103,7 @@ impl Ec2<'_> {
         let image = Image {
             name: name.into(),
             owner: self.place.account.clone(),
+            is_public: false,
             root_device: root_device.into(),
             created: Timestamp::now() + Duration::from_secs(self.here.images.len() as u64),
             ..Image::public(&id)
@@ -98,8 +128,10 @@ impl Ec2<'_> {
 
     pub fn describe_images(&mut self, params: &Params) -> Reply {
         let owners = params.list("Owner");
-        let owns = |owner: &String, image: &Image| {
-            image.owner == *if owner == "self" { &self.place.account } else { owner }
+        let owns = |owner: &String, image: &Image| match owner.as_str() {
+            "self" => image.owner == self.place.account,
+            "amazon" => image.owner == AMAZON,
+            account => image.owner == account,
         };
         let all = self.here.images.values().chain(self.shared.images.values());
         let owned = all.filter(|image| owners.is_empty() || owners.iter().any(|owner| owns(owner, image)));
@@ -110,7 +142,8 @@ impl Ec2<'_> {
                 "imageState" => "available",
                 "imageOwnerId" => image.owner,
                 "creationDate" => image.created,
-                "isPublic" => image.owner != self.place.account,
+                "imageOwnerAlias" => (image.owner == AMAZON).then_some("amazon"),
+                "isPublic" => image.is_public,
                 "architecture" => "x86_64",
                 "imageType" => "machine",
                 "name" => image.name,
@@ -162,6 +195,7 @@ impl Ec2<'_> {
                 "imageId" => template.get("ImageId"),
                 "instanceType" => template.get("InstanceType"),
                 "keyName" => template.get("KeyName"),
+                "networkInterfaceSet" => Vec::from_iter(template.structures("NetworkInterface").iter().map(template_interface_xml)),
             },
         };
         Ok(xml! { "launchTemplateVersionSet" => vec![version] })

@@ -17,7 +17,9 @@ pub(super) fn state_xml(state: State) -> Xml {
 
 impl Ec2<'_> {
     pub fn describe_instances(&mut self, params: &Params) -> Reply {
-        let visible = self.here.instances.values().filter(|instance| instance.is_visible());
+        let is_shown =
+            |instance: &&Instance| instance.is_visible() && !self.shared.omitted.covers(&instance.id);
+        let visible = self.here.instances.values().filter(is_shown);
         let page = select(visible, params, self.shared.behaviour.page_size)?;
         let mut reservations = BTreeMap::<_, Vec<_>>::new();
         for instance in page.items {
@@ -60,7 +62,7 @@ impl Ec2<'_> {
             "amiLaunchIndex" => instance.launch_index,
             "productCodes" => "",
             "instanceType" => instance.size,
-            "launchTime" => instance.launched,
+            "launchTime" => instance.launched - self.shared.behaviour.launch_age,
             "placement" => xml! {
                 "availabilityZone" => instance.zone,
                 "groupName" => request.get("Placement.GroupName").unwrap_or_default(),

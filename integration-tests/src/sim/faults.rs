@@ -43,6 +43,7 @@ impl Call {
 /// Which calls a fault applies to. A bare action name means every call of that action.
 #[derive(Debug, Default)]
 pub struct Calls {
+    service: Option<String>,
     action: Option<String>,
     account: Option<String>,
     region: Option<String>,
@@ -50,12 +51,22 @@ pub struct Calls {
     skip: usize,
     times: Option<usize>,
     chance: Option<(f64, StdRng)>,
+    /// How many calls follow each one that chance catches, and how many of those are still to come.
+    run: usize,
+    left_of_run: usize,
+    lasts: Option<Duration>,
+    first_caught: Option<Instant>,
 }
 
 impl Calls {
     /// Every call to EC2. STS is left alone, since GetCallerIdentity works even under a deny.
     pub fn all() -> Self {
         Self::default()
+    }
+
+    /// Every call to `ec2`, `sts`, `imds` or `digitalocean`.
+    pub fn of(service: &str) -> Self {
+        Self { service: Some(service.into()), ..Self::default() }
     }
 
     pub fn to(action: &str) -> Self {
@@ -92,9 +103,21 @@ impl Calls {
         Self { chance: Some((probability, StdRng::seed_from_u64(seed))), ..self }
     }
 
+    /// Each time that chance catches a call, it catches so many in a row.
+    pub fn in_runs_of(self, calls: usize) -> Self {
+        Self { run: calls.saturating_sub(1), ..self }
+    }
+
+    /// Counted from the first call that is caught.
+    pub fn lasting(self, time: Duration) -> Self {
+        Self { lasts: Some(time), ..self }
+    }
+
     /// Counts the call if it matches.
     pub(super) fn catches(&mut self, call: &Call) -> bool {
-        let matches = self.action.as_ref().map_or(call.service == "ec2", |action| *action == call.action)
+        let service = self.service.as_deref().unwrap_or("ec2");
+        let matches = self.action.as_ref().map_or(call.service == service, |action| *action == call.action)
+            && self.lasts.zip(self.first_caught).is_none_or(|(lasts, first)| first.elapsed() < lasts)
             && self.account.as_ref().is_none_or(|account| *account == call.account)
             && self.region.as_ref().is_none_or(|region| *region == call.region)
             && self.params.iter().all(|(name, value)| call.params.get(name) == Some(value))
@@ -106,9 +129,14 @@ impl Calls {
             self.skip -= 1;
             return false;
         }
-        if self.chance.as_mut().is_some_and(|(probability, dice)| !dice.random_bool(*probability)) {
+        if self.left_of_run > 0 {
+            self.left_of_run -= 1;
+        } else if self.chance.as_mut().is_some_and(|(probability, dice)| !dice.random_bool(*probability)) {
             return false;
+        } else {
+            self.left_of_run = self.run;
         }
+        self.first_caught.get_or_insert_with(Instant::now);
         self.times = self.times.map(|times| times - 1);
         true
     }
@@ -120,10 +148,33 @@ impl From<&str> for Calls {
     }
 }
 
+/// How a reply fails to be whole. As far as HTTP can tell, nothing is wrong with it.
+#[derive(Clone, Copy, Debug)]
+pub enum Garble {
+    /// The body ends early, where a lenient reader finds nothing amiss.
+    Truncated,
+    Empty,
+    /// A 200 with a well-formed document that answers nothing.
+    OtherDocument,
+}
+
+/// What the call in hand is not to see.
+#[derive(Default)]
+pub(super) struct Omitted(pub Vec<Option<String>>);
+
+impl Omitted {
+    /// An entry with no id covers everything.
+    pub fn covers(&self, id: &str) -> bool {
+        self.0.iter().any(|omitted| omitted.as_ref().is_none_or(|omitted| omitted == id))
+    }
+}
+
 #[derive(Clone)]
 pub(super) enum Fault {
     Refuse(AwsError),
     Deny,
+    Omit(Option<String>),
+    Garble(Garble),
     LoseReply,
     AnswerLate(Duration),
     HoldBefore(Gate),

@@ -171,6 +171,9 @@ impl Ec2<'_> {
 
     pub fn release_address(&mut self, params: &Params) -> Reply {
         let id = params.required("AllocationId")?;
+        if self.shared.omitted.covers(id) {
+            return Err(AwsError::not_found(id));
+        }
         if find(&self.here.addresses, id)?.association.is_some() {
             return Err(AwsError::new("InvalidIPAddress.InUse", format!("Address {id} is in use.")));
         }
@@ -179,7 +182,8 @@ impl Ec2<'_> {
     }
 
     pub fn describe_addresses(&mut self, params: &Params) -> Reply {
-        select(self.here.addresses.values(), params, usize::MAX)?.render("addressesSet", |address| {
+        let shown = self.here.addresses.values().filter(|address| !self.shared.omitted.covers(&address.id));
+        select(shown, params, usize::MAX)?.render("addressesSet", |address| {
             let at = address.association.as_ref();
             let attachment = at.and_then(|at| self.here.interfaces.get(&at.interface)?.attachment.as_ref());
             xml! {

@@ -72,6 +72,10 @@ impl Ec2<'_> {
         let (size, zone) = (&blueprint.size, &blueprint.subnet.zone);
         let live = || self.here.instances.values().filter(|instance| instance.is_live());
         let quota = self.shared.quota.map_or(usize::MAX, |quota| quota.saturating_sub(live().count()));
+        let families = self.shared.family_quotas.iter().filter(|(family, _)| size.starts_with(*family));
+        let quota = families.fold(quota, |quota, (family, most)| {
+            quota.min(most.saturating_sub(live().filter(|it| it.size.starts_with(family)).count()))
+        });
         if quota < blueprint.min_count {
             let message = "You have requested more vCPU capacity than your current vCPU limit allows.";
             return Err(AwsError::new("VcpuLimitExceeded", message));

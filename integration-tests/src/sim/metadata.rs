@@ -9,9 +9,10 @@ use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 
+use super::cloud::Cloud;
 use super::identity::INSTANCE_ROLE;
-use super::server::header;
-use super::{Call, Core, Params};
+use super::server::{answer, header};
+use super::{AwsError, Call, Core, Params};
 
 const TOKEN: &str = "sim-metadata-token";
 
@@ -39,15 +40,20 @@ async fn demand_token(request: Request, next: Next) -> Response {
     }
 }
 
-async fn of_own_host(State(core): State<Arc<Core>>, Path(path): Path<String>) -> Result<String, StatusCode> {
+async fn of_own_host(State(core): State<Arc<Core>>, Path(path): Path<String>) -> Response {
     match path.strip_prefix("meta-data/iam/security-credentials").map(|role| role.trim_matches('/')) {
-        Some("") => Ok(INSTANCE_ROLE.into()),
-        Some(INSTANCE_ROLE) => core.with(|cloud| {
-            cloud.calls.push(Call::new(["", "", "imds"], "Metadata", Params::default()));
-            let lifetime = cloud.shared.behaviour.credential_lifetime;
-            Ok(cloud.identities.instance_role_credentials(lifetime).to_string())
-        }),
-        _ => Err(StatusCode::NOT_FOUND),
+        Some("") => INSTANCE_ROLE.into_response(),
+        Some(INSTANCE_ROLE) => {
+            let issue = |cloud: &mut Cloud, _: &Call, refusal: Option<AwsError>| {
+                let lifetime = cloud.shared.behaviour.credential_lifetime;
+                refusal
+                    .map_or_else(|| Ok(cloud.identities.instance_role_credentials(lifetime).to_string()), Err)
+            };
+            let status = |error: AwsError| StatusCode::from_u16(error.status).unwrap_or_default();
+            let call = Call::new(["", "", "imds"], "Metadata", Params::default());
+            answer(core, call, issue, |_, reply| reply.map_err(status).into_response()).await
+        }
+        _ => StatusCode::NOT_FOUND.into_response(),
     }
 }
 

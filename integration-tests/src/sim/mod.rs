@@ -42,7 +42,7 @@ use natron_bus::lock;
 use self::cloud::Cloud;
 pub use self::error::AwsError;
 use self::faults::Fault;
-pub use self::faults::{Call, Calls, Hold};
+pub use self::faults::{Call, Calls, Garble, Hold};
 pub use self::identity::TEMPORARY_SECRET;
 pub use self::key_pairs::WINDOWS_PASSWORD;
 pub use self::model::{
@@ -86,6 +86,8 @@ pub struct Behaviour {
     pub shutdown_time: Duration,
     /// How long a new instance stays unknown to other calls, and a change of its tags unseen.
     pub consistency_lag: Duration,
+    /// How much earlier than the truth instances and droplets say that they were launched.
+    pub launch_age: Duration,
     /// Whether EC2's published token buckets apply.
     pub throttled: bool,
     /// The most that a caller who pages gets at once.
@@ -100,6 +102,7 @@ impl Default for Behaviour {
             boot_time: Duration::ZERO,
             shutdown_time: Duration::ZERO,
             consistency_lag: Duration::ZERO,
+            launch_age: Duration::ZERO,
             throttled: false,
             page_size: 1000,
             credential_lifetime: Duration::from_secs(3600),
@@ -197,6 +200,22 @@ impl Sim {
         self.inject(calls, Fault::Deny);
     }
 
+    /// Answers as if this instance, droplet or address did not exist: a listing leaves it out, and a call that
+    /// names it does not find it.
+    pub fn omit(&self, calls: impl Into<Calls>, id: impl ToString) {
+        self.inject(calls, Fault::Omit(Some(id.to_string())));
+    }
+
+    /// As [`Sim::omit`], for all of them.
+    pub fn omit_all(&self, calls: impl Into<Calls>) {
+        self.inject(calls, Fault::Omit(None));
+    }
+
+    /// Acts, then sends a reply that is not whole.
+    pub fn garble(&self, calls: impl Into<Calls>, how: Garble) {
+        self.inject(calls, Fault::Garble(how));
+    }
+
     /// Acts, then breaks the connection.
     pub fn lose_reply(&self, calls: impl Into<Calls>) {
         self.inject(calls, Fault::LoseReply);
@@ -233,6 +252,11 @@ impl Sim {
         self.core.with(|cloud| cloud.shared.quota = Some(instances));
     }
 
+    /// As [`Sim::limit_quota`], for the sizes that start with `family`.
+    pub fn limit_family_quota(&self, family: &str, instances: usize) {
+        self.core.with(|cloud| cloud.shared.family_quotas.insert(family.into(), instances));
+    }
+
     /// The next `count` instances go from `pending` to `terminated`, with a reason such as `Client.InternalError`.
     pub fn doom_next(&self, count: usize, reason: &str) {
         self.core.with(|cloud| cloud.shared.dooms.extend(vec![reason.to_owned(); count]));
@@ -246,6 +270,7 @@ impl Sim {
             cloud.shared.capacity.clear();
             cloud.shared.dooms.clear();
             cloud.shared.quota = None;
+            cloud.shared.family_quotas.clear();
         });
     }
 
@@ -268,6 +293,22 @@ impl Sim {
     /// Terminates an instance as a spot interruption would.
     pub fn interrupt(&self, id: &str) -> bool {
         self.end(id, "Server.SpotInstanceTermination")
+    }
+
+    /// Ends an instance or a droplet and leaves no trace of it, as EC2 does an hour after the end.
+    pub fn forget(&self, id: &str) {
+        self.terminate(id);
+        self.core.with(|cloud| {
+            cloud.team.remove(id, &mut cloud.shared);
+            for region in cloud.regions.values_mut() {
+                region.instances.remove(id);
+            }
+        });
+    }
+
+    /// Tags an instance as someone at the console would.
+    pub fn set_tag(&self, id: &str, key: &str, value: &str) {
+        self.core.with(|cloud| cloud.instance_mut(id).map(|it| it.tags.insert(key.into(), value.into())));
     }
 
     fn end(&self, id: &str, reason: &str) -> bool {

@@ -8,6 +8,9 @@ use jiff::Timestamp;
 
 use super::{Host, Params};
 
+/// The account behind the owner alias `amazon`.
+pub(super) const AMAZON: &str = "137112412989";
+
 pub type Tags = BTreeMap<String, String>;
 
 /// An account and a region. A bare region name means the default account.
@@ -191,6 +194,7 @@ pub(super) struct Image {
     pub id: String,
     pub name: String,
     pub owner: String,
+    pub is_public: bool,
     pub root_device: String,
     pub created: Timestamp,
     pub tags: Tags,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::addresses::Loopback;
 use super::error::{AwsError, Reply};
+use super::faults::Omitted;
 use super::launch::TokenUse;
 use super::model::*;
 use super::throttle::Buckets;
@@ -21,6 +22,11 @@ pub(super) struct Shared {
     pub instance_profiles: Vec<String>,
     pub capacity: Vec<Capacity>,
     pub quota: Option<usize>,
+    /// The same, for the sizes that start with the key.
+    pub family_quotas: BTreeMap<String, usize>,
+    /// Each is a region, and a size that it does not offer.
+    pub withdrawn_sizes: Vec<(String, String)>,
+    pub omitted: Omitted,
     /// State reasons for the next instances launched, which die of them.
     pub dooms: Vec<String>,
     /// For [`super::Hosts`], which is called once the lock is released.
@@ -49,6 +55,9 @@ impl Shared {
             instance_profiles: Vec::new(),
             capacity: Vec::new(),
             quota: None,
+            family_quotas: BTreeMap::new(),
+            withdrawn_sizes: Vec::new(),
+            omitted: Omitted::default(),
             dooms: Vec::new(),
             power_changes: Vec::new(),
             serial: 0,
@@ -68,7 +77,8 @@ impl Image {
         Self {
             id: id.into(),
             name: format!("public-{id}"),
-            owner: "amazon".into(),
+            owner: AMAZON.into(),
+            is_public: true,
             root_device: "/dev/sda1".into(),
             created: Timestamp::UNIX_EPOCH,
             tags: Tags::new(),
@@ -127,7 +137,7 @@ impl Ec2<'_> {
         self.here
             .instances
             .get_mut(id)
-            .filter(|found| found.is_visible())
+            .filter(|found| found.is_visible() && !self.shared.omitted.covers(id))
             .ok_or_else(|| AwsError::not_found(id))
     }
 

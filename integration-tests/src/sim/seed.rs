@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, anyhow};
 
-use super::model::{Image, KeyPair, LaunchTemplate};
+use super::model::{AMAZON, Image, KeyPair, LaunchTemplate};
 use super::{AwsError, IMAGE, Params, Place, Sim, Tags};
 
 fn params(pairs: &[(&str, &str)]) -> Params {
@@ -48,12 +48,42 @@ impl Sim {
 
     /// Makes an image id exist in every account and region.
     pub fn add_public_image(&self, id: &str) {
-        self.core.with(|cloud| cloud.shared.images.insert(id.into(), Image::public(id)));
+        self.core.with(|cloud| {
+            cloud.shared.images.entry(id.into()).or_insert_with(|| Image::public(id));
+        });
     }
 
     /// Returns the id. The image is newer than those added before it.
     pub fn add_image(&self, place: impl Into<Place>, name: &str) -> String {
         self.core.with(|cloud| cloud.at(place.into()).add_image(name, "/dev/sda1"))
+    }
+
+    /// An image of another account, or of `amazon`, that is public or else shared with this one. Returns the id.
+    pub fn add_foreign_image(&self, region: &str, name: &str, owner: &str, is_public: bool) -> String {
+        let id = self.add_image(region, name);
+        let owner = if owner == "amazon" { AMAZON } else { owner };
+        self.change_image(&id, |image| (image.owner, image.is_public) = (owner.into(), is_public));
+        id
+    }
+
+    /// Until then it is `/dev/sda1`.
+    pub fn set_root_device(&self, image: &str, device: &str) {
+        self.change_image(image, |image| image.root_device = device.into());
+    }
+
+    fn change_image(&self, id: &str, change: impl Fn(&mut Image)) {
+        self.core.with(|cloud| {
+            let regional = cloud.regions.values_mut().map(|region| &mut region.images);
+            regional
+                .chain([&mut cloud.shared.images])
+                .filter_map(|images| images.get_mut(id))
+                .for_each(change);
+        });
+    }
+
+    /// The region does not offer this size.
+    pub fn withdraw_size(&self, region: &str, size: &str) {
+        self.core.with(|cloud| cloud.shared.withdrawn_sizes.push((region.into(), size.into())));
     }
 
     /// Returns the id. `vpc` is a name; none means the default VPC.

@@ -11,7 +11,7 @@ use natron_bus::lock;
 
 use super::cloud::Cloud;
 use super::error::{AwsError, Reply};
-use super::faults::{Call, Fault};
+use super::faults::{Call, Fault, Garble, Omitted};
 use super::xml::xml;
 use super::{Core, Params, digitalocean, metadata};
 
@@ -64,7 +64,26 @@ pub(super) async fn answer<T: Send + 'static>(
 ) -> Response {
     // In a task of its own, because a call that has arrived takes effect even if its caller hangs up.
     let outcome = tokio::spawn(under_faults(core, call, perform)).await.ok().flatten();
-    outcome.map_or_else(broken_connection, |(call, reply)| respond(&call, reply))
+    match outcome {
+        Some((call, reply, None)) => respond(&call, reply),
+        Some((call, reply, Some(how))) => garbled(respond(&call, reply), how).await,
+        None => broken_connection(),
+    }
+}
+
+async fn garbled(reply: Response, how: Garble) -> Response {
+    let status = reply.status();
+    let body = axum::body::to_bytes(reply.into_body(), usize::MAX).await.unwrap_or_default();
+    let body = String::from_utf8_lossy(&body);
+    match how {
+        Garble::Truncated if !body.is_empty() => {
+            let before_first_item = body.find("<item>").or(body.rfind("</"));
+            (status, body[..before_first_item.unwrap_or(body.len() - 1)].to_owned()).into_response()
+        }
+        Garble::Truncated | Garble::Empty => StatusCode::OK.into_response(),
+        Garble::OtherDocument if body.starts_with('<') => "<html><body>Welcome</body></html>".into_response(),
+        Garble::OtherDocument => r#"{"status": "welcome"}"#.into_response(),
+    }
 }
 
 /// `None` is a reply that never arrives.
@@ -72,12 +91,12 @@ async fn under_faults<T>(
     core: Arc<Core>,
     mut call: Call,
     perform: impl FnOnce(&mut Cloud, &Call, Option<AwsError>) -> Reply<T>,
-) -> Option<(Call, Reply<T>)> {
+) -> Option<(Call, Reply<T>, Option<Garble>)> {
     let faults = core.with(|cloud| {
         call.account = cloud.identities.account(&call.access_key).into();
         cloud.faults_for(&call)
     });
-    let mut refusal = None;
+    let (mut refusal, mut omitted, mut garble) = (None, Vec::new(), None);
     for fault in &faults {
         match fault {
             Fault::HoldBefore(gate) => gate.clone().pass().await.then_some(())?,
@@ -87,11 +106,15 @@ async fn under_faults<T>(
                 let message = format!("You are not authorized to perform: {}:{}", call.service, call.action);
                 refusal = Some(AwsError::new(code, message));
             }
+            Fault::Omit(id) => omitted.push(id.clone()),
+            Fault::Garble(how) => garble = Some(*how),
             Fault::HoldAfter(_) | Fault::AnswerLate(_) | Fault::LoseReply => {}
         }
     }
     let reply = core.with(|cloud| {
+        cloud.shared.omitted = Omitted(omitted);
         let reply = perform(cloud, &call, refusal);
+        cloud.shared.omitted = Omitted::default();
         call.error = reply.as_ref().err().map(|error| error.code.clone());
         call.throttled = matches!(call.error.as_deref(), Some("RequestLimitExceeded" | "too_many_requests"));
         cloud.calls.push(call.clone());
@@ -102,10 +125,10 @@ async fn under_faults<T>(
             Fault::HoldAfter(gate) => gate.pass().await.then_some(())?,
             Fault::AnswerLate(delay) => tokio::time::sleep(delay).await,
             Fault::LoseReply => return None,
-            Fault::HoldBefore(_) | Fault::Refuse(_) | Fault::Deny => {}
+            Fault::HoldBefore(_) | Fault::Refuse(_) | Fault::Deny | Fault::Omit(_) | Fault::Garble(_) => {}
         }
     }
-    Some((call, reply))
+    Some((call, reply, garble))
 }
 
 fn broken_connection() -> Response {

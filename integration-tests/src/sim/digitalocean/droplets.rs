@@ -138,7 +138,7 @@ impl Team {
             public_ip: shared.loopback.issue()?,
             private_ip: shared.loopback.issue()?,
             request: request.clone(),
-            created: Timestamp::now(),
+            created: Timestamp::now() - shared.behaviour.launch_age,
             active_from: now + shared.behaviour.boot_time,
             tagged_from: now + shared.behaviour.consistency_lag,
         };
@@ -150,10 +150,13 @@ impl Team {
     pub(super) fn delete(&mut self, id: &str, shared: &mut Shared) -> Reply<()> {
         let droplet = self.droplet(id)?;
         require(droplet.status != "new", "The droplet already has a pending event.")?;
-        shared.power_changes.push(Power::Off(droplet.host()));
-        let id = droplet.id;
-        self.droplets.remove(&id);
+        self.remove(id, shared);
         Ok(())
+    }
+
+    pub(in crate::sim) fn remove(&mut self, id: &str, shared: &mut Shared) {
+        let removed = id.parse().ok().and_then(|id: u64| self.droplets.remove(&id));
+        shared.power_changes.extend(removed.map(|droplet| Power::Off(droplet.host())));
     }
 
     pub(super) fn switch(&mut self, id: &str, kind: &str, shared: &mut Shared) -> Reply<()> {

@@ -66,6 +66,11 @@ impl Sim {
         key["fingerprint"].as_str().unwrap_or_default().into()
     }
 
+    /// The team's tags, whether or not anything has them.
+    pub fn droplet_tags(&self) -> Vec<String> {
+        self.core.with(|cloud| cloud.team.tags.iter().cloned().collect())
+    }
+
     /// Each as `NAME TYPE DATA`, sorted.
     pub fn dns_records(&self) -> Vec<String> {
         let line =

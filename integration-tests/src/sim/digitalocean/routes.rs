@@ -54,6 +54,7 @@ impl Request {
 
     fn covers(&self, droplet: &Droplet) -> bool {
         self.query.get("name").is_none_or(|name| name.eq_ignore_ascii_case(&droplet.name))
+            && self.query.get("tag_name").is_none_or(|tag| droplet.tags.iter().any(|own| own == tag))
             && droplet.size().starts_with("gpu") == (self.query.get("type") == Some("gpus"))
     }
 }
@@ -67,7 +68,8 @@ fn position(items: &[Value], field: &str, id: &str) -> Reply<usize> {
 impl Team {
     pub(super) fn perform(&mut self, request: &Request, shared: &mut Shared) -> Reply<(u16, Value)> {
         let (id, body) = (request.id(0), &request.body);
-        if request.path.starts_with("domains/") && id != DOMAIN {
+        let is_omitted = request.path.starts_with("droplets/") && shared.omitted.covers(id);
+        if is_omitted || request.path.starts_with("domains/") && id != DOMAIN {
             return Err(not_found());
         }
         match request.action.as_str() {
@@ -82,7 +84,8 @@ impl Team {
             "GET vpcs" => request.page("vpcs", catalogue::vpcs(), shared),
 
             "GET droplets" => {
-                let covered = self.droplets.values().filter(|droplet| request.covers(droplet));
+                let shown = self.droplets.values().filter(|it| !shared.omitted.covers(&it.id.to_string()));
+                let covered = shown.filter(|droplet| request.covers(droplet));
                 request.page("droplets", covered.map(Droplet::json).collect(), shared)
             }
             "POST droplets" => Ok((ACCEPTED, self.create(body, shared)?)),
@@ -98,7 +101,8 @@ impl Team {
             }
 
             "GET tags" => {
-                request.page("tags", self.tags.iter().map(|tag| json!({"name": tag})).collect(), shared)
+                let shown = self.tags.iter().filter(|tag| !shared.omitted.covers(tag));
+                request.page("tags", shown.map(|tag| json!({"name": tag})).collect(), shared)
             }
             "POST tags" => {
                 check_tag(request.text("name")?)?;
@@ -133,7 +137,11 @@ impl Team {
             "GET domains/*/records" => {
                 let is_wanted = |record: &&Value| {
                     let name = format!("{}.{DOMAIN}", record["name"].as_str().unwrap_or_default());
-                    request.query.get("name").is_none_or(|wanted| name.trim_start_matches("@.") == wanted)
+                    !shared.omitted.covers(&record["id"].to_string())
+                        && request
+                            .query
+                            .get("name")
+                            .is_none_or(|wanted| name.trim_start_matches("@.") == wanted)
                         && request.query.get("type").is_none_or(|wanted| record["type"] == wanted)
                 };
                 request.page(
