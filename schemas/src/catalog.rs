@@ -48,6 +48,7 @@ impl Catalog {
         let request = |kind| format!("{}.{kind}", subject::REQUEST);
         self.stored::<request::Provision>("provision", request("provision"));
         self.stored::<request::Destroy>("destroy", request("destroy"));
+        self.stored::<request::DestroyInOrder>("destroyInOrder", request(request::DestroyInOrder::KIND));
         self.stored::<request::Apply>("apply", request("apply"));
         self.stored::<request::Retry>("retry", request("retry"));
         self.stored::<request::Action>("action", request("action"));

@@ -12,6 +12,39 @@ pub enum Command {
     RemoveKey(salt::RemoveKey),
 }
 
+/// Evaluates `$body` on the message inside, whichever it is.
+macro_rules! inner {
+    ($command:expr, $message:ident => $body:expr) => {
+        match $command {
+            Command::LookUp($message) => $body,
+            Command::Board($message) => $body,
+            Command::Cloud($message) => $body,
+            Command::Registrar($message) => $body,
+            Command::RemoveKey($message) => $body,
+        }
+    };
+}
+
+/// On the bus, a command is the inner message alone.
+impl Command {
+    pub fn subject(&self) -> String {
+        inner!(self, message => message.subject())
+    }
+
+    pub fn id(&self) -> Option<String> {
+        inner!(self, message => message.id())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        inner!(self, message => codec::encode(message))
+    }
+
+    /// False for a mere hint.
+    pub fn is_answered(&self) -> bool {
+        !matches!(self, Self::Registrar(deploy::RegistrarCommand::Expect { .. }))
+    }
+}
+
 /// A machine's wish for a seat in a launch. The coordinator's own replicas gather these into batches.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Board {

@@ -67,6 +67,8 @@ pub mod step {
     pub const ENROLLING: &str = "enrolling";
     pub const TERMINATING: &str = "terminating";
     pub const REMOVING_KEY: &str = "removing-key";
+    /// Under the job `_system`: something else has changed the name that the cloud shows for a machine.
+    pub const RENAMED: &str = "renamed";
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -36,12 +36,6 @@ impl Stored for Fact {
         };
         format!("{}.{kind}", subject::FACT)
     }
-
-    fn id(&self) -> Option<String> {
-        let Self::Machine(_, fact) = self else { return None };
-        let MachineFact::Answer { ticket, .. } = &**fact else { return None };
-        Some(format!("answer:{ticket}"))
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -63,6 +57,11 @@ pub enum Answer {
 pub enum MachineFact {
     /// A job wants this machine.
     Admit(Box<Order>),
+    /// A job wants an instance that exists to become this machine.
+    TakeOver {
+        order: Box<Order>,
+        target: Target,
+    },
     /// All that it requires is ready.
     Release {
         job: JobId,
@@ -102,12 +101,31 @@ pub enum MachineFact {
         generation: u64,
         instance: Instance,
     },
+    /// The cloud now describes the instance so. The ticket is the record's from before the cloud was asked.
+    Seen {
+        ticket: Ticket,
+        instance: Instance,
+    },
     /// The instance has been given another name, so this record no longer speaks for it.
     Renamed {
         instance: String,
     },
     /// The record's time is due.
     Tick,
+}
+
+impl MachineFact {
+    /// The job that it comes from.
+    pub fn job(&self) -> Option<&JobId> {
+        match self {
+            Self::Admit(order) | Self::TakeOver { order, .. } => Some(&order.job),
+            Self::Release { job, .. }
+            | Self::Withdraw { job, .. }
+            | Self::Destroy { job, .. }
+            | Self::Adopt { job, .. } => Some(job),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

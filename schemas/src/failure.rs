@@ -2,6 +2,9 @@
 
 use crate::prelude::*;
 
+/// Messages quote what users wrote, and must still fit in events and records.
+const MAX_MESSAGE: usize = 16 * 1024;
+
 /// A code for programs and a message for people. The message names the cause and, if known, the remedy.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
@@ -13,7 +16,12 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { code: code.into(), message: message.into() }
+        Self { code: code.into(), message: shorten(message.into(), MAX_MESSAGE) }
+    }
+
+    /// With the middle of a longer message left out.
+    pub fn within(self, bytes: usize) -> Self {
+        Self { code: self.code, message: shorten(self.message, bytes) }
     }
 
     pub fn is(&self, code: &str) -> bool {
@@ -22,7 +30,7 @@ impl Failure {
 
     /// Says what was being done: `could not list us-east-1: ...`.
     pub fn context(self, doing: impl std::fmt::Display) -> Self {
-        Self { code: self.code, message: format!("{doing}: {}", self.message) }
+        Self::new(self.code, format!("{doing}: {}", self.message))
     }
 
     /// One failure for many, under the first one's code, with a line for each distinct message.
@@ -45,6 +53,17 @@ impl Failure {
     }
 }
 
+/// Keeps both ends, since the cause is at one and the remedy at the other.
+fn shorten(text: String, bytes: usize) -> String {
+    const GAP: &str = " [...] ";
+    if text.len() <= bytes {
+        return text;
+    }
+    let half = bytes.saturating_sub(GAP.len()) / 2;
+    let (start, end) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}{GAP}{}", &text[..start], &text[end..])
+}
+
 /// Natron's own failure codes.
 pub mod code {
     /// The request cannot be decoded, or asks for something impossible.
@@ -60,6 +79,8 @@ pub mod code {
     /// The asker may not have or set this.
     pub const FORBIDDEN: &str = "forbidden";
     pub const UNSUPPORTED: &str = "unsupported";
+    /// A later release wrote the record, so this one leaves it alone.
+    pub const NEEDS_UPGRADE: &str = "needs_upgrade";
     pub const CREDENTIALS: &str = "credentials";
     /// The provider's credentials now lead to another account than the machine's.
     pub const WRONG_ACCOUNT: &str = "wrong_account";
@@ -68,6 +89,8 @@ pub mod code {
     /// Every place to look has answered, and none has it.
     pub const NOT_FOUND: &str = "not_found";
     pub const AMBIGUOUS: &str = "ambiguous";
+    /// The cloud shows a machine under another name than Natron knows it by.
+    pub const RENAMED: &str = "renamed";
     pub const OTHER_INSTALLATION: &str = "other_installation";
     /// What would run is no longer what was confirmed.
     pub const PLAN_CHANGED: &str = "plan_changed";
@@ -85,4 +108,19 @@ pub mod code {
     /// A part of Natron or the bus did not answer. Trying again later can help.
     pub const UNAVAILABLE: &str = "unavailable";
     pub const INTERNAL: &str = "internal";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_that_quotes_too_much_keeps_its_ends() {
+        let failure =
+            Failure::new("x", format!("no profile {}; check it", "é".repeat(70_000))).context("web1");
+        assert!(failure.message.len() <= MAX_MESSAGE);
+        assert!(
+            failure.message.starts_with("web1: no profile é") && failure.message.ends_with("é; check it")
+        );
+    }
 }

@@ -81,7 +81,7 @@ pub struct MachineView {
     pub profile: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub minion: Option<String>,
-    /// The job that is working on it.
+    /// The job that is working on it or, once it is `ready` or `failed`, the one that left it so.
     #[serde(default, skip_serializing_if = "is_default")]
     pub job: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -11,7 +11,11 @@ use crate::{
     resolve::{Enrolment, OnFailure},
 };
 
-/// Raised only by a change that an older release would misread. A record of a later format is never touched.
+/// Raised by a change that an older release would misread. A record of a later format is never touched, and one with
+/// unknown fields is only read.
+///
+/// The first release rewrites records without the fields that it does not know, so a field added within format 1
+/// must be safe to lose.
 pub const FORMAT: u32 = 1;
 
 /// A state and what follows from it, saved in one revision-checked write.
@@ -68,8 +72,15 @@ pub struct Machine {
     pub profile: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub minion: Option<Minion>,
+    /// How it was asked for. It outlives a machine that vanishes, so that a retry can make that again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub recipe: Option<Sealed<Vec<MapEntry>>>,
+    /// The machines that its map made it wait for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Vec<MachineName>,
+    /// The job that made, adopted or failed to make it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_job: Option<JobId>,
     /// Set for as long as the machine counts as failed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
@@ -101,6 +112,8 @@ impl Machine {
             profile: None,
             minion: None,
             recipe: None,
+            requires: Vec::new(),
+            last_job: None,
             failure: None,
             order: None,
             teardown: None,
@@ -129,6 +142,22 @@ impl Machine {
         let holder =
             self.job().map(|job| format!("; follow it with `natron watch {job}`")).unwrap_or_default();
         Failure::new(code::BUSY, format!("{} is busy ({}){holder}", self.name, self.phase.name()))
+    }
+
+    /// What to say if the cloud shows its instance under another name.
+    pub fn name_mismatch(&self, seen: &Instance, now: Time) -> Option<String> {
+        // For this long, a listing can lack the name that an instance has just been given.
+        const NAME_LAG: std::time::Duration = std::time::Duration::from_secs(300);
+        let Self { name, .. } = self;
+        let shown = seen.name.as_ref().map_or("has no name".into(), |other| format!("is named {other}"));
+        let differs = seen.name.as_ref() != Some(name) && seen.id != name.as_str();
+        (differs && (seen.name.is_some() || now.since(self.since) > NAME_LAG)).then(|| {
+            format!(
+                "{} {shown} in the cloud, but Natron knows it as {name}; use that name, or settle on one with \
+                 `natron cloud -a rename {name} newname=NAME`",
+                seen.id
+            )
+        })
     }
 
     /// The job that is working on it.
@@ -203,6 +232,8 @@ pub struct Order {
     pub enrolment: Option<Enrolment>,
     pub recipe: Sealed<Vec<MapEntry>>,
     pub on_failure: OnFailure,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Vec<MachineName>,
     /// Wait for a `Release`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub held: bool,
@@ -286,6 +317,9 @@ pub struct Job {
     pub request: Digest,
     pub phase: JobPhase,
     pub created: Time,
+    /// Minutes spent before it ran. They are counted, so that time with no service running is free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reminders: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub finished: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -309,7 +343,7 @@ pub enum JobPhase {
 pub struct Member {
     #[serde(default, skip_serializing_if = "is_default")]
     pub outcome: Option<Kind>,
-    /// Members that must end well before this one starts. Emptied when it is released.
+    /// Members that must end well before this one starts. Emptied when it has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires: Vec<MachineName>,
     /// The new master that it enrols with.
@@ -318,7 +352,8 @@ pub struct Member {
     /// Kept for a new master.
     #[serde(default, skip_serializing_if = "is_default")]
     pub instance: Option<Instance>,
-    /// What is to be destroyed or acted on. It is resolved once, and kept until the member has been told.
+    /// What is to be destroyed or acted on. It is resolved once, and kept until the member has been told or,
+    /// if it waits for others, has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<Target>,
 }

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 pub const MAX_BYTES: usize = 768 * 1024;
-pub const MAX_MACHINES: usize = 4000;
+pub const MAX_MACHINES: usize = 10_000;
 pub const MAX_DEPTH: usize = 32;
 
 /// Create machines from one profile.
@@ -44,6 +44,22 @@ pub struct Destroy {
     pub confirmed: Option<Digest>,
 }
 
+/// A [`Destroy`] that ends each machine only after all that require it. If one of those stays, so does it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DestroyInOrder {
+    #[serde(flatten)]
+    pub destroy: Destroy,
+    pub requires: Requirements,
+}
+
+/// What each machine requires, as in its map.
+pub type Requirements = BTreeMap<MachineName, Vec<MachineName>>;
+
+impl DestroyInOrder {
+    pub const KIND: &str = "destroy-in-order";
+}
+
 /// One machine of a rendered map.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -80,7 +96,7 @@ pub struct Apply {
     pub confirmed: Option<Digest>,
 }
 
-/// Resume failed machines, with today's configuration.
+/// Resume failed machines, or make those that have vanished again, with today's configuration.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retry {
@@ -207,6 +223,7 @@ impl Request {
         let request = match kind {
             "provision" => Self::Provision(codec::decode(body)?),
             "destroy" => Self::Destroy(codec::decode(body)?),
+            DestroyInOrder::KIND => Self::Destroy(codec::decode::<DestroyInOrder>(body)?.destroy),
             "apply" => Self::Apply(codec::decode(body)?),
             "retry" => Self::Retry(codec::decode(body)?),
             "action" => Self::Action(codec::decode(body)?),

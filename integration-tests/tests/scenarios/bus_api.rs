@@ -128,14 +128,14 @@ async fn a_bad_request_launches_nothing_and_names_its_cause() -> Result<()> {
     stack.run("cloud -p keyless web1").await?.fails_with(&["/nowhere/ops.pem"]);
 
     let deep = (0..40).fold(json!(1), |inner, _| json!({"a": inner}));
-    let many: Vec<_> = (0..4001).map(|number| format!("web{number}")).collect();
+    let many: Vec<_> = (0..10_001).map(|number| format!("web{number}")).collect();
     let refusals = [
         (json!({"profile": "nope", "names": ["a"]}), "unknown_profile", "nope"),
         (json!({"profile": "web", "names": ["../a"]}), "bad_name", "../a"),
         (json!({"profile": "web", "names": []}), "bad_request", "no machine"),
         (json!({"profile": "web", "names": "a"}), "bad_request", "names"),
         (json!({"profile": "web", "names": ["a"], "colour": 1}), "bad_request", "colour"),
-        (json!({"profile": "web", "names": many}), "too_large", "4000"),
+        (json!({"profile": "web", "names": many}), "too_large", "10000"),
         (json!({"profile": "web", "names": ["a"], "overrides": {"grains": deep}}), "too_large", "32"),
         (json!({"profile": "x".repeat(800_000), "names": ["a"]}), "too_large", "bytes"),
     ];

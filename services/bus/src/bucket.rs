@@ -6,12 +6,12 @@ use async_nats::{
     HeaderMap,
     jetstream::{context::PublishErrorKind, stream::LastRawMessageErrorKind},
 };
-use natron_schemas::{
-    Failure, MachineName, Message, Ticket, code, codec,
-    record::{Machine, Record},
-};
+use natron_schemas::{Failure, Message, code, codec};
 
-use crate::{Bucket, Bus, Reader, Start, Stream, unavailable};
+use crate::{Bucket, Bus, Reader, Start, Stream, compression, unavailable};
+
+/// Room for a write's subject and headers.
+const OVERHEAD: usize = 2048;
 
 #[derive(Debug, Clone)]
 pub struct Entry<T> {
@@ -45,29 +45,21 @@ impl Bus {
     pub fn store<T: Message>(&self, bucket: Bucket) -> Store<T> {
         Store { bus: self.clone(), bucket, holds: PhantomData }
     }
-
-    pub async fn machine(&self, name: &MachineName) -> Result<Option<Machine>, Failure> {
-        let entry = self.store::<Record<Machine>>(Bucket::Machines).get(&name.token()).await?;
-        Ok(entry.value.map(|record| record.state))
-    }
-
-    /// Whether the machine has moved on from the step of this ticket, so that nobody awaits its answer.
-    pub async fn is_stale(&self, ticket: &Ticket) -> Result<bool, Failure> {
-        Ok(self.machine(&ticket.machine).await?.is_none_or(|machine| machine.ticket() > *ticket))
-    }
 }
 
 impl<T: Message> Store<T> {
     /// Asks the stream's leader.
     pub async fn get(&self, key: &str) -> Result<Entry<T>, Failure> {
+        let (body, revision) = self.get_body(key).await?;
+        Ok(Entry { value: self.decode(key, &body)?, revision })
+    }
+
+    /// Empty if there is no value.
+    pub(crate) async fn get_body(&self, key: &str) -> Result<(bytes::Bytes, u64), Failure> {
         let stream = self.bus.handle(Stream::Of(self.bucket)).await?;
         match stream.get_last_raw_message_by_subject(&self.bucket.subject(key)).await {
-            Ok(message) => {
-                Ok(Entry { value: self.decode(key, &message.payload)?, revision: message.sequence })
-            }
-            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => {
-                Ok(Entry { value: None, revision: 0 })
-            }
+            Ok(message) => Ok((message.payload, message.sequence)),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(Default::default()),
             Err(error) => Err(unavailable(format!("read {key} from {}", self.bucket.name()), error)),
         }
     }
@@ -118,7 +110,7 @@ impl<T: Message> Store<T> {
 
     /// An empty body is the marker that `nats kv del` leaves.
     fn decode(&self, key: &str, body: &[u8]) -> Result<Option<T>, Failure> {
-        let value = (!body.is_empty()).then(|| codec::decode(body)).transpose();
+        let value = (!body.is_empty()).then(|| codec::decode(&compression::unpack(body)?)).transpose();
         value.map_err(|failure| {
             Failure::new(code::INTERNAL, format!("{key} in {}: {failure}", self.bucket.name()))
         })
@@ -126,7 +118,9 @@ impl<T: Message> Store<T> {
 
     async fn write(&self, key: &str, value: &T, headers: HeaderMap) -> Result<Written, Failure> {
         let doing = || format!("write {key} to {}", self.bucket.name());
-        match self.bus.send(self.bucket.subject(key), headers, codec::encode(value).into()).await {
+        let room = self.bus.client.server_info().max_payload.saturating_sub(OVERHEAD);
+        let body = compression::pack(codec::encode(value), room)?;
+        match self.bus.send(self.bucket.subject(key), headers, body.into()).await {
             Ok(revision) => Ok(Written::At(revision)),
             Err(error) => match error.kind() {
                 PublishErrorKind::WrongLastSequence => Ok(Written::Conflict),

@@ -11,8 +11,10 @@ use natron_schemas::{
 use nkeys::XKey;
 use tokio::time::Instant;
 
-use crate::{Bus, lock};
+use crate::{Bus, compression, lock};
 
+/// A larger value, such as a long map, would leave no room in its request.
+const MAX_PLAIN: usize = 640 * 1024;
 /// How soon a rotated sealing key comes into use.
 const BROKER_KEY_LASTS: Duration = Duration::from_secs(60);
 
@@ -53,7 +55,10 @@ fn decode_secret<T: Message>(bytes: &[u8]) -> Result<T, Failure> {
 impl Bus {
     /// Seals a value so that the broker will open it for its audience, and for nobody else.
     pub async fn seal<T: Sealable>(&self, value: &T) -> Result<Sealed<T>, Failure> {
-        let envelope = Envelope { audience: T::AUDIENCE, value: Bytes(codec::encode(value)) };
+        let envelope = Envelope {
+            audience: T::AUDIENCE,
+            value: Bytes(compression::pack(codec::encode(value), MAX_PLAIN)?),
+        };
         Ok(seal_to(&self.keyring.own, &self.broker_key().await?, &envelope)?.cast())
     }
 
@@ -61,7 +66,7 @@ impl Bus {
     pub async fn open<T: Sealable>(&self, sealed: &Sealed<T>) -> Result<T, Failure> {
         let envelope = Sealed::new(sealed.to.clone(), sealed.from.clone(), sealed.bytes.0.clone());
         let value: Bytes = self.ask_broker(T::AUDIENCE, Want::Open(envelope)).await?;
-        decode_secret(&value.0)
+        decode_secret(&compression::unpack(&value.0)?)
     }
 
     /// `T` is the type that the [`Want`] names.

@@ -1,10 +1,11 @@
 //! Actions on machines and functions of providers. They have no life cycle: each is one call to an executor.
 
 use natron_schemas::{
-    Digest, Failure, MachineName, Time,
+    Digest, Failure, Instance, MachineName, Time,
     cloud::{Act, Acted},
     event::{Event, Kind},
     fact::{JobFact, MachineFact},
+    inventory::{CheckNames, NameStatus, Target},
     request::{Action, Request},
 };
 
@@ -58,8 +59,8 @@ impl Coordinator {
         token: Digest,
     ) -> Result<(), Failure> {
         let instance = subject.target().and_then(|target| target.instance.clone());
-        if let Some(instance) = instance.as_ref().filter(|_| gives_another_name(action, name)) {
-            self.machines.apply(name.clone(), MachineFact::Renamed { instance: instance.id.clone() }).await?;
+        if let Some(target) = subject.target() {
+            self.follow_action(action, target).await?;
         }
         let event = Event {
             machine: Some(name.clone()),
@@ -73,13 +74,47 @@ impl Coordinator {
         let announced = self.bus.publish_once(token.0, &event).await;
         announced.map_err(|failure| failure.context("the action was done, but its result is lost"))
     }
+
+    /// Brings the machine's record in line with what the action has done.
+    async fn follow_action(&self, action: &Action, target: &Target) -> Result<(), Failure> {
+        let Some(machine) = self.bus.machine(&target.name).await?.filter(|_| target.generation.is_some())
+        else {
+            return Ok(());
+        };
+        let Some(instance) = machine.instance.clone() else { return Ok(()) };
+        if let Some(name) = new_name(action).filter(|name| *name != target.name) {
+            self.machines
+                .apply(target.name.clone(), MachineFact::Renamed { instance: instance.id.clone() })
+                .await?;
+            let moved = Target {
+                name: name.clone(),
+                generation: None,
+                placement: target.placement.clone(),
+                instance: Some(Instance { name: Some(name.clone()), ..instance }),
+                minion: machine.minion.filter(|minion| minion.local_master).map(|minion| minion.id),
+            };
+            return self
+                .machines
+                .apply(name, MachineFact::Adopt { job: action.job.clone(), target: moved })
+                .await
+                .map(drop);
+        }
+        // If this look fails, the next sweep makes up for it.
+        let check = machine.name_check(target.placement.clone());
+        if let Ok([Ok(NameStatus::Own(instance))]) = self.bus.call(&CheckNames(vec![check])).await.as_deref()
+        {
+            let seen = MachineFact::Seen { ticket: machine.ticket(), instance: instance.clone() };
+            self.machines.apply(target.name.clone(), seen).await?;
+        }
+        Ok(())
+    }
 }
 
-fn gives_another_name(action: &Action, name: &MachineName) -> bool {
-    let new_name = match action.action.as_str() {
-        "rename" => action.args.get("newname"),
-        "set_tags" => action.args.get("Name"),
-        _ => None,
+fn new_name(action: &Action) -> Option<MachineName> {
+    let key = match action.action.as_str() {
+        "rename" => "newname",
+        "set_tags" => "Name",
+        _ => return None,
     };
-    new_name.is_some_and(|new_name| new_name != name.as_str())
+    action.args.get(key).map(MachineName::from)
 }

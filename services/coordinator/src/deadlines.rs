@@ -6,8 +6,8 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use natron_bus::Item;
-use natron_schemas::{Time, record::Record};
+use natron_bus::{Item, compression};
+use natron_schemas::{Time, code, codec};
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{lifecycle::Lifecycle, records::Records};
@@ -50,7 +50,7 @@ impl Index {
 }
 
 fn due_of(item: &Item) -> Option<Time> {
-    let Head { outbox, due } = natron_schemas::codec::decode(&item.body).ok()?;
+    let Head { outbox, due } = codec::decode(&compression::unpack(&item.body).ok()?).ok()?;
     if outbox.is_empty() { due } else { Some(item.stored + OUTBOX_GRACE) }
 }
 
@@ -76,11 +76,14 @@ pub async fn watch<L: Lifecycle>(records: Records<L>) {
 
 /// Gives the key back if it must be looked at again. Otherwise the next write puts it back in the index.
 async fn visit<L: Lifecycle>(records: &Records<L>, key: String) -> Result<(), String> {
-    let outcome = match records.store.get(&key).await.map(|entry| entry.value) {
-        Ok(Some(Record { state, .. })) => records.revisit(state.id()).await,
-        Ok(None) => Ok(()),
-        Err(failure) => Err(failure),
+    let outcome = match records.store.state(&key).await {
+        Ok(Some(state)) => records.revisit(state.id()).await,
+        outcome => outcome.map(drop),
     };
+    if let Some(failure) = outcome.as_ref().err().filter(|failure| failure.is(code::NEEDS_UPGRADE)) {
+        tracing::warn!("{failure}");
+        return Ok(());
+    }
     outcome.map_err(|failure| {
         tracing::warn!("a record that is due will be looked at again: {failure}");
         key

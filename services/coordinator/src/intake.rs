@@ -6,19 +6,19 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::{Delivery, Setback};
+use natron_bus::{Delivery, Setback, compression};
 use natron_schemas::{
     Digest, Failure, JobId, MachineName, Time, code, codec,
     event::{Counts, Event, Kind, step},
     fact::{JobFact, MachineFact},
     record::{Job, JobPhase, Member},
-    request::Request,
+    request::{DestroyInOrder, Request, Requirements},
 };
 
 use crate::{
-    Coordinator,
-    lifecycle::finished_event,
-    plan::{Plan, Purpose, Task},
+    Coordinator, TRIES_FOR_A_LATER_REPLICA, is_permanent,
+    lifecycle::{finished_event, is_held_destroy},
+    plan::{Plan, Purpose, Task, order},
 };
 
 /// With 20 s of patience in each, about seven minutes for a missing service to come back.
@@ -26,13 +26,19 @@ const PLANNING_TRIES: u32 = 15;
 /// About 15 s for a cancel that has overtaken its job's request.
 const CANCEL_TRIES: u32 = 7;
 /// Leaves room in the record for its outbox.
-const MOST_MEMBER_BYTES: usize = 768 * 1024;
+const MAX_MEMBER_BYTES: usize = 768 * 1024;
+/// The same for a record that is compressed, whose outbox can name every member twice more.
+const MAX_PACKED_MEMBER_BYTES: usize = 320 * 1024;
+const MAX_WARNING_BYTES: usize = 4096;
 const MEMBERS_AT_ONCE: usize = 128;
 
 impl Coordinator {
     pub(crate) async fn take_request(self, delivery: Delivery<bytes::Bytes>) -> Result<(), Setback> {
         let kind = delivery.subject.splitn(4, '.').nth(3).unwrap_or_default();
         let request = Request::decode(kind, &delivery.body);
+        let in_order =
+            (kind == DestroyInOrder::KIND).then(|| codec::decode::<DestroyInOrder>(&delivery.body));
+        let requires = in_order.and_then(Result::ok).map(|request| request.requires).unwrap_or_default();
         let (id, digest) = match (&request, Request::job_in(&delivery.body)) {
             (Ok(Request::Cancel(cancel)), _) => return self.cancel(&cancel.job, delivery.tries).await,
             (Ok(request), _) => (request.job().clone(), Digest::of(request)),
@@ -46,7 +52,14 @@ impl Coordinator {
                 return Err(Setback::Hopeless(failure));
             }
         };
-        let job = self.tell_job(&id, JobFact::Open { kind: kind.into(), request: digest.clone() }).await?;
+        let kind = request.as_ref().map_or(kind, |request| request.kind());
+        let job = match self.tell_job(&id, JobFact::Open { kind: kind.into(), request: digest.clone() }).await
+        {
+            Err(failure) if is_permanent(&failure) && delivery.tries >= TRIES_FOR_A_LATER_REPLICA => {
+                return Ok(self.finish_unrecorded(&id, failure).await?);
+            }
+            job => job?,
+        };
         if job.request != digest {
             return Ok(self.report_conflict(&job).await?);
         }
@@ -57,39 +70,47 @@ impl Coordinator {
             }
             (JobPhase::Finished | JobPhase::Running, _) => {}
             (_, Err(failure)) => drop(self.tell_job(&id, JobFact::Refused(failure)).await?),
-            (_, Ok(request)) => self.plan_and_dispatch(job, &request, delivery.tries).await?,
+            (_, Ok(request)) => self.plan_and_dispatch(job, &request, &requires, delivery.tries).await?,
         }
         Ok(())
     }
 
-    async fn plan_and_dispatch(&self, job: Arc<Job>, request: &Request, tries: u32) -> Result<(), Failure> {
+    async fn plan_and_dispatch(
+        &self,
+        job: Arc<Job>,
+        request: &Request,
+        requires: &Requirements,
+        tries: u32,
+    ) -> Result<(), Failure> {
         let id = &job.id;
         let plan = self.plan(request, Purpose::Run).await;
         if let Err(failure) = &plan
             && failure.is(code::UNAVAILABLE)
             && tries < PLANNING_TRIES
         {
-            let (step, message) = (Some(step::PLANNING.into()), Some(format!("{failure}; still trying")));
-            self.bus
-                .publish(&Event { step, message, ..Event::new(id.clone(), Kind::Progress, Time::now()) })
-                .await?;
+            self.note(id, format!("{failure}; still trying")).await?;
             return Err(failure.clone());
         }
         let plan = plan.and_then(|plan| plan.if_confirmed(request));
         for warning in plan.iter().flat_map(|plan| &plan.warnings).filter(|_| job.phase == JobPhase::Planning)
         {
-            let (step, message) = (Some(step::PLANNING.into()), Some(format!("warning: {warning}")));
-            self.bus
-                .publish(&Event { step, message, ..Event::new(id.clone(), Kind::Progress, Time::now()) })
+            self.note(id, format!("warning: {}", &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)]))
                 .await?;
         }
-        let job = self.tell_job(id, planned(&plan)).await?;
+        let job = match self.tell_job(id, planned(&plan, requires)).await {
+            Err(failure) if failure.is(code::TOO_LARGE) => {
+                self.tell_job(id, JobFact::Refused(failure)).await?
+            }
+            job => job?,
+        };
         if job.phase != JobPhase::Dispatching {
             return Ok(());
         }
         let mut plan = plan.map(|plan| plan.tasks);
         let mut work = Vec::new();
-        for (name, member) in job.members.iter().filter(|(_, member)| member.outcome.is_none()) {
+        for (name, member) in
+            job.members.iter().filter(|(_, member)| member.outcome.is_none() && !is_held_destroy(member))
+        {
             let task = match &mut plan {
                 Ok(tasks) => tasks.remove(name).ok_or_else(changed),
                 Err(failure) => Err(failure.clone()),
@@ -103,7 +124,10 @@ impl Coordinator {
     async fn dispatch(&self, request: &Request, name: MachineName, task: Task) -> Result<(), Failure> {
         let job = request.job().clone();
         let fact = match task {
-            Task::Create(create) => MachineFact::Admit(Box::new(create.order)),
+            Task::Create(create) => match create.existing {
+                Some(target) => MachineFact::TakeOver { order: Box::new(create.order), target },
+                None => MachineFact::Admit(Box::new(create.order)),
+            },
             Task::Destroy(target) => MachineFact::Destroy { job, target },
             Task::Adopt(target) => MachineFact::Adopt { job, target },
             Task::Act(subject) => return self.act(request, name, subject).await,
@@ -116,14 +140,37 @@ impl Coordinator {
                 return self.tell_job(&job, JobFact::Settled(Box::new(kept))).await.map(drop);
             }
         };
-        self.machines.apply(name, fact).await.map(drop)
+        match self.machines.apply(name.clone(), fact).await {
+            Err(failure) if is_permanent(&failure) => self.fail_member(request.job(), name, failure).await,
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// For a member whose machine's record cannot be written, and so cannot speak for itself.
+    pub(crate) async fn fail_member(
+        &self,
+        job: &JobId,
+        name: MachineName,
+        why: Failure,
+    ) -> Result<(), Failure> {
+        let failed = Event::failed(job.clone(), name, why, Time::now());
+        self.jobs.apply(job.clone(), JobFact::Settled(Box::new(failed))).await.map(drop)
+    }
+
+    async fn note(&self, job: &JobId, message: String) -> Result<(), Failure> {
+        let (step, message) = (Some(step::PLANNING.into()), Some(message));
+        self.bus
+            .publish(&Event { step, message, ..Event::new(job.clone(), Kind::Progress, Time::now()) })
+            .await
     }
 
     async fn cancel(&self, id: &JobId, tries: u32) -> Result<(), Setback> {
-        if self.jobs.apply(id.clone(), JobFact::Cancel).await?.is_some() {
-            return Ok(());
-        }
-        let unknown = Failure::new(code::NOT_FOUND, format!("there is no job {id} to cancel"));
+        let unknown = match self.jobs.apply(id.clone(), JobFact::Cancel).await {
+            Ok(Some(_)) => return Ok(()),
+            Ok(None) => Failure::new(code::NOT_FOUND, format!("there is no job {id} to cancel")),
+            Err(failure) if is_permanent(&failure) => failure,
+            Err(failure) => return Err(failure.into()),
+        };
         if tries < CANCEL_TRIES {
             return Err(unknown.into());
         }
@@ -137,9 +184,14 @@ impl Coordinator {
         if job.phase != JobPhase::Finished {
             return self.turn_away(&job.id, conflict).await;
         }
-        let finished = Event::new(job.id.clone(), Kind::Finished, Time::now());
+        self.finish_unrecorded(&job.id, conflict).await
+    }
+
+    /// Ends a request that the job's record does not speak for.
+    async fn finish_unrecorded(&self, job: &JobId, failure: Failure) -> Result<(), Failure> {
+        let finished = Event::new(job.clone(), Kind::Finished, Time::now());
         let (ok, total, counts) = (Some(false), Some(0), Some(Counts::default()));
-        self.bus.publish(&Event { ok, total, counts, error: Some(conflict), ..finished }).await
+        self.bus.publish(&Event { ok, total, counts, error: Some(failure), ..finished }).await
     }
 
     async fn turn_away(&self, job: &JobId, failure: Failure) -> Result<(), Failure> {
@@ -154,13 +206,19 @@ impl Coordinator {
     }
 }
 
-fn planned(plan: &Result<Plan, Failure>) -> JobFact {
+fn planned(plan: &Result<Plan, Failure>, requires: &Requirements) -> JobFact {
     let plan = match plan {
         Ok(plan) => plan,
         Err(failure) => return JobFact::Refused(failure.clone()),
     };
-    let members: BTreeMap<_, _> = plan.members().collect();
-    if codec::encode(&members).len() > MOST_MEMBER_BYTES {
+    let mut members: BTreeMap<_, _> = plan.members().collect();
+    if let Err(failure) = order::reverse(&mut members, requires) {
+        return JobFact::Refused(failure);
+    }
+    let encoded = codec::encode(&members);
+    let fits_packed =
+        |encoded| compression::pack(encoded, 0).is_ok_and(|it| it.len() <= MAX_PACKED_MEMBER_BYTES);
+    if encoded.len() > MAX_MEMBER_BYTES && !fits_packed(encoded) {
         let message =
             format!("{} machines with such long names or lists are too many for one job", members.len());
         return JobFact::Refused(Failure::new(code::TOO_LARGE, message));

@@ -28,6 +28,9 @@ use crate::records::Records;
 const BOARDING: Window =
     Window { quiet: Duration::from_millis(50), longest: Duration::from_secs(1), size: 100 };
 
+/// About 15 s in which, during an upgrade, another replica can take a fact whose record this one may not touch.
+const TRIES_FOR_A_LATER_REPLICA: u32 = 7;
+
 #[derive(Clone)]
 struct Coordinator {
     bus: Bus,
@@ -54,7 +57,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 
     let facts = Queue::new(Stream::Facts, "coordinator", format!("{}.>", subject::FACT), 256);
     let this = coordinator.clone();
-    context.consume(facts, move |fact: Delivery<Fact>| this.clone().take_fact(fact.body));
+    context.consume(facts, move |fact: Delivery<Fact>| this.clone().take_fact(fact));
 
     let boarding = boarding(coordinator.launches.clone());
     context.consume(Queue::commands(subject::BOARDING_QUEUE, 1000), move |board: Delivery<Board>| {
@@ -77,22 +80,34 @@ pub async fn has_work(bus: &Bus) -> Result<bool, Failure> {
             return Ok(true);
         }
     }
-    let jobs = bus.store::<Record<Job>>(Bucket::Jobs).scan(">").await?;
-    Ok(jobs.values().any(|job| job.state.phase != JobPhase::Finished || !job.outbox.is_empty()))
+    let jobs = bus.store::<Record<Job>>(Bucket::Jobs).list().await?.records;
+    Ok(jobs.iter().any(|job| job.state.phase != JobPhase::Finished || !job.outbox.is_empty()))
 }
 
 impl Coordinator {
-    async fn take_fact(self, fact: Fact) -> Result<(), Setback> {
+    async fn take_fact(self, Delivery { body: fact, tries, .. }: Delivery<Fact>) -> Result<(), Setback> {
+        let mut member = None;
         let applied = match fact {
-            Fact::Machine(name, fact) => self.machines.apply(name, *fact).await.map(drop),
+            Fact::Machine(name, fact) => {
+                member = fact.job().map(|job| (job.clone(), name.clone()));
+                self.machines.apply(name, *fact).await.map(drop)
+            }
             Fact::Launch(id, fact) => self.launches.apply(id, fact).await.map(drop),
             Fact::Job(id, fact) => self.jobs.apply(id, fact).await.map(drop),
         };
-        applied.map_err(|failure| match failure.code.as_str() {
-            code::TOO_LARGE | code::INTERNAL => Setback::Hopeless(failure),
-            _ => Setback::Retry(failure),
-        })
+        let Err(failure) = applied else { return Ok(()) };
+        match (failure.code.as_str(), member) {
+            (code::NEEDS_UPGRADE, _) if tries < TRIES_FOR_A_LATER_REPLICA => Err(Setback::Retry(failure)),
+            (code::NEEDS_UPGRADE, Some((job, name))) => Ok(self.fail_member(&job, name, failure).await?),
+            _ if is_permanent(&failure) => Err(Setback::Hopeless(failure)),
+            _ => Err(Setback::Retry(failure)),
+        }
     }
+}
+
+/// Whether writing the record would fail in the same way again.
+fn is_permanent(failure: &Failure) -> bool {
+    matches!(failure.code.as_str(), code::TOO_LARGE | code::INTERNAL | code::NEEDS_UPGRADE)
 }
 
 /// Opens a launch for each batch of alike machines. A machine offered two seats takes only the first.

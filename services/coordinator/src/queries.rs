@@ -1,10 +1,10 @@
 //! The read-only questions that the coordinator answers.
 
 use futures::{StreamExt, stream};
-use natron_bus::Context;
+use natron_bus::{Context, Listed, Unreadable};
 use natron_schemas::{
     Failure, JobId, code,
-    query::{self, Inspect, Inspected, JobPage, Jobs, PlanPage},
+    query::{self, Inspect, Inspected, JobPage, JobView, Jobs, PlanPage},
     record::Job,
     request::{Action, Request},
     subject,
@@ -29,12 +29,15 @@ pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), 
 
 impl Coordinator {
     async fn list_jobs(self, question: Jobs) -> Result<JobPage, Failure> {
-        let records = match &question.job {
-            Some(id) => self.jobs.store.get(&Job::key(id)).await?.value.into_iter().collect(),
-            None => self.jobs.store.scan(">").await?.into_values().collect::<Vec<_>>(),
+        let jobs = match &question.job {
+            Some(id) => self.jobs.store.state(&Job::key(id)).await?.iter().map(summary).collect(),
+            None => {
+                let Listed { records, unreadable } = self.jobs.store.list().await?;
+                let readable = records.iter().map(|record| summary(&record.state));
+                readable.chain(unreadable.into_iter().filter_map(unreadable_job)).collect()
+            }
         };
-        let newest_first = |job: &query::JobView| format!("{:020}.{}", u64::MAX - job.created.0, job.job);
-        let jobs = records.iter().map(|record| summary(&record.state)).collect();
+        let newest_first = |job: &JobView| format!("{:020}.{}", u64::MAX - job.created.0, job.job);
         let (jobs, next) = query::page(jobs, newest_first, question.after.as_deref(), question.limit);
         Ok(JobPage { jobs, next })
     }
@@ -77,4 +80,17 @@ impl Coordinator {
         };
         Ok(stream::iter(plan.tasks).map(run).buffered(INSPECTIONS_AT_ONCE).collect().await)
     }
+}
+
+fn unreadable_job(Unreadable { name, stored, failure }: Unreadable) -> Option<JobView> {
+    Some(JobView {
+        job: name.parse().ok()?,
+        kind: "unknown".into(),
+        created: stored,
+        finished: None,
+        ok: None,
+        total: 0,
+        counts: Default::default(),
+        error: Some(failure),
+    })
 }

@@ -3,10 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::{Batcher, Bucket, Bus, Store, Window, Written, metrics, telemetry};
+use natron_bus::{Batcher, Bucket, Bus, Entry, Store, Window, Written, metrics, telemetry};
 use natron_schemas::{
-    Failure, Stored, Time, code,
-    command::Command,
+    Failure, Time, code,
     event::Kind,
     fact::Fact,
     record::{Effect, FORMAT, Outgoing, Record},
@@ -57,8 +56,12 @@ struct Writer<L> {
 impl<L: Lifecycle> Writer<L> {
     async fn apply(&self, id: &L::Id, inputs: &[Input<L>]) -> Result<Option<L>, Failure> {
         match self.apply_together(id, inputs).await {
-            Err(failure) if failure.is(code::TOO_LARGE) && inputs.len() > 1 => {
-                let mut state = None;
+            // What overflows may be the outbox, so that is emptied before each input.
+            Err(failure) if failure.is(code::TOO_LARGE) => {
+                let (key, mut state) = (L::key(id), None);
+                if let Entry { value: Some(mut record), revision } = self.store.for_update(&key).await? {
+                    self.flush(&key, &mut record, revision).await?;
+                }
                 for input in inputs.chunks(1) {
                     state = self.apply_together(id, input).await?;
                 }
@@ -72,18 +75,13 @@ impl<L: Lifecycle> Writer<L> {
         let key = L::key(id);
         let mut conflicts = 0;
         loop {
-            let stored = self.store.get(&key).await?;
-            if let Some(later) = stored.value.as_ref().filter(|record| record.format > FORMAT) {
-                let message =
-                    format!("the record {key} has format {}, which needs a later Natron", later.format);
-                return Err(Failure::new(code::UNSUPPORTED, message));
-            }
+            let stored = self.store.for_update(&key).await?;
             let only_looking = inputs.iter().all(|(fact, _)| fact.is_none());
             let carried = stored.value.as_ref().map_or(0, |record| record.outbox.len());
             let step_before = stored.value.as_ref().and_then(|record| record.state.timed_step());
             let (mut record, unsaved) = decide(id, stored.value, inputs, Time::now());
             let Some(record) = record.as_mut() else {
-                self.publish(&unsaved).await?;
+                self.publish(&unsaved, false).await?;
                 if stored.revision > 0 {
                     self.store.forget(&key, stored.revision).await?;
                 }
@@ -125,41 +123,34 @@ impl<L: Lifecycle> Writer<L> {
             Some(trace) => telemetry::span_in("coordinator", "step", Some(trace)),
             None => tracing::Span::current(),
         };
-        self.publish(&outbox).instrument(span).await?;
+        self.publish(&outbox, record.state.has_waited(Time::now())).instrument(span).await?;
         // Whoever wrote in between has carried the outbox on, and empties it in turn.
         self.store.update(key, record, revision).await.map(drop)
     }
 
     /// Events go first, so that no consequence is announced before its cause, and `finished` goes last.
-    async fn publish(&self, outbox: &[Outgoing]) -> Result<(), Failure> {
+    async fn publish(&self, outbox: &[Outgoing], is_reminder: bool) -> Result<(), Failure> {
         let goes_first = |outgoing: &&Outgoing| matches!(&outgoing.effect, Effect::Event(event) if event.kind != Kind::Finished);
         let (first, rest): (Vec<_>, Vec<_>) = outbox.iter().partition(goes_first);
         for stage in [first, rest] {
-            futures::future::try_join_all(stage.into_iter().map(|outgoing| self.publish_one(outgoing)))
-                .await?;
+            futures::future::try_join_all(
+                stage.into_iter().map(|outgoing| self.publish_one(outgoing, is_reminder)),
+            )
+            .await?;
         }
         Ok(())
     }
 
-    async fn publish_one(&self, outgoing: &Outgoing) -> Result<(), Failure> {
+    async fn publish_one(&self, outgoing: &Outgoing, is_reminder: bool) -> Result<(), Failure> {
         let bus = &self.bus;
         match &outgoing.effect {
             Effect::Event(event) => bus.publish_once(outgoing.id.clone(), &**event).await,
             Effect::Fact(fact) => bus.publish_once(outgoing.id.clone(), fact).await,
-            Effect::Command(Command::LookUp(command)) => {
-                bus.publish_once(outgoing.id.clone(), &**command).await
+            Effect::Command(command) if is_reminder && command.is_answered() => {
+                bus.repeat_command(command.subject(), &outgoing.id, command.encode()).await
             }
-            Effect::Command(Command::Board(command)) => {
-                bus.publish_once(outgoing.id.clone(), &**command).await
-            }
-            Effect::Command(Command::Cloud(command)) => {
-                bus.publish_once(outgoing.id.clone(), &**command).await
-            }
-            Effect::Command(Command::Registrar(command)) => {
-                bus.publish_once(outgoing.id.clone(), command).await
-            }
-            Effect::Command(Command::RemoveKey(command)) => {
-                bus.publish_once(outgoing.id.clone(), command).await
+            Effect::Command(command) => {
+                bus.publish_bytes(command.subject(), Some(outgoing.id.clone()), command.encode()).await
             }
             Effect::Broadcast(names, fact) => {
                 let tell = |name| async move { bus.publish(&Fact::Machine(name, fact.clone())).await };
@@ -203,11 +194,7 @@ fn decide<L: Lifecycle>(
 /// A command that is repeated within one round keeps its id. Everything else is new each time.
 fn id_of(effect: &Effect, round: u32) -> String {
     let own = match effect {
-        Effect::Command(Command::LookUp(command)) => command.id(),
-        Effect::Command(Command::Board(command)) => command.id(),
-        Effect::Command(Command::Cloud(command)) => command.id(),
-        Effect::Command(Command::Registrar(command)) => command.id(),
-        Effect::Command(Command::RemoveKey(command)) => command.id(),
+        Effect::Command(command) => command.id(),
         Effect::Event(_) | Effect::Fact(_) | Effect::Broadcast(..) => None,
     };
     own.map_or_else(natron_bus::unique_id, |own| format!("{own}:{round}"))

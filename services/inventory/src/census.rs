@@ -2,30 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::{Bucket, Bus};
+use futures::{StreamExt, stream};
+use natron_bus::Bus;
 use natron_schemas::{
-    Driver, Failure, Instance, MachineName, Placement, Site,
+    Driver, Failure, Instance, Placement, Site, Time,
     cloud::{List, Selection},
     digitalocean::EVERY_REGION,
-    record::{Machine, Record},
+    record::Machine,
     resolve::Sites,
 };
 
+use crate::{absence, records::Records};
+
 const AT_ONCE: usize = 64;
-
-pub type Records = BTreeMap<MachineName, Machine>;
-
-pub async fn all_records(bus: &Bus) -> Result<Records, Failure> {
-    let records = bus.store::<Record<Machine>>(Bucket::Machines).scan(">").await?;
-    Ok(records.into_values().map(|record| (record.state.name.clone(), record.state)).collect())
-}
-
-pub async fn records_named(bus: &Bus, names: Vec<MachineName>) -> Result<Records, Failure> {
-    let read = |name| async move { bus.machine(&name).await };
-    let records: Vec<_> = stream::iter(names).map(read).buffered(AT_ONCE).try_collect().await?;
-    Ok(records.into_iter().flatten().map(|machine| (machine.name.clone(), machine)).collect())
-}
 
 /// Whether the provider and region that a user narrowed the search to include this placement.
 pub fn is_within(scope: &Sites, placement: &Placement) -> bool {
@@ -103,6 +92,28 @@ impl Census {
         Ok(census)
     }
 
+    /// As [`Census::take`], for a decision that rests on what is not there. One reply can leave an instance out, so
+    /// this is the sum of two.
+    pub async fn take_twice(
+        bus: &Bus,
+        scope: &Sites,
+        records: &Records,
+        only: Option<Selection>,
+    ) -> Result<Self, Failure> {
+        let first = Self::take(bus, scope, records, only.clone(), false).await?;
+        tokio::time::sleep(absence::SECOND_LOOK_AFTER).await;
+        let mut second = Self::take(bus, scope, records, only, false).await?;
+        second.include(first);
+        Ok(second)
+    }
+
+    /// Adds the instances that only the other census has.
+    pub fn include(&mut self, other: Self) {
+        for (key, seen) in other.sightings {
+            self.sightings.entry(key).or_insert(seen);
+        }
+    }
+
     pub fn add(&mut self, placement: Placement, instances: Vec<Instance>) {
         let lane = placement.lane();
         for instance in instances {
@@ -121,16 +132,23 @@ impl Census {
         Some((machine.placement.as_ref()?.lane(), machine.instance.as_ref()?.id.clone()))
     }
 
-    /// The record's instance, if it has certainly ended. The census must have covered it.
-    pub fn ending_of(&self, machine: &Machine, now: natron_schemas::Time) -> Option<Instance> {
-        let key = Self::key_of(machine).filter(|(lane, _)| self.read.contains(lane))?;
-        crate::ending_of(machine.instance.as_ref()?, self.sightings.get(&key).map(|seen| &seen.instance), now)
+    pub fn seen(&self, machine: &Machine) -> Option<&Instance> {
+        Some(&self.sightings.get(&Self::key_of(machine)?)?.instance)
+    }
+
+    /// Whether the record's instance should have been listed, and was not. That alone does not mean that it has ended.
+    pub fn lacks(&self, machine: &Machine, now: Time) -> bool {
+        Self::key_of(machine)
+            .is_some_and(|key| self.read.contains(&key.0) && !self.sightings.contains_key(&key))
+            && machine.instance.as_ref().is_some_and(|instance| absence::had_time_to_show(instance, now))
     }
 
     /// Instances that no record holds or is waiting for. Natron's own just-terminated ones count as ended.
-    pub fn unrecorded(&self, records: &Records) -> Vec<Sighting> {
+    pub fn unrecorded(&self, records: &Records, now: Time) -> Vec<Sighting> {
         let held: BTreeSet<_> = records.values().filter_map(Self::key_of).collect();
-        let ended: BTreeSet<_> = records.values().filter_map(|machine| machine.ended.as_ref()).collect();
+        let is_recent = |machine: &&Machine| now.since(machine.since) < absence::LAG;
+        let ended: BTreeSet<_> =
+            records.values().filter(is_recent).filter_map(|machine| machine.ended.as_ref()).collect();
         let launching = |machine: &'_ Machine| match &machine.phase {
             natron_schemas::record::Phase::Launching(launch) => Some(launch.clone()),
             _ => None,
@@ -152,7 +170,7 @@ impl Census {
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{InstanceState, LaunchId, Time, record::Phase};
+    use natron_schemas::{InstanceState, LaunchId, record::Phase};
 
     use super::*;
 
@@ -186,18 +204,26 @@ mod tests {
     fn two_providers_of_one_account_count_a_machine_once() {
         let mut census = listing(vec![running("i-1")]);
         census.add(account("other"), vec![running("i-1")]);
-        assert_eq!(census.unrecorded(&Records::new()).len(), 1);
+        assert_eq!(census.unrecorded(&Records::default(), Time(0)).len(), 1);
     }
 
     #[test]
-    fn absence_is_an_ending_only_in_a_place_that_was_read_and_after_time_to_show() {
+    fn an_instance_is_missed_only_in_a_place_that_was_read_and_after_time_to_show() {
         let web1 = record("web1", Some(running("i-1")));
-        let state =
-            |census: Census, minutes| census.ending_of(&web1, Time(minutes * MINUTE)).map(|it| it.state);
-        assert_eq!(state(Census::default(), 11), None);
-        assert_eq!(state(listing(Vec::new()), 9), None);
-        assert_eq!(state(listing(vec![running("i-1")]), 11), None);
-        assert_eq!(state(listing(Vec::new()), 11), Some(InstanceState::Terminated));
+        let lacks = |census: Census, minutes| census.lacks(&web1, Time(minutes * MINUTE));
+        assert!(!lacks(Census::default(), 11));
+        assert!(!lacks(listing(Vec::new()), 9));
+        assert!(!lacks(listing(vec![running("i-1")]), 11));
+        assert!(lacks(listing(Vec::new()), 11));
+    }
+
+    #[test]
+    fn a_terminated_instance_that_runs_on_is_not_hidden_for_long() {
+        let records = [Machine { ended: Some("i-1".into()), ..record("web1", None) }].into_iter().collect();
+        let state = |minutes| {
+            listing(vec![running("i-1")]).unrecorded(&records, Time(minutes * MINUTE))[0].instance.state
+        };
+        assert_eq!((state(1), state(11)), (InstanceState::ShuttingDown, InstanceState::Running));
     }
 
     #[test]
@@ -208,10 +234,10 @@ mod tests {
             Machine { phase: Phase::Launching(launch.clone()), ..record("awaited", None) },
             Machine { ended: Some("i-ended".into()), ..record("ended", None) },
         ];
-        let records = machines.into_iter().map(|machine| (machine.name.clone(), machine)).collect();
+        let records = machines.into_iter().collect();
         let awaited = Instance { launch: Some(launch), ..running("i-awaited") };
         let census = listing(vec![running("i-held"), awaited, running("i-ended"), running("i-stray")]);
-        let unrecorded = census.unrecorded(&records);
+        let unrecorded = census.unrecorded(&records, Time(0));
         let states: Vec<_> =
             unrecorded.iter().map(|seen| (seen.instance.id.as_str(), seen.instance.state)).collect();
         assert_eq!(states, [("i-ended", InstanceState::ShuttingDown), ("i-stray", InstanceState::Running)]);

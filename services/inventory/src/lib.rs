@@ -1,8 +1,10 @@
 //! The inventory says what exists. The cloud is the truth, and a place that could not be read is never taken as empty.
 
+mod absence;
 mod census;
 mod locate;
 mod names;
+mod records;
 mod sweep;
 mod view;
 
@@ -10,18 +12,14 @@ use std::time::Duration;
 
 use natron_bus::{Context, Delivery, Queue};
 use natron_schemas::{
-    Instance, Time,
     fact::{Answer, Fact},
     inventory::{CheckNames, Locate, LookUp, Survey},
     query::Machines,
     subject,
 };
 
-/// How long a new instance can be missing from the cloud's listings.
-const INVISIBLE_FOR_UP_TO: Duration = Duration::from_secs(600);
-
 pub async fn serve(context: Context) -> anyhow::Result<()> {
-    let names = names::Names::new(&context.bus);
+    let names = names::Names::new(&context);
 
     let this = context.clone();
     context
@@ -35,13 +33,13 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let checker = names.clone();
     let check_names = move |CheckNames(checks)| {
         let names = checker.clone();
-        async move { Ok(futures::future::join_all(checks.iter().map(|check| names.check(check))).await) }
+        async move { Ok(futures::future::join_all(checks.iter().map(|check| names.forecast(check))).await) }
     };
     context.answer(subject::CHECK_NAMES, check_names).await?;
 
-    let bus = context.bus.clone();
+    let (bus, checker) = (context.bus.clone(), names.clone());
     let look_up = move |Delivery { body: LookUp { ticket, check }, tries, .. }| {
-        let (bus, names) = (bus.clone(), names.clone());
+        let (bus, names) = (bus.clone(), checker.clone());
         async move {
             let answer = match names.check(&check).await {
                 Ok(status) => Answer::LookedUp(status),
@@ -55,20 +53,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 
     let every = Duration::from_secs(context.settings.get("sweep_seconds")?.unwrap_or(120));
     if !every.is_zero() {
-        context.spawn(sweep::run(context.clone(), every));
+        context.spawn(sweep::run(context.clone(), names, every));
     }
     context.serve_until_stopped().await
-}
-
-/// What has become of a recorded instance, given what a complete listing of its placement says. None if it lives.
-fn ending_of(recorded: &Instance, listed: Option<&Instance>, now: Time) -> Option<Instance> {
-    let had_time_to_show = recorded.launched.is_none_or(|launched| now.since(launched) > INVISIBLE_FOR_UP_TO);
-    match listed {
-        Some(listed) => listed.state.is_over().then(|| listed.clone()),
-        None => had_time_to_show.then(|| Instance {
-            state: natron_schemas::InstanceState::Terminated,
-            state_reason: Some("the cloud no longer lists it".into()),
-            ..recorded.clone()
-        }),
-    }
 }

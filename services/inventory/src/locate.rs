@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use natron_bus::Context;
 use natron_schemas::{
-    Failure, MachineName,
+    Failure, MachineName, Time,
     cloud::Selection,
     code,
     inventory::{Locate, Located, Survey, Surveyed, Target},
@@ -12,20 +12,25 @@ use natron_schemas::{
     resolve::Sites,
 };
 
-use crate::census::{self, Census, Records, Sighting};
+use crate::{
+    census::{self, Census, Sighting},
+    records::Records,
+};
 
 pub async fn locate(context: Context, question: Locate) -> Result<Vec<Located>, Failure> {
     let Locate { names, provider, location } = question;
     let (bus, scope) = (&context.bus, Sites { provider, location });
-    let mut records = census::records_named(bus, names.clone()).await?;
-    let unknown: Vec<_> =
-        names.iter().filter(|name| by_record(&records, &scope, name).is_none()).cloned().collect();
+    let mut records = Records::named(bus, names.clone()).await?;
+    let is_unknown = |name: &&MachineName| {
+        by_record(&records, &scope, name).is_none() && !records.unreadable.contains_key(name)
+    };
+    let unknown: Vec<_> = names.iter().filter(is_unknown).cloned().collect();
     let mut census = Census::default();
     if !unknown.is_empty() {
         // The records may know of regions that no file names.
-        records = census::all_records(bus).await?;
+        records = Records::all(bus).await?;
         let ids = unknown.iter().map(MachineName::to_string).filter(|name| looks_like_an_id(name)).collect();
-        census = Census::take(bus, &scope, &records, Some(Selection { names: unknown, ids }), false).await?;
+        census = Census::take_twice(bus, &scope, &records, Some(Selection { names: unknown, ids })).await?;
     }
     let world = World::new(&context.installation, &scope, &records, &census);
     let mut located: Vec<_> =
@@ -49,7 +54,7 @@ async fn spare_shared_keys(
         return Ok(());
     }
     let (everywhere, only) = (Sites::default(), Some(Selection { names, ids: Vec::new() }));
-    let census = Census::take(&context.bus, &everywhere, records, only, false).await?;
+    let census = Census::take_twice(&context.bus, &everywhere, records, only).await?;
     let world = World::new(&context.installation, &everywhere, records, &census);
     for target in &mut targets {
         if name_of(target).is_some_and(|name| !census.unreadable.is_empty() || !world.is_sole_bearer(&name)) {
@@ -61,8 +66,8 @@ async fn spare_shared_keys(
 
 pub async fn survey(context: Context, question: Survey) -> Result<Surveyed, Failure> {
     let scope = Sites { provider: question.provider, location: None };
-    let records = census::all_records(&context.bus).await?;
-    let census = Census::take(&context.bus, &scope, &records, None, false).await?;
+    let records = Records::all(&context.bus).await?;
+    let census = Census::take_twice(&context.bus, &scope, &records, None).await?;
     let world = World::new(&context.installation, &scope, &records, &census);
     let in_scope = |target: &Target| census::is_within(&scope, &target.placement);
     let recorded = records.values().filter_map(recorded_target).filter(in_scope);
@@ -106,18 +111,30 @@ struct World<'a> {
     census: &'a Census,
     /// Living instances with no record, by name.
     living: BTreeMap<Option<MachineName>, Vec<Sighting>>,
+    /// What to say of a name that the cloud shows on a machine which has another.
+    misnamed: BTreeMap<MachineName, String>,
 }
 
 impl<'a> World<'a> {
     fn new(installation: &'a str, scope: &'a Sites, records: &'a Records, census: &'a Census) -> Self {
         let mut living: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for seen in census.unrecorded(records).into_iter().filter(|seen| !seen.instance.state.is_over()) {
+        let now = Time::now();
+        for seen in census.unrecorded(records, now).into_iter().filter(|seen| !seen.instance.state.is_over())
+        {
             living.entry(seen.instance.name.clone()).or_default().push(seen);
         }
-        Self { installation, scope, records, census, living }
+        let misnamed = |machine: &Machine| {
+            let seen = census.seen(machine).filter(|seen| !seen.state.is_over())?;
+            seen.name.clone().zip(machine.name_mismatch(seen, now))
+        };
+        let misnamed = records.values().filter_map(misnamed).collect();
+        Self { installation, scope, records, census, living, misnamed }
     }
 
     fn find(&self, asked: &MachineName) -> Result<Target, Failure> {
+        if let Some(failure) = self.records.unreadable.get(asked) {
+            return Err(failure.clone());
+        }
         if let Some(target) =
             by_record(self.records, self.scope, asked).or_else(|| self.recorded_and_seen(asked))
         {
@@ -127,6 +144,9 @@ impl<'a> World<'a> {
             && let Some(seen) = self.living.values().flatten().find(|seen| seen.instance.id == asked.as_str())
         {
             return self.if_ours(seen).map(|target| Target { name: asked.clone(), ..target });
+        }
+        if let Some(message) = self.misnamed.get(asked) {
+            return Err(Failure::new(code::RENAMED, message));
         }
         let namesakes = self.living.get(&Some(asked.clone())).map_or(&[][..], Vec::as_slice);
         let place = |seen: &Sighting| format!("{} in {}", seen.instance.id, seen.placement);
@@ -171,7 +191,14 @@ impl<'a> World<'a> {
     }
 
     fn if_ours(&self, seen: &Sighting) -> Result<Target, Failure> {
+        let unreadable = seen.instance.name.as_ref().and_then(|name| self.records.unreadable.get(name));
         match &seen.instance.installation {
+            Some(own)
+                if own == self.installation
+                    && let Some(failure) = unreadable =>
+            {
+                Err(failure.clone())
+            }
             Some(other) if other != self.installation => {
                 let message = format!(
                     "{} in {} belongs to the Natron installation {other:?}",

@@ -1,14 +1,18 @@
 //! Is a name free? Questions about one placement are merged into one listing.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use natron_bus::{Batcher, Bus, Window};
+use natron_bus::{Batcher, Bus, Context, Window};
 use natron_schemas::{
     Failure, Instance, MachineName, Placement, Time,
     cloud::{List, Selection},
     code,
+    event::step,
     inventory::{NameCheck, NameStatus},
+    record::Machine,
 };
+
+use crate::{absence, records::Records};
 
 /// EC2 takes 200 values in the filters of one call.
 const WINDOW: Window =
@@ -30,32 +34,132 @@ impl Sought {
 }
 
 #[derive(Clone)]
-pub struct Names(Batcher<Placement, Sought, Vec<Instance>>);
+pub struct Names {
+    bus: Bus,
+    lists: Batcher<Placement, Sought, Result<Vec<Instance>, Failure>>,
+}
 
 impl Names {
-    pub fn new(bus: &Bus) -> Self {
-        let bus = bus.clone();
-        Self(Batcher::new(WINDOW, move |placement, sought| list(bus.clone(), placement, sought)))
+    pub fn new(context: &Context) -> Self {
+        let (bus, context) = (context.bus.clone(), context.clone());
+        Self {
+            bus,
+            lists: Batcher::new(WINDOW, move |placement, sought| find(context.clone(), placement, sought)),
+        }
     }
 
+    /// The answer to act on. It takes a while if the name's own instance is not shown.
     pub async fn check(&self, check: &NameCheck) -> Result<NameStatus, Failure> {
-        if let Some((placement, recorded)) = &check.own {
-            let listed = self.0.submit(placement.clone(), Sought::Id(recorded.id.clone())).await?;
-            return Ok(match crate::ending_of(recorded, listed.first(), Time::now()) {
-                Some(ended) => NameStatus::OwnEnded(ended),
-                None => NameStatus::Own(listed.first().unwrap_or(recorded).clone()),
-            });
+        let status = self.forecast(check).await?;
+        match (&status, &check.own) {
+            (NameStatus::OwnEnded(ended), Some((placement, recorded)))
+                if *ended == absence::as_ended(recorded) =>
+            {
+                let (_, fate) =
+                    tokio::join!(self.announce_wait(check, recorded), self.await_fate(placement, recorded));
+                Ok(own(fate?))
+            }
+            _ => Ok(status),
         }
-        let listed = self.0.submit(check.placement.clone(), Sought::Name(check.name.clone())).await?;
+    }
+
+    /// What [`Names::check`] will say if the cloud goes on answering as it does now.
+    pub async fn forecast(&self, check: &NameCheck) -> Result<NameStatus, Failure> {
+        if let Some((placement, recorded)) = &check.own {
+            return Ok(own(match self.by_id(placement, recorded).await? {
+                Some(seen) => seen,
+                None if absence::had_time_to_show(recorded, Time::now()) => absence::as_ended(recorded),
+                None => recorded.clone(),
+            }));
+        }
+        let listed = self.lists.submit(check.placement.clone(), Sought::Name(check.name.clone())).await??;
         let lives =
             |instance: &Instance| !instance.state.is_over() && Some(&instance.id) != check.ended.as_ref();
         Ok(listed.into_iter().find(lives).map_or(NameStatus::Free, NameStatus::Namesake))
     }
+
+    /// Asks after a missing instance until the cloud shows it, or has not for long enough that it has ended.
+    pub async fn await_fate(&self, placement: &Placement, recorded: &Instance) -> Result<Instance, Failure> {
+        let began = Instant::now();
+        while began.elapsed() < absence::CERTAIN_AFTER {
+            tokio::time::sleep(absence::LOOK_EVERY).await;
+            if let Some(seen) = self.by_id(placement, recorded).await? {
+                return Ok(seen);
+            }
+        }
+        Ok(absence::as_ended(recorded))
+    }
+
+    async fn by_id(&self, placement: &Placement, recorded: &Instance) -> Result<Option<Instance>, Failure> {
+        Ok(self.lists.submit(placement.clone(), Sought::Id(recorded.id.clone())).await??.pop())
+    }
+
+    async fn announce_wait(&self, check: &NameCheck, recorded: &Instance) {
+        let machine = self.bus.machine(&check.name).await.ok().flatten();
+        if let Some(job) = machine.as_ref().and_then(Machine::job) {
+            let seconds = absence::CERTAIN_AFTER.as_secs();
+            let message = format!(
+                "the cloud does not show {}; asking for {seconds} s, to be sure that it has ended",
+                recorded.id
+            );
+            self.bus.progress(job, &check.name, step::CHECKING, message).await;
+        }
+    }
 }
 
-async fn list(bus: Bus, placement: Placement, sought: Vec<Sought>) -> Result<Vec<Vec<Instance>>, Failure> {
+fn own(instance: Instance) -> NameStatus {
+    if instance.state.is_over() { NameStatus::OwnEnded(instance) } else { NameStatus::Own(instance) }
+}
+
+async fn find(
+    context: Context,
+    placement: Placement,
+    sought: Vec<Sought>,
+) -> Result<Vec<Result<Vec<Instance>, Failure>>, Failure> {
+    let mut listed = list(&context.bus, &placement, &sought).await?;
+    // One reply can leave an instance out.
+    let is_unanswered = |one: &&Sought| match one {
+        Sought::Name(_) => !listed.iter().any(|instance| one.is(instance) && !instance.state.is_over()),
+        Sought::Id(_) => !listed.iter().any(|instance| one.is(instance)),
+    };
+    let unanswered: Vec<_> = sought.iter().filter(is_unanswered).collect();
+    if !unanswered.is_empty() {
+        tokio::time::sleep(absence::SECOND_LOOK_AFTER).await;
+        listed.extend(list(&context.bus, &placement, unanswered).await?);
+    }
+    let found = |one: &Sought| listed.iter().filter(|instance| one.is(instance)).cloned().collect::<Vec<_>>();
+    let found: Vec<_> = sought.iter().map(found).collect();
+
+    // A name can be on another of Natron's machines, whose tag somebody has changed.
+    let is_ours = |instance: &Instance| {
+        !instance.state.is_over() && instance.installation.as_ref() == Some(&context.installation)
+    };
+    let is_suspect =
+        |(one, found): (&Sought, &Vec<Instance>)| matches!(one, Sought::Name(_)) && found.iter().any(is_ours);
+    let records = match sought.iter().zip(&found).any(is_suspect) {
+        true => Records::all(&context.bus).await?,
+        false => Records::default(),
+    };
+    let holders = records.by_instance();
+    let mismatch =
+        |instance: &Instance| holders.get(instance.id.as_str())?.name_mismatch(instance, Time::now());
+    let answer = |(one, found): (&Sought, Vec<Instance>)| match (
+        one,
+        found.iter().filter(|it| is_ours(it)).find_map(mismatch),
+    ) {
+        (Sought::Name(_), Some(message)) => Err(Failure::new(code::RENAMED, message)),
+        _ => Ok(found),
+    };
+    Ok(sought.iter().zip(found).map(answer).collect())
+}
+
+async fn list(
+    bus: &Bus,
+    placement: &Placement,
+    sought: impl IntoIterator<Item = &Sought>,
+) -> Result<Vec<Instance>, Failure> {
     let mut only = Selection::default();
-    for one in &sought {
+    for one in sought {
         match one {
             Sought::Name(name) => only.names.push(name.clone()),
             Sought::Id(id) => only.ids.push(id.clone()),
@@ -67,12 +171,8 @@ async fn list(bus: Bus, placement: Placement, sought: Vec<Sought>) -> Result<Vec
         only: Some(only),
         details: false,
     };
-    let listing =
-        bus.call(&list).await.map_err(|failure| failure.context(format!("could not look in {placement}")))?;
-    Ok(sought
-        .iter()
-        .map(|one| listing.instances.iter().filter(|instance| one.is(instance)).cloned().collect())
-        .collect())
+    let listing = bus.call(&list).await;
+    Ok(listing.map_err(|failure| failure.context(format!("could not look in {placement}")))?.instances)
 }
 
 /// The executor has already retried what the cloud can get over. This is for a part of Natron that is restarting.

@@ -4,25 +4,30 @@ use std::time::Duration;
 
 use natron_bus::{Bucket, Context, Written, telemetry};
 use natron_schemas::{
-    Failure, JobId, Time,
+    Failure, Instance, JobId, Time,
     event::{Event, Kind},
     fact::{Fact, MachineFact},
+    record::Machine,
     resolve::Sites,
     subject,
 };
 use tracing::Instrument;
 
-use crate::census::{self, Census, Sighting};
+use crate::{
+    census::{Census, Sighting},
+    names::Names,
+    records::Records,
+};
 
 const LAST_SWEEP: &str = "inventory.sweep";
 
-pub async fn run(context: Context, every: Duration) {
+pub async fn run(context: Context, names: Names, every: Duration) {
     loop {
         let wait = match take_turn(&context, every).await {
             Ok(Some(wait)) => wait,
             Ok(None) => {
                 if let Err(failure) =
-                    sweep(&context).instrument(telemetry::span_in("inventory", "sweep", None)).await
+                    sweep(&context, &names).instrument(telemetry::span_in("inventory", "sweep", None)).await
                 {
                     tracing::warn!("the sweep failed: {failure}");
                 }
@@ -48,29 +53,44 @@ async fn take_turn(context: &Context, every: Duration) -> Result<Option<Duration
     Ok((!won || is_new).then_some(every))
 }
 
-async fn sweep(context: &Context) -> Result<(), Failure> {
+async fn sweep(context: &Context, names: &Names) -> Result<(), Failure> {
     let bus = &context.bus;
     // Only a record from before the listing can be judged by it, and only one from after can clear an instance.
-    let before = census::all_records(bus).await?;
+    let before = Records::all(bus).await?;
     let census = Census::take(bus, &Sites::default(), &before, None, false).await?;
-    let after = census::all_records(bus).await?;
+    let after = Records::all(bus).await?;
     for failure in &census.unreadable {
         tracing::warn!("the sweep is incomplete: {failure}");
     }
-    for machine in before.values().filter(|machine| machine.phase.is_at_rest()) {
-        if let Some(instance) = census.ending_of(machine, Time::now()) {
-            let vanished = MachineFact::Vanished { generation: machine.generation, instance };
-            bus.publish(&Fact::machine(machine.name.clone(), vanished)).await?;
-        }
+    let at_rest = || before.values().filter(|machine| machine.phase.is_at_rest());
+    for (machine, seen) in at_rest().filter_map(|machine| Some((machine, census.seen(machine)?))) {
+        report_change(context, machine, seen.clone()).await?;
     }
-    for seen in census.unrecorded(&after) {
-        if !seen.instance.state.is_over()
-            && seen.instance.installation.as_ref() == Some(&context.installation)
-        {
+    for seen in census.unrecorded(&after, Time::now()) {
+        let Instance { state, installation, name, .. } = &seen.instance;
+        let has_record = name.as_ref().is_some_and(|name| after.unreadable.contains_key(name));
+        if !state.is_over() && installation.as_ref() == Some(&context.installation) && !has_record {
             report_orphan(context, seen).await?;
         }
     }
-    Ok(())
+    let ask_after = async |machine: &Machine| {
+        let Some((placement, recorded)) = machine.placement.as_ref().zip(machine.instance.as_ref()) else {
+            return Ok(());
+        };
+        report_change(context, machine, names.await_fate(placement, recorded).await?).await
+    };
+    let missing: Vec<_> =
+        at_rest().filter(|machine| census.lacks(machine, Time::now())).map(ask_after).collect();
+    futures::future::join_all(missing).await.into_iter().collect()
+}
+
+async fn report_change(context: &Context, machine: &Machine, instance: Instance) -> Result<(), Failure> {
+    let fact = match instance {
+        _ if instance.state.is_over() => MachineFact::Vanished { generation: machine.generation, instance },
+        _ if machine.instance.as_ref() == Some(&instance) => return Ok(()),
+        _ => MachineFact::Seen { ticket: machine.ticket(), instance },
+    };
+    context.bus.publish(&Fact::machine(machine.name.clone(), fact)).await
 }
 
 /// Once a day, since that is how long the note of it lasts.

@@ -1,35 +1,48 @@
 //! The list of machines: what the clouds have, joined with the records.
 
-use natron_bus::Context;
+use std::collections::BTreeMap;
+
+use natron_bus::{Bus, Context};
 use natron_schemas::{
-    Driver, Failure, Time,
+    Driver, Failure, MachineName, Time,
     cloud::Selection,
+    code,
+    event::Kind,
     query::{self, MachinePage, MachineView, Machines},
     record::Machine,
     resolve::Sites,
 };
 
-use crate::census::{self, Census, Sighting};
+use crate::{
+    census::{self, Census, Sighting},
+    records::Records,
+};
 
 pub async fn machines(context: Context, question: Machines) -> Result<MachinePage, Failure> {
     let Machines { names, provider, location, records_only, terminated, details, after, limit } = question;
-    let (bus, scope) = (&context.bus, Sites { provider, location });
-    let records = match names.is_empty() {
-        true => census::all_records(bus).await?,
-        false => census::records_named(bus, names.clone()).await?,
+    let (bus, scope, now) = (&context.bus, Sites { provider, location }, Time::now());
+    let mut records = match names.is_empty() {
+        true => Records::all(bus).await?,
+        false => Records::named(bus, names.clone()).await?,
     };
     let mut census = Census::default();
     if !records_only {
-        let ids =
-            records.values().filter_map(|machine| Some(machine.instance.as_ref()?.id.clone())).collect();
-        let only = (!names.is_empty()).then_some(Selection { names, ids });
+        let is_narrowed = !names.is_empty();
+        let only = is_narrowed.then(|| Selection { names, ids: ids_of(records.values()) });
         census = Census::take(bus, &scope, &records, only, details).await?;
+        let missing = ids_of(records.values().filter(|machine| census.lacks(machine, now)));
+        if !missing.is_empty() {
+            let only = Some(Selection { names: Vec::new(), ids: missing });
+            census.include(Census::take(bus, &scope, &records, only, details).await?);
+        }
+        if is_narrowed && census.unrecorded(&records, now).iter().any(|seen| !seen.instance.state.is_over()) {
+            add_holders(bus, &census, &mut records).await?;
+        }
     }
-    let now = Time::now();
     let recorded =
         records.values().filter_map(|machine| recorded_view(machine, &census, &scope, records_only, now));
-    let unrecorded =
-        census.unrecorded(&records).into_iter().map(|seen| unrecorded_view(seen, &context.installation));
+    let unrecorded = census.unrecorded(&records, now).into_iter();
+    let unrecorded = unrecorded.map(|seen| unrecorded_view(seen, &context.installation, &records.unreadable));
     let has_ended =
         |view: &MachineView| view.instance.as_ref().is_some_and(|instance| instance.state.is_over());
     let shown =
@@ -43,7 +56,19 @@ pub async fn machines(context: Context, question: Machines) -> Result<MachinePag
         )
     };
     let (machines, next) = query::page(shown.collect(), order, after.as_deref(), limit);
-    Ok(MachinePage { machines, unreadable: census.unreadable, next })
+    let unreadable = census.unreadable.into_iter().chain(records.unreadable.into_values()).collect();
+    Ok(MachinePage { machines, unreadable, next })
+}
+
+fn ids_of<'a>(machines: impl Iterator<Item = &'a Machine>) -> Vec<String> {
+    machines.filter_map(|machine| Some(machine.instance.as_ref()?.id.clone())).collect()
+}
+
+/// An instance that was found by its name can be on record under another.
+async fn add_holders(bus: &Bus, census: &Census, records: &mut Records) -> Result<(), Failure> {
+    let all = Records::all(bus).await?.machines;
+    records.machines.extend(all.into_iter().filter(|(_, machine)| census.seen(machine).is_some()));
+    Ok(())
 }
 
 fn recorded_view(
@@ -54,29 +79,56 @@ fn recorded_view(
     now: Time,
 ) -> Option<MachineView> {
     let placement = machine.placement.clone()?;
-    let seen = Census::key_of(machine).and_then(|key| census.sightings.get(&key));
+    let seen = census.seen(machine);
     if seen.is_none() && !census::is_within(scope, &placement) {
         return None;
     }
     let is_unverified =
         !records_only && placement.driver != Driver::Saltify && !census.read.contains(&placement.lane());
-    let live = || seen.map(|seen| seen.instance.clone());
+    let is_at_rest = machine.phase.is_at_rest();
+    let is_missing = is_at_rest && census.lacks(machine, now);
+    let missing = || {
+        let message =
+            "the cloud does not show its instance; if that has ended, create or destroy the machine again";
+        is_missing.then(|| Failure::new(code::NOT_FOUND, message))
+    };
+    let instance = seen.or(machine.instance.as_ref());
+    let renamed = || {
+        let living = instance.filter(|instance| is_at_rest && !instance.state.is_over())?;
+        Some(Failure::new(code::RENAMED, machine.name_mismatch(living, now)?))
+    };
+    // Records of the first release have only their recent jobs.
+    let last_job = || {
+        machine.last_job.as_ref().or(machine
+            .past
+            .iter()
+            .rev()
+            .find(|past| past.outcome != Kind::Exists)
+            .map(|past| &past.job))
+    };
     Some(MachineView {
         name: machine.name.clone(),
-        status: if is_unverified { "unknown" } else { machine.phase.name() }.into(),
+        status: if is_unverified || is_missing { "unknown" } else { machine.phase.name() }.into(),
         placement,
-        instance: census.ending_of(machine, now).or_else(live).or_else(|| machine.instance.clone()),
+        instance: instance.cloned(),
         profile: machine.profile.clone(),
         minion: machine.minion.as_ref().map(|minion| minion.id.clone()),
-        job: machine.job().cloned(),
-        error: machine.failure.clone(),
+        job: machine.job().or_else(|| last_job().filter(|_| is_at_rest)).cloned(),
+        error: machine.failure.clone().or_else(missing).or_else(renamed),
     })
 }
 
-fn unrecorded_view(Sighting { placement, instance }: Sighting, installation: &str) -> MachineView {
+fn unrecorded_view(
+    Sighting { placement, instance }: Sighting,
+    installation: &str,
+    unreadable: &BTreeMap<MachineName, Failure>,
+) -> MachineView {
+    let is_ours = instance.installation.as_deref() == Some(installation) && !instance.state.is_over();
+    let error = instance.name.as_ref().filter(|_| is_ours).and_then(|name| unreadable.get(name)).cloned();
     let status = match &instance.installation {
         None => "unmanaged",
         Some(other) if other != installation => "other-installation",
+        Some(_) if error.is_some() => "unknown",
         Some(_) if instance.state.is_over() => "destroyed",
         Some(_) => "orphan",
     };
@@ -88,6 +140,6 @@ fn unrecorded_view(Sighting { placement, instance }: Sighting, installation: &st
         minion: instance.minion.clone(),
         instance: Some(instance),
         job: None,
-        error: None,
+        error,
     }
 }

@@ -71,6 +71,10 @@ pub enum Command {
     Create(commands::create::Create),
     /// Destroy machines, in whichever account and region they are
     Destroy(commands::destroy::Destroy),
+    /// Stop machines, keeping their disks and their minion keys
+    Stop(commands::power::Power),
+    /// Start machines that are stopped
+    Start(commands::power::Power),
     /// Create what a map lacks
     Apply(commands::create::Apply),
     /// Show what applying a map would do
@@ -86,13 +90,23 @@ pub enum Command {
     /// Prove that the bus, each account, sdb and the master work, changing nothing
     Doctor,
     /// List the jobs of the last seven days
-    Jobs,
+    Jobs {
+        /// Only this one
+        job: Option<JobId>,
+    },
     /// Follow a job from its start, or one of Salt's by its jid
-    Watch { job: JobId },
+    Watch {
+        /// The id that `natron jobs` shows, or a jid
+        job: JobId,
+    },
     /// Stop a job, and terminate the machines that it has launched but not finished
-    Cancel { job: JobId },
-    /// Resume failed machines with today's configuration
+    Cancel {
+        /// The id that `natron jobs` shows
+        job: JobId,
+    },
+    /// Resume failed machines, or make vanished ones again, with today's configuration
     Retry {
+        /// The machines, which keep the overrides and the order of their map
         #[arg(required = true)]
         names: Vec<MachineName>,
     },
@@ -111,6 +125,7 @@ pub enum Command {
     DeadLetters(commands::dead_letters::DeadLetters),
     /// Run the named services
     Serve {
+        /// The services to run in this process
         #[arg(required = true)]
         services: Vec<Service>,
         #[command(flatten)]
@@ -127,7 +142,10 @@ pub enum Command {
     /// Print the users and permissions of a locked-down bus, for nats-server
     Permissions(commands::permissions::Permissions),
     /// Print shell completions
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
     /// Print the manual page
     Man,
     /// Become a program that ends when its parent does
@@ -196,5 +214,18 @@ mod tests {
     #[test]
     fn no_two_flags_clash() {
         <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+
+    #[test]
+    fn every_command_and_argument_has_help() {
+        let (mut commands, mut blank) = (vec![<super::Cli as clap::CommandFactory>::command()], Vec::new());
+        while let Some(command) = commands.pop() {
+            let shown = command.get_arguments().filter(|argument| !argument.is_hide_set());
+            let bare = shown.filter(|argument| argument.get_help().is_none());
+            blank.extend(bare.map(|argument| format!("{} {}", command.get_name(), argument.get_id())));
+            blank.extend(command.get_about().is_none().then(|| command.get_name().to_owned()));
+            commands.extend(command.get_subcommands().filter(|inner| !inner.is_hide_set()).cloned());
+        }
+        assert_eq!(blank, [""; 0]);
     }
 }

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt};
 use anyhow::Context;
 use natron_bus::{Bus, Start, Stream};
 use natron_schemas::{
-    JobId, MachineName,
+    JobId, MachineName, codec,
     event::{Event, Kind},
     query::{JobView, Jobs, MachinePage, Machines, Plan, PlanPage},
-    request::Request,
+    request::{DestroyInOrder, Request},
     subject,
 };
 
@@ -89,8 +89,9 @@ impl Client {
             return Ok(());
         }
         let records = self.machines(Machines { names, records_only: true, ..Machines::default() }).await?;
-        let jobs: std::collections::BTreeSet<_> =
-            records.machines.into_iter().filter_map(|view| view.job).collect();
+        let busy =
+            records.machines.into_iter().filter(|view| !matches!(view.status.as_str(), "ready" | "failed"));
+        let jobs: std::collections::BTreeSet<_> = busy.filter_map(|view| view.job).collect();
         if !jobs.is_empty() && self.wake().await? {
             for job in jobs {
                 eprintln!("Resuming the interrupted job {job}");
@@ -110,9 +111,17 @@ impl Client {
     }
 
     pub async fn run(&self, request: &Request) -> anyhow::Result<Report> {
-        request.check()?;
+        self.send(request.kind(), request.encode()).await
+    }
+
+    pub async fn destroy_in_order(&self, request: DestroyInOrder) -> anyhow::Result<Report> {
+        self.send(DestroyInOrder::KIND, codec::encode(&request)).await
+    }
+
+    async fn send(&self, kind: &str, body: Vec<u8>) -> anyhow::Result<Report> {
+        let request = Request::decode(kind, &body)?;
         self.wake().await?;
-        self.bus.submit(request).await?;
+        self.bus.publish_bytes(format!("{}.{kind}", subject::REQUEST), None, body).await?;
         self.follow(request.job()).await
     }
 

@@ -1,5 +1,8 @@
 //! The one binary: the command line, which is always just a client, and the services behind it.
 
+#[macro_use]
+mod stderr;
+
 mod cli;
 mod client;
 mod commands;

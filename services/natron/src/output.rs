@@ -13,6 +13,9 @@ use serde_json::Value;
 
 use crate::progress::printable;
 
+/// A longer cell pushes the rest of its own row to the right, and no other.
+const MAX_COLUMN_WIDTH: usize = 120;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Json,
@@ -84,7 +87,7 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
     let rows: Vec<_> = rows.into_iter().map(clean).collect();
     let width = |column: usize| {
         let widest = rows.iter().map(|row| row[column].chars().count()).max().filter(|widest| *widest > 0)?;
-        Some((column, widest.max(headings[column].len())))
+        Some((column, widest.clamp(headings[column].len(), MAX_COLUMN_WIDTH)))
     };
     let columns: Vec<_> = (0..N).filter_map(width).collect();
     let line = |row: &[String; N]| {
@@ -138,6 +141,12 @@ mod tests {
         let expected = "aws:\n    ----------\n    ips:\n        - a\n        |_\n          ----------\n          b:\n              \
                         None\n    up:\n        True\n";
         assert_eq!(nested(&value, 0), expected);
+    }
+
+    #[test]
+    fn one_long_cell_does_not_widen_the_other_rows() {
+        let text = table(["NAME", "S"], [["x".repeat(70_000), "a".into()], ["db".into(), "b".into()]]);
+        assert_eq!(text.lines().map(str::len).collect::<Vec<_>>(), [123, 70_003, 123]);
     }
 
     #[test]

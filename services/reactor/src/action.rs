@@ -33,6 +33,9 @@ pub enum Action {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         sealed_overrides: Option<Sealed<Settings>>,
     },
+    Retry {
+        names: Vec<MachineName>,
+    },
     Destroy {
         names: Vec<MachineName>,
         provider: Option<String>,
@@ -81,9 +84,10 @@ impl Action {
     /// The machines that it makes, changes or ends.
     pub fn machines(&self) -> &[MachineName] {
         match self {
-            Self::Provision { names, .. } | Self::Destroy { names, .. } | Self::Machine { names, .. } => {
-                names
-            }
+            Self::Provision { names, .. }
+            | Self::Retry { names }
+            | Self::Destroy { names, .. }
+            | Self::Machine { names, .. } => names,
             Self::Salt(_) | Self::Publish { .. } | Self::Webhook(_) => &[],
         }
     }
@@ -100,6 +104,7 @@ impl fmt::Display for Action {
         let machines = self.machines().iter().map(MachineName::as_str).collect::<Vec<_>>().join(", ");
         match self {
             Self::Provision { profile, .. } => write!(out, "provision {machines} from {profile}"),
+            Self::Retry { .. } => write!(out, "retry {machines}"),
             Self::Destroy { .. } => write!(out, "destroy {machines}"),
             Self::Machine { action, .. } => write!(out, "{action} {machines}"),
             Self::Salt(SaltJob { function, target, .. }) => match target {

@@ -28,7 +28,8 @@ async fn a_vanished_machine_is_replaced_and_a_failure_is_posted() -> Result<()> 
     install(&stack, "webhook-on-failure.conf")?;
     stack.start_bus().await?;
     let (_services, bus) = (stack.up().await?, stack.bus().await?);
-    stack.run("create worker worker-1").await?.ok();
+    stack.write("workers.map", "worker: {worker-1: {size: c5.large}}")?;
+    stack.run("apply -y workers.map").await?.ok();
 
     // The first replacement fails, so the rule's `retries` and the webhook both have their turn.
     sim.refuse(Calls::to("RunInstances").once(), "InstanceLimitExceeded");
@@ -37,7 +38,7 @@ async fn a_vanished_machine_is_replaced_and_a_failure_is_posted() -> Result<()> 
     let replaced = settled(&bus, "replace-vanished", 1).await?;
     assert_eq!((endings(&replaced), replaced[0].actions[0].tries), (vec!["done"], 2));
     assert!(
-        matches!(&sim.live_instances()[..], [only] if only.id != first && only.tags["Name"] == "worker-1")
+        matches!(&sim.live_instances()[..], [only] if only.id != first && only.size == "c5.large" && only.tags["Name"] == "worker-1")
     );
 
     assert_eq!(endings(&settled(&bus, "webhook-on-failure", 1).await?), ["done"]);

@@ -1,18 +1,20 @@
 //! A job: fixed members, whose outcomes make its own.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     event::{Counts, Event, Kind},
-    fact::{JobFact, MachineFact},
+    fact::{Fact, JobFact, MachineFact},
     query::JobView,
-    record::{Effect, Job, JobPhase},
+    record::{Effect, Job, JobPhase, Member},
 };
 
-use super::{Lifecycle, next_beat};
+use super::{Lifecycle, REMIND_EVERY, next_beat};
 
-const ROLL_CALL_EVERY: Duration = Duration::from_secs(300);
+/// Only a request that the bus has lost midway takes this long. Actions are run while the job is dispatched.
+const MAX_PLANNING_MINUTES: u32 = 30;
+const MAX_DISPATCHING_MINUTES: u32 = 120;
 
 impl Lifecycle for Job {
     type Id = JobId;
@@ -29,6 +31,7 @@ impl Lifecycle for Job {
                 request,
                 phase: JobPhase::Planning,
                 created: now,
+                reminders: 0,
                 finished: None,
                 members: BTreeMap::new(),
                 error: None,
@@ -36,7 +39,6 @@ impl Lifecycle for Job {
             (Some(mut job), fact) if job.phase != JobPhase::Finished => {
                 take(&mut job, fact, now, &mut effects);
                 if job.phase == JobPhase::Running {
-                    release(&mut job, &mut effects);
                     finish_if_done(&mut job, now, &mut effects);
                 }
                 Some(job)
@@ -47,7 +49,7 @@ impl Lifecycle for Job {
     }
 
     fn due(&self, now: Time) -> Option<Time> {
-        (self.phase == JobPhase::Running).then(|| next_beat(self.created, ROLL_CALL_EVERY, now))
+        (self.phase != JobPhase::Finished).then(|| next_beat(self.created, REMIND_EVERY, now))
     }
 
     fn id(&self) -> JobId {
@@ -76,33 +78,50 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
         }
         (JobPhase::Dispatching, JobFact::Dispatched) => {
             job.phase = JobPhase::Running;
-            job.members.values_mut().for_each(|member| member.target = None);
+            let told = job.members.values_mut().filter(|member| member.requires.is_empty());
+            told.for_each(|member| member.target = None);
+            release(job, |_| true, effects);
         }
         (_, JobFact::Settled(event)) => settle(job, event, effects),
         (_, JobFact::Cancel) => {
-            let why = Failure::new(code::CANCELLED, "the job was cancelled");
             job.members.values_mut().for_each(|member| member.requires.clear());
             job.phase = JobPhase::Running;
-            job.error.get_or_insert(why.clone());
-            withdraw_all(job, why, false, effects);
+            job.error.get_or_insert_with(cancelled);
+            withdraw_all(job, cancelled(), false, effects);
         }
-        // Members that know the job ignore this, or repeat their outcome.
-        (JobPhase::Running, JobFact::Tick) => {
-            let why = Failure::new(
-                code::INTERNAL,
-                "the bus lost this machine's record; see `natron inventory rebuild`",
-            );
-            withdraw_all(job, why, true, effects);
+        (JobPhase::Running, JobFact::Tick) => remind(job, effects),
+        (phase, JobFact::Tick) => {
+            job.reminders += 1;
+            let limit =
+                if phase == JobPhase::Planning { MAX_PLANNING_MINUTES } else { MAX_DISPATCHING_MINUTES };
+            if job.reminders >= limit {
+                let message = format!("the job was not started in {limit} minutes; run the command again");
+                (job.phase, job.error) = (JobPhase::Running, Some(Failure::new(code::TIMEOUT, message)));
+            }
         }
-        (_, JobFact::Open { .. } | JobFact::Planned { .. } | JobFact::Refused(_)) => {}
-        (_, JobFact::Dispatched | JobFact::Tick) => {}
+        (_, JobFact::Open { .. } | JobFact::Planned { .. } | JobFact::Refused(_) | JobFact::Dispatched) => {}
     }
 }
 
+fn cancelled() -> Failure {
+    Failure::new(code::CANCELLED, "the job was cancelled")
+}
+
+/// Says again all that the members need to hear. One that has ended repeats its outcome.
+fn remind(job: &Job, effects: &mut Vec<Effect>) {
+    if job.error.as_ref().is_some_and(|error| error.is(code::CANCELLED)) {
+        return withdraw_all(job, cancelled(), false, effects);
+    }
+    release(job, |_| true, effects);
+    let lost =
+        Failure::new(code::INTERNAL, "the bus lost this machine's record; see `natron inventory rebuild`");
+    withdraw_all(job, lost, true, effects);
+}
+
 fn settle(job: &mut Job, event: Box<Event>, effects: &mut Vec<Effect>) {
-    let Some(name) = &event.machine else { return };
-    let is_master = job.members.values().any(|member| member.master.as_ref() == Some(name));
-    let Some(member) = job.members.get_mut(name).filter(|member| member.outcome.is_none()) else { return };
+    let Some(name) = event.machine.clone() else { return };
+    let is_master = job.members.values().any(|member| member.master.as_ref() == Some(&name));
+    let Some(member) = job.members.get_mut(&name).filter(|member| member.outcome.is_none()) else { return };
     member.outcome = Some(event.kind);
     member.requires.clear();
     member.target = None;
@@ -113,11 +132,16 @@ fn settle(job: &mut Job, event: Box<Event>, effects: &mut Vec<Effect>) {
     if event.kind != Kind::Acted {
         effects.push(Effect::Event(event));
     }
+    if job.phase == JobPhase::Running {
+        release(job, |member| member.requires.contains(&name), effects);
+    }
 }
 
+/// With `if_unknown`, only members whose machine has never heard of the job are ended.
 fn withdraw_all(job: &Job, why: Failure, if_unknown: bool, effects: &mut Vec<Effect>) {
-    let unsettled = job.members.iter().filter(|(_, member)| member.outcome.is_none());
-    let names: Vec<_> = unsettled.map(|(name, _)| name.clone()).collect();
+    let is_asked = |member: &Member| member.outcome.is_none() && !(if_unknown && is_held_destroy(member));
+    let names: Vec<_> =
+        job.members.iter().filter(|(_, member)| is_asked(member)).map(|(name, _)| name.clone()).collect();
     if !names.is_empty() {
         effects.push(Effect::Broadcast(
             names,
@@ -126,34 +150,50 @@ fn withdraw_all(job: &Job, why: Failure, if_unknown: bool, effects: &mut Vec<Eff
     }
 }
 
-/// Tells each waiting member once it is known whether it can start.
-fn release(job: &mut Job, effects: &mut Vec<Effect>) {
+/// The job itself tells such a member's machine, when its turn has come.
+pub fn is_held_destroy(member: &Member) -> bool {
+    member.target.is_some() && !member.requires.is_empty()
+}
+
+/// Tells each of the `chosen` waiting members whether it can start, if that is known.
+fn release(job: &Job, chosen: impl Fn(&Member) -> bool, effects: &mut Vec<Effect>) {
     let mut news: Vec<(MachineFact, Vec<MachineName>)> = Vec::new();
-    for (name, member) in job.members.iter().filter(|(_, member)| !member.requires.is_empty()) {
-        let outcome =
-            |name: &MachineName| job.members.get(name).map_or(Some(Kind::Failed), |other| other.outcome);
-        let fact = if let Some(failed) =
-            member.requires.iter().find(|name| outcome(name) == Some(Kind::Failed))
-        {
-            let why = Failure::new(code::REQUIREMENT_FAILED, format!("it requires {failed}, which failed"));
-            MachineFact::Withdraw { job: job.id.clone(), why, if_unknown: false }
-        } else if member.requires.iter().all(|name| outcome(name).is_some()) {
+    for (name, member) in job.members.iter().filter(|(_, member)| chosen(member)) {
+        match verdict(job, member) {
+            Some(fact @ MachineFact::Destroy { .. }) => {
+                effects.push(Effect::Fact(Fact::machine(name.clone(), fact)))
+            }
+            Some(fact) => match news.iter_mut().find(|(same, _)| *same == fact) {
+                Some((_, names)) => names.push(name.clone()),
+                None => news.push((fact, vec![name.clone()])),
+            },
+            None => {}
+        }
+    }
+    effects.extend(news.into_iter().map(|(fact, names)| Effect::Broadcast(names, Box::new(fact))));
+}
+
+fn verdict(job: &Job, member: &Member) -> Option<MachineFact> {
+    let outcome =
+        |name: &MachineName| job.members.get(name).map_or(Some(Kind::Failed), |other| other.outcome);
+    if let Some(failed) = member.requires.iter().find(|name| outcome(name) == Some(Kind::Failed)) {
+        let message = match member.target {
+            Some(_) => format!("{failed} requires it, and could not be destroyed"),
+            None => format!("it requires {failed}, which failed"),
+        };
+        let why = Failure::new(code::REQUIREMENT_FAILED, message);
+        return Some(MachineFact::Withdraw { job: job.id.clone(), why, if_unknown: false });
+    }
+    if member.requires.is_empty() || member.requires.iter().any(|name| outcome(name).is_none()) {
+        return None;
+    }
+    Some(match member.target.clone() {
+        Some(target) => MachineFact::Destroy { job: job.id.clone(), target },
+        None => {
             let master = member.master.as_ref().and_then(|master| job.members.get(master)?.instance.clone());
             MachineFact::Release { job: job.id.clone(), master }
-        } else {
-            continue;
-        };
-        match news.iter_mut().find(|(same, _)| *same == fact) {
-            Some((_, names)) => names.push(name.clone()),
-            None => news.push((fact, vec![name.clone()])),
         }
-    }
-    for (fact, names) in news {
-        for name in &names {
-            job.members.entry(name.clone()).and_modify(|member| member.requires.clear());
-        }
-        effects.push(Effect::Broadcast(names, Box::new(fact)));
-    }
+    })
 }
 
 fn finish_if_done(job: &mut Job, now: Time, effects: &mut Vec<Effect>) {

@@ -80,6 +80,10 @@ impl Lifecycle for Launch {
         })
     }
 
+    fn has_waited(&self, now: Time) -> bool {
+        self.phase == LaunchPhase::Calling && now.since(self.since) >= REMIND_EVERY
+    }
+
     fn id(&self) -> LaunchId {
         self.id.clone()
     }

@@ -8,10 +8,11 @@ mod tests;
 
 use std::{hash::Hash, time::Duration};
 
-pub use job::{finished_event, summary};
+pub use job::{finished_event, is_held_destroy, summary};
+pub use machine::stays_as_it_is;
 use natron_schemas::{JobId, Message, Time, record::Effect};
 
-/// How often an unanswered command is repeated.
+/// How often whatever is awaited is asked for again.
 const REMIND_EVERY: Duration = Duration::from_secs(60);
 /// How long a record that has done its work stays, to know stale facts when it sees them.
 const LINGER: Duration = Duration::from_secs(24 * 3600);
@@ -33,6 +34,11 @@ pub trait Lifecycle: Message + Clone + PartialEq {
         0
     }
 
+    /// Whether the present command has been sent before, and so may still be waiting or running.
+    fn has_waited(&self, _now: Time) -> bool {
+        false
+    }
+
     fn id(&self) -> Self::Id;
 
     fn key(id: &Self::Id) -> String;
@@ -52,8 +58,8 @@ fn next_beat(since: Time, period: Duration, now: Time) -> Time {
     since + Duration::from_secs(beats * period.as_secs())
 }
 
-/// The stream drops a repeated command as a duplicate, even if a troubled cluster has lost the first. So after 2, 4,
-/// 8... minutes a command goes out under a new id, at the price of perhaps running twice.
+/// A reminder is dropped while the queue holds its command, which a troubled cluster may never deliver. So after 2,
+/// 4, 8... minutes a command goes out under a new id in any case, at the price of perhaps running twice.
 fn rounds_after(minutes: u64) -> u32 {
     minutes.checked_ilog2().unwrap_or(0)
 }

@@ -6,19 +6,22 @@ use futures::{StreamExt, TryStreamExt, stream};
 use natron_schemas::{
     Failure, MachineName, Time,
     cloud::{List, Prepare, Prepared, Selection},
-    code,
+    code, codec,
     inventory::{CheckNames, NameCheck, NameStatus},
+    query::Verb,
     record::{Machine, Order, Phase},
-    request::{Apply, MAX_MACHINES, Retry},
+    request::{Apply, MAX_MACHINES},
     resolve::{Resolve, Resolved, Spec, Template, Wanted},
 };
 
 use super::{Create, Plan, Purpose, Task};
-use crate::Coordinator;
+use crate::{Coordinator, lifecycle::stays_as_it_is};
 
 const AT_ONCE: usize = 64;
 /// Keeps a call well within one message.
 const NAMES_PER_CALL: usize = 500;
+/// A record holds its order, and parts of it again in its state and in a command.
+const MAX_ORDER_BYTES: usize = 320 * 1024;
 
 impl Coordinator {
     pub(super) async fn plan_map(&self, apply: &Apply, purpose: Purpose) -> Result<Plan, Failure> {
@@ -57,34 +60,19 @@ impl Coordinator {
         Ok(plan)
     }
 
-    pub(super) async fn plan_retry(&self, retry: &Retry) -> Result<Plan, Failure> {
-        let (mut recipes, mut unfit) = (Vec::new(), BTreeMap::new());
-        for machine in self.records_of(retry.names.clone()).await? {
-            let name = machine.name;
-            match machine.recipe {
-                Some(recipe) => recipes.push(recipe),
-                None => {
-                    let message =
-                        format!("Natron has no record of how {name} was asked for; create it again");
-                    unfit.insert(name, Task::Fail(Failure::new(code::NOT_FOUND, message)));
-                }
-            }
-        }
-        let mut plan = Plan::default();
-        if !recipes.is_empty() {
-            let resolved = self.bus.call(&Resolve { wanted: Wanted::Again(recipes), preview: false }).await?;
-            plan = self.plan_specs(&retry.job, resolved).await?;
-        }
-        plan.tasks.extend(unfit);
-        Ok(plan)
-    }
-
-    async fn plan_specs(&self, job: &natron_schemas::JobId, resolved: Resolved) -> Result<Plan, Failure> {
+    pub(super) async fn plan_specs(
+        &self,
+        job: &natron_schemas::JobId,
+        resolved: Resolved,
+    ) -> Result<Plan, Failure> {
         let Resolved { machines, launches, warnings, .. } = resolved;
         let prepare =
             |Template { site, settings }| async move { self.bus.call(&Prepare { site, settings }).await };
         let prepared: Vec<_> = stream::iter(launches).map(prepare).buffered(AT_ONCE).collect().await;
         let mut plan = Plan { warnings, ..Plan::default() };
+        let wanted_instances =
+            machines.iter().filter_map(|spec| Some((spec.name.clone(), spec.instance_id.clone()?)));
+        let wanted_instances: Vec<_> = wanted_instances.collect();
         let mut unlaunchable: BTreeMap<u32, (Failure, Vec<Spec>)> = BTreeMap::new();
         for spec in machines {
             let missing = || Err(Failure::new(code::INTERNAL, "the resolver left out a launch"));
@@ -101,7 +89,8 @@ impl Coordinator {
                 }
             }
         }
-        let mut mistakes = Vec::new();
+        let mut mistakes: Vec<_> =
+            plan.tasks.iter().filter_map(|(name, task)| too_large(name, task)).collect();
         for (failure, specs) in unlaunchable.into_values() {
             match self.keep_all(&failure, &specs).await {
                 Some(kept) => plan.tasks.extend(kept),
@@ -110,6 +99,7 @@ impl Coordinator {
                 ),
             }
         }
+        mistakes.extend(self.find_instances(&mut plan, wanted_instances).await?);
         Failure::join(mistakes).map_or(Ok(plan), Err)
     }
 
@@ -120,7 +110,8 @@ impl Coordinator {
         }
         let names: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
         let records = self.records_of(names.clone()).await.ok()?;
-        if records.iter().any(|machine| !matches!(machine.phase, Phase::Vacant | Phase::Ready)) {
+        let is_whole = |machine: &Machine| matches!(machine.phase, Phase::Vacant | Phase::Ready);
+        if !records.values().all(|record| record.as_ref().is_ok_and(is_whole)) {
             return None;
         }
         let only = Some(Selection { names: names.clone(), ids: Vec::new() });
@@ -142,9 +133,16 @@ impl Coordinator {
             .filter(|(_, task)| matches!(task, Task::Create(_)))
             .map(|(name, _)| name.clone());
         let mut open: Vec<(Machine, NameCheck)> = Vec::new();
-        for machine in self.records_of(names.collect()).await? {
-            let Some(task) = plan.tasks.get_mut(&machine.name) else { continue };
+        for (name, record) in self.records_of(names.collect()).await? {
+            let Some(task) = plan.tasks.get_mut(&name) else { continue };
             let Task::Create(create) = task else { continue };
+            let machine = match record {
+                Ok(machine) => machine,
+                Err(failure) => {
+                    *task = Task::Fail(failure);
+                    continue;
+                }
+            };
             match (&machine.phase, &machine.placement) {
                 (phase, _) if !phase.is_at_rest() => *task = Task::Fail(machine.busy()),
                 (Phase::Ready, Some(placement))
@@ -152,7 +150,9 @@ impl Coordinator {
                 {
                     *task = Task::Keep { placement: placement.clone(), instance: machine.instance.clone() };
                 }
-                _ if create.order.launch.is_none() => create.resumes = machine.holds_something(),
+                _ if create.existing.is_some() => {}
+                _ if create.order.launch.is_none() && machine.holds_something() => create.verb = Verb::Resume,
+                _ if create.order.launch.is_none() => {}
                 _ => {
                     let check = machine.name_check(create.order.placement.clone());
                     open.push((machine, check));
@@ -164,20 +164,44 @@ impl Coordinator {
                 self.bus.call(&CheckNames(chunk.iter().map(|(_, check)| check.clone()).collect())).await?;
             for ((machine, check), status) in chunk.iter().zip(statuses) {
                 if let Some(task) = plan.tasks.get_mut(&machine.name) {
-                    foresee(task, machine, check, status);
+                    plan.warnings.extend(foresee(task, machine, check, status));
                 }
             }
         }
         Ok(())
     }
 
-    /// A vacant record stands in for a missing one.
-    async fn records_of(&self, names: Vec<MachineName>) -> Result<Vec<Machine>, Failure> {
+    /// A vacant record stands in for a missing one. One that needs a later Natron fails only its own name.
+    pub(super) async fn records_of(
+        &self,
+        names: Vec<MachineName>,
+    ) -> Result<BTreeMap<MachineName, Result<Machine, Failure>>, Failure> {
         let read = |name: MachineName| async move {
-            Ok(self.bus.machine(&name).await?.unwrap_or_else(|| Machine::vacant(name, Time::now())))
+            match self.machines.store.for_update(&name.token()).await {
+                Ok(entry) => {
+                    let vacant = || Machine::vacant(name.clone(), Time::now());
+                    let machine = entry.value.map_or_else(vacant, |record| record.state);
+                    Ok((name, Ok(machine)))
+                }
+                Err(failure) if failure.is(code::NEEDS_UPGRADE) => Ok((name, Err(failure))),
+                Err(failure) => Err(failure),
+            }
         };
         stream::iter(names).map(read).buffered(AT_ONCE).try_collect().await
     }
+}
+
+fn too_large(name: &MachineName, task: &Task) -> Option<Failure> {
+    let Task::Create(create) = task else { return None };
+    let size = codec::encode(&create.order).len();
+    (size > MAX_ORDER_BYTES).then(|| {
+        let message = format!(
+            "the settings of {name} take {} KiB to store, and the limit is {}; put large data in a file under `file_map`",
+            size >> 10,
+            MAX_ORDER_BYTES >> 10
+        );
+        Failure::new(code::TOO_LARGE, message)
+    })
 }
 
 fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> Task {
@@ -191,6 +215,7 @@ fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> 
         enrolment: spec.enrolment,
         recipe: spec.recipe,
         on_failure: spec.on_failure,
+        requires: spec.requires.clone(),
         held: !spec.requires.is_empty(),
         master_instance: None,
         choice: 0,
@@ -199,24 +224,35 @@ fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> 
     Task::Create(Box::new(Create {
         order,
         requires: spec.requires,
-        resumes: false,
+        existing: None,
+        verb: Verb::Create,
+        kept: None,
         spec: spec.digest,
         preview: spec.preview,
     }))
 }
 
-fn foresee(task: &mut Task, machine: &Machine, check: &NameCheck, status: Result<NameStatus, Failure>) {
+/// Returns a warning, if the files say otherwise than what will be.
+fn foresee(
+    task: &mut Task,
+    machine: &Machine,
+    check: &NameCheck,
+    status: Result<NameStatus, Failure>,
+) -> Option<String> {
     let keep = |placement: &natron_schemas::Placement, instance| Task::Keep {
         placement: placement.clone(),
         instance: Some(instance),
     };
     match (status, &mut *task, &check.own) {
-        (Ok(NameStatus::Own(_)), Task::Create(create), _) if machine.failure.is_some() => {
-            create.resumes = true
+        (Ok(NameStatus::Own(instance)), Task::Create(create), _) if machine.failure.is_some() => {
+            let warning = format!("{} is resumed: {}", machine.name, stays_as_it_is(&instance));
+            (create.verb, create.kept) = (Verb::Resume, Some(instance));
+            return Some(warning);
         }
         (Ok(NameStatus::Own(instance)), _, Some((placement, _))) => *task = keep(placement, instance),
         (Ok(NameStatus::Namesake(instance)), ..) => *task = keep(&check.placement, instance),
         (Ok(NameStatus::Free | NameStatus::OwnEnded(_) | NameStatus::Own(_)), ..) => {}
         (Err(failure), ..) => *task = Task::Fail(failure),
     }
+    None
 }

@@ -3,7 +3,7 @@
 use natron_schemas::{
     Failure, MachineName, code,
     inventory::{Locate, Located, Survey, Target},
-    request::{Action, Adopt, Destroy},
+    request::{Action, Destroy},
     resolve::Sites,
 };
 
@@ -69,47 +69,6 @@ impl Coordinator {
         let unmapped: Vec<_> = survey.targets.into_iter().filter(is_unmapped).collect();
         plan.tasks.extend(unmapped.into_iter().map(|target| (target.name.clone(), Task::Destroy(target))));
         Ok(())
-    }
-
-    pub(super) async fn plan_adoption(&self, adopt: &Adopt) -> Result<Plan, Failure> {
-        let survey = self.bus.call(&Survey { provider: adopt.provider.clone() }).await?;
-        let mut plan = Plan { incomplete: Failure::join(survey.unreadable), ..Plan::default() };
-        let mut unseen = adopt.names.clone();
-        let tagged = (!adopt.foreign).then_some(&self.installation);
-        for target in survey.targets {
-            let Some(instance) = &target.instance else { continue };
-            let is_asked = adopt.names.is_empty()
-                || instance.name.as_ref().is_some_and(|name| adopt.names.contains(name));
-            if !is_asked || instance.installation.as_ref() != tagged {
-                continue;
-            }
-            unseen.retain(|name| instance.name.as_ref() != Some(name));
-            let trouble = |why: &str| {
-                let message = format!(
-                    "{} in {} {why}; name it, or destroy it by its id",
-                    instance.id, target.placement
-                );
-                Task::Fail(Failure::new(code::AMBIGUOUS, message))
-            };
-            let task = match &instance.name {
-                _ if target.generation.is_some() => {
-                    Task::Keep { placement: target.placement.clone(), instance: target.instance.clone() }
-                }
-                None if adopt.foreign => continue,
-                None => trouble("was launched but never named"),
-                Some(name) if *name != target.name => {
-                    trouble(&format!("shares the name {name} with another machine"))
-                }
-                Some(_) => Task::Adopt(target.clone()),
-            };
-            plan.tasks.insert(target.name, task);
-        }
-        for name in unseen {
-            let failure = plan.incomplete.clone();
-            let none = Failure::new(code::NOT_FOUND, format!("there is no machine named {name} to adopt"));
-            plan.tasks.insert(name, Task::Fail(failure.unwrap_or(none)));
-        }
-        Ok(plan)
     }
 }
 

@@ -1,7 +1,11 @@
 //! Works out what a request means, asking the other services and changing nothing.
 
+mod adoption;
 mod create;
 mod existing;
+pub mod order;
+mod retry;
+mod take_over;
 
 use std::collections::BTreeMap;
 
@@ -46,10 +50,29 @@ pub enum Task {
 
 pub struct Create {
     pub order: Order,
+    /// The members that it waits for.
     pub requires: Vec<MachineName>,
-    pub resumes: bool,
+    /// The instance to take over, in place of a launch.
+    pub existing: Option<Target>,
+    /// `Resume` once it is known that there is a machine to go on with.
+    pub verb: Verb,
+    /// That machine's instance.
+    pub kept: Option<Instance>,
     pub spec: Digest,
     pub preview: Option<Preview>,
+}
+
+impl Create {
+    /// An instance that is kept has the settings that it was launched with, not those of today's files.
+    fn preview(&self) -> Option<Preview> {
+        let mut preview = self.preview.clone()?;
+        if let Some(Instance { image, size, zone, .. }) = self.kept.clone() {
+            let actual = [("image", Some(image)), ("size", Some(size)), ("availability_zone", zone)];
+            preview.settings =
+                actual.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect();
+        }
+        Some(preview)
+    }
 }
 
 /// What an action is for.
@@ -176,11 +199,10 @@ impl Task {
         };
         match self {
             Self::Create(create) => Change {
-                placement: Some(create.order.placement.clone()),
                 profile: Some(create.order.profile.clone()),
                 requires: create.requires.clone(),
-                preview: create.preview.clone(),
-                ..bare(if create.resumes { Verb::Resume } else { Verb::Create })
+                preview: create.preview(),
+                ..existing(create.verb, &create.order.placement, &create.kept)
             },
             Self::Keep { placement, instance } => existing(Verb::Keep, placement, instance),
             Self::Destroy(target) => existing(Verb::Destroy, &target.placement, &target.instance),

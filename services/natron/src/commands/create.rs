@@ -18,7 +18,9 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct Create {
+    /// The profile that the machines are made from
     profile: String,
+    /// A name for each machine
     #[arg(required = true)]
     names: Vec<MachineName>,
     #[command(flatten)]
@@ -41,6 +43,7 @@ pub struct Apply {
 
 #[derive(Debug, Args)]
 pub struct Map {
+    /// A map file, here or in `cloud.maps.d`
     #[arg(value_name = "MAP")]
     pub file: PathBuf,
     /// Only these machines of the map, and those that they require

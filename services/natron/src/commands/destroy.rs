@@ -1,12 +1,15 @@
 //! `destroy`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
 use anyhow::bail;
 use clap::Args;
 use natron_schemas::{
     MachineName,
-    request::{self, MapEntry, Request},
+    request::{self, DestroyInOrder, MapEntry, Request, Requirements},
 };
 
 use super::{plan, report};
@@ -22,7 +25,7 @@ pub struct Destroy {
     /// Names or instance ids
     #[arg(required_unless_present = "map")]
     pub names: Vec<MachineName>,
-    /// The machines of this map, or those of them that are named; absent ones are no error
+    /// The machines of this map, or those of them that are named, in the reverse order of `requires`; absent ones are no error
     #[arg(short, long)]
     pub map: Option<PathBuf>,
     /// Look only under this provider
@@ -48,8 +51,11 @@ impl Destroy {
         output: &Output,
     ) -> anyhow::Result<plan::Outcome> {
         let Self { mut names, map, provider, location, consent } = self;
+        let mut requires = Requirements::new();
         if let Some(map) = &map {
-            names = entries_of(setup, map, &names)?.into_iter().map(|entry| entry.name).collect();
+            let entries = natron_config_resolver::map_names(&setup.config_dir, map)?;
+            requires = entries.iter().filter_map(requirements_of).collect();
+            names = narrow(entries, map, &names)?.into_iter().map(|entry| entry.name).collect();
         }
         let destroy = request::Destroy {
             job: new_job_id()?,
@@ -59,13 +65,28 @@ impl Destroy {
             missing_ok: map.is_some(),
             confirmed: None,
         };
-        plan::run(client, Request::Destroy(destroy), consent, output).await
+        Ok(match plan::agree(client, Request::Destroy(destroy), consent, output).await? {
+            ControlFlow::Break(shown) => shown,
+            ControlFlow::Continue(Request::Destroy(destroy)) if !requires.is_empty() => plan::Outcome::Ran(
+                Box::new(client.destroy_in_order(DestroyInOrder { destroy, requires }).await?),
+            ),
+            ControlFlow::Continue(request) => plan::Outcome::Ran(Box::new(client.run(&request).await?)),
+        })
     }
+}
+
+fn requirements_of(entry: &MapEntry) -> Option<(MachineName, Vec<MachineName>)> {
+    let required = entry.overrides.get("requires")?.as_array()?.iter().filter_map(|name| name.as_str());
+    Some((entry.name.clone(), required.map(MachineName::from).collect::<Vec<_>>()))
+        .filter(|(_, all)| !all.is_empty())
 }
 
 /// The map's machines or, if any are named, those.
 pub fn entries_of(setup: &Setup, map: &Path, only: &[MachineName]) -> anyhow::Result<Vec<MapEntry>> {
-    let mut entries = natron_config_resolver::map_names(&setup.config_dir, map)?;
+    narrow(natron_config_resolver::map_names(&setup.config_dir, map)?, map, only)
+}
+
+fn narrow(mut entries: Vec<MapEntry>, map: &Path, only: &[MachineName]) -> anyhow::Result<Vec<MapEntry>> {
     if let Some(stranger) = only.iter().find(|name| !entries.iter().any(|entry| entry.name == **name)) {
         bail!("{stranger} is not in {}", map.display());
     }

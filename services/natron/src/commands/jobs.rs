@@ -16,11 +16,19 @@ use crate::{
     setup::Setup,
 };
 
-pub async fn list(setup: &Setup) -> anyhow::Result<bool> {
+pub async fn list(setup: &Setup, job: Option<JobId>) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
-    let jobs = client.bus.call(&Jobs { limit: UNPAGED, ..Jobs::default() }).await?.jobs;
+    let jobs = client.bus.call(&Jobs { job: job.clone(), after: None, limit: UNPAGED }).await?.jobs;
+    if let Some(job) = job.filter(|_| jobs.is_empty()) {
+        return Err(unknown(&job));
+    }
     let row = |job: &JobView| {
-        let status = job.ok.map_or("running", |ok| if ok { "ok" } else { "failed" });
+        let status = match job.ok {
+            Some(true) => "ok",
+            Some(false) => "failed",
+            None if job.error.as_ref().is_some_and(|error| error.is(code::NEEDS_UPGRADE)) => "unknown",
+            None => "running",
+        };
         let took = job.finished.map(|finished| format!("{:.1}s", finished.since(job.created).as_secs_f64()));
         let error = job.error.as_ref().and_then(|error| error.message.lines().next());
         let outcome = error.map_or_else(|| job.counts.to_string(), String::from);
@@ -82,7 +90,11 @@ async fn require_known(client: &Client, job: &JobId) -> anyhow::Result<()> {
     let is_queued = client.bus.backlog(Stream::Requests).await? > 0;
     let mut events = client.bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
     if !is_queued && events.next_stored().await?.is_none() {
-        bail!("there is no job {job}; `natron jobs` lists those of the last seven days");
+        return Err(unknown(job));
     }
     Ok(())
+}
+
+fn unknown(job: &JobId) -> anyhow::Error {
+    anyhow::anyhow!("there is no job {job}; `natron jobs` lists those of the last seven days")
 }

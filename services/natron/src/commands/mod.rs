@@ -13,6 +13,7 @@ pub mod jobs;
 pub mod ls;
 pub mod permissions;
 mod plan;
+pub mod power;
 pub mod reactor;
 mod report;
 mod salt_job;
@@ -32,6 +33,8 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
     match command {
         Command::Create(create) => create.run(&setup()?).await,
         Command::Destroy(destroy) => destroy.run(&setup()?).await,
+        Command::Stop(power) => power.stop(&setup()?).await,
+        Command::Start(power) => power.start(&setup()?).await,
         Command::Apply(apply) => apply.run(&setup()?).await,
         Command::Plan(map) => {
             create::Apply { map, consent: Consent { yes: false, dry_run: true } }.run(&setup()?).await
@@ -41,7 +44,7 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Check(check) => check.run(&common),
         Command::Explain(explain) => explain.run(&common),
         Command::Doctor => doctor::run(&setup()?).await,
-        Command::Jobs => jobs::list(&setup()?).await,
+        Command::Jobs { job } => jobs::list(&setup()?, job).await,
         Command::Watch { job } => jobs::watch(&setup()?, job).await,
         Command::Cancel { job } => jobs::cancel(&setup()?, job).await,
         Command::Retry { names } => jobs::retry(&setup()?, names).await,

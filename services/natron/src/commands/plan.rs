@@ -1,6 +1,6 @@
 //! Showing a plan, asking for consent, and running exactly what was shown.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, ops::ControlFlow};
 
 use anyhow::bail;
 use natron_schemas::{
@@ -35,16 +35,31 @@ impl Outcome {
 
 pub async fn run(
     client: &Client,
-    mut request: Request,
+    request: Request,
     consent: Consent,
     output: &Output,
 ) -> anyhow::Result<Outcome> {
+    Ok(match agree(client, request, consent, output).await? {
+        ControlFlow::Break(shown) => shown,
+        ControlFlow::Continue(request) => Outcome::Ran(Box::new(client.run(&request).await?)),
+    })
+}
+
+/// Goes on with the request to send, or ends with a dry run.
+pub async fn agree(
+    client: &Client,
+    mut request: Request,
+    consent: Consent,
+    output: &Output,
+) -> anyhow::Result<ControlFlow<Outcome, Request>> {
     if consent.dry_run || !consent.yes {
         let plan = client.plan(&request).await?;
         if consent.dry_run {
             plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             output.print_with_table(&document(&plan), HEADINGS, plan.changes.iter().map(row))?;
-            return Ok(Outcome::Shown(plan.changes.iter().all(|change| change.verb != Verb::Fail)));
+            return Ok(ControlFlow::Break(Outcome::Shown(
+                plan.changes.iter().all(|change| change.verb != Verb::Fail),
+            )));
         }
         if plan
             .changes
@@ -62,7 +77,7 @@ pub async fn run(
             *confirmed = Some(plan.digest);
         }
     }
-    Ok(Outcome::Ran(Box::new(client.run(&request).await?)))
+    Ok(ControlFlow::Continue(request))
 }
 
 pub fn ask() -> anyhow::Result<()> {

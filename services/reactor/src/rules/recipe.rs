@@ -48,8 +48,9 @@ type Setting = (&'static str, Shape);
 type Form = (&'static str, &'static [Setting], &'static [Setting]);
 
 #[rustfmt::skip]
-const ACTIONS: [Form; 6] = [
+const ACTIONS: [Form; 7] = [
     ("provision", &[("profile", Shape::Word), ("names", Shape::Names)], &[("overrides", Shape::Mapping)]),
+    ("retry", &[("names", Shape::Names)], &[]),
     ("destroy", &[("names", Shape::Names)], &[("provider", Shape::Word)]),
     ("action", &[("action", Shape::Fixed(&[])), ("names", Shape::Names)],
         &[("provider", Shape::Word), ("args", Shape::Texts)]),

@@ -7,7 +7,7 @@ use natron_schemas::{
     Digest, Failure, JobId, code,
     event::{Event, Kind},
     reactor::Firing,
-    request::{self, Destroy, Provision, Request},
+    request::{self, Destroy, Provision, Request, Retry},
     salt::{JobResult, RunJob},
     subject,
 };
@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::{Reactor, causes};
 use crate::action::{Action, SaltJob};
 
+const ASK_AGAIN_EVERY: Duration = Duration::from_secs(60);
 const SALT_TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub struct Attempt {
@@ -57,6 +58,7 @@ impl Reactor {
                     confirmed: None,
                 })
             }
+            Action::Retry { names } => Request::Retry(Retry { job, names }),
             Action::Destroy { names, provider } => Request::Destroy(Destroy {
                 job,
                 names,
@@ -88,8 +90,14 @@ impl Reactor {
         let events = |kind: Kind| {
             bus.read(Stream::Events, format!("{}.{job}.{kind}", subject::EVENT), Start::Beginning)
         };
-        bus.submit(request).await?;
-        let finished: Event = events(Kind::Finished).next().await.decode()?;
+        let mut endings = events(Kind::Finished);
+        // The request or the job's last event can be lost. Asking again is safe, and brings either back.
+        let finished: Event = loop {
+            bus.submit(request).await?;
+            if let Ok(item) = tokio::time::timeout(ASK_AGAIN_EVERY, endings.next()).await {
+                break item.decode()?;
+            }
+        };
         if finished.ok == Some(true) {
             return Ok(Attempt::ended(job.to_string(), None));
         }

@@ -4,12 +4,17 @@ use natron_schemas::{
     Failure, Instance, JobId, LaunchId, Ticket, code,
     event::Kind,
     fact::{Fact, Landing, LaunchFact},
-    inventory::{NameStatus, Target},
+    inventory::NameStatus,
     record::{Cause, Effect, Minion, Order, Phase},
     resolve::OnFailure,
 };
 
 use super::Turn;
+
+/// What to tell whoever expects a resumed machine to get today's launch settings.
+pub fn stays_as_it_is(Instance { id, image, size, .. }: &Instance) -> String {
+    format!("it keeps the instance {id} ({image}, {size}); for another image or size, destroy it first")
+}
 
 impl Turn {
     pub(super) fn admit(&mut self, order: Order) {
@@ -64,7 +69,7 @@ impl Turn {
                 self.begin_teardown(Cause::Vanished);
             }
             NameStatus::Own(instance) => {
-                self.machine.instance = Some(instance);
+                self.observe(instance);
                 if self.machine.failure.is_some() { self.resume() } else { self.exists(None) }
             }
         }
@@ -73,7 +78,7 @@ impl Turn {
     /// Goes on with what there is, under today's settings.
     fn resume(&mut self) {
         let (Some(order), Some(placement)) = (&self.machine.order, &self.machine.placement) else { return };
-        if order.placement.lane() != placement.lane() {
+        if order.placement.lane() != placement.lane() || order.placement.region != placement.region {
             let message = format!(
                 "{} failed in {placement}, but its profile now leads to {}; destroy it first",
                 self.machine.name, order.placement
@@ -81,7 +86,9 @@ impl Turn {
             return self.fail(Failure::new(code::BAD_CONFIG, message));
         }
         self.take_on_order();
-        if self.machine.instance.is_some() { self.enter(Phase::Starting) } else { self.enrol() }
+        let Some(kept) = self.machine.instance.as_ref().map(stays_as_it_is) else { return self.enrol() };
+        self.announce_with(Some(kept));
+        self.enter(Phase::Starting);
     }
 
     fn take_on_order(&mut self) {
@@ -89,6 +96,8 @@ impl Turn {
             self.machine.placement = Some(order.placement.clone());
             self.machine.profile = Some(order.profile.clone());
             self.machine.recipe = Some(order.recipe.clone());
+            self.machine.requires = order.requires.clone();
+            self.machine.last_job = Some(order.job.clone());
         }
     }
 
@@ -187,6 +196,8 @@ impl Turn {
             None if order.launched || matches!(self.machine.phase, Phase::Launching(_)) => {
                 self.begin_teardown(Cause::Rollback(why));
             }
+            // It stays on record as failed, to be seen and retried.
+            None if why.is(code::REQUIREMENT_FAILED) => self.fail(why),
             None => {
                 self.interrupt(why);
                 self.rest();
@@ -208,32 +219,7 @@ impl Turn {
         }
     }
 
-    pub(super) fn adopt(&mut self, job: JobId, target: Target) {
-        let id = target.instance.as_ref().map(|instance| &instance.id);
-        if !self.machine.phase.is_at_rest() {
-            self.refuse(job, self.machine.busy());
-        } else if id == self.machine.ended.as_ref() {
-            self.refuse(job, Failure::new(code::NOT_FOUND, "it has just been destroyed"));
-        } else if id == self.machine.instance.as_ref().map(|instance| &instance.id) {
-            self.settle(self.event(job, Kind::Exists));
-        } else if self.machine.holds_something() {
-            self.refuse(job, Failure::new(code::AMBIGUOUS, "another machine has this name"));
-        } else {
-            self.take_over(target);
-            self.settle(self.event(job, Kind::Adopted));
-            self.rest();
-        }
-    }
-
-    /// Makes the record speak for a machine that had none.
-    pub(super) fn take_over(&mut self, target: Target) {
-        self.new_generation();
-        self.machine.profile = target.instance.as_ref().and_then(|instance| instance.profile.clone());
-        self.machine.minion = target.minion.map(|id| Minion { id, local_master: true, adopted: true });
-        (self.machine.placement, self.machine.instance) = (Some(target.placement), target.instance);
-    }
-
-    fn has_order_of(&self, job: &JobId) -> bool {
+    pub(super) fn has_order_of(&self, job: &JobId) -> bool {
         self.machine.order.as_ref().is_some_and(|order| order.job == *job)
     }
 

@@ -6,15 +6,19 @@
 //!    +------------------------------ removing-key <- terminating <-------------------+
 //! ```
 //!
+//! Instances that Natron did not launch, or that change by themselves, are the matter of `existing`.
+//!
 //! An *order* drives it rightwards (`create`), and a *teardown* brings it back (`teardown`). Launching is the one
 //! phase that a teardown cannot cut short, because only the launch knows whether there is an instance to end.
 
 mod commands;
 mod create;
+mod existing;
 mod teardown;
 
 use std::time::Duration;
 
+pub use create::stays_as_it_is;
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     event::{Event, Kind},
@@ -27,6 +31,7 @@ use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
 /// How long a machine that failed before it had an instance can still be retried.
 const FAILURE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 const MOST_PAST_JOBS: usize = 128;
+const MAX_PAST_ERROR_BYTES: usize = 2048;
 
 impl Lifecycle for Machine {
     type Id = MachineName;
@@ -61,6 +66,10 @@ impl Lifecycle for Machine {
         rounds_after(self.reminders.into())
     }
 
+    fn has_waited(&self, _now: Time) -> bool {
+        self.reminders > 0
+    }
+
     fn id(&self) -> MachineName {
         self.name.clone()
     }
@@ -93,8 +102,7 @@ struct Turn {
 
 impl Turn {
     fn take(&mut self, fact: MachineFact) {
-        if let Some(past) =
-            job_of(&fact).and_then(|job| self.machine.past.iter().find(|past| past.job == *job))
+        if let Some(past) = fact.job().and_then(|job| self.machine.past.iter().find(|past| past.job == *job))
         {
             let (job, name) = (past.job.clone(), Some(self.machine.name.clone()));
             let event = match past.outcome {
@@ -108,12 +116,14 @@ impl Turn {
         }
         match fact {
             MachineFact::Admit(order) => self.admit(*order),
+            MachineFact::TakeOver { order, target } => self.admit_existing(*order, target),
             MachineFact::Release { job, master } => self.release(&job, master),
             MachineFact::Withdraw { job, why, if_unknown } => self.withdraw(job, why, if_unknown),
             MachineFact::Destroy { job, target } => self.destroy(job, target),
             MachineFact::Adopt { job, target } => self.adopt(job, target),
             MachineFact::Seat { ticket, launch } => self.take_seat(ticket, launch),
             MachineFact::Vanished { generation, instance } => self.vanish(generation, instance),
+            MachineFact::Seen { ticket, instance } => self.refresh(&ticket, instance),
             MachineFact::Renamed { instance } => self.let_go(&instance),
             MachineFact::Tick => self.remind(),
             MachineFact::Answer { ticket, answer } if ticket == self.machine.ticket() => self.answer(answer),
@@ -186,11 +196,19 @@ impl Turn {
     }
 
     fn announce(&mut self) {
+        self.announce_with(None);
+    }
+
+    fn announce_with(&mut self, message: Option<String>) {
         if let Some(job) = self.machine.job() {
             let step = Some(self.machine.phase.name().into());
-            self.effects
-                .push(Effect::Event(Box::new(Event { step, ..self.event(job.clone(), Kind::Progress) })));
+            let event = Event { step, message, ..self.event(job.clone(), Kind::Progress) };
+            self.effects.push(Effect::Event(Box::new(event)));
         }
+    }
+
+    fn holds(&self, instance: &str) -> bool {
+        self.machine.instance.as_ref().is_some_and(|held| held.id == instance)
     }
 
     fn send_commands(&mut self) {
@@ -215,6 +233,7 @@ impl Turn {
         let machine = &mut self.machine;
         (machine.placement, machine.instance, machine.profile) = (None, None, None);
         (machine.minion, machine.recipe, machine.failure) = (None, None, None);
+        (machine.requires, machine.last_job) = (Vec::new(), None);
     }
 
     /// Taken from the clock, so that it still grows after the record has expired or been lost.
@@ -245,7 +264,7 @@ impl Turn {
             job: event.job.clone(),
             time: now,
             outcome: event.kind,
-            error: event.error.clone(),
+            error: event.error.clone().map(|error| error.within(MAX_PAST_ERROR_BYTES)),
         });
         self.tell_job(event);
     }
@@ -261,16 +280,5 @@ impl Turn {
 
     fn tell_job(&mut self, event: Event) {
         self.effects.push(Effect::Fact(Fact::Job(event.job.clone(), JobFact::Settled(Box::new(event)))));
-    }
-}
-
-fn job_of(fact: &MachineFact) -> Option<&JobId> {
-    match fact {
-        MachineFact::Admit(order) => Some(&order.job),
-        MachineFact::Release { job, .. }
-        | MachineFact::Withdraw { job, .. }
-        | MachineFact::Destroy { job, .. }
-        | MachineFact::Adopt { job, .. } => Some(job),
-        _ => None,
     }
 }

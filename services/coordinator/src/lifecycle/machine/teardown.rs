@@ -19,18 +19,35 @@ impl Turn {
             Some(generation) => generation == self.machine.generation && self.machine.phase != Phase::Vacant,
             None => wanted.is_some_and(|id| self.holds(id)),
         };
-        if !is_own && (target.generation.is_some() || wanted == self.machine.ended.as_deref()) {
-            // What was meant has gone already. Whatever has the name now is not ours to end.
+        let was_terminated = wanted.is_some() && wanted == self.machine.ended.as_deref();
+        let has_gone = match target.generation {
+            Some(generation) if generation == self.machine.generation => wanted.is_none() || was_terminated,
+            Some(generation) => generation < self.machine.generation,
+            // If it is seen again and nothing stands in the way, it is terminated again.
+            None => was_terminated && self.machine.phase != Phase::Vacant,
+        };
+        if !is_own && has_gone {
+            // Whatever has the name now is not ours to end.
             let gone = Event::new(job, Kind::Destroyed, self.now);
             let (machine, placement) = (Some(target.name), Some(target.placement));
             return self.settle(Event { machine, placement, instance: target.instance, ..gone });
+        }
+        if !is_own && target.generation.is_some() {
+            let message = "its record changed while the job was being started; run the command again";
+            return self.refuse(job, Failure::new(code::PLAN_CHANGED, message));
         }
         if !is_own && (self.machine.holds_something() || matches!(self.machine.phase, Phase::Launching(_))) {
             return self.refuse(job, self.machine.busy());
         }
         self.interrupt(Failure::new(code::SUPERSEDED, format!("the job {job} destroys it")));
         if let Some(teardown) = &mut self.machine.teardown {
-            return teardown.jobs.push(job);
+            teardown.jobs.push(job);
+            // Only leftovers were being removed, and a destroy always terminates.
+            if teardown.cause == Cause::Vanished && self.machine.phase == Phase::Terminating {
+                teardown.cause = Cause::Destroy;
+                self.terminate();
+            }
+            return;
         }
         if !is_own {
             self.take_over(target);
@@ -47,14 +64,6 @@ impl Turn {
         {
             self.machine.instance = Some(instance);
             self.begin_teardown(Cause::Vanished);
-        }
-    }
-
-    /// The instance goes on under another name, and is found by that.
-    pub(super) fn let_go(&mut self, instance: &str) {
-        if self.machine.phase.is_at_rest() && self.holds(instance) {
-            self.clear();
-            self.rest();
         }
     }
 
@@ -88,7 +97,12 @@ impl Turn {
     pub(super) fn terminated(&mut self, previous: Option<InstanceState>) {
         if let Some(instance) = &mut self.machine.instance {
             instance.state = previous.unwrap_or(instance.state);
-            self.machine.ended = Some(instance.id.clone());
+            // One that was merely not found is not hidden, should it turn up again.
+            if previous.is_some()
+                || self.machine.teardown.as_ref().is_some_and(|it| it.cause != Cause::Vanished)
+            {
+                self.machine.ended = Some(instance.id.clone());
+            }
         }
         self.remove_key();
     }
@@ -102,16 +116,25 @@ impl Turn {
 
     pub(super) fn end_teardown(&mut self) {
         let Some(Teardown { cause, jobs }) = self.machine.teardown.take() else { return };
+        let is_destroyed = !jobs.is_empty();
         for job in jobs {
             self.settle(self.event(job, Kind::Destroyed));
         }
+        let has_vanished = cause == Cause::Vanished && !is_destroyed;
+        let asked_as = (self.machine.recipe.clone(), self.machine.requires.clone());
         match cause {
             Cause::Destroy | Cause::DestroyUnrecorded => {}
             Cause::Rollback(why) => self.drop_order(why),
             Cause::Vanished => self.report_vanished(),
         }
         self.clear();
-        if self.machine.order.is_some() { self.claim() } else { self.rest() }
+        if self.machine.order.is_some() {
+            return self.claim();
+        }
+        self.rest();
+        if has_vanished {
+            (self.machine.recipe, self.machine.requires) = asked_as;
+        }
     }
 
     pub(super) fn fail_teardown(&mut self, mut failure: Failure) {
@@ -149,10 +172,6 @@ impl Turn {
             let event = Event { message: reason.clone(), ..self.event(JobId::system(), kind) };
             self.effects.push(Effect::Event(Box::new(event)));
         }
-    }
-
-    fn holds(&self, instance: &str) -> bool {
-        self.machine.instance.as_ref().is_some_and(|held| held.id == instance)
     }
 
     pub(super) fn is_destroyed_by(&self, job: &JobId) -> bool {

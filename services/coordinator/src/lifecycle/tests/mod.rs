@@ -1,4 +1,4 @@
-//! Seeded runs of the three state machines together, on a bus that repeats, reorders and loses messages.
+//! Random runs of the three state machines together, on a bus that repeats, reorders and loses messages.
 
 mod workers;
 mod world;
@@ -9,10 +9,10 @@ use natron_schemas::{
     code,
     command::Command,
     event::Kind,
-    fact::{Fact, LaunchFact},
+    fact::{Fact, LaunchFact, MachineFact},
     record::{Effect, Phase},
 };
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use self::world::{Fate, Move, World};
 
@@ -22,7 +22,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         120 => (any::<usize>(), fate, any::<u8>()).prop_map(|(which, fate, luck)| Move::Deliver { which, fate, luck }),
         5 => (1u8..16, any::<bool>(), any::<bool>(), any::<bool>())
             .prop_map(|(names, deploy, rolls_back, in_order)| Move::Create { names, deploy, rolls_back, in_order }),
-        3 => (1u8..16).prop_map(|names| Move::Destroy { names }),
+        3 => (1u8..16, any::<bool>()).prop_map(|(names, in_order)| Move::Destroy { names, in_order }),
         2 => any::<usize>().prop_map(Move::Cancel),
         1 => any::<usize>().prop_map(Move::KillInstance),
         1 => any::<u8>().prop_map(Move::Sweep),
@@ -32,7 +32,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
 
     /// `World` itself checks each move: one living instance per name, and no termination that nobody asked for.
     #[test]
@@ -42,7 +42,7 @@ proptest! {
         world.calm_down();
         world.assert_settled();
 
-        world.make(Move::Destroy { names: 15 });
+        world.make(Move::Destroy { names: 15, in_order: false });
         world.calm_down();
         world.assert_settled();
         prop_assert_eq!(world.cloud.living().count(), 0);
@@ -63,10 +63,55 @@ fn alike_machines_share_one_launch_and_become_ready() {
     assert_eq!((world.cloud.launches.len(), world.cloud.keys.len()), (1, 4));
 }
 
+/// The name of a message's innermost variant.
+fn kind_of(message: &Effect) -> String {
+    match message {
+        Effect::Fact(Fact::Machine(_, fact)) => match &**fact {
+            MachineFact::Answer { answer, .. } => variant(answer),
+            fact => variant(fact),
+        },
+        Effect::Fact(Fact::Launch(_, fact)) => variant(fact),
+        Effect::Fact(Fact::Job(_, fact)) => variant(fact),
+        Effect::Command(Command::Cloud(command)) => variant(command),
+        Effect::Command(Command::Registrar(command)) => variant(command),
+        Effect::Command(command) => variant(command),
+        Effect::Event(_) | Effect::Broadcast(..) => unreachable!(),
+    }
+}
+
+fn variant(value: &impl std::fmt::Debug) -> String {
+    format!("{value:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+}
+
+#[test]
+fn losing_any_one_message_costs_at_most_two_minutes() {
+    let in_order = Move::Create { names: 7, deploy: true, rolls_back: false, in_order: true };
+    let mut kinds = std::collections::BTreeSet::new();
+    for position in 0..80 {
+        let mut world = World::default();
+        world.make(in_order.clone());
+        kinds.extend(world.run_losing(position).as_ref().map(kind_of));
+        assert_eq!(world.outcomes(0), [Kind::Ready; 3], "message {position}");
+        world.make(Move::Destroy { names: 7, in_order: true });
+        kinds.extend(world.run_losing(position).as_ref().map(kind_of));
+        assert_eq!(world.outcomes(1), [Kind::Destroyed; 3], "message {position}");
+
+        world.make(in_order.clone());
+        (0..12).for_each(|_| world.deliver_next());
+        world.make(Move::Cancel(2));
+        kinds.extend(world.run_losing(position).as_ref().map(kind_of));
+        assert_eq!(world.outcomes(2)[1..], [Kind::Failed; 2], "message {position}");
+        world.assert_settled();
+    }
+    let expected = "Admit Board Destroy Enrol Enrolled Expect KeyRemoved Landed Launch Launched LookUp LookedUp \
+                    Release RemoveKey Seat Seated Settled Start Started Terminate Terminated Withdraw";
+    assert_eq!(Vec::from_iter(kinds).join(" "), expected);
+}
+
 #[test]
 fn a_cancel_or_destroy_at_every_moment_leaves_nothing_half_made() {
     let mut interrupted_in = std::collections::BTreeSet::new();
-    for interruption in [Move::Cancel(0), Move::Destroy { names: 1 }] {
+    for interruption in [Move::Cancel(0), Move::Destroy { names: 1, in_order: false }] {
         for moment in 0..20 {
             let mut world = World::default();
             world.make(create(1));

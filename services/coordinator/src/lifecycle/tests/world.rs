@@ -32,7 +32,7 @@ pub enum Fate {
 pub enum Move {
     Deliver { which: usize, fate: Fate, luck: u8 },
     Create { names: u8, deploy: bool, rolls_back: bool, in_order: bool },
-    Destroy { names: u8 },
+    Destroy { names: u8, in_order: bool },
     Cancel(usize),
     KillInstance(usize),
     Sweep(u8),
@@ -99,7 +99,7 @@ impl World {
             Move::Create { names, deploy, rolls_back, in_order } => {
                 self.create(names, deploy, rolls_back, in_order)
             }
-            Move::Destroy { names } => self.destroy(names),
+            Move::Destroy { names, in_order } => self.destroy(names, in_order),
             Move::Cancel(which) if !self.jobs.is_empty() => {
                 let job = job_id(which % self.jobs.len());
                 self.may_undo.insert(job.clone());
@@ -122,7 +122,7 @@ impl World {
             job.clone(),
             JobFact::Open { kind: "any".into(), request: Digest(String::new()) },
         ));
-        self.untold.insert(job.clone(), members.keys().cloned().collect());
+        self.untold.insert(job.clone(), facts.iter().map(|(name, _)| name.clone()).collect());
         self.apply(Fact::Job(job.clone(), JobFact::Planned { members, incomplete: None }));
         if facts.is_empty() {
             self.apply(Fact::Job(job, JobFact::Dispatched));
@@ -157,6 +157,7 @@ impl World {
                 }),
                 recipe: sealed(),
                 on_failure: if rolls_back { OnFailure::Destroy } else { OnFailure::Keep },
+                requires: requires.clone(),
                 held: !requires.is_empty(),
                 master_instance: None,
                 choice: 0,
@@ -168,7 +169,7 @@ impl World {
         self.open_job(members, facts);
     }
 
-    fn destroy(&mut self, names: u8) {
+    fn destroy(&mut self, names: u8, in_order: bool) {
         let (job, mut members, mut facts) = (job_id(self.jobs.len()), BTreeMap::new(), Vec::new());
         for name in names_in(names) {
             let Some(machine) = self.machines.get(&name).filter(|machine| machine.phase != Phase::Vacant)
@@ -184,8 +185,11 @@ impl World {
                 instance: None,
                 minion: None,
             };
-            members.insert(name.clone(), Member::default());
-            facts.push((name, MachineFact::Destroy { job: job.clone(), target }));
+            let requires: Vec<_> = members.keys().filter(|_| in_order).cloned().collect();
+            if requires.is_empty() {
+                facts.push((name.clone(), MachineFact::Destroy { job: job.clone(), target: target.clone() }));
+            }
+            members.insert(name, Member { requires, target: Some(target), ..Member::default() });
         }
         self.open_job(members, facts);
     }
@@ -217,7 +221,7 @@ impl World {
     fn deliver(&mut self, index: usize, fate: Fate, luck: u8) {
         let message = if fate == Fate::Repeated { self.bus[index].clone() } else { self.bus.remove(index) };
         match message {
-            Effect::Fact(fact) if let Some((job, name)) = dispatch_in(&fact) => {
+            Effect::Fact(fact) if let Some((job, name)) = self.dispatch_in(&fact) => {
                 // These come from the request's handler, which tries until it gets through.
                 self.apply(fact);
                 let untold = self.untold.entry(job.clone()).or_default();
@@ -249,6 +253,25 @@ impl World {
             }
             Effect::Event(_) | Effect::Broadcast(..) => unreachable!(),
         }
+    }
+
+    /// The job and member, if the fact comes from a request's handler and not over the bus.
+    fn dispatch_in(&self, fact: &Fact) -> Option<(JobId, MachineName)> {
+        let Fact::Machine(name, fact) = fact else { return None };
+        let job =
+            fact.job().filter(|_| matches!(**fact, MachineFact::Admit(_) | MachineFact::Destroy { .. }))?;
+        self.untold.get(job)?.contains(name).then(|| (job.clone(), name.clone()))
+    }
+
+    /// Delivers all that is sent, but loses the message at this position in that order. Returns what was lost.
+    pub fn run_losing(&mut self, position: usize) -> Option<Effect> {
+        for _ in 0..position {
+            self.deliver_next();
+        }
+        let lost = self.bus.first().cloned();
+        self.make(Move::Deliver { which: 0, fate: Fate::Lost, luck: 0 });
+        self.calm_down();
+        lost
     }
 
     pub fn apply(&mut self, fact: Fact) {
@@ -291,9 +314,9 @@ impl World {
         }
     }
 
-    /// The bus and the workers behave from now on, for as long as anything is unfinished.
+    /// The bus and the workers behave from now on. Whatever was lost before, all must be at rest in two minutes.
     pub fn calm_down(&mut self) {
-        for _ in 0..30 * 60 {
+        for _minute in 0..=2 {
             for _ in 0..10_000 {
                 if self.bus.is_empty() {
                     break;
@@ -306,7 +329,7 @@ impl World {
             }
             self.make(Move::PassAMinute);
         }
-        panic!("it never comes to rest: {:#?}", self.machines);
+        panic!("it is not at rest after two minutes: {:#?}", self.machines);
     }
 
     pub fn outcomes(&self, job: usize) -> Vec<Kind> {
@@ -357,14 +380,5 @@ impl World {
                 );
             }
         }
-    }
-}
-
-fn dispatch_in(fact: &Fact) -> Option<(JobId, MachineName)> {
-    let Fact::Machine(name, fact) = fact else { return None };
-    match &**fact {
-        MachineFact::Admit(order) => Some((order.job.clone(), name.clone())),
-        MachineFact::Destroy { job, .. } => Some((job.clone(), name.clone())),
-        _ => None,
     }
 }

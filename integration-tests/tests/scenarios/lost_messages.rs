@@ -1,0 +1,42 @@
+//! A message that the bus has acknowledged and then lost.
+
+use anyhow::Result;
+use futures::StreamExt;
+use natron_bus::{Start, Stream};
+use natron_lab::{
+    sim::Sim,
+    stack::{Stack, events_of, eventually},
+};
+use natron_schemas::{cloud::CloudCommand, codec};
+
+/// The stream remembers the command's id for an hour, and the answer is the only copy.
+#[tokio::test]
+async fn a_command_whose_answer_is_lost_is_sent_again_at_the_first_reminder() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    stack.start_bus().await?;
+    let (_workers, bus) = (stack.serve_all_but(&["coordinator"]).await?, stack.bus().await?);
+    let mut coordinator = stack.serve(&["coordinator"]).await?;
+    let mut commands = bus.core().subscribe("natron.v1.command.ec2.>").await?;
+    let launch = sim.hold_after("RunInstances");
+    let request = br#"{"job": "j", "profile": "web", "names": ["web1"]}"#;
+    bus.publish_bytes("natron.v1.request.provision".into(), None, request.into()).await?;
+    launch.reached().await;
+    let is_empty = async |stream| (bus.backlog(stream).await.ok()? == 0).then_some(());
+    eventually("the facts to be taken", async || is_empty(Stream::Facts).await).await?;
+    coordinator.kill();
+    launch.release();
+    eventually("the answer", async || is_empty(Stream::Commands).await).await?;
+    let stored =
+        bus.read(Stream::Events, "natron.v1.event.j.finished", Start::Beginning).next_stored().await?;
+    assert!(stored.is_none() && bus.backlog(Stream::Facts).await? > 0);
+    bus.core().request(format!("$JS.API.STREAM.PURGE.{}", Stream::Facts.name()), "".into()).await?;
+
+    let _coordinator = stack.serve(&["coordinator"]).await?;
+    assert_eq!(events_of(&bus, "j").await?.pop().unwrap().ok, Some(true));
+    assert_eq!(sim.instances().len(), 1);
+    while let CloudCommand::Launch(launch) = codec::decode(&commands.next().await.unwrap().payload)? {
+        assert_eq!(launch.attempt, 0, "it waited for the second reminder");
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! Reading the coordinator's records, of which a later release may have written some.
+
+use std::collections::BTreeMap;
+
+use natron_schemas::{
+    Failure, MachineName, Message, Ticket, Time, code, codec,
+    record::{FORMAT, Machine, Record},
+};
+use serde::Deserialize;
+
+use crate::{Bucket, Bus, Entry, Store, compression};
+
+/// Every record of a bucket. One that cannot be read hides no other.
+pub struct Listed<T> {
+    pub records: Vec<Record<T>>,
+    pub unreadable: Vec<Unreadable>,
+}
+
+pub struct Unreadable {
+    /// The name or id that it is stored under.
+    pub name: String,
+    pub stored: Time,
+    pub failure: Failure,
+}
+
+impl Bus {
+    pub async fn machine(&self, name: &MachineName) -> Result<Option<Machine>, Failure> {
+        self.store::<Record<Machine>>(Bucket::Machines).state(&name.token()).await
+    }
+
+    /// Whether the machine has moved on from the step of this ticket, so that nobody awaits its answer.
+    pub async fn is_stale(&self, ticket: &Ticket) -> Result<bool, Failure> {
+        Ok(self.machine(&ticket.machine).await?.is_none_or(|machine| machine.ticket() > *ticket))
+    }
+}
+
+impl<T: Message> Store<Record<T>> {
+    /// Fails with `needs_upgrade` if this release cannot read it.
+    pub async fn state(&self, key: &str) -> Result<Option<T>, Failure> {
+        let (body, _) = self.get_body(key).await?;
+        Ok(decode(key, &body, Purpose::Read)?.map(|record| record.state))
+    }
+
+    /// Also fails with `needs_upgrade` if writing it back would lose a field.
+    pub async fn for_update(&self, key: &str) -> Result<Entry<Record<T>>, Failure> {
+        let (body, revision) = self.get_body(key).await?;
+        Ok(Entry { value: decode(key, &body, Purpose::Update)?, revision })
+    }
+
+    pub async fn list(&self) -> Result<Listed<T>, Failure> {
+        let (mut reader, mut latest) = (self.reader(">"), BTreeMap::new());
+        while let Some(item) = reader.next_stored().await? {
+            let key = self.key_of(&item.subject);
+            let unreadable = |failure| Unreadable { name: name_in(key), stored: item.stored, failure };
+            latest.insert(key.to_owned(), decode(key, &item.body, Purpose::Read).map_err(unreadable));
+        }
+        let mut listed = Listed { records: Vec::new(), unreadable: Vec::new() };
+        for outcome in latest.into_values() {
+            match outcome {
+                Ok(record) => listed.records.extend(record),
+                Err(unreadable) => listed.unreadable.push(unreadable),
+            }
+        }
+        Ok(listed)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Read,
+    Update,
+}
+
+/// What every format has.
+#[derive(Deserialize)]
+struct Head {
+    format: u32,
+}
+
+fn decode<T: Message>(key: &str, body: &[u8], purpose: Purpose) -> Result<Option<Record<T>>, Failure> {
+    if body.is_empty() {
+        return Ok(None);
+    }
+    let later = |sign: String| {
+        let message = format!("the record of {} needs a later Natron than this one: {sign}", name_in(key));
+        Failure::new(code::NEEDS_UPGRADE, message)
+    };
+    let body = compression::unpack(body).map_err(|failure| later(failure.message))?;
+    let mut unknown = None;
+    let decoded = serde_ignored::deserialize(&mut rmp_serde::Deserializer::from_read_ref(&*body), |path| {
+        unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
+    });
+    // The format outranks whatever the rest seemed to be.
+    let format = match &decoded {
+        Ok(Record::<T> { format, .. }) => Some(*format),
+        Err(_) => codec::decode(&body).ok().map(|Head { format }| format),
+    };
+    if let Some(format) = format.filter(|format| *format > FORMAT) {
+        return Err(later(format!("it has format {format}")));
+    }
+    match (decoded, unknown) {
+        (Err(error), _) => Err(later(format!("it is of an unknown kind, or damaged ({error})"))),
+        (Ok(_), Some(field)) if purpose == Purpose::Update => Err(later(format!("it has the field {field}"))),
+        (Ok(record), _) => Ok(Some(record)),
+    }
+}
+
+/// Undoes [`natron_schemas::subject::token`].
+fn name_in(key: &str) -> String {
+    percent_encoding::percent_decode_str(&key.replace('=', "%")).decode_utf8_lossy().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn read(purpose: Purpose, change: impl Fn(&mut Value)) -> Result<(), String> {
+        let mut record = json!({"format": 1, "state": Machine::vacant("web.1".into(), Time(0))});
+        change(&mut record);
+        let decoded = decode::<Machine>("web=2E1", &codec::encode(&record), purpose);
+        decoded.map(drop).map_err(|failure| failure.message)
+    }
+
+    #[test]
+    fn a_later_format_or_an_unknown_phase_is_named_and_not_read() {
+        let later = Err("the record of web.1 needs a later Natron than this one: it has format 2".into());
+        assert_eq!(read(Purpose::Read, |record| record["format"] = json!(2)), later);
+        assert_eq!(read(Purpose::Read, |record| *record = json!({"format": 2, "spec": []})), later);
+        let unknown = read(Purpose::Read, |record| record["state"]["phase"] = json!("draining")).unwrap_err();
+        assert!(unknown.contains("needs a later Natron") && unknown.contains("draining"), "{unknown}");
+    }
+
+    #[test]
+    fn a_record_with_an_unknown_field_is_read_but_not_rewritten() {
+        let protect = |record: &mut Value| record["state"]["protect"] = json!(true);
+        assert_eq!(read(Purpose::Update, |_| ()), Ok(()));
+        assert_eq!(read(Purpose::Read, protect), Ok(()));
+        assert!(read(Purpose::Update, protect).unwrap_err().ends_with("it has the field state.protect"));
+    }
+}

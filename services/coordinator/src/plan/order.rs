@@ -1,0 +1,92 @@
+//! The order of a destroy: the reverse of that in which its machines were made.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use natron_schemas::{Failure, MachineName, code, record::Member, request::Requirements};
+
+/// Makes each member wait for those that require it, also by way of machines that are not among the members.
+pub fn reverse(members: &mut BTreeMap<MachineName, Member>, requires: &Requirements) -> Result<(), Failure> {
+    let dependents: Vec<_> = requires.keys().filter(|name| members.contains_key(name)).collect();
+    for dependent in dependents {
+        let (mut pending, mut visited) = (Vec::from_iter(&requires[dependent]), BTreeSet::new());
+        while let Some(required) = pending.pop() {
+            if !visited.insert(required) {
+                continue;
+            }
+            match members.get_mut(required) {
+                Some(member) if member.target.is_some() => member.requires.push(dependent.clone()),
+                _ => pending.extend(requires.get(required).into_iter().flatten()),
+            }
+        }
+    }
+    refuse_loops(members)
+}
+
+pub fn refuse_loops(members: &BTreeMap<MachineName, Member>) -> Result<(), Failure> {
+    match in_a_loop(members) {
+        Some(name) => {
+            Err(Failure::new(code::BAD_REQUEST, format!("`requires` forms a loop, which holds up {name}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// A member whose turn would never come.
+fn in_a_loop(members: &BTreeMap<MachineName, Member>) -> Option<&MachineName> {
+    let mut awaited: BTreeMap<_, _> =
+        members.iter().map(|(name, member)| (name, member.requires.len())).collect();
+    let mut waiters: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (name, member) in members {
+        member.requires.iter().for_each(|other| waiters.entry(other).or_default().push(name));
+    }
+    let mut free: Vec<_> = awaited.extract_if(.., |_, count| *count == 0).map(|(name, _)| name).collect();
+    while let Some(name) = free.pop() {
+        for waiter in waiters.remove(name).unwrap_or_default() {
+            awaited.entry(waiter).and_modify(|count| *count -= 1);
+            if awaited.get(waiter) == Some(&0) {
+                awaited.remove(waiter);
+                free.push(waiter);
+            }
+        }
+    }
+    awaited.into_keys().next()
+}
+
+#[cfg(test)]
+mod tests {
+    use natron_schemas::{Driver, Site, inventory::Target};
+
+    use super::*;
+
+    /// What each member then waits for.
+    fn reversed(members: &[&str], requires: &[(&str, &str)]) -> Result<Vec<String>, Failure> {
+        let placement =
+            Site { driver: Driver::Ec2, provider: "aws".into(), region: "here".into() }.in_account("1");
+        let member = |name: &&str| {
+            let (name, placement) = (MachineName::from(*name), placement.clone());
+            let target =
+                Target { name: name.clone(), generation: None, placement, instance: None, minion: None };
+            (name, Member { target: Some(target), ..Member::default() })
+        };
+        let mut members = members.iter().map(member).collect();
+        let requires = requires.iter().map(|(name, other)| ((*name).into(), vec![(*other).into()])).collect();
+        reverse(&mut members, &requires)?;
+        let waits =
+            |member: &Member| member.requires.iter().map(MachineName::as_str).collect::<Vec<_>>().join(" ");
+        Ok(members.values().map(waits).collect())
+    }
+
+    #[test]
+    fn a_machine_waits_for_those_that_require_it_even_through_one_that_is_absent() {
+        let chain = [("web", "app"), ("app", "db")];
+        assert_eq!(reversed(&["app", "db", "web"], &chain).unwrap(), ["web", "app", ""]);
+        assert_eq!(reversed(&["db", "web"], &chain).unwrap(), ["web", ""]);
+        assert_eq!(reversed(&["db"], &chain).unwrap(), [""]);
+    }
+
+    #[test]
+    fn a_loop_is_refused() {
+        let refusal = reversed(&["a", "b", "c"], &[("a", "b"), ("b", "a")]).unwrap_err();
+        assert!(refusal.message.contains("loop"), "{refusal}");
+    }
+}
