@@ -26,11 +26,11 @@ impl Call for Ask {
 pub enum Want {
     /// The `value` of an [`Envelope`], if the asker is its audience.
     Open(Sealed<Envelope>),
-    /// [`CloudCredentials`]. Executors only.
+    /// [`CloudCredentials`]. Only the executor of that cloud.
     Cloud(Site),
     /// The text of a private key file that the configuration names, as a [`Secret`]. The registrar only.
     KeyFile(String),
-    /// The Windows password, as a [`Secret`], from what GetPasswordData returned. The registrar and executors only.
+    /// The Windows password, as a [`Secret`], from what GetPasswordData returned. The registrar and EC2's executor only.
     Password { key: SecretSource, encrypted: Bytes },
     /// An [`SdbValue`] for this `sdb://` address. The resolver and the reactor only.
     Sdb(String),

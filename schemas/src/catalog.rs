@@ -72,6 +72,7 @@ impl Catalog {
         let lanes = |queue| format!("{}.{{lane}}", subject::queue(queue));
         let cloud = |verb| format!("natron.v1.call.{{driver}}.{verb}");
         self.stored::<fact::Fact>("fact", format!("{}.{{record}}", subject::FACT));
+        self.stored::<fact::Fact>("workerFact", format!("{}.{{record}}.{{service}}", subject::FACT));
         self.stored::<command::Board>("board", subject::queue(subject::BOARDING_QUEUE));
         self.stored::<inventory::LookUp>("lookUp", lanes(subject::INVENTORY_QUEUE));
         self.stored::<cloud::CloudCommand>("cloudCommand", lanes("{driver}"));

@@ -27,12 +27,14 @@ mod ids;
 mod placement;
 mod secret;
 mod time;
+mod worker;
 
 pub use failure::{Failure, code};
 pub use ids::{Digest, JobId, LaunchId, MachineName, Ticket};
 pub use placement::{Driver, Instance, InstanceState, Labels, Placement, Site, tag};
 pub use secret::{Audience, Bytes, Content, Sealable, Sealed, Secret, SecretSource};
 pub use time::Time;
+pub use worker::Worker;
 
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::{Audience, Driver, JobId, MachineName};
+use crate::{Audience, Driver, Failure, JobId, MachineName, Worker, code};
 
 pub const REQUEST: &str = "natron.v1.request";
 pub const EVENT: &str = "natron.v1.event";
@@ -52,6 +52,28 @@ pub fn broker(asker: Audience) -> String {
         Audience::Reactor => "reactor",
     };
     format!("natron.v1.call.broker.{asker}")
+}
+
+/// Where one cloud's executor asks. That of [`broker`] is shared by the executors of release 0.1.0.
+pub fn broker_for_executor(driver: Driver) -> String {
+    format!("natron.v1.call.broker.{driver}")
+}
+
+/// A worker's subject for the facts that the coordinator itself would publish on `subject`.
+pub fn fact_from(worker: Worker, subject: &str) -> String {
+    format!("{subject}.{worker}")
+}
+
+/// Who may publish on a subject of facts. None is the coordinator.
+pub fn sender_of(subject: &str) -> Result<Option<Worker>, Failure> {
+    let sender = match subject.strip_prefix(FACT).unwrap_or_default().split('.').collect::<Vec<_>>()[..] {
+        ["", "machine" | "launch" | "job"] => return Ok(None),
+        ["", _, service] => Worker::named(service),
+        _ => None,
+    };
+    sender
+        .map(Some)
+        .ok_or_else(|| Failure::new(code::FORBIDDEN, format!("no service gives facts on {subject}")))
 }
 
 pub fn events_of(job: &JobId) -> String {

@@ -21,7 +21,7 @@ const LENGTH: &str = "Natron-Length";
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(7);
 /// Long enough for a replica to be restarted.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 
 impl Bus {
     /// Asks until some replica answers. Fails with `unavailable` if none does for 20 s.
@@ -31,15 +31,26 @@ impl Bus {
 
     /// `patience` limits the search for a replica, not the time that a living one takes.
     pub async fn call_within<Q: Call>(&self, question: &Q, patience: Duration) -> Result<Q::Reply, Failure> {
+        self.call_on(&[], question, patience).await
+    }
+
+    /// Asks on each of `preferred` before the question's own subject.
+    pub(crate) async fn call_on<Q: Call>(
+        &self,
+        preferred: &[String],
+        question: &Q,
+        patience: Duration,
+    ) -> Result<Q::Reply, Failure> {
         let (subject, body) = (question.subject(), bytes::Bytes::from(codec::encode(question)));
         if body.len() + 1024 > self.client.server_info().max_payload {
             let message = format!("{} bytes are too many for one call to {subject}", body.len());
             return Err(Failure::new(code::TOO_LARGE, message));
         }
+        let subjects = [preferred, std::slice::from_ref(&subject)].concat();
         let mut first_failure = None;
         let mut failures = 0;
         let reply = loop {
-            match self.call_once(&subject, body.clone()).await {
+            match self.call_each(&subjects, &body).await {
                 Ok(reply) => break reply,
                 Err(cause) if first_failure.get_or_insert_with(Instant::now).elapsed() >= patience => {
                     return Err(unavailable(format!("reach {}", responder(&subject)), cause));
@@ -52,6 +63,22 @@ impl Bus {
             Reply::Ok(reply) => Ok(reply),
             Reply::Error(failure) => Err(failure),
         }
+    }
+
+    async fn call_each(&self, subjects: &[String], body: &bytes::Bytes) -> Result<Vec<u8>, String> {
+        let mut cause = None;
+        for subject in subjects {
+            let mut refusals = self.refusals.subscribe();
+            let refused = async { while refusals.recv().await.as_ref() != Ok(subject) {} };
+            tokio::select! {
+                outcome = self.call_once(subject, body.clone()) => match outcome {
+                    Ok(reply) => return Ok(reply),
+                    Err(error) => cause = Some(error),
+                },
+                () = refused => {}
+            }
+        }
+        Err(cause.unwrap_or_else(|| "the bus's permissions do not let this user ask it".into()))
     }
 
     async fn call_once(&self, subject: &str, body: bytes::Bytes) -> Result<Vec<u8>, String> {

@@ -1,16 +1,12 @@
-//! Connecting, and publishing to streams.
+//! Connecting.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use async_nats::{
-    ConnectOptions, HeaderMap, ServerAddr,
-    jetstream::{self, context::PublishErrorKind},
-};
-use natron_schemas::{
-    Failure, JobId, MachineName, Secret, Stored, code, codec, event::Event, request::Request,
-};
+use async_nats::{ConnectOptions, ServerAddr, jetstream};
+use natron_schemas::{Audience, Failure, Secret, Worker, code, subject};
+use tokio::sync::broadcast;
 
-use crate::{backoff, sealing::Keyring, telemetry, unavailable};
+use crate::{backoff, sealing::Keyring, unavailable};
 
 /// Where the bus is, and how to prove who we are.
 #[derive(Debug, Clone, Default)]
@@ -79,6 +75,10 @@ pub struct Bus {
     pub(crate) client: async_nats::Client,
     pub(crate) jetstream: jetstream::Context,
     pub(crate) keyring: Arc<Keyring>,
+    /// Whose subjects this handle speaks on, if it is a worker's.
+    pub(crate) worker: Option<Worker>,
+    /// The subjects on which the server has just refused to let us publish.
+    pub(crate) refusals: broadcast::Sender<String>,
 }
 
 impl Bus {
@@ -86,6 +86,8 @@ impl Bus {
         // The WinRM client links a second TLS provider, and rustls then panics unless one is chosen.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let servers = address.servers()?;
+        let refusals = broadcast::Sender::new(64);
+        let heard = refusals.clone();
         let options = address
             .options(&servers)
             .await?
@@ -99,19 +101,33 @@ impl Bus {
                     Duration::from_secs(2),
                 )
             })
-            .event_callback(|event| async move {
+            .event_callback(move |event| {
                 match event {
                     async_nats::Event::Disconnected => tracing::warn!("lost the bus; reconnecting"),
-                    async_nats::Event::ServerError(error) => tracing::warn!("the bus says: {error}"),
+                    async_nats::Event::ServerError(error) => {
+                        let error = error.to_string();
+                        let refused = refused_subject(&error);
+                        if !refused.is_some_and(is_expected_refusal) {
+                            tracing::warn!("the bus says: {error}");
+                        }
+                        let _ = refused.map(|subject| heard.send(subject.into()));
+                    }
                     event => tracing::debug!("bus: {event}"),
                 }
+                std::future::ready(())
             });
         let hosts: Vec<_> =
             servers.iter().map(|server| format!("{}:{}", server.host(), server.port())).collect();
         let connected = options.connect(servers).await;
         let client =
             connected.map_err(|error| unavailable(format!("join the bus at {}", hosts.join(", ")), error))?;
-        Ok(Self { jetstream: jetstream::new(client.clone()), client, keyring: Arc::default() })
+        let jetstream = jetstream::new(client.clone());
+        Ok(Self { jetstream, client, keyring: Arc::default(), worker: None, refusals })
+    }
+
+    /// The same connection, speaking on this service's own subjects.
+    pub fn speaking_as(self, service: &str) -> Self {
+        Self { worker: Worker::named(service), ..self }
     }
 
     /// Closes the connection for every clone, so that it does not try to mend itself.
@@ -131,78 +147,15 @@ impl Bus {
     pub fn core(&self) -> &async_nats::Client {
         &self.client
     }
+}
 
-    /// Returns once the stream has the message.
-    pub async fn publish<T: Stored>(&self, message: &T) -> Result<(), Failure> {
-        self.publish_bytes(message.subject(), message.id(), codec::encode(message)).await
-    }
+/// The subject in a server's `Permissions Violation for Publish to "SUBJECT"`.
+fn refused_subject(error: &str) -> Option<&str> {
+    error.split_once("Violation for Publish to \"")?.1.split('"').next()
+}
 
-    /// As [`Bus::publish`], dropping repeats by this id.
-    pub async fn publish_once<T: Stored>(&self, id: String, message: &T) -> Result<(), Failure> {
-        self.publish_bytes(message.subject(), Some(id), codec::encode(message)).await
-    }
-
-    /// Hands in a request, after the checks that need no service.
-    pub async fn submit(&self, request: &Request) -> Result<(), Failure> {
-        let body = request.encode();
-        Request::decode(request.kind(), &body)?;
-        self.publish_bytes(request.subject(), None, body).await
-    }
-
-    /// Announces a step. Work goes on even if nobody can be told.
-    pub async fn progress(&self, job: &JobId, machine: &MachineName, step: &str, message: impl Into<String>) {
-        if let Err(failure) =
-            self.publish(&Event::progress(job.clone(), machine.clone(), step, message)).await
-        {
-            tracing::warn!(%job, %machine, "a progress event was lost: {failure}");
-        }
-    }
-
-    pub async fn publish_bytes(
-        &self,
-        subject: String,
-        id: Option<String>,
-        body: Vec<u8>,
-    ) -> Result<(), Failure> {
-        // Enough to see a cluster through the election of a new leader.
-        const TRIES: u32 = 6;
-        let mut headers = telemetry::headers();
-        headers.insert(async_nats::header::NATS_MESSAGE_ID, id.unwrap_or_else(crate::unique_id));
-        let body = bytes::Bytes::from(body);
-        let mut failures = 0;
-        loop {
-            let Err(error) = self.send(subject.clone(), headers.clone(), body.clone()).await else {
-                return Ok(());
-            };
-            failures += 1;
-            let doing = format!("store a message on {subject}");
-            match error.kind() {
-                PublishErrorKind::MaxPayloadExceeded => {
-                    return Err(Failure::new(code::TOO_LARGE, format!("could not {doing}: {error}")));
-                }
-                PublishErrorKind::StreamNotFound if failures == TRIES => {
-                    return Err(unavailable(
-                        doing,
-                        "no stream takes it; has any Natron service run on this bus?",
-                    ));
-                }
-                PublishErrorKind::Other => return Err(unavailable(doing, error)),
-                _ if failures == TRIES => return Err(unavailable(doing, error)),
-                _ => {
-                    tokio::time::sleep(backoff(failures, Duration::from_millis(200), Duration::from_secs(3)))
-                        .await
-                }
-            }
-        }
-    }
-
-    /// The sequence number that the stream gave the message.
-    pub(crate) async fn send(
-        &self,
-        subject: String,
-        headers: HeaderMap,
-        body: bytes::Bytes,
-    ) -> Result<u64, jetstream::context::PublishError> {
-        Ok(self.jetstream.publish_with_headers(subject, headers, body).await?.await?.sequence)
-    }
+/// An executor tries both its own subject and the shared one, and any one set of permissions may grant only one.
+fn is_expected_refusal(subject: &str) -> bool {
+    let own = |worker| matches!(worker, Worker::Executor(driver) if subject == subject::broker_for_executor(driver));
+    subject == subject::broker(Audience::Executor) || Worker::ALL.into_iter().any(own)
 }

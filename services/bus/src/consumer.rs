@@ -11,7 +11,7 @@ use natron_schemas::{Bytes, Failure, Message, Time, code, codec, event::DeadLett
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use crate::{Context, Stream, backoff, metrics, telemetry, unavailable};
+use crate::{Context, Stream, backoff, metrics, origin, shortened, telemetry, unavailable};
 
 /// How long a dead replica's work waits before another takes it.
 const ACK_WAIT: Duration = Duration::from_secs(8);
@@ -67,7 +67,7 @@ pub struct Delivery<T> {
     pub sequence: u64,
 }
 
-/// Why a handler is not done with a message. `?` on a [`Failure`] gives `Retry`.
+/// Why a handler is not done with a message. `?` on a [`Failure`] gives `Retry`, unless it is `too_large`.
 #[derive(Debug)]
 pub enum Setback {
     /// Deliver it again, later each time.
@@ -80,7 +80,7 @@ pub enum Setback {
 
 impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
-        Self::Retry(failure)
+        if failure.is(code::TOO_LARGE) { Self::Hopeless(failure) } else { Self::Retry(failure) }
     }
 }
 
@@ -141,10 +141,6 @@ impl Worker {
                 tracing::warn!(queue = self.queue.name, "{failure}; still trying");
             }
             tokio::time::sleep(backoff(failures, Duration::from_millis(100), Duration::from_secs(4))).await;
-            if failures % 4 == 0 {
-                // The server may have come back without its data. If this fails too, the next round says so.
-                let _ = self.context.bus.ensure_topology(&self.context.settings).await;
-            }
         }
     }
 
@@ -188,6 +184,14 @@ impl Worker {
 
     async fn see_through(&self, message: jetstream::Message) {
         let Ok(info) = message.info() else { return };
+        if !origin::is_genuine(self.queue.stream, &self.queue.filter, &message.subject, &message.payload) {
+            tracing::warn!(
+                queue = self.queue.name,
+                "ignored a message that does not belong on {}",
+                message.subject
+            );
+            return drop(message.ack().await);
+        }
         let tries = info.delivered.try_into().unwrap_or(u32::MAX);
         let delivery = Delivery {
             body: message.payload.clone(),
@@ -237,6 +241,7 @@ impl Worker {
     async fn bury(&self, message: &jetstream::Message, error: Failure) -> Result<(), Failure> {
         // Room for the wrapping, within the server's limit on one message.
         let most = self.context.bus.client.server_info().max_payload.saturating_sub(16 * 1024);
+        let error = shortened(error);
         tracing::error!(queue = self.queue.name, subject = %message.subject, "moved to the dead letters: {error}");
         let letter = DeadLetter {
             consumer: self.queue.name.clone(),
@@ -245,6 +250,11 @@ impl Worker {
             time: Time::now(),
             error,
         };
-        self.context.bus.publish(&letter).await
+        match self.context.bus.publish(&letter).await {
+            Err(failure) if failure.is(code::TOO_LARGE) => {
+                self.context.bus.publish(&DeadLetter { body: Bytes::default(), ..letter }).await
+            }
+            outcome => outcome,
+        }
     }
 }

@@ -66,7 +66,14 @@ impl std::ops::Deref for Context {
 impl Context {
     pub fn new(service: &'static str, bus: Bus, environment: Arc<Environment>) -> Self {
         let (serving, abandon) = (CancellationToken::new(), CancellationToken::new());
-        Self { service, bus, environment, serving, abandon, tasks: TaskTracker::new() }
+        Self {
+            service,
+            bus: bus.speaking_as(service),
+            environment,
+            serving,
+            abandon,
+            tasks: TaskTracker::new(),
+        }
     }
 
     /// Runs work of the service's own accord: once the process is awake, and until it is asked to stop.

@@ -21,7 +21,9 @@ mod context;
 pub mod health;
 mod lanes;
 pub mod metrics;
+mod origin;
 pub mod permissions;
+mod publish;
 mod reader;
 mod records;
 mod repeat;
@@ -59,6 +61,11 @@ pub fn unique_id() -> String {
 
 fn unavailable(doing: impl std::fmt::Display, cause: impl std::fmt::Display) -> Failure {
     Failure::new(code::UNAVAILABLE, format!("could not {doing}: {cause}"))
+}
+
+/// For a failure that has to fit in a message.
+fn shortened(failure: Failure) -> Failure {
+    Failure { message: format!("{:.2000}", failure.message), ..failure }
 }
 
 /// Every lock here guards plain data that a panic cannot leave half changed.

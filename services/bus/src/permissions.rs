@@ -4,8 +4,14 @@
 //! request. Hence three rules. Only the coordinator may create streams, since a stream can copy any subject. A
 //! queue is granted by its consumer's name and filter, never by its stream. And clients live in accounts of their
 //! own, where a reply subject leads nowhere but back to them.
+//!
+//! Each worker gives its facts, and each executor asks the broker, on subjects that are its alone. The coordinator
+//! and the broker go by those.
 
-use natron_schemas::subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT};
+use natron_schemas::{
+    Audience, Driver, Worker,
+    subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT},
+};
 use serde::Serialize;
 
 use crate::{Bucket, Stream};
@@ -49,6 +55,17 @@ pub struct Role {
     answers: Vec<String>,
     /// The durable consumers that are this role's alone.
     owns: Vec<(Stream, &'static str)>,
+    /// Its keys in the bucket of leases, which no other role may write.
+    leases: Vec<String>,
+}
+
+/// Which services the permissions are for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Serving {
+    /// Only this version's, each confined to its own subjects.
+    ThisVersion,
+    /// Also those of release 0.1.0, whose workers share their subjects.
+    DuringUpgrade,
 }
 
 fn call(rest: &str) -> String {
@@ -59,28 +76,42 @@ fn below(prefix: &str) -> String {
     format!("{prefix}.>")
 }
 
-fn roles() -> Vec<Role> {
+fn roles(serving: Serving) -> Vec<Role> {
     use Bucket::*;
     let queries = [subject::QUERY_JOBS, subject::QUERY_PLAN, subject::QUERY_INSPECT];
     let clouds = |verb: &str| ["ec2", "digitalocean"].map(|driver| call(&format!("{driver}.{verb}")));
     let events = |kinds: &[&str]| kinds.iter().map(|kind| format!("{EVENT}.*.{kind}")).collect::<Vec<_>>();
-    let executor = |name, driver: &'static str| {
-        Role::service(name)
+    let shared = |subject: String| (serving == Serving::DuringUpgrade).then_some(subject);
+    let worker = |name, worker| {
+        let facts = subject::fact_from(worker, &format!("{FACT}.*"));
+        Role::service(name).publishes([facts]).publishes(shared(below(FACT)))
+    };
+    let executor = |name, driver: Driver| {
+        let cloud = driver.to_string();
+        worker(name, Worker::Executor(driver))
             .answers([call(&format!("{driver}.*"))])
-            .consumes_lanes(driver)
-            .publishes([call("broker.executor"), subject::QUERY_SEALING_KEY.into(), below(FACT)])
+            .consumes_lanes(&cloud)
+            .publishes([subject::broker_for_executor(driver), subject::QUERY_SEALING_KEY.into()])
+            .publishes(shared(subject::broker(Audience::Executor)))
             .publishes(events(&["progress"]))
             .gets([Machines, Launches])
-            .writes([Pace, Leases])
+            .writes([Pace])
+            .leases(&[&cloud])
     };
+    let histories = [Stream::Events, Stream::Logs, Stream::Salt, Stream::DeadLetters];
     let reader = Role { name: "reader", is_client: true, ..Role::default() }
         .publishes(["natron.v1.query.*", subject::SITES])
         .publishes([call("bridge.describe"), call("bridge.watch")])
         .publishes(clouds("list"))
         // Unless an account imports this, the server answers all its JetStream requests with "not enabled".
         .publishes(["$JS.API.INFO"])
-        .publishes([format!("$JS.API.STREAM.INFO.{}", Stream::Requests.name())])
-        .reads([Stream::Events, Stream::Logs, Stream::Salt, Stream::DeadLetters])
+        .publishes(
+            histories
+                .iter()
+                .chain([&Stream::Requests])
+                .map(|stream| format!("$JS.API.STREAM.INFO.{}", stream.name())),
+        )
+        .reads(histories)
         .gets([Machines])
         .listens([below(EVENT), below(LOG), below(SALT), RULE_OUTPUT.into()]);
     vec![
@@ -96,37 +127,40 @@ fn roles() -> Vec<Role> {
             .consumes_commands(subject::BOARDING_QUEUE)
             .publishes([below(COMMAND), below(FACT), below(EVENT), call("resolver.*"), call("inventory.*")])
             .publishes(clouds("*"))
+            .publishes([format!("$JS.API.STREAM.MSG.GET.{}", Stream::Commands.name())])
             .publishes(each_stream("CREATE").chain(each_stream("UPDATE")))
             .writes([Jobs, Machines, Launches])
             .reads([Jobs, Machines, Launches].map(Stream::Of)),
-        Role::service("inventory")
+        worker("inventory", Worker::Inventory)
             .answers([call("inventory.*"), subject::QUERY_MACHINES.into()])
             .consumes_lanes(subject::INVENTORY_QUEUE)
-            .publishes([subject::SITES.into(), below(FACT)])
+            .publishes([subject::SITES])
             .publishes(clouds("list"))
-            .publishes(events(&["orphan"]))
+            .publishes(events(&["orphan", "progress"]))
             .gets([Machines])
             .reads([Stream::Of(Machines)])
-            .writes([Leases]),
-        executor("ec2-executor", "ec2"),
-        executor("digitalocean-executor", "digitalocean"),
-        Role::service("minion-registrar")
+            .leases(&["inventory", "orphan"]),
+        executor("ec2-executor", Driver::Ec2),
+        executor("digitalocean-executor", Driver::Digitalocean),
+        worker("minion-registrar", Worker::Registrar)
             .consumes_commands(subject::REGISTRAR_QUEUE)
-            .publishes([call("broker.registrar"), call("bridge.*"), below(FACT), below(LOG)])
+            .publishes([call("broker.registrar"), call("bridge.*"), below(LOG)])
             .publishes(clouds("console"))
             .publishes(events(&["progress"]))
             .listens([below(SALT)])
             .gets([Machines, Blobs])
-            .writes([Leases, HostKeys]),
-        Role::service("salt-bridge")
+            .writes([HostKeys])
+            .leases(&["enrol", "installed"]),
+        worker("salt-bridge", Worker::Bridge)
             .answers([call("bridge.*")])
             .consumes_commands(subject::BRIDGE_QUEUE)
             .consumes(Stream::Events, "salt-bridge", below(EVENT))
-            .publishes([below(FACT), below(SALT)])
+            .publishes([below(SALT)])
             .publishes(events(&["progress", "state"]))
             .gets([Machines])
             .reads([Stream::Of(Relay)])
-            .writes([Keys, Leases]),
+            .writes([Keys])
+            .leases(&["salt-job"]),
         Role::service("reactor")
             .answers([call("reactor.*"), "natron.v1.query.firings".into()])
             .consumes_commands("reactor")
@@ -176,6 +210,12 @@ impl Role {
             .publishes(buckets.map(|bucket| format!("$JS.API.STREAM.PURGE.KV_{}", bucket.name())))
     }
 
+    /// A note there can decide what its owner does, such as which droplets to delete. Nobody may purge the bucket.
+    fn leases(mut self, prefixes: &[&str]) -> Self {
+        self.leases.extend(prefixes.iter().map(|prefix| Bucket::Leases.subject(&below(prefix))));
+        self.gets([Bucket::Leases]).publishes([Bucket::Leases.subject(">")])
+    }
+
     /// Through nameless consumers, as a [`crate::Reader`] does.
     fn reads<const N: usize>(self, streams: [Stream; N]) -> Self {
         self.publishes(streams.map(Stream::name).iter().flat_map(|stream| {
@@ -207,6 +247,13 @@ impl Role {
         self.listens([lanes.clone()]).consumes(Stream::Commands, "*", lanes)
     }
 
+    /// What is denied to every other role whose wildcards would allow it.
+    fn exclusive(&self) -> Vec<String> {
+        let queues =
+            self.owns.iter().flat_map(|(stream, name)| taking_from(&format!("{}.{name}", stream.name())));
+        queues.chain(self.leases.iter().cloned()).collect()
+    }
+
     fn may_publish(&self, subject: &str) -> bool {
         self.publishes.iter().any(|own| overlap(own, subject))
     }
@@ -220,10 +267,8 @@ impl Role {
         let replies = askers.flat_map(|asker| {
             std::iter::once(asker.inbox()).chain(asker.is_client.then(|| below(IMPORTED_INBOX)))
         });
-        let others = all.iter().filter(|other| other.name != self.name).flat_map(|other| &other.owns);
-        let not_its_own = others
-            .flat_map(|(stream, name)| taking_from(&format!("{}.{name}", stream.name())))
-            .filter(|subject| self.may_publish(subject));
+        let others = all.iter().filter(|other| other.name != self.name);
+        let not_its_own = others.flat_map(Self::exclusive).filter(|subject| self.may_publish(subject));
         let heard = self.listens.iter().chain(&self.answers).cloned().chain([self.inbox()]);
         Permissions {
             publish: Subjects {
@@ -241,8 +286,8 @@ impl Role {
 }
 
 /// Every role, services first.
-pub fn all() -> Vec<(Role, Permissions)> {
-    let roles = roles();
+pub fn all(serving: Serving) -> Vec<(Role, Permissions)> {
+    let roles = roles(serving);
     roles.iter().map(|role| (role.clone(), role.permissions(&roles))).collect()
 }
 
@@ -255,7 +300,7 @@ fn sorted(subjects: impl Iterator<Item = String>) -> Vec<String> {
 }
 
 /// Whether some subject matches both patterns.
-fn overlap(one: &str, other: &str) -> bool {
+pub(crate) fn overlap(one: &str, other: &str) -> bool {
     let (mut one, mut other) = (one.split('.'), other.split('.'));
     loop {
         match (one.next(), other.next()) {
@@ -272,8 +317,9 @@ mod tests {
 
     fn who_may_publish(subject: &str) -> Vec<&'static str> {
         let matches = |patterns: &[String]| patterns.iter().any(|pattern| overlap(pattern, subject));
-        let allowed =
-            all().into_iter().filter(|(_, may)| matches(&may.publish.allow) && !matches(&may.publish.deny));
+        let allowed = all(Serving::ThisVersion)
+            .into_iter()
+            .filter(|(_, may)| matches(&may.publish.allow) && !matches(&may.publish.deny));
         allowed.map(|(role, _)| role.name).collect()
     }
 
@@ -283,6 +329,9 @@ mod tests {
             ("natron.v1.call.broker.registrar", "minion-registrar"),
             ("natron.v1.call.broker.resolver", "config-resolver"),
             ("natron.v1.call.bridge.accept-key", "minion-registrar"),
+            ("natron.v1.call.broker.ec2", "ec2-executor"),
+            ("natron.v1.fact.*", "coordinator"),
+            ("$KV.natron_leases.digitalocean.launch.*", "digitalocean-executor"),
             ("natron.v1.call.ec2.act", "coordinator"),
             ("natron.v1.command.ec2.*", "coordinator"),
             ("natron.v1.event.*.finished", "coordinator"),
@@ -294,7 +343,9 @@ mod tests {
         ] {
             assert_eq!(who_may_publish(subject), [holder], "{subject}");
         }
-        assert_eq!(who_may_publish("$JS.API.STREAM.DELETE.*"), [""; 0]);
+        for subject in ["$JS.API.STREAM.DELETE.*", "natron.v1.call.broker.executor"] {
+            assert_eq!(who_may_publish(subject), [""; 0]);
+        }
     }
 
     #[test]

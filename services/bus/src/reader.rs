@@ -1,12 +1,14 @@
 //! Reads a stream in order, without gaps or repeats, through restarts of the server.
+//!
+//! If the stream is lost and made anew, the reader goes on with the new one from its beginning.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
 use futures::StreamExt;
 use natron_schemas::{Failure, Message, Time, codec};
 
-use crate::{Bus, Stream, backoff, consumer::PULL_EXPIRES, unavailable};
+use crate::{Bus, Stream, backoff, consumer::PULL_EXPIRES, origin, unavailable};
 
 const BATCH: usize = 500;
 /// Well under what the server buffers for one connection before it cuts it off as slow.
@@ -42,6 +44,8 @@ pub struct Reader {
     filter: String,
     start: Start,
     session: Option<Session>,
+    /// When the last session began, by the server's clock.
+    opened: Option<SystemTime>,
 }
 
 /// One short-lived consumer. At the first sign of trouble it is replaced by one that starts where this one got to.
@@ -54,7 +58,7 @@ struct Session {
 
 impl Bus {
     pub fn read(&self, stream: Stream, filter: impl Into<String>, start: Start) -> Reader {
-        Reader { bus: self.clone(), stream, filter: filter.into(), start, session: None }
+        Reader { bus: self.clone(), stream, filter: filter.into(), start, session: None, opened: None }
     }
 }
 
@@ -108,6 +112,11 @@ impl Reader {
     }
 
     async fn new_session(&mut self) -> Result<Session, Failure> {
+        if let Some(opened) = self.opened
+            && self.bus.is_younger(self.stream, opened).await
+        {
+            self.start = Start::Beginning;
+        }
         let deliver_policy = match self.start {
             Start::Beginning => DeliverPolicy::All,
             Start::New => DeliverPolicy::New,
@@ -128,6 +137,7 @@ impl Reader {
         let created = self.bus.jetstream.create_consumer_on_stream(config, self.stream.name()).await;
         let consumer = created.map_err(|error| unavailable(format!("read {}", self.stream.name()), error))?;
         let info = consumer.cached_info();
+        self.opened = Some(info.created.into());
         if matches!(self.start, Start::New) {
             self.start = Start::Sequence(info.delivered.stream_sequence + 1);
         }
@@ -138,7 +148,8 @@ impl Reader {
         match self.open().await?.poll().await {
             Ok(Some(item)) => {
                 self.start = Start::Sequence(item.sequence + 1);
-                Ok(Some(item))
+                Ok(Some(item)
+                    .filter(|item| origin::is_genuine(self.stream, &self.filter, &item.subject, &item.body)))
             }
             Ok(None) => Ok(None),
             Err(cause) => {

@@ -3,10 +3,11 @@
 use std::{sync::Mutex, time::Duration};
 
 use natron_schemas::{
-    Audience, Bytes, Failure, Message, Sealable, Sealed,
+    Audience, Bytes, Failure, Message, Sealable, Sealed, Worker,
     broker::{Ask, Envelope, Want},
     code, codec,
     query::SealingKey,
+    subject,
 };
 use nkeys::XKey;
 use tokio::time::Instant;
@@ -16,7 +17,7 @@ use crate::{Bus, compression, lock};
 /// A larger value, such as a long map, would leave no room in its request.
 const MAX_PLAIN: usize = 640 * 1024;
 /// How soon a rotated sealing key comes into use.
-const BROKER_KEY_LASTS: Duration = Duration::from_secs(60);
+const BROKER_KEY_LASTS: Duration = Duration::from_secs(5);
 
 pub(crate) struct Keyring {
     /// Lives and dies with the process.
@@ -71,7 +72,15 @@ impl Bus {
 
     /// `T` is the type that the [`Want`] names.
     pub async fn ask_broker<T: Message>(&self, asker: Audience, want: Want) -> Result<T, Failure> {
-        let sealed = self.call(&Ask { asker: Some(asker), reply_key: self.reply_key(), want }).await?;
+        // Executors shared one subject in release 0.1.0, whose broker and permissions know no other.
+        let own = match (asker, self.worker) {
+            (Audience::Executor, Some(Worker::Executor(driver))) => {
+                Some(subject::broker_for_executor(driver))
+            }
+            _ => None,
+        };
+        let ask = Ask { asker: Some(asker), reply_key: self.reply_key(), want };
+        let sealed = self.call_on(own.as_slice(), &ask, crate::call::PATIENCE).await?;
         self.open_reply(&sealed.cast())
     }
 

@@ -64,7 +64,11 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
         .with_filter(Targets::new().with_target("natron", Level::INFO));
     // Below warnings, the SDK and the SSH client log what they send, secrets included.
     let ours_only = Targets::new().with_default(level.min(LevelFilter::ERROR)).with_target("natron", level);
-    let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    // A line that cannot be written, to a closed pipe or a full disk, is dropped. Reporting that would panic.
+    let logs = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     let logs = match format {
         LogFormat::Text => logs
             .with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr()))

@@ -1,8 +1,15 @@
 //! Every stream and bucket, with its limits.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
-use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, StorageType};
+use async_nats::jetstream::{
+    self, ErrorCode,
+    context::{CreateStreamErrorKind, GetStreamErrorKind},
+    stream::{Config, DiscardPolicy, Info, RetentionPolicy, StorageType},
+};
 use natron_schemas::{Failure, code, subject};
 
 use crate::{Bus, Settings, unavailable};
@@ -12,6 +19,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 const FOREVER: Duration = Duration::ZERO;
+/// For lost streams.
+const LOOK_EVERY: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -152,19 +161,17 @@ impl Stream {
     }
 }
 
-impl Bus {
-    /// Creates what is missing, and applies the size limits that the settings give. It never deletes anything.
-    pub async fn ensure_topology(&self, settings: &Settings) -> Result<(), Failure> {
-        let clustered = self.client.server_info().cluster.is_some();
-        let replicas = settings.get("stream_replicas")?.unwrap_or(if clustered { 3 } else { 1 });
-        let version = self.server_version();
-        if replicas > 1 && ["2.7.", "2.8.", "2.9."].iter().any(|old| version.starts_with(old)) {
-            // It checks the revision before it replicates a write, so two racing writes can both pass.
-            let message = format!(
-                "a cluster of nats-server {version} can give one name to two machines; \
-                 upgrade it to 2.10 or later, or use a single server"
-            );
-            return Err(Failure::new(code::UNSUPPORTED, message));
+/// What the settings ask of the streams.
+struct Wishes {
+    replicas: Option<usize>,
+    megabytes: BTreeMap<String, f64>,
+}
+
+impl Wishes {
+    fn of(settings: &Settings) -> Result<Self, Failure> {
+        let replicas = settings.get("stream_replicas")?;
+        if replicas.is_some_and(|replicas| !(1..=5).contains(&replicas)) {
+            return Err(Failure::new(code::BAD_CONFIG, "natron.stream_replicas must be from 1 to 5"));
         }
         let megabytes: BTreeMap<String, f64> = settings.get("stream_megabytes")?.unwrap_or_default();
         let known = Stream::PLAIN.map(Stream::setting);
@@ -172,36 +179,131 @@ impl Bus {
             let message = format!("natron.stream_megabytes.{unknown}: the streams are {}", known.join(", "));
             return Err(Failure::new(code::BAD_CONFIG, message));
         }
-        let all = Stream::all().map(|stream| {
-            let limit =
-                megabytes.get(&stream.setting()).map(|megabytes| (megabytes * f64::from(1 << 20)) as i64);
-            self.ensure_stream(Config { num_replicas: replicas, ..stream.config() }, limit)
-        });
-        futures::future::try_join_all(all).await.map(drop)
+        Ok(Self { replicas, megabytes })
     }
 
-    async fn ensure_stream(&self, config: Config, max_bytes: Option<i64>) -> Result<(), Failure> {
-        let doing = format!("set up the stream {} (is JetStream on?)", config.name);
-        let config = Config { max_bytes: max_bytes.unwrap_or(config.max_bytes), ..config };
-        let stream =
-            self.jetstream.get_or_create_stream(config).await.map_err(|error| unavailable(&doing, error))?;
-        let found = &stream.cached_info().config;
-        if let Some(max_bytes) = max_bytes.filter(|wanted| *wanted != found.max_bytes) {
-            let resized = Config { max_bytes, ..found.clone() };
-            self.jetstream.update_stream(resized).await.map_err(|error| unavailable(&doing, error))?;
+    /// What the settings do not mention stays as it is.
+    fn applied_to(&self, stream: Stream, config: Config) -> Config {
+        let limit =
+            self.megabytes.get(&stream.setting()).map(|megabytes| (megabytes * f64::from(1 << 20)) as i64);
+        Config {
+            max_bytes: limit.unwrap_or(config.max_bytes),
+            num_replicas: self.replicas.unwrap_or(config.num_replicas),
+            ..config
+        }
+    }
+}
+
+impl Bus {
+    /// Creates what is missing. It never changes or deletes anything.
+    pub async fn ensure_topology(&self, settings: &Settings) -> Result<(), Failure> {
+        let wishes = Wishes::of(settings)?;
+        let num_replicas = self.replicas(&wishes)?;
+        let ensure = |stream: Stream| {
+            let config = wishes.applied_to(stream, Config { num_replicas, ..stream.config() });
+            async move {
+                let made = self.jetstream.get_or_create_stream(config).await;
+                made.map_err(|error| match error.kind() {
+                    CreateStreamErrorKind::JetStream(cause)
+                        if cause.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED =>
+                    {
+                        no_cluster(num_replicas)
+                    }
+                    _ => {
+                        unavailable(format!("set up the stream {} (is JetStream on?)", stream.name()), error)
+                    }
+                })
+            }
+        };
+        futures::future::try_join_all(Stream::all().map(ensure)).await.map(drop)
+    }
+
+    /// Gives the streams the sizes and the number of replicas that the settings name.
+    pub async fn apply_stream_settings(&self, settings: &Settings) -> Result<(), Failure> {
+        let wishes = Wishes::of(settings)?;
+        for stream in Stream::all() {
+            let Info { config: found, cluster, .. } = self.info(stream).await?;
+            let wanted = wishes.applied_to(stream, found.clone());
+            // A single server may accept the number, and keep one copy.
+            if wanted.num_replicas > found.num_replicas
+                && cluster.is_none_or(|cluster| cluster.name.is_none())
+            {
+                return Err(no_cluster(wanted.num_replicas));
+            }
+            if wanted != found {
+                let change = format!("{} replicas and {} bytes", wanted.num_replicas, wanted.max_bytes);
+                let doing = format!("give the stream {} {change}", wanted.name);
+                tracing::info!("giving the stream {} {change}", wanted.name);
+                self.jetstream.update_stream(wanted).await.map_err(|error| match error.kind() {
+                    CreateStreamErrorKind::JetStream(cause) if !is_passing(&cause) => Failure::new(
+                        code::BAD_CONFIG,
+                        format!(
+                            "could not {doing}, as natron.stream_replicas and stream_megabytes ask: {cause}"
+                        ),
+                    ),
+                    _ => unavailable(&doing, error),
+                })?;
+            }
         }
         Ok(())
     }
 
+    /// Makes anew whatever the bus loses. Only the coordinator's user may.
+    pub async fn keep_topology(&self, settings: &Settings) {
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let mut lost = Vec::new();
+            for stream in Stream::all() {
+                if self.is_connected() && self.is_missing(stream).await {
+                    lost.push(stream.name());
+                }
+            }
+            if !lost.is_empty() {
+                tracing::error!("the bus has lost {}; making them anew, empty", lost.join(", "));
+                if let Err(failure) = self.ensure_topology(settings).await {
+                    tracing::warn!("{failure}; still trying");
+                }
+            }
+        }
+    }
+
+    fn replicas(&self, wishes: &Wishes) -> Result<usize, Failure> {
+        let clustered = self.client.server_info().cluster.is_some();
+        let replicas = wishes.replicas.unwrap_or(if clustered { 3 } else { 1 });
+        let version = self.server_version();
+        if clustered && replicas > 1 && ["2.7.", "2.8.", "2.9."].iter().any(|old| version.starts_with(old)) {
+            // It checks the revision before it replicates a write, so two racing writes can both pass.
+            let message = format!(
+                "a cluster of nats-server {version} can give one name to two machines; \
+                 upgrade it to 2.10 or later, or use a single server"
+            );
+            return Err(Failure::new(code::UNSUPPORTED, message));
+        }
+        Ok(replicas)
+    }
+
+    async fn info(&self, stream: Stream) -> Result<Info, Failure> {
+        let name = stream.name();
+        let found = self.jetstream.get_stream(&name).await;
+        Ok(found.map_err(|error| unavailable(format!("read {name}"), error))?.cached_info().clone())
+    }
+
+    /// Whether the server says that there is no such stream. Silence is not that.
+    pub async fn is_missing(&self, stream: Stream) -> bool {
+        self.jetstream.get_stream(stream.name()).await.is_err_and(|error| {
+            matches!(error.kind(), GetStreamErrorKind::JetStream(cause) if cause.error_code() == ErrorCode::STREAM_NOT_FOUND)
+        })
+    }
+
+    /// Whether the stream is known to have been created after this time.
+    pub(crate) async fn is_younger(&self, stream: Stream, time: SystemTime) -> bool {
+        let info = tokio::time::timeout(Duration::from_secs(2), self.info(stream)).await;
+        info.is_ok_and(|info| info.is_ok_and(|info| SystemTime::from(info.created) > time))
+    }
+
     /// How many messages a stream holds. For a queue, that is the work not yet done.
     pub async fn backlog(&self, stream: Stream) -> Result<u64, Failure> {
-        let name = stream.name();
-        let stream = self
-            .jetstream
-            .get_stream(&name)
-            .await
-            .map_err(|error| unavailable(format!("read {name}"), error))?;
-        Ok(stream.cached_info().state.messages)
+        Ok(self.info(stream).await?.state.messages)
     }
 
     /// Removes one message from a history.
@@ -221,4 +323,17 @@ impl Bus {
             .await
             .map_err(|error| unavailable("name a stream", error))
     }
+}
+
+/// A cluster that is choosing a leader.
+fn is_passing(error: &jetstream::Error) -> bool {
+    [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NOT_LEADER, ErrorCode::STREAM_OFFLINE]
+        .contains(&error.error_code())
+}
+
+fn no_cluster(replicas: usize) -> Failure {
+    Failure::new(
+        code::BAD_CONFIG,
+        format!("natron.stream_replicas is {replicas}, but the bus is a single server"),
+    )
 }

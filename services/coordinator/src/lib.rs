@@ -10,6 +10,7 @@ pub mod lifecycle;
 mod plan;
 mod queries;
 mod records;
+mod senders;
 
 use std::time::Duration;
 
@@ -85,8 +86,11 @@ pub async fn has_work(bus: &Bus) -> Result<bool, Failure> {
 }
 
 impl Coordinator {
-    async fn take_fact(self, Delivery { body: fact, tries, .. }: Delivery<Fact>) -> Result<(), Setback> {
-        let mut member = None;
+    async fn take_fact(self, delivery: Delivery<Fact>) -> Result<(), Setback> {
+        if !senders::admits(&self.bus, &delivery).await? {
+            return Ok(());
+        }
+        let (Delivery { body: fact, tries, .. }, mut member) = (delivery, None);
         let applied = match fact {
             Fact::Machine(name, fact) => {
                 member = fact.job().map(|job| (job.clone(), name.clone()));

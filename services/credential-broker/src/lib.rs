@@ -1,6 +1,6 @@
 //! The only service that resolves a secret: sealed values, cloud credentials, key files and `sdb://` addresses.
 //!
-//! Each kind of service asks on a subject of its own, so NATS permissions decide who gets what. Every answer is
+//! Each service asks on a subject of its own, so NATS permissions decide who gets what. Every answer is
 //! sealed to the asker, and no failure quotes a secret.
 
 mod cache;
@@ -16,9 +16,10 @@ use natron_bus::{Bus, Context};
 use natron_salt_config::{ConfigDir, Problem};
 use natron_schemas::{
     Audience::{self, Executor, Reactor, Registrar, Resolver},
-    Failure, Message, Sealed, SecretSource,
+    Driver, Failure, Message, Sealed, SecretSource, Worker,
     broker::{Ask, Want},
-    code,
+    cloud::LaunchSettings,
+    code, codec,
     query::SealingKey,
     subject,
 };
@@ -32,9 +33,14 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let keyring = Keyring::open(&context)?;
     let (bus, sdb) = (context.bus.clone(), Sdb::new(config.clone()));
     let broker = Arc::new(Broker { bus, config, keyring, sdb, clouds: Clouds::default() });
-    for asker in [Resolver, Executor, Registrar, Reactor] {
+    let kinds = [Resolver, Executor, Registrar, Reactor].map(|asker| (subject::broker(asker), asker, None));
+    let executors = Worker::ALL.into_iter().filter_map(|worker| match worker {
+        Worker::Executor(cloud) => Some((subject::broker_for_executor(cloud), Executor, Some(cloud))),
+        _ => None,
+    });
+    for (subject, asker, cloud) in kinds.into_iter().chain(executors).collect::<Vec<_>>() {
         let broker = broker.clone();
-        context.answer(subject::broker(asker), move |ask: Ask| broker.clone().answer(asker, ask)).await?;
+        context.answer(subject, move |ask: Ask| broker.clone().answer(asker, cloud, ask)).await?;
     }
     let sealing_key = move |_: SealingKey| std::future::ready(Ok(broker.keyring.current()));
     context.answer(subject::QUERY_SEALING_KEY, sealing_key).await?;
@@ -50,17 +56,31 @@ struct Broker {
 }
 
 impl Broker {
-    async fn answer(self: Arc<Self>, asker: Audience, ask: Ask) -> Result<Sealed<()>, Failure> {
+    /// `cloud` is that of an executor that asks on its own subject. Today's permissions give it no other.
+    async fn answer(
+        self: Arc<Self>,
+        asker: Audience,
+        cloud: Option<Driver>,
+        ask: Ask,
+    ) -> Result<Sealed<()>, Failure> {
         let to = &ask.reply_key;
         let forbidden = |what: &str| {
             let message = format!("the broker does not give {what} to the {asker:?}").to_lowercase();
             Err(Failure::new(code::FORBIDDEN, message))
         };
+        let is_foreign = |wanted: Option<Driver>| cloud.is_some() && wanted != cloud;
         match (ask.want, asker) {
             (Want::Open(sealed), _) => match self.keyring.unseal(&sealed)? {
-                envelope if envelope.audience == asker => self.reply(to, envelope.value),
-                _ => forbidden("what was sealed for another service"),
+                envelope if envelope.audience != asker => forbidden("what was sealed for another service"),
+                envelope if cloud.is_some() && is_foreign(cloud_of(&envelope.value.0)) => {
+                    forbidden("another cloud's settings")
+                }
+                envelope => self.reply(to, envelope.value),
             },
+            (Want::Cloud(site), _) if is_foreign(Some(site.driver)) => {
+                forbidden("another cloud's credentials")
+            }
+            (Want::Password { .. }, _) if is_foreign(Some(Driver::Ec2)) => forbidden("EC2's passwords"),
             (Want::Cloud(site), Executor) => {
                 self.reply(to, self.clouds.credentials(&self.config, &self.sdb, &site).await?)
             }
@@ -85,6 +105,13 @@ impl Broker {
     fn reply<T: Message>(&self, to: &str, value: T) -> Result<Sealed<()>, Failure> {
         self.bus.seal_reply(to, &value).map(Sealed::cast)
     }
+}
+
+fn cloud_of(settings: &[u8]) -> Option<Driver> {
+    Some(match codec::decode(&natron_bus::compression::unpack(settings).ok()?).ok()? {
+        LaunchSettings::Ec2(_) => Driver::Ec2,
+        LaunchSettings::Digitalocean(_) => Driver::Digitalocean,
+    })
 }
 
 /// Reads configuration files without holding up other answers.

@@ -1,20 +1,20 @@
 //! The command line as a client of the bus.
 
+mod follow;
+
 use std::{collections::BTreeMap, fmt};
 
-use anyhow::Context;
-use natron_bus::{Bus, Start, Stream};
+use natron_bus::Bus;
 use natron_schemas::{
     JobId, MachineName, codec,
-    event::{Event, Kind},
-    query::{JobView, Jobs, MachinePage, Machines, Plan, PlanPage},
+    event::Event,
+    query::{MachinePage, Machines, Plan, PlanPage},
     request::{DestroyInOrder, Request},
     subject,
 };
 
 use crate::{
     local::{self, Membership},
-    progress::Progress,
     setup::Setup,
 };
 
@@ -121,51 +121,9 @@ impl Client {
     async fn send(&self, kind: &str, body: Vec<u8>) -> anyhow::Result<Report> {
         let request = Request::decode(kind, &body)?;
         self.wake().await?;
-        self.bus.publish_bytes(format!("{}.{kind}", subject::REQUEST), None, body).await?;
-        self.follow(request.job()).await
-    }
-
-    /// Shows the job's progress from its start to its end.
-    pub async fn follow(&self, job: &JobId) -> anyhow::Result<Report> {
-        let mut events = self.bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
-        let mut progress = Progress::new(job);
-        let mut machines = BTreeMap::new();
-        let interrupted = tokio::signal::ctrl_c();
-        let lost = self.loss();
-        tokio::pin!(interrupted, lost);
-        loop {
-            let event: Event = tokio::select! {
-                item = events.next() => item.decode().context("an event could not be read")?,
-                () = tokio::time::sleep(Progress::SILENCE), if progress.is_blank() => {
-                    progress.note("The request is stored, and waits for a coordinator to take it");
-                    continue;
-                }
-                finished = self.end_by_record(job) => finished,
-                _ = &mut interrupted => return Err(Detached(job.clone()).into()),
-                error = &mut lost => return Err(error),
-            };
-            progress.show(&event);
-            match &event.machine {
-                _ if event.kind == Kind::Finished => return Ok(Report { finished: event, machines }),
-                Some(name) if event.kind.ends_machine() => {
-                    machines.entry(name.clone()).or_insert(event);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// A cluster in trouble can lose an event. After a long silence, the job's record says whether it has ended.
-    async fn end_by_record(&self, job: &JobId) -> Event {
-        loop {
-            tokio::time::sleep(std::time::Duration::from_secs(60)).await;
-            let listed = self.bus.call(&Jobs { job: Some(job.clone()), ..Jobs::default() }).await;
-            let view = listed.ok().and_then(|mut page| page.jobs.pop());
-            if let Some(JobView { job, finished: Some(time), ok, total, counts, error, .. }) = view {
-                let finished = Event::new(job, Kind::Finished, time);
-                return Event { ok, total: Some(total), counts: Some(counts), error, ..finished };
-            }
-        }
+        let subject = format!("{}.{kind}", subject::REQUEST);
+        self.bus.publish_bytes(subject.clone(), None, body.clone()).await?;
+        self.follow_request(request.job(), Some((&subject, &body))).await
     }
 
     /// Resolves only if this client's local stack ends. A named bus is waited for instead.

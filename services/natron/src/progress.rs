@@ -20,7 +20,6 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 pub struct Progress {
     job: JobId,
     began: Option<Time>,
-    has_spoken: bool,
     /// Events can repeat, and a slow worker's can come late.
     ended: HashSet<MachineName>,
     live: Option<Live>,
@@ -33,22 +32,14 @@ struct Live {
 }
 
 impl Progress {
-    /// How long to wait for the first event before saying so.
-    pub const SILENCE: Duration = Duration::from_secs(10);
-
     pub fn new(job: &JobId) -> Self {
         let screen = MultiProgress::new();
         let is_live = std::io::stderr().is_terminal() && !screen.is_hidden();
         let live = is_live.then(|| Live { screen, lines: BTreeMap::new(), summary: None });
-        Self { job: job.clone(), began: None, has_spoken: false, ended: HashSet::new(), live }
-    }
-
-    pub fn is_blank(&self) -> bool {
-        !self.has_spoken
+        Self { job: job.clone(), began: None, ended: HashSet::new(), live }
     }
 
     pub fn note(&mut self, line: &str) {
-        self.has_spoken = true;
         match &self.live {
             Some(live) => live.screen.suspend(|| eprintln!("{line}")),
             None => eprintln!("{line}"),
@@ -56,7 +47,6 @@ impl Progress {
     }
 
     pub fn show(&mut self, event: &Event) {
-        self.has_spoken = true;
         let elapsed = event.time.since(*self.began.get_or_insert(event.time)).as_secs_f64();
         let Some(name) = &event.machine else { return self.show_job(event, elapsed) };
         if self.ended.contains(name) {

@@ -1,6 +1,6 @@
 //! Running services in this process. Even here they meet only on the bus.
 
-use std::{sync::Arc, time::Duration};
+use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use clap::ValueEnum;
@@ -129,6 +129,10 @@ impl Running {
         health::report_serving(bus.clone(), shutdown.clone());
         if coordinates {
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(metrics::watch_queues(bus.clone())));
+            let (bus, settings) = (bus.clone(), running.environment.settings.clone());
+            tokio::spawn(
+                shutdown.clone().run_until_cancelled_owned(async move { bus.keep_topology(&settings).await }),
+            );
         }
         Ok(running)
     }
@@ -167,7 +171,8 @@ async fn join(address: &Address, environment: &Environment, coordinates: bool) -
     let bus = Bus::connect(address, "natron").await?;
     let ensured = bus.ensure_topology(&environment.settings);
     if coordinates {
-        return ensured.await.map(|()| bus);
+        ensured.await?;
+        return bus.apply_stream_settings(&environment.settings).await.map(|()| bus);
     }
     // On a locked-down bus only the coordinator may create streams, and the server answers no other's attempt.
     let created_by_another = async {
@@ -204,6 +209,12 @@ pub async fn serve(services: &[Service], address: &Address, environment: Environ
         running = Running::start(services, address, Arc::new(environment)) => running?,
         outcome = &mut termination => return outcome,
     };
-    eprintln!("natron: ready");
+    announce_ready();
     running.until(termination).await
+}
+
+/// Programs wait for the plain line. The log's own has the time.
+pub fn announce_ready() {
+    tracing::info!("serving");
+    let _ = writeln!(std::io::stderr(), "natron: ready");
 }

@@ -3,7 +3,7 @@
 {{- $this := list . "nats" }}
 {{- $name := print .Release.Name "-nats" }}
 {{- $nodes := int .Values.nats.replicas }}
-{{- $config := dict "accounts.conf" (.Files.Get "files/accounts.conf") "nats.conf" (tpl (.Files.Get "files/nats.conf") .) }}
+{{- $config := dict "accounts.conf" (.Files.Get (include "natron.accountsFile" .)) "nats.conf" (tpl (.Files.Get "files/nats.conf") .) }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "natron.metadata" $this | nindent 2 }}

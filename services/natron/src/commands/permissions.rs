@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use natron_bus::permissions::{self, Role};
+use natron_bus::permissions::{self, Role, Serving};
 use serde_json::{Value, json};
 
 use crate::output::{Format, Output};
@@ -14,6 +14,9 @@ pub struct Permissions {
     /// How users prove who they are
     #[arg(long, default_value = "password")]
     auth: Auth,
+    /// Also serve the services of release 0.1.0. Workers are then not confined to their own subjects
+    #[arg(long)]
+    upgrade: bool,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -32,17 +35,22 @@ impl Permissions {
         match out {
             None | Some(Format::Table) => Output::new(Format::Table).write(&self.server_config())?,
             Some(format) => {
-                let by_user = permissions::all().into_iter().map(|(role, may)| (role.name, may));
+                let by_user =
+                    permissions::all(self.serving()).into_iter().map(|(role, may)| (role.name, may));
                 Output::new(format).print(&by_user.collect::<BTreeMap<_, _>>())?;
             }
         }
         Ok(true)
     }
 
+    fn serving(&self) -> Serving {
+        if self.upgrade { Serving::DuringUpgrade } else { Serving::ThisVersion }
+    }
+
     fn server_config(&self) -> String {
         let (mut accounts, mut users) = (json!({SERVICES_ACCOUNT: {}}), vec![self.user("admin")]);
         let mut importers: BTreeMap<(&str, String), BTreeSet<String>> = BTreeMap::new();
-        for (role, may) in permissions::all() {
+        for (role, may) in permissions::all(self.serving()) {
             let mut user = self.user(role.name);
             user["permissions"] = json!(may);
             if !role.is_client {
@@ -64,7 +72,8 @@ impl Permissions {
         });
         accounts[SERVICES_ACCOUNT] =
             json!({"jetstream": "enabled", "users": users, "exports": exports.collect::<Vec<_>>()});
-        format!("# Printed by `natron permissions`.\naccounts: {}\n", conf(&accounts, 0))
+        let flag = if self.upgrade { " --upgrade" } else { "" };
+        format!("# Printed by `natron permissions{flag}`.\naccounts: {}\n", conf(&accounts, 0))
     }
 
     fn user(&self, name: &str) -> Value {

@@ -6,7 +6,10 @@ use anyhow::Context;
 use futures::StreamExt;
 use natron_bus::{Bus, Environment};
 
-use super::{Card, Folder, ONLY_ASKING, WAKE, WOKEN, poll, server::Server, surroundings::Surroundings};
+use super::{
+    Card, Folder, ONLY_ASKING, WAKE, WOKEN, poll, server::Server, supervisor::supervise,
+    surroundings::Surroundings,
+};
 use crate::{
     services::{self, Running, Service},
     setup::Setup,
@@ -30,6 +33,7 @@ pub async fn host(setup: &Setup, on_demand: bool) -> anyhow::Result<()> {
         format!("a stack for {} is running already{pid}", setup.config_dir.display())
     })?;
     folder.remove(Card::FILE);
+    folder.check_room()?;
 
     let mut server = Server::start(&folder).await?;
     let surroundings = Surroundings::here(setup);
@@ -53,18 +57,20 @@ pub async fn host(setup: &Setup, on_demand: bool) -> anyhow::Result<()> {
     answer_wake_calls(&bus, environment.clone()).await?;
     folder.write(URL_FILE, &format!("{}\n", card.url()))?;
     folder.write(Card::FILE, &serde_json::to_string(&card)?)?;
-    eprintln!("natron: the bus's URL is in {}", folder.path(URL_FILE).display());
-    eprintln!("natron: ready");
+    tracing::info!("the bus's URL is in {}", folder.path(URL_FILE).display());
+    services::announce_ready();
 
     // Once taken, it is held to the end: a client that comes now waits, and then starts the next stack.
     let clients = folder.open("clients.lock")?;
     let stop = async {
         let outcome = tokio::select! {
             outcome = termination => outcome,
-            failure = server.failure() => Err(failure),
+            outcome = supervise(&mut server, &folder, &hosting, &bus) => outcome,
             () = idleness(&bus, &environment, &clients), if on_demand => Ok(()),
         };
-        [Card::FILE, URL_FILE].into_iter().for_each(|name| folder.remove(name));
+        if folder.still_holds("stack.lock", &hosting) {
+            [Card::FILE, URL_FILE].into_iter().for_each(|name| folder.remove(name));
+        }
         outcome
     };
     let outcome = running.until(stop).await;

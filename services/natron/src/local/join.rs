@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Membership {
     pub address: Address,
     folder: Folder,
+    /// The lock that this very stack holds, whatever becomes of the folder.
+    hosting: File,
     _share: File,
 }
 
@@ -34,7 +36,8 @@ pub async fn join(setup: &Setup) -> anyhow::Result<Membership> {
         let card = find_or_start(setup, &folder).await?.with_context(late)?;
         let differences = card.surroundings.differences(setup);
         if differences.is_empty() {
-            return Ok(Membership { address: card.address(), folder, _share: share });
+            let hosting = folder.open("stack.lock")?;
+            return Ok(Membership { address: card.address(), folder, hosting, _share: share });
         }
         drop(share);
         let patience = Duration::from_secs(if card.on_demand { 3 } else { 0 });
@@ -59,6 +62,8 @@ async fn find_or_start(setup: &Setup, folder: &Folder) -> anyhow::Result<Option<
         match started.as_mut().map(Child::try_wait).transpose()? {
             None => started = Some(start(setup, folder)?),
             Some(Some(_exit)) => {
+                // It could not have written that to its log.
+                folder.check_room()?;
                 bail!("the local stack did not start: {}", folder.tail(LOG).trim_start_matches("natron: "))
             }
             Some(None) => {}
@@ -93,10 +98,23 @@ impl Membership {
         bus.core().request(WAKE, ONLY_ASKING.into()).await.is_ok_and(|reply| reply.payload == WOKEN)
     }
 
+    pub fn check_room(&self) -> anyhow::Result<()> {
+        self.folder.check_room()
+    }
+
     /// Resolves only if the stack ends under us.
     pub async fn loss(&self) -> anyhow::Error {
-        while self.folder.is_hosted().unwrap_or(true) {
+        let is_there = || self.folder.still_holds("stack.lock", &self.hosting);
+        while is_there() && self.hosting.try_lock_shared().is_err() {
             tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        let _ = self.hosting.unlock();
+        if !is_there() {
+            return anyhow!(
+                "{} has been removed, so the local stack has lost its records and jobs: `natron ls` shows what \
+                 exists, and `natron inventory rebuild` restores the records",
+                self.folder.0.display()
+            );
         }
         anyhow!(
             "the local stack has stopped (see {}). Nothing is lost: run this command again, or `natron up`, to resume",

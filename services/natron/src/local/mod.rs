@@ -6,16 +6,17 @@
 mod host;
 mod join;
 mod server;
+mod supervisor;
 mod surroundings;
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
     io::Write,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::PathBuf,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 pub use host::host;
 pub use join::{Membership, join};
 use natron_bus::Address;
@@ -83,9 +84,33 @@ impl Folder {
     fn write(&self, name: &str, text: &str) -> anyhow::Result<()> {
         let draft = format!("{name}.new");
         let mut file = self.open(&draft)?;
-        file.set_len(0)?;
-        file.write_all(text.as_bytes())?;
-        Ok(fs::rename(self.path(&draft), self.path(name))?)
+        let written = file.set_len(0).and_then(|()| file.write_all(text.as_bytes()));
+        let renamed = written.and_then(|()| fs::rename(self.path(&draft), self.path(name)));
+        renamed.with_context(|| format!("cannot write {}", self.path(name).display()))
+    }
+
+    fn check_room(&self) -> anyhow::Result<()> {
+        /// About twice what a new store takes.
+        const LEAST_BYTES: u128 = 1 << 20;
+        let Ok(disk) = nix::sys::statvfs::statvfs(&self.0) else { return Ok(()) };
+        let blocks =
+            if nix::unistd::geteuid().is_root() { disk.blocks_free() } else { disk.blocks_available() };
+        // A file system that does not count blocks or inodes reports none.
+        let lacks_bytes =
+            disk.blocks() > 0 && u128::from(blocks) * u128::from(disk.fragment_size()) < LEAST_BYTES;
+        let lacks_inodes = disk.files() > 0 && disk.files_available() == 0;
+        ensure!(
+            !lacks_bytes && !lacks_inodes,
+            "the disk is full: there is no space left on the device that holds {}",
+            self.0.display()
+        );
+        Ok(())
+    }
+
+    /// Whether the open file is still the one of this name. It is not once the folder has been removed.
+    fn still_holds(&self, name: &str, file: &File) -> bool {
+        let inode = |metadata: std::io::Result<fs::Metadata>| metadata.ok().map(|metadata| metadata.ino());
+        inode(fs::metadata(self.path(name))) == inode(file.metadata())
     }
 
     fn remove(&self, name: &str) {

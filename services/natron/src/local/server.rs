@@ -31,12 +31,24 @@ pub struct Server {
 impl Server {
     /// Call it on the main thread: the server ends with the thread that started it.
     pub async fn start(folder: &Folder) -> anyhow::Result<Self> {
+        Self::start_on(folder, None, Secret::new(format!("t{}", natron_bus::unique_id()))).await
+    }
+
+    /// At the same address, so that its clients find it again. Also for the main thread.
+    pub async fn restart(&mut self) -> anyhow::Result<()> {
+        self.stop_within(Duration::from_secs(3)).await;
+        *self = Self::start_on(&self.folder, Some(self.port), self.token.clone()).await?;
+        Ok(())
+    }
+
+    async fn start_on(folder: &Folder, port: Option<u16>, token: Secret) -> anyhow::Result<Self> {
         // The server inherits the lock, so that no second one opens the store while it is still closing it.
         let lock = folder.open("server.lock")?;
         poll(PATIENCE, || Ok(lock.try_lock().ok())).await?.context("the last nats-server has not ended")?;
-        let token = Secret::new(format!("t{}", natron_bus::unique_id()));
-        folder.write("nats.conf", &configuration(folder, &token))?;
-        folder.remove(LOG);
+        folder.write("nats.conf", &configuration(folder, port, &token))?;
+        if port.is_none() {
+            folder.remove(LOG);
+        }
         let mut child = Command::new(std::env::current_exe()?)
             .arg("tied")
             .arg(program()?)
@@ -66,18 +78,24 @@ impl Server {
     }
 
     pub async fn stop(mut self) {
+        self.stop_within(Duration::from_secs(10)).await;
+    }
+
+    async fn stop_within(&mut self, patience: Duration) {
         if let Some(pid) = self.child.id().and_then(|pid| pid.try_into().ok()) {
             let _ = kill(Pid::from_raw(pid), Signal::SIGINT);
         }
-        let _ = tokio::time::timeout(Duration::from_secs(10), self.child.wait()).await;
+        if tokio::time::timeout(patience, self.child.wait()).await.is_err() {
+            let _ = self.child.kill().await;
+        }
     }
 }
 
-fn configuration(folder: &Folder, token: &Secret) -> String {
+fn configuration(folder: &Folder, port: Option<u16>, token: &Secret) -> String {
     let here = serde_json::Value::from(folder.0.to_string_lossy());
-    let token = token.expose();
+    let (port, token) = (port.map_or(-1, i32::from), token.expose());
     format!(
-        "listen: \"127.0.0.1:-1\"\nports_file_dir: {here}\nauthorization {{ token: \"{token}\" }}\n\
+        "listen: \"127.0.0.1:{port}\"\nports_file_dir: {here}\nauthorization {{ token: \"{token}\" }}\n\
          jetstream {{ store_dir: {here}, max_file_store: 64G }}\n"
     )
 }

@@ -1,0 +1,156 @@
+//! Publishing to streams.
+
+use std::{error::Error, time::Duration};
+
+use async_nats::{
+    HeaderMap,
+    jetstream::{
+        self, ErrorCode,
+        context::{PublishError, PublishErrorKind},
+        publish::PublishAck,
+    },
+};
+use natron_schemas::{
+    Failure, JobId, MachineName, Stored, code, codec,
+    event::Event,
+    fact::{Answer, Fact, MachineFact},
+    request::Request,
+    subject,
+};
+
+use crate::{Bus, backoff, telemetry, unavailable};
+
+/// A server hangs up on a line of over 4,096 bytes, which also holds the reply subject and the sizes.
+const LONGEST_SUBJECT: usize = 3800;
+
+impl Bus {
+    /// Returns once the stream has the message.
+    pub async fn publish<T: Stored>(&self, message: &T) -> Result<(), Failure> {
+        self.publish_as_self(message.subject(), message.id(), codec::encode(message)).await
+    }
+
+    /// As [`Bus::publish`], dropping repeats by this id.
+    pub async fn publish_once<T: Stored>(&self, id: String, message: &T) -> Result<(), Failure> {
+        self.publish_as_self(message.subject(), Some(id), codec::encode(message)).await
+    }
+
+    /// A worker's facts go on its own subjects. An answer that is too large fails its step, which else would wait.
+    async fn publish_as_self(
+        &self,
+        subject: String,
+        id: Option<String>,
+        body: Vec<u8>,
+    ) -> Result<(), Failure> {
+        let Some(worker) = self.worker.filter(|_| subject.starts_with(subject::FACT)) else {
+            return self.publish_bytes(subject, id, body).await;
+        };
+        let subject = subject::fact_from(worker, &subject);
+        match self.publish_bytes(subject.clone(), id, body.clone()).await {
+            Err(failure) if failure.is(code::TOO_LARGE) => {
+                let short = short_answer(&body, &failure).ok_or(failure)?;
+                self.publish_bytes(subject, None, codec::encode(&short)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Hands in a request, after the checks that need no service.
+    pub async fn submit(&self, request: &Request) -> Result<(), Failure> {
+        let body = request.encode();
+        Request::decode(request.kind(), &body)?;
+        self.publish_bytes(request.subject(), None, body).await
+    }
+
+    /// Announces a step. Work goes on even if nobody can be told.
+    pub async fn progress(&self, job: &JobId, machine: &MachineName, step: &str, message: impl Into<String>) {
+        if let Err(failure) =
+            self.publish(&Event::progress(job.clone(), machine.clone(), step, message)).await
+        {
+            tracing::warn!(%job, %machine, "a progress event was lost: {failure}");
+        }
+    }
+
+    pub async fn publish_bytes(
+        &self,
+        subject: String,
+        id: Option<String>,
+        body: Vec<u8>,
+    ) -> Result<(), Failure> {
+        // Enough to see a cluster through the election of a new leader.
+        const TRIES: u32 = 6;
+        let mut headers = telemetry::headers();
+        headers.insert(async_nats::header::NATS_MESSAGE_ID, id.unwrap_or_else(crate::unique_id));
+        let body = bytes::Bytes::from(body);
+        let mut failures = 0;
+        loop {
+            let Err(error) = self.send(subject.clone(), headers.clone(), body.clone()).await else {
+                return Ok(());
+            };
+            failures += 1;
+            let doing = format!("store a message on {subject:.200}");
+            match error.kind() {
+                PublishErrorKind::MaxPayloadExceeded => {
+                    return Err(Failure::new(code::TOO_LARGE, format!("could not {doing}: {error}")));
+                }
+                PublishErrorKind::StreamNotFound if failures == TRIES => {
+                    return Err(unavailable(
+                        doing,
+                        "no stream takes it: no coordinator has run on this bus, or the bus has lost its data",
+                    ));
+                }
+                PublishErrorKind::Other => return Err(unavailable(doing, error)),
+                _ if failures == TRIES => return Err(unavailable(doing, error)),
+                _ => {
+                    tokio::time::sleep(backoff(failures, Duration::from_millis(200), Duration::from_secs(3)))
+                        .await
+                }
+            }
+        }
+    }
+
+    /// The sequence number that the stream gave the message.
+    pub(crate) async fn send(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        body: bytes::Bytes,
+    ) -> Result<u64, PublishError> {
+        Ok(self.send_for_receipt(subject, headers, body).await?.sequence)
+    }
+
+    /// Whatever limit on size the message exceeds, the error is `MaxPayloadExceeded`.
+    pub(crate) async fn send_for_receipt(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        body: bytes::Bytes,
+    ) -> Result<PublishAck, PublishError> {
+        if subject.len() > LONGEST_SUBJECT {
+            let cause = format!("its subject has {} bytes, of at most {LONGEST_SUBJECT}", subject.len());
+            return Err(PublishError::with_source(PublishErrorKind::MaxPayloadExceeded, cause));
+        }
+        let stored = self.jetstream.publish_with_headers(subject, headers, body).await?.await;
+        stored.map_err(|error| match exceeds_stream_limit(&error) {
+            true => PublishError::with_source(PublishErrorKind::MaxPayloadExceeded, error),
+            false => error,
+        })
+    }
+}
+
+/// An operator can give a stream a lower limit on one message than its server has.
+fn exceeds_stream_limit(error: &PublishError) -> bool {
+    let code = error.source().and_then(|cause| cause.downcast_ref()).map(jetstream::Error::error_code);
+    code == Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM)
+        || code == Some(ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM)
+}
+
+/// What to say in place of a fact that is too large, if it is an answer.
+fn short_answer(fact: &[u8], too_large: &Failure) -> Option<Fact> {
+    let Fact::Machine(_, fact) = codec::decode(fact).ok()? else { return None };
+    let MachineFact::Answer { ticket, answer } = *fact else { return None };
+    let failure = match answer {
+        Answer::Failed(failure) => crate::shortened(failure),
+        _ => too_large.clone(),
+    };
+    Some(Fact::answer(ticket, Answer::Failed(failure)))
+}

@@ -1,0 +1,134 @@
+//! Who may tell the records what. A fact's subject names its sender, and a locked-down bus enforces that.
+
+use natron_bus::{Bucket, Bus, Delivery, Setback};
+use natron_schemas::{
+    Failure, Worker, code,
+    fact::{Fact, LaunchFact, MachineFact},
+    record::{Launch, Machine, Phase, Record},
+    subject,
+};
+
+use crate::{TRIES_FOR_A_LATER_REPLICA, lifecycle::Lifecycle};
+
+/// Some ten seconds, for a cluster's read to catch up with the write that issued a ticket.
+const TRIES_FOR_EARLY_ANSWER: u32 = 7;
+
+/// Whether the fact is to be applied. One that its sender may not give becomes a dead letter.
+pub async fn admits(bus: &Bus, delivery: &Delivery<Fact>) -> Result<bool, Setback> {
+    let Some(sender) = subject::sender_of(&delivery.subject).map_err(Setback::Hopeless)? else {
+        return Ok(true);
+    };
+    let verdict = match &delivery.body {
+        Fact::Machine(name, fact) => {
+            bus.machine(name).await.map(|machine| about_machine(sender, fact, machine.as_ref()))
+        }
+        Fact::Launch(id, fact) => {
+            let launch = bus.store::<Record<Launch>>(Bucket::Launches).state(&Launch::key(id)).await;
+            launch.map(|launch| about_launch(sender, fact, launch.as_ref()))
+        }
+        Fact::Job(..) => Ok(Verdict::Forbidden),
+    };
+    let verdict = verdict.map_err(|failure| {
+        match failure.is(code::NEEDS_UPGRADE) && delivery.tries >= TRIES_FOR_A_LATER_REPLICA {
+            true => Setback::Hopeless(failure),
+            false => Setback::Retry(failure),
+        }
+    })?;
+    match verdict {
+        Verdict::Allowed => Ok(true),
+        Verdict::Early if delivery.tries < TRIES_FOR_EARLY_ANSWER => {
+            let message = format!("the {sender} has answered a step that has not begun");
+            Err(Setback::Retry(Failure::new(code::UNAVAILABLE, message)))
+        }
+        Verdict::Early | Verdict::Stale => Ok(false),
+        Verdict::Forbidden => {
+            let message = format!("the {sender} has sent a fact that is not its to give");
+            Err(Setback::Hopeless(Failure::new(code::FORBIDDEN, message)))
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Verdict {
+    Allowed,
+    Forbidden,
+    /// Nobody awaits it any more.
+    Stale,
+    /// Its ticket has not been issued, so there is no telling who may answer it.
+    Early,
+}
+
+fn only_from(wanted: Option<Worker>, sender: Worker) -> Verdict {
+    if wanted == Some(sender) { Verdict::Allowed } else { Verdict::Forbidden }
+}
+
+/// A ticket belongs to one step for good, so the verdict still holds when the fact is applied.
+fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&Machine>) -> Verdict {
+    match (fact, machine) {
+        (MachineFact::Answer { ticket, .. }, Some(machine)) => match ticket.cmp(&machine.ticket()) {
+            std::cmp::Ordering::Less => Verdict::Stale,
+            std::cmp::Ordering::Equal => only_from(awaited(machine), sender),
+            std::cmp::Ordering::Greater => Verdict::Early,
+        },
+        (MachineFact::Answer { .. }, None) => Verdict::Early,
+        (MachineFact::Vanished { .. } | MachineFact::Seen { .. }, _) => {
+            only_from(Some(Worker::Inventory), sender)
+        }
+        _ => Verdict::Forbidden,
+    }
+}
+
+/// The worker that has the command of the machine's present step.
+fn awaited(machine: &Machine) -> Option<Worker> {
+    match machine.phase {
+        Phase::Checking => Some(Worker::Inventory),
+        Phase::Starting | Phase::Terminating => Some(Worker::Executor(machine.placement.as_ref()?.driver)),
+        Phase::Enrolling => Some(Worker::Registrar),
+        Phase::RemovingKey => Some(Worker::Bridge),
+        _ => None,
+    }
+}
+
+fn about_launch(sender: Worker, fact: &LaunchFact, launch: Option<&Launch>) -> Verdict {
+    match (fact, launch) {
+        (LaunchFact::Launched(_) | LaunchFact::Rejected { .. }, Some(launch)) => {
+            only_from(Some(Worker::Executor(launch.prepared.placement.driver)), sender)
+        }
+        (LaunchFact::Launched(_) | LaunchFact::Rejected { .. }, None) => Verdict::Early,
+        _ => Verdict::Forbidden,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use natron_schemas::{Driver, Site, Ticket, Time, fact::Answer};
+
+    use super::*;
+
+    #[test]
+    fn only_the_worker_that_was_asked_can_fail_a_step() {
+        let site = Site { driver: Driver::Ec2, provider: "aws".into(), region: "us-east-1".into() };
+        let failed = |ticket| MachineFact::Answer { ticket, answer: Answer::Failed(Failure::new("x", "x")) };
+        for (phase, asked) in [
+            (Phase::Checking, Some(Worker::Inventory)),
+            (Phase::Starting, Some(Worker::Executor(Driver::Ec2))),
+            (Phase::Enrolling, Some(Worker::Registrar)),
+            (Phase::Terminating, Some(Worker::Executor(Driver::Ec2))),
+            (Phase::RemovingKey, Some(Worker::Bridge)),
+            (Phase::Ready, None),
+        ] {
+            let placement = Some(site.clone().in_account("1"));
+            let machine = Machine { phase, placement, attempt: 2, ..Machine::vacant("web1".into(), Time(0)) };
+            let verdict = |sender, attempt| {
+                about_machine(sender, &failed(Ticket { attempt, ..machine.ticket() }), Some(&machine))
+            };
+            let allowed: Vec<_> =
+                Worker::ALL.into_iter().filter(|one| verdict(*one, 2) == Verdict::Allowed).collect();
+            assert_eq!(allowed, Vec::from_iter(asked));
+            assert_eq!(
+                [1, 3].map(|attempt| verdict(Worker::Bridge, attempt)),
+                [Verdict::Stale, Verdict::Early]
+            );
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Keeps the stack's own nats-server in working order.
+
+use std::{fs::File, time::Duration};
+
+use anyhow::bail;
+use natron_bus::{Bus, Stream};
+
+use super::{Folder, server::Server};
+
+const LOOK_EVERY: Duration = Duration::from_secs(3);
+/// In a row, each with its own timeout: half a minute for a server that hangs.
+const MOST_FAILED_LOOKS: u32 = 4;
+
+/// Returns only if the stack cannot go on.
+///
+/// After a failed write nats-server can hang, turn JetStream off, or drop the message's repeats as duplicates, and
+/// free space cures none of that. A restart does, and the services reconnect.
+pub async fn supervise(
+    server: &mut Server,
+    folder: &Folder,
+    hosting: &File,
+    bus: &Bus,
+) -> anyhow::Result<()> {
+    let (mut was_full, mut failed_looks) = (false, 0);
+    loop {
+        tokio::select! {
+            () = tokio::time::sleep(LOOK_EVERY) => {}
+            failure = server.failure(), if !was_full => if folder.check_room().is_ok() { return Err(failure) },
+        }
+        if !folder.still_holds("stack.lock", hosting) {
+            bail!("{} has been removed, with the stack's records", folder.0.display());
+        }
+        if let Err(full) = folder.check_room() {
+            if !std::mem::replace(&mut was_full, true) {
+                tracing::error!("{full}");
+            }
+            continue;
+        }
+        let looks = Stream::all().map(|stream| bus.backlog(stream));
+        let reason = if was_full {
+            "the disk has room again".into()
+        } else if !folder.path("jetstream").exists() {
+            "its files have been removed".into()
+        } else if let Err(failure) = futures::future::try_join_all(looks).await {
+            failed_looks += 1;
+            if failed_looks < MOST_FAILED_LOOKS {
+                continue;
+            }
+            failure.message
+        } else {
+            failed_looks = 0;
+            continue;
+        };
+        tracing::warn!("restarting nats-server: {reason}");
+        server.restart().await?;
+        (was_full, failed_looks) = (false, 0);
+    }
+}
