@@ -55,6 +55,9 @@ pub struct CloudCredentials {
     pub renew: Time,
     /// The base URL of the API, if the provider or the environment names one.
     pub endpoint: Option<String>,
+    /// The provider's `owner`: whose images it lists.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_owners: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -12,6 +12,8 @@ use tokio::time::Instant;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// A failure after so long without an attempt begins a new outage.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 const UNUSED_FOR: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
@@ -47,6 +49,13 @@ struct Slot<T> {
     /// The last failure, and when the next attempt may be made.
     setback: Option<(Failure, Instant)>,
     failures: u32,
+    failing_since: Instant,
+}
+
+impl<T> Slot<T> {
+    fn holding(lease: Option<Lease<T>>) -> Self {
+        Self { lease, setback: None, failures: 0, failing_since: Instant::now() }
+    }
 }
 
 type Shared<T> = Arc<tokio::sync::Mutex<Slot<T>>>;
@@ -78,10 +87,13 @@ impl<T: Clone> Cache<T> {
             Some(setback) => setback,
             None => match Box::pin(fetch).await {
                 Ok(lease) => {
-                    *slot = Slot { lease: Some(lease.clone()), setback: None, failures: 0 };
+                    *slot = Slot::holding(Some(lease.clone()));
                     return Ok(lease);
                 }
                 Err(failure) => {
+                    if slot.setback.as_ref().is_none_or(|(_, next)| next.elapsed() > FORGOTTEN_AFTER) {
+                        (slot.failures, slot.failing_since) = (0, Instant::now());
+                    }
                     slot.failures += 1;
                     let pause = backoff(slot.failures, FIRST_PAUSE, LONGEST_PAUSE);
                     slot.setback.insert((failure, Instant::now() + pause)).clone()
@@ -94,6 +106,14 @@ impl<T: Clone> Cache<T> {
         Ok(Lease { renew: next_attempt.min(lease.expires), ..lease })
     }
 
+    /// When to ask again after a failure. None once fetches have been failing for longer than `patience`.
+    pub async fn next_attempt(&self, key: &Digest, patience: Duration) -> Option<Instant> {
+        let slot = self.slot(key);
+        let slot = slot.lock().await;
+        let Some((_, next)) = &slot.setback else { return Some(Instant::now()) };
+        (slot.failing_since.elapsed() < patience).then_some(*next)
+    }
+
     /// Drops a value that its issuer no longer honours.
     pub async fn discard(&self, key: &Digest, refused: impl FnOnce(&T) -> bool) {
         self.slot(key).lock().await.lease.take_if(|lease| refused(&lease.value));
@@ -102,7 +122,7 @@ impl<T: Clone> Cache<T> {
     fn slot(&self, key: &Digest) -> Shared<T> {
         let mut slots = lock(&self.slots);
         slots.retain(|_, (_, used)| used.elapsed() < UNUSED_FOR);
-        let empty = || Arc::new(Slot { lease: None, setback: None, failures: 0 }.into());
+        let empty = || Arc::new(Slot::holding(None).into());
         let (slot, used) = slots.entry(key.clone()).or_insert_with(|| (empty(), Instant::now()));
         *used = Instant::now();
         slot.clone()

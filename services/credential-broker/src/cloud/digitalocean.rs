@@ -6,7 +6,7 @@ use natron_schemas::{Failure, Secret, Time, broker::CloudCredentials, code};
 use reqwest::{Response, StatusCode};
 use serde_json::Value;
 
-use super::{LASTING, Login, refusal};
+use super::{LASTING, Login, UNREACHABLE};
 use crate::{cache::Lease, root_cause};
 
 pub const SETTINGS: &[&str] = &["personal_access_token", "api_root"];
@@ -20,10 +20,9 @@ pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failu
     let token = token.ok_or_else(|| Failure::new(code::BAD_CONFIG, "it has no `personal_access_token`"))?;
     let root = login.get("api_root").unwrap_or(API_ROOT).trim_end_matches('/');
     let unreachable = |error: reqwest::Error| {
-        refusal(format!(
-            "could not reach DigitalOcean: {}; check `api_root` and the network",
-            root_cause(&error)
-        ))
+        let cause = root_cause(&error);
+        let message = format!("could not reach DigitalOcean: {cause}; check `api_root` and the network");
+        Failure::new(if error.is_builder() { code::CREDENTIALS } else { UNREACHABLE }, message)
     };
     let client = reqwest::Client::builder().build().map_err(unreachable)?;
     let ask =
@@ -48,13 +47,15 @@ pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failu
     let body: Value = reply.json().await.unwrap_or_default();
     // Droplets belong to the team, whichever member's token made them.
     let account = body["account"]["team"]["uuid"].as_str().or(body["account"]["uuid"].as_str());
+    let nameless = || Failure::new(UNREACHABLE, "DigitalOcean named no account; check `api_root`");
     let value = CloudCredentials {
-        account: account.ok_or_else(|| refusal("DigitalOcean named no account; check `api_root`"))?.into(),
+        account: account.ok_or_else(nameless)?.into(),
         access_key: Secret::default(),
         secret: Secret::new(token),
         session_token: None,
         renew: Time::default(),
         endpoint: Some(root.into()),
+        image_owners: Vec::new(),
     };
     Ok(Lease::expiring(value, LASTING))
 }
