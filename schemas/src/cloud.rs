@@ -2,6 +2,14 @@
 
 use crate::prelude::*;
 
+/// The steps of progress events that any executor may announce.
+pub mod step {
+    /// The cloud keeps failing a call, or does not know the instance. `message` has the cause.
+    pub const RETRYING: &str = "retrying";
+    /// For the job as a whole: `message` names a destroyed machine and the volumes that outlive it.
+    pub const KEEPING_VOLUMES: &str = "keeping-volumes";
+}
+
 /// Everything that shapes an instance, other than its name.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +53,9 @@ pub struct Prepared {
     pub choices: u32,
     /// The most instances in one call: 100, or 1 with a fixed address, interface or volume.
     pub batch: u32,
+    /// Where the launch will differ from what the settings seem to say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub warnings: Vec<String>,
 }
 
 /// The instances of one site, through every page, ended ones included. Any failure fails the whole call.
@@ -150,15 +161,15 @@ pub struct Start {
 
 /// Ends the instance, and removes what Natron made for it alone: spot request, addresses, interfaces.
 ///
-/// Answered by `Terminated` once the cloud has accepted that, or by `Failed`. A young instance that the cloud
-/// does not know yet is not terminated.
+/// Answered by `Terminated` once the cloud has accepted that, or has not known the instance for longer than it can
+/// lag; else by `Failed`. The call is made by id, whatever a listing says.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terminate {
     /// None for an instance that no machine wanted. Then nobody awaits an answer, so never give up.
     pub ticket: Option<Ticket>,
     pub placement: Placement,
     pub instance: Instance,
-    /// The instance has ended by itself: remove its leftovers, and leave it alone.
+    /// The instance has ended by itself: remove its leftovers. If it turns out to live, fail and leave it alone.
     pub leftovers_only: bool,
 }
 

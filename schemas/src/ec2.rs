@@ -49,6 +49,12 @@ pub struct Settings {
     pub rename_on_destroy: bool,
     /// `wait_for_ip_timeout`.
     pub boot_timeout_seconds: u64,
+    /// `enroll: user-data`, which needs the latest output of the console.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reads_console: bool,
+    /// `instance_id`: the instance exists, so only what follows a launch is done.
+    #[serde(skip_serializing_if = "is_default")]
+    pub adopts: bool,
 }
 
 impl Settings {
@@ -77,6 +83,11 @@ pub struct Interface {
     /// The primary one first.
     pub private_ips: Vec<String>,
     pub secondary_private_ip_count: Option<u32>,
+    /// This and `interface_type` come only from a launch template.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ipv6_address_count: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub interface_type: Option<String>,
     pub associate_public_ip: Option<bool>,
     pub elastic_ip: Option<ElasticIp>,
     pub name: Option<String>,

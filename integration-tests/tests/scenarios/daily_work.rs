@@ -25,8 +25,11 @@ async fn a_blocked_machine_is_listed_and_retried_in_order() -> Result<()> {
     stack.run("retry app").await?.fails_with(&["natron retry db app"]);
     assert!(sim.instances().is_empty());
     stack.run("retry front app db").await?.ok();
-    let launched: Vec<_> =
-        sim.calls_to("RunInstances").into_iter().map(|call| call.params.get("InstanceType").unwrap().to_owned()).collect();
+    let launched: Vec<_> = sim
+        .calls_to("RunInstances")
+        .into_iter()
+        .map(|call| call.params.get("InstanceType").unwrap().to_owned())
+        .collect();
     assert_eq!(launched[launched.len() - 3..], ["m5.large", "t3.small", "c5.large"]);
     Ok(())
 }

@@ -23,7 +23,7 @@ enum Cloud {
 
 /// It has the provider `aws` and the profile `web`, which deploys nothing.
 pub struct Account {
-    stack: Stack,
+    pub stack: Stack,
     cloud: Cloud,
     image: String,
     /// Goes past Natron.
@@ -44,7 +44,7 @@ pub fn tags(resource: &Value) -> BTreeMap<String, String> {
     items(&resource["tagSet"]).iter().map(|tag| (text(&tag["key"]), text(&tag["value"]))).collect()
 }
 
-fn in_project(path: &str) -> PathBuf {
+pub fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
@@ -103,6 +103,12 @@ impl Account {
     /// All that a command says as it fails.
     pub async fn refused(&self, args: &[&str]) -> String {
         self.stack.natron(args).await.unwrap().fails_with(&[]).stderr
+    }
+
+    /// All that a command says as it succeeds.
+    pub async fn told(&self, line: &str) -> String {
+        let ran = self.stack.run(line).await.unwrap().ok();
+        ran.stdout + &ran.stderr
     }
 
     /// Returns what salt-cloud's `-p` would.

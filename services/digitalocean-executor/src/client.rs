@@ -13,7 +13,7 @@ use natron_schemas::{
     code,
     digitalocean::EVERY_REGION,
 };
-use reqwest::{Url, redirect::Policy};
+use reqwest::{Method, StatusCode, Url, redirect::Policy};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -32,6 +32,8 @@ const KEEP_CONNECTIONS_FOR: Duration = Duration::from_secs(10);
 /// How long one call goes on trying. A command that still fails goes back to its queue.
 const PATIENCE_WHEN_THROTTLED: Duration = Duration::from_secs(150);
 const PATIENCE_WITHOUT_REPLY: Duration = Duration::from_secs(5);
+/// Most reads are for a question, which has no queue to go back to.
+const PATIENCE_FOR_READS: Duration = Duration::from_secs(10);
 const PER_PAGE: u32 = 200;
 
 pub struct Connector {
@@ -132,6 +134,7 @@ impl Api {
             let patience = match Class::of(&failure) {
                 _ if failure.is(QUOTA_SPENT) => Duration::ZERO,
                 _ if failure.is(THROTTLED) => PATIENCE_WHEN_THROTTLED,
+                Class::NotYet | Class::OutcomeUnknown if request.method == Method::GET => PATIENCE_FOR_READS,
                 Class::NotYet => PATIENCE_WITHOUT_REPLY,
                 Class::OutcomeUnknown if request.is_repeatable() => PATIENCE_WITHOUT_REPLY,
                 Class::OutcomeUnknown | Class::Missing | Class::Refused => Duration::ZERO,
@@ -164,16 +167,24 @@ impl Api {
     }
 
     /// What the reply holds under `key`.
-    pub async fn fetch<T: DeserializeOwned>(&self, request: &Request, key: &str) -> Result<T, Failure> {
-        field(&mut self.call(request).await?, key)
+    pub async fn fetch<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        key: &'static str,
+    ) -> Result<T, Failure> {
+        field(&mut self.call(&request.expecting(key)).await?, key)
     }
 
     /// The items under `key`, from every page.
     ///
     /// Pages are asked for by number, so that the token goes to `api_root` and nowhere else.
-    pub async fn all<T: DeserializeOwned>(&self, request: &Request, key: &str) -> Result<Vec<T>, Failure> {
+    pub async fn all<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        key: &'static str,
+    ) -> Result<Vec<T>, Failure> {
         let page = async |number: u32| {
-            self.call(&request.clone().with("per_page", PER_PAGE).with("page", number)).await
+            self.call(&request.expecting(key).with("per_page", PER_PAGE).with("page", number)).await
         };
         let (mut items, mut total) = (Vec::<Value>::new(), None);
         for number in 1.. {
@@ -209,12 +220,22 @@ impl Api {
             let reply = sending.send().await.map_err(broken)?;
             let status = reply.status();
             session.limits.observe(status, reply.headers());
-            let bytes = reply.bytes().await.map_err(broken)?;
-            let body = if bytes.is_empty() { Ok(Value::Null) } else { serde_json::from_slice(&bytes) };
-            if !status.is_success() {
-                return Err(error::from_status(&asked, status, body.unwrap_or_default()["message"].as_str()));
+            let body = serde_json::from_slice::<Value>(&reply.bytes().await.map_err(broken)?);
+            match (status, body) {
+                (StatusCode::NO_CONTENT, _) if request.expects_no_content() => Ok(Value::Null),
+                // DigitalOcean's own 404 has a body. That of something in between says nothing of the resource.
+                (StatusCode::NOT_FOUND, Err(cause)) => Err(error::not_whole(&asked, status, cause)),
+                (_, body) if !status.is_success() => {
+                    Err(error::from_status(&asked, status, body.unwrap_or_default()["message"].as_str()))
+                }
+                _ if request.expects_no_content() => {
+                    Err(error::not_whole(&asked, status, "it should be a 204"))
+                }
+                (_, Ok(body)) if request.expected.is_some_and(|field| body.get(field).is_none()) => {
+                    Err(error::not_whole(&asked, status, "it is another document"))
+                }
+                (_, body) => body.map_err(|cause| error::not_whole(&asked, status, cause)),
             }
-            body.map_err(|cause| error::unreadable("any JSON", cause))
         };
         let sent = Instant::now();
         let outcome = exchange.instrument(tracing::info_span!("digitalocean", action)).await;

@@ -6,6 +6,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use natron_bus::{Batcher, Window};
+use natron_cloud::look_again;
 use natron_schemas::Failure;
 use serde_json::{Value, json};
 
@@ -62,7 +63,8 @@ impl Notes {
     }
 
     pub async fn remove_records_of(&self, api: &Api, droplet: &str) -> Result<(), Failure> {
-        for record in self.0.submit(api.account.clone(), droplet.into()).await? {
+        let noted = || self.0.submit(api.account.clone(), droplet.into());
+        for record in look_again(noted, |records| !records.is_empty()).await? {
             api.remove_record(&record, droplet).await?;
         }
         Ok(())
@@ -88,12 +90,14 @@ impl Api {
             self.create_tag(&record.note(droplet)).await?;
         }
         let body = json!({"type": record.kind(), "name": record.host, "data": record.address});
-        self.call(&Request::post("domains/*/records", body).of(&record.domain)).await.map(|_| true)
+        let request = Request::post("domains/*/records", body).of(&record.domain);
+        self.fetch::<Value>(&request, "domain_record").await.map(|_| true)
     }
 
     /// The note goes last, so that a repeat finds what is left to do.
     pub async fn remove_record(&self, record: &Record, droplet: &str) -> Result<(), Failure> {
-        for id in if_present(self.ids_of(record).await)?.into_iter().flatten() {
+        let listed = || async { Ok(if_present(self.ids_of(record).await)?.unwrap_or_default()) };
+        for id in look_again(listed, |ids| !ids.is_empty()).await? {
             if_present(self.call(&Request::delete("domains/*/records/*").of(&record.domain).of(id)).await)?;
         }
         if_present(self.call(&Request::delete("tags/*").of(record.note(droplet))).await).map(drop)

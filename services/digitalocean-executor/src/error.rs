@@ -80,6 +80,18 @@ pub fn from_transport(request: &str, error: &reqwest::Error) -> Failure {
     )
 }
 
+pub fn not_whole(request: &str, status: StatusCode, cause: impl std::fmt::Display) -> Failure {
+    Failure::new(
+        NO_REPLY,
+        format!("DigitalOcean's reply to {request}, with status {status}, is unreadable: {cause}."),
+    )
+}
+
+/// Only the message tells this refusal from others.
+pub fn is_over_droplet_limit(failure: &Failure) -> bool {
+    Class::of(failure) == Class::Refused && failure.message.to_lowercase().contains("droplet limit")
+}
+
 /// A reply that says yes, but not in the documented shape.
 pub fn unreadable(what: &str, cause: impl std::fmt::Display) -> Failure {
     Failure::new(NO_REPLY, format!("could not read {what} in DigitalOcean's reply: {cause}"))

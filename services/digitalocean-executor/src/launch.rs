@@ -4,9 +4,10 @@
 //! that note, after a crash, a lost reply or beside a run that is still going, looks for the droplets instead. Only
 //! when nothing has shown for the whole settling time is the create taken to be lost.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use natron_bus::{Bucket, Setback, Store, Written};
+use natron_cloud::{Waiters, look_again};
 use natron_schemas::{
     Failure, Instance, Labels,
     cloud::Launch,
@@ -24,7 +25,7 @@ use crate::{
     Executor,
     client::{Api, field},
     droplet::Droplet,
-    error::{Class, NO_REPLY},
+    error::{Class, NO_REPLY, is_over_droplet_limit},
     request::Request,
     search::Sought,
     tags,
@@ -35,17 +36,29 @@ const MOST_LOST: u32 = 3;
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 const LONGEST_GAP: Duration = Duration::from_secs(10);
 
-/// `lost` counts the earlier creates that were sent and never showed.
+/// What earlier creates of the launch have taught.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Tries {
+    /// How many were sent and never showed.
+    lost: u32,
+    /// The team's droplet limit has refused more than so many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    at_most: Option<usize>,
+}
+
+impl Tries {
+    /// Those that the next create is for. The coordinator launches the others anew.
+    fn members(self, launch: &Launch) -> &[Labels] {
+        self.at_most.and_then(|count| launch.members.get(..count)).unwrap_or(&launch.members)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Note {
     /// No create is under way.
-    Clear {
-        lost: u32,
-    },
-    Sent {
-        lost: u32,
-    },
+    Clear(Tries),
+    Sent(Tries),
     /// `strays` are the ids of droplets of this launch that no member gets.
     Settled {
         fact: LaunchFact,
@@ -56,13 +69,14 @@ enum Note {
 struct Launching<'a> {
     executor: &'a Executor,
     command: &'a Launch,
+    waiters: &'a Waiters,
     api: Api,
     notes: Store<Note>,
     key: String,
 }
 
 impl Executor {
-    pub async fn launch(&self, command: Launch, is_repeat: bool) -> Result<(), Setback> {
+    pub async fn launch(&self, command: Launch, is_repeat: bool, waiters: &Waiters) -> Result<(), Setback> {
         let was_tried = is_repeat || command.attempt > 0;
         // A note lasts a day, and a command can outlast it.
         if was_tried && self.is_settled(&command).await? {
@@ -71,6 +85,7 @@ impl Executor {
         let launching = Launching {
             executor: self,
             command: &command,
+            waiters,
             api: self.connector.at(&command.placement),
             notes: self.context.bus.store(Bucket::Leases),
             key: format!("digitalocean.launch.{}", subject::token(command.id.as_str())),
@@ -90,6 +105,8 @@ impl Launching<'_> {
     async fn run(&self, was_tried: bool) -> Result<LaunchFact, Failure> {
         // The note's revision and when this run first saw it, so that no two clocks are compared.
         let mut unchanged = (0, Instant::now());
+        // All that any look has shown, since each can leave some out.
+        let mut namesakes = BTreeMap::new();
         loop {
             let entry = self.notes.get(&self.key).await?;
             if entry.revision != unchanged.0 {
@@ -97,24 +114,30 @@ impl Launching<'_> {
             }
             let next = match entry.value {
                 // The bus can lose its last writes in a power cut.
-                None if was_tried && !self.look().await?.is_empty() => Note::Sent { lost: 0 },
-                None => Note::Clear { lost: 0 },
-                Some(Note::Clear { lost }) => match self.send(lost, entry.revision).await? {
+                None if was_tried && self.has_left_traces().await? => Note::Sent(Tries::default()),
+                None => Note::Clear(Tries::default()),
+                Some(Note::Clear(tries)) => match self.send(tries, entry.revision).await? {
                     Some(fact) => return Ok(fact),
                     None => continue,
                 },
-                Some(Note::Sent { lost }) => {
+                Some(Note::Sent(tries)) => {
                     let waited = unchanged.1.elapsed();
                     let is_overdue = waited >= self.executor.settling_time;
-                    let Some(next) = judge(self.command, &self.look().await?, lost, is_overdue) else {
+                    namesakes.extend(self.look().await?.into_iter().map(|it| (it.instance.id.clone(), it)));
+                    let seen: Vec<_> = namesakes.values().cloned().collect();
+                    let Some(next) = judge(self.command, &seen, tries, is_overdue) else {
                         sleep((waited / 4).clamp(SHORTEST_GAP, LONGEST_GAP)).await;
                         continue;
                     };
                     next
                 }
                 Some(Note::Settled { fact, strays }) => {
-                    for id in strays {
-                        self.api.delete_droplet(&id).await?;
+                    for id in &strays {
+                        self.executor.delete_stray(&self.api, id).await?;
+                    }
+                    if matches!(fact, LaunchFact::Rejected { .. }) {
+                        let own = vec![tags::join(tag::LAUNCH, &[self.command.id.as_str()])];
+                        self.executor.spent_tags.clear(&self.api, &strays, own).await;
                     }
                     return Ok(fact);
                 }
@@ -125,17 +148,17 @@ impl Launching<'_> {
     }
 
     /// None if the note must be read again: another run came first, or the outcome is unknown.
-    async fn send(&self, lost: u32, revision: u64) -> Result<Option<LaunchFact>, Failure> {
-        let mut claim = None;
+    async fn send(&self, tries: Tries, revision: u64) -> Result<Option<LaunchFact>, Failure> {
+        let (members, mut claim) = (tries.members(self.command), None);
         let write_note = async {
-            match claim.insert(self.notes.update(&self.key, &Note::Sent { lost }, revision).await?) {
+            match claim.insert(self.notes.update(&self.key, &Note::Sent(tries), revision).await?) {
                 Written::At(_) => Ok(()),
                 Written::Conflict => Err(Failure::new(code::BUSY, "another run is sending this create")),
             }
         };
         let create = async {
             let settings = self.executor.open(&self.command.settings).await?;
-            let body = body(self.command, &settings, &self.executor.context.installation);
+            let body = body(self.command, members, &settings, &self.executor.context.installation);
             created(self.api.call_once(&Request::post("droplets", body), write_note).await?)
         };
         let outcome = create.await;
@@ -145,9 +168,9 @@ impl Launching<'_> {
             None => revision,
         };
         let next = match outcome {
-            Ok(droplets) => match seat(&self.command.members, &droplets) {
+            Ok(droplets) => match seat(members, &droplets) {
                 // Told whatever the note says by now, since the coordinator ends what it has no seat for.
-                (seated, strays) if seated.len() == self.command.members.len() => {
+                (seated, strays) if seated.len() == members.len() => {
                     let fact = LaunchFact::Launched(seated);
                     self.notes.put(&self.key, &Note::Settled { fact: fact.clone(), strays }).await?;
                     return Ok(Some(fact));
@@ -157,18 +180,31 @@ impl Launching<'_> {
             Err(failure) => match Class::of(&failure) {
                 Class::OutcomeUnknown => {
                     tracing::warn!("{failure} Looking for the droplets of launch {}.", self.command.id);
+                    let seconds = self.executor.settling_time.as_secs();
+                    let message = format!(
+                        "{failure} Looking for the droplet for up to {seconds} s before asking again."
+                    );
+                    self.waiters.retrying(&Failure { message, ..failure }).await;
                     return Ok(None);
                 }
                 Class::NotYet => {
                     if claim.is_some() {
-                        let _ = self.notes.update(&self.key, &Note::Clear { lost }, revision).await?;
+                        let _ = self.notes.update(&self.key, &Note::Clear(tries), revision).await?;
                     }
                     return Err(failure);
+                }
+                // One droplet too many fails them all.
+                Class::Refused if is_over_droplet_limit(&failure) && members.len() > 1 => {
+                    Note::Clear(Tries { at_most: Some(members.len() / 2), ..tries })
                 }
                 Class::Missing | Class::Refused => rejected(failure, Vec::new()),
             },
         };
         self.notes.update(&self.key, &next, revision).await.map(|_| None)
+    }
+
+    async fn has_left_traces(&self) -> Result<bool, Failure> {
+        Ok(!look_again(|| self.look(), |found| !found.is_empty()).await?.is_empty())
     }
 
     /// By name, because tags are applied only after a droplet is made.
@@ -179,13 +215,13 @@ impl Launching<'_> {
     }
 }
 
-fn body(launch: &Launch, settings: &Settings, installation: &str) -> Value {
+fn body(launch: &Launch, members: &[Labels], settings: &Settings, installation: &str) -> Value {
     let mut tags = settings.tags.clone();
     tags.push(tags::join(tag::INSTALLATION, &[installation]));
     tags.push(tags::join(tag::LAUNCH, &[launch.id.as_str()]));
     tags.extend(settings.dns.iter().filter(|dns| !dns.outlives_droplet).map(|_| tags::DNS.to_owned()));
     // What all members have in common is set here, which spares two requests for each.
-    let labels: Vec<_> = launch.members.iter().map(tags::of_labels).collect();
+    let labels: Vec<_> = members.iter().map(tags::of_labels).collect();
     let is_common = |tag: &&String| labels.iter().all(|own| own.contains(tag));
     tags.extend(labels.iter().take(1).flatten().filter(is_common).cloned());
 
@@ -202,7 +238,7 @@ fn body(launch: &Launch, settings: &Settings, installation: &str) -> Value {
         "user_data": settings.user_data,
         "tags": tags,
     });
-    match &launch.members[..] {
+    match members {
         [only] => body["name"] = json!(only.name),
         members => body["names"] = members.iter().map(|member| json!(member.name)).collect(),
     }
@@ -233,11 +269,11 @@ fn rejected(failure: Failure, strays: Vec<String>) -> Note {
 /// What the namesakes of the members say about an unanswered create. None while it is too early to tell.
 ///
 /// Only the launch's tag proves a droplet ours. A namesake without it is neither taken nor doubled.
-fn judge(launch: &Launch, namesakes: &[Droplet], lost: u32, is_overdue: bool) -> Option<Note> {
+fn judge(launch: &Launch, namesakes: &[Droplet], tries: Tries, is_overdue: bool) -> Option<Note> {
     let (ours, others): (Vec<_>, Vec<_>) =
         namesakes.iter().cloned().partition(|droplet| droplet.instance.launch.as_ref() == Some(&launch.id));
     let (seated, strays) = seat(&launch.members, &ours);
-    if seated.len() < launch.members.len() && !is_overdue {
+    if seated.len() < tries.members(launch).len() && !is_overdue {
         return None;
     }
     let doubted = others.iter().find(|other| ours.iter().all(|own| own.name != other.name));
@@ -251,7 +287,9 @@ fn judge(launch: &Launch, namesakes: &[Droplet], lost: u32, is_overdue: bool) ->
             return Some(Note::Settled { fact: LaunchFact::Launched(seated), strays });
         }
         None if !strays.is_empty() => "it made only some of the droplets, which have been deleted".into(),
-        None if lost + 1 < MOST_LOST => return Some(Note::Clear { lost: lost + 1 }),
+        None if tries.lost + 1 < MOST_LOST => {
+            return Some(Note::Clear(Tries { lost: tries.lost + 1, ..tries }));
+        }
         None => format!("no droplet has appeared after {MOST_LOST} tries"),
     };
     let failure = Failure::new(NO_REPLY, format!("DigitalOcean did not confirm a create, and {problem}"));
@@ -283,14 +321,14 @@ mod tests {
                 .unwrap()
         };
         let namesakes: Vec<_> = namesakes.chars().zip(1..).map(droplet).collect();
-        match judge(&launch, &namesakes, lost, is_overdue) {
+        match judge(&launch, &namesakes, Tries { lost, at_most: None }, is_overdue) {
             None => "wait".into(),
             Some(Note::Settled { fact: LaunchFact::Launched(seated), strays }) => {
                 let seated: String = seated.into_iter().map(|instance| instance.id).collect();
                 format!("take [{seated}], delete [{}]", strays.concat())
             }
             Some(Note::Settled { strays, .. }) => format!("fail, delete [{}]", strays.concat()),
-            Some(note) => format!("{note:?}"),
+            Some(note) => json!(note).to_string(),
         }
     }
 
@@ -305,7 +343,7 @@ mod tests {
 
     #[test]
     fn once_overdue_it_is_sent_again_only_if_it_has_left_no_trace() {
-        assert_eq!(verdict("", 0, true), "Clear { lost: 1 }");
+        assert_eq!(verdict("", 0, true), r#"{"clear":{"lost":1}}"#);
         assert_eq!(verdict("", 2, true), "fail, delete []");
         assert_eq!(verdict("ac", 0, true), "take [1], delete [2]");
         assert_eq!(verdict("bc", 0, true), "fail, delete [12]");

@@ -14,6 +14,7 @@ mod limits;
 mod prepare;
 mod request;
 mod search;
+mod spent_tags;
 mod start;
 mod tags;
 mod terminate;
@@ -21,6 +22,7 @@ mod terminate;
 use std::{sync::Arc, time::Duration};
 
 use natron_bus::{Context, Delivery, Queue, Setback};
+use natron_cloud::Waiters;
 use natron_schemas::{
     Driver, Failure, Sealed,
     cloud::{CloudCommand, Console, ConsoleOutput, LaunchSettings},
@@ -29,7 +31,7 @@ use natron_schemas::{
     subject,
 };
 
-use crate::{catalogue::Catalogue, client::Connector, dns::Notes, search::Search};
+use crate::{catalogue::Catalogue, client::Connector, dns::Notes, search::Search, spent_tags::SpentTags};
 
 /// Commands in hand for each account. They mostly wait, and those that are in hand together share listings.
 const CONCURRENCY: usize = 2000;
@@ -42,6 +44,7 @@ struct Executor {
     catalogue: Catalogue,
     search: Search,
     dns_notes: Notes,
+    spent_tags: SpentTags,
     /// How long what DigitalOcean has accepted may take to show.
     settling_time: Duration,
 }
@@ -54,6 +57,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         catalogue: Catalogue::default(),
         search: Search::new(connector.clone()),
         dns_notes: Notes::new(connector.clone()),
+        spent_tags: SpentTags::new(connector.clone()),
         settling_time: Duration::from_secs(settling_seconds.unwrap_or(DEFAULT_SETTLING_SECONDS)),
         connector,
     });
@@ -79,11 +83,15 @@ impl Executor {
 
     async fn obey(self: Arc<Self>, delivery: Delivery<CloudCommand>) -> Result<(), Setback> {
         let is_repeat = delivery.tries > 1;
-        match delivery.body {
-            CloudCommand::Launch(launch) => Box::pin(self.launch(launch, is_repeat)).await,
+        let waiters = Waiters::of(&self.context.bus, &delivery.body, delivery.stored);
+        let outcome = match delivery.body {
+            CloudCommand::Launch(launch) => Box::pin(self.launch(launch, is_repeat, &waiters)).await,
             CloudCommand::Start(start) => Box::pin(self.start(start, delivery.stored)).await,
-            CloudCommand::Terminate(terminate) => Box::pin(self.terminate(terminate, is_repeat)).await,
-        }
+            CloudCommand::Terminate(terminate) => {
+                Box::pin(self.terminate(terminate, is_repeat, &waiters)).await
+            }
+        };
+        waiters.report(outcome).await
     }
 
     async fn open(&self, sealed: &Sealed<LaunchSettings>) -> Result<Settings, Failure> {

@@ -27,6 +27,7 @@ impl Executor {
             alike: Digest::of(&settings),
             choices: 1,
             batch: LARGEST_BATCH,
+            warnings: Vec::new(),
             settings: self.context.bus.seal(&LaunchSettings::Digitalocean(Box::new(settings))).await?,
         })
     }

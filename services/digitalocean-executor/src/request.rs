@@ -11,11 +11,13 @@ pub struct Request {
     arguments: Vec<String>,
     query: Vec<(&'static str, String)>,
     pub body: Option<Value>,
+    /// A reply without this field answers something else.
+    pub expected: Option<&'static str>,
 }
 
 impl Request {
     fn new(method: Method, route: &'static str, body: Option<Value>) -> Self {
-        Self { method, route, arguments: Vec::new(), query: Vec::new(), body }
+        Self { method, route, arguments: Vec::new(), query: Vec::new(), body, expected: None }
     }
 
     pub fn get(route: &'static str) -> Self {
@@ -41,9 +43,17 @@ impl Request {
         self
     }
 
+    pub fn expecting(&self, field: &'static str) -> Self {
+        Self { expected: Some(field), ..self.clone() }
+    }
+
     /// Whether sending it again is harmless, whatever came of the first time.
     pub fn is_repeatable(&self) -> bool {
         self.method != Method::POST || self.route.starts_with("tags")
+    }
+
+    pub fn expects_no_content(&self) -> bool {
+        self.method == Method::DELETE || self.route == "tags/*/resources"
     }
 
     /// None if an argument would vanish from the path, and so leave a request for something else.

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use natron_bus::Setback;
+use natron_cloud::Absence;
 use natron_schemas::{
     Failure, Instance, InstanceState, Time,
     cloud::Start,
@@ -58,6 +59,7 @@ impl Starting<'_> {
         for tag in tags::of_labels(labels).iter().filter(|tag| !droplet.tags.contains(tag)) {
             self.api.tag_droplet(&instance.id, tag).await?;
         }
+        instance.launch = instance.launch.or(self.command.instance.launch.clone());
         (instance.profile, instance.minion) = (Some(labels.profile.clone()), labels.minion.clone());
         if let Some(dns) = &self.settings.dns {
             self.publish_addresses(dns, &droplet).await?;
@@ -69,17 +71,21 @@ impl Starting<'_> {
         let id = &self.command.instance.id;
         let allowed = Duration::from_secs(self.settings.boot_timeout_seconds);
         let (mut has_shown, mut inquiry) = (false, INQUIRE_EVERY.min(allowed));
+        let mut absence = Absence::of(&self.command.instance, self.executor.settling_time);
         loop {
             let found = self.executor.search.by_id(&self.api, id).await?;
             let waited = Time::now().since(self.began);
             let should_show = has_shown || waited >= self.executor.settling_time;
+            if found.is_some() {
+                absence.reset();
+            }
             match found {
                 Some(droplet) => match droplet.instance.state {
                     InstanceState::Running if !droplet.instance.public_ips.is_empty() => return Ok(droplet),
                     InstanceState::Running | InstanceState::Pending => has_shown = true,
                     state => return Err(died(id, format!("is {state} instead of running"))),
                 },
-                None if should_show && self.api.droplet(id).await?.is_none() => {
+                None if should_show && absence.count() && self.api.droplet(id).await?.is_none() => {
                     return Err(died(id, "has gone: it was deleted, or DigitalOcean could not create it"));
                 }
                 None => {}

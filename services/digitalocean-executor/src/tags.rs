@@ -6,9 +6,13 @@
 use std::fmt::Write;
 
 use natron_schemas::{Failure, Labels, tag};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{client::Api, request::Request};
+use crate::{
+    client::Api,
+    error::{NOT_YET, if_present},
+    request::Request,
+};
 
 /// Bare, on a droplet: its end must be followed by a look for DNS records. With values: see [`crate::dns`].
 pub const DNS: &str = "natron:dns";
@@ -63,13 +67,16 @@ pub fn of_labels(labels: &Labels) -> Vec<String> {
 
 impl Api {
     pub async fn create_tag(&self, tag: &str) -> Result<(), Failure> {
-        self.call(&Request::post("tags", json!({"name": tag}))).await.map(drop)
+        self.fetch::<Value>(&Request::post("tags", json!({"name": tag})), "tag").await.map(drop)
     }
 
     pub async fn tag_droplet(&self, id: &str, tag: &str) -> Result<(), Failure> {
         self.create_tag(tag).await?;
         let resources = json!({"resources": [{"resource_id": id, "resource_type": "droplet"}]});
-        self.call(&Request::post("tags/*/resources", resources).of(tag)).await.map(drop)
+        let tagged = if_present(self.call(&Request::post("tags/*/resources", resources).of(tag)).await)?;
+        let unknown =
+            || Failure::new(NOT_YET, format!("DigitalOcean does not know droplet {id} or its tag yet"));
+        tagged.map(drop).ok_or_else(unknown)
     }
 }
 

@@ -1,15 +1,21 @@
 //! Elastic addresses. AllocateAddress takes no idempotency token, so each address is tagged with its instance as
 //! it is allocated. A repeat finds it by that tag, and so does whoever ends the instance.
 
+use std::time::Duration;
+
 use aws_sdk_ec2::types::{Address, DomainType, Filter, ResourceType};
+use natron_cloud::Absence;
 use natron_schemas::{Failure, ec2::ElasticIp, tag};
 
 use crate::{
     client::Ec2,
     describe::Interface,
-    error::{Class, NOT_VISIBLE_YET, unless_missing},
+    error::{Class, NOT_VISIBLE_YET},
     tags,
 };
+
+/// After so many, the command goes back to its queue.
+const MOST_REFUSALS: u32 = 6;
 
 impl Ec2 {
     async fn addresses(&self, filter: Filter) -> Result<Vec<Address>, Failure> {
@@ -97,39 +103,59 @@ impl Ec2 {
 
     /// For an instance that is over. An address that somebody has moved to another instance stays.
     pub async fn release_addresses(&self, instance: &str) -> Result<(), Failure> {
-        for address in self.allocated_for(instance).await? {
-            if address.instance_id().is_some_and(|holder| !holder.is_empty() && holder != instance) {
-                continue;
-            }
-            if let Some(id) = association(&address) {
-                let send = |ec2: aws_sdk_ec2::Client| ec2.disassociate_address().association_id(id).send();
-                unless_missing(self.call("DisassociateAddress", send).await)?;
-            }
-            self.release(&address).await?;
-        }
-        Ok(())
+        self.release_all(instance, |it| {
+            it.instance_id().is_none_or(|holder| ["", instance].contains(&holder))
+        })
+        .await
     }
 
     /// Releases what a lost reply or a twin command left over. A late read can show those `in_use` as spare.
     pub async fn release_spare_addresses(&self, instance: &str, in_use: &[String]) -> Result<(), Failure> {
-        for address in self.allocated_for(instance).await? {
-            if association(&address).is_none()
-                && address.public_ip.as_ref().is_none_or(|ip| !in_use.contains(ip))
-            {
-                self.release(&address).await?;
+        let is_spare = |it: &Address| {
+            association(it).is_none() && it.public_ip.as_ref().is_none_or(|ip| !in_use.contains(ip))
+        };
+        self.release_all(instance, is_spare).await
+    }
+
+    /// An address is gone when EC2 has released it, or when several listings in a row lack it. ReleaseAddress says
+    /// NotFound also of one that is new, and of the interface that it was on.
+    async fn release_all(&self, instance: &str, is_due: impl Fn(&Address) -> bool) -> Result<(), Failure> {
+        let (mut released, mut refusals, mut absence) = (Vec::new(), 0, Absence::lasting(Duration::ZERO));
+        loop {
+            let mut due = self.allocated_for(instance).await?;
+            due.retain(|address| is_due(address) && !released.contains(&address.allocation_id));
+            if due.is_empty() && absence.count() {
+                return Ok(());
             }
+            for address in due {
+                absence.reset();
+                match self.release(&address).await {
+                    Ok(()) => released.push(address.allocation_id),
+                    Err(failure) if failure.is(NOT_VISIBLE_YET) && refusals < MOST_REFUSALS => refusals += 1,
+                    Err(failure) => return Err(failure),
+                }
+            }
+            absence.pause().await;
         }
-        Ok(())
     }
 
     async fn release(&self, address: &Address) -> Result<(), Failure> {
+        if let Some(id) = association(address) {
+            let send = |ec2: aws_sdk_ec2::Client| ec2.disassociate_address().association_id(id).send();
+            match self.call("DisassociateAddress", send).await {
+                Err(failure) if Class::of(&failure) != Class::Missing => return Err(failure),
+                // If it is associated all the same, the release says so.
+                _ => {}
+            }
+        }
         let send = |ec2: aws_sdk_ec2::Client| {
-            ec2.release_address().set_allocation_id(address.allocation_id.clone()).send()
+            let request = ec2.release_address().set_allocation_id(address.allocation_id.clone());
+            request.set_network_border_group(address.network_border_group.clone()).send()
         };
-        unless_missing(self.call("ReleaseAddress", send).await).map_err(|failure| {
-            match failure.code.as_str() {
-                "InvalidIPAddress.InUse" => Failure::new(NOT_VISIBLE_YET, failure.message),
-                _ => failure,
+        self.call("ReleaseAddress", send).await.map(drop).map_err(|failure| {
+            match Class::of(&failure) == Class::Missing || failure.is("InvalidIPAddress.InUse") {
+                true => Failure::new(NOT_VISIBLE_YET, failure.message),
+                false => failure,
             }
         })
     }

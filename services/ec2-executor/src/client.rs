@@ -29,6 +29,7 @@ use tracing::{Dispatch, Instrument, instrument::WithSubscriber, subscriber::NoSu
 use crate::{
     error::{self, Class},
     pace::{self, Pacer},
+    whole::WholeReplies,
     xml::{Capture, Document},
 };
 
@@ -37,6 +38,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long one call goes on trying. A command that still fails goes back to its queue.
 const PATIENCE_WHEN_THROTTLED: Duration = Duration::from_secs(30);
 const PATIENCE_WITHOUT_REPLY: Duration = Duration::from_secs(5);
+/// Most reads are for a question, which has no queue to go back to.
+const PATIENCE_FOR_READS: Duration = Duration::from_secs(10);
 
 /// Calls that must not be sent again unless it is certain that they did nothing: their callers look first.
 const NOT_REPEATABLE: [&str; 10] = [
@@ -144,6 +147,7 @@ impl Connector {
             ))
             .identity_cache(IdentityCache::no_cache())
             .http_client(self.http.clone())
+            .interceptor(WholeReplies)
             .retry_config(RetryConfig::disabled())
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
             .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build());
@@ -188,6 +192,11 @@ impl Ec2 {
         Ok((output, capture.document()?))
     }
 
+    /// The provider's `owner`.
+    pub async fn image_owners(&self) -> Result<Vec<String>, Failure> {
+        Ok(self.session(None).await?.credentials.image_owners.clone())
+    }
+
     /// Waits until EC2 would let an action have this many instances.
     pub async fn pace_instances(&self, action: &str, instances: usize) {
         let tokens = instances.try_into().unwrap_or(u32::MAX);
@@ -219,6 +228,7 @@ impl Ec2 {
             let class = Class::of(&failure);
             let try_again = match class {
                 Class::Throttled => waited < PATIENCE_WHEN_THROTTLED,
+                Class::OutcomeUnknown if action.starts_with("Describe") => waited < PATIENCE_FOR_READS,
                 Class::OutcomeUnknown => waited < PATIENCE_WITHOUT_REPLY && !NOT_REPEATABLE.contains(&action),
                 Class::StaleCredentials => distrusted.replace(session.fetched).is_none(),
                 _ => false,

@@ -22,6 +22,8 @@ pub enum Class {
     StaleCredentials,
     /// Another size, zone or subnet, or a smaller count, can succeed.
     NoCapacity,
+    /// The account may have no more of this kind. Another size can count against another quota.
+    OverQuota,
     /// A resource that the call names is unknown.
     Missing,
     Forbidden,
@@ -50,6 +52,7 @@ impl Class {
             | "UnfulfillableCapacity"
             | "SpotMaxPriceTooLow"
             | "Unsupported" => Self::NoCapacity,
+            "InstanceLimitExceeded" | "VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded" => Self::OverQuota,
             "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" => Self::Forbidden,
             other if other.contains("NotFound") => Self::Missing,
             _ => Self::Refused,
@@ -62,23 +65,16 @@ impl Class {
     }
 }
 
-/// For removals, where what is gone already is as good as done.
-pub fn unless_missing<T>(outcome: Result<T, Failure>) -> Result<(), Failure> {
-    match outcome {
-        Err(failure) if Class::of(&failure) != Class::Missing => Err(failure),
-        _ => Ok(()),
-    }
-}
-
 pub fn from_sdk<E>(action: &str, placement: &Placement, error: &SdkError<E, HttpResponse>) -> Failure
 where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
     let Some(aws_code) = error.code() else {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         let cause = match error.raw_response().map(HttpResponse::status) {
-            Some(status) => format!("an unreadable reply with HTTP status {status}"),
-            None => causes.last().map(ToString::to_string).unwrap_or_default(),
+            Some(status) => format!("its reply, with HTTP status {status}, is unreadable: {cause:.200}"),
+            None => cause,
         };
         let never_sent = matches!(error, SdkError::ConstructionFailure(_));
         return Failure::new(
@@ -117,8 +113,7 @@ fn remedy(action: &str, failure: &Failure) -> Option<String> {
         (Class::NoCapacity, _) => {
             "Try again later, or list other choices under size, availability_zone or the subnet."
         }
-        (_, "InstanceLimitExceeded" | "VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded")
-        | (_, "AddressLimitExceeded" | "VolumeLimitExceeded") => {
+        (Class::OverQuota, _) | (_, "AddressLimitExceeded" | "VolumeLimitExceeded") => {
             "Raise the limit in Service Quotas, or destroy what is no longer needed."
         }
         (_, "InvalidAMIID") => "Check image: an id is valid in one region only.",

@@ -1,8 +1,9 @@
 //! The `Launch` command. Its ClientToken makes it safe to repeat; the care here is in calling it rejected.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use natron_bus::{Bucket, Setback};
+use natron_cloud::{ABSENCE, Absence};
 use natron_schemas::{
     Failure, Instance,
     cloud::Launch,
@@ -10,11 +11,17 @@ use natron_schemas::{
     record::{self, LaunchPhase, Record},
     subject,
 };
-use tokio::time::{Instant, sleep};
 
-use crate::{Executor, client::Ec2, describe::Sighting, error::Class, request};
+use crate::{
+    Executor,
+    client::Ec2,
+    describe::Sighting,
+    error::{Class, NO_REPLY},
+    request,
+};
 
-/// How long an earlier try gets to show its instances before it is taken to have launched none.
+/// How long an earlier try gets to show its instances after a refusal for want of room. EC2 looks at the token
+/// before it looks for room, so such a refusal is all but proof.
 const SETTLING_TIME: Duration = Duration::from_secs(15);
 
 const FIRST_ATTEMPT: u32 = 0;
@@ -31,14 +38,15 @@ impl Executor {
             Err(failure) if Class::of(&failure).is_passing() => return Err(failure.into()),
             Err(failure) => {
                 // This call launched nothing, which says nothing about any other call under the same token.
+                let capacity = matches!(Class::of(&failure), Class::NoCapacity | Class::OverQuota);
                 let found = match was_tried || failure.code.starts_with("Idempotent") {
-                    true => ec2.await_earlier_try(&launch).await?,
+                    true => {
+                        ec2.await_earlier_try(&launch, if capacity { SETTLING_TIME } else { ABSENCE }).await?
+                    }
                     false => ec2.launched(&launch).await.unwrap_or_default(),
                 };
                 match found.is_empty() {
-                    true => {
-                        LaunchFact::Rejected { capacity: Class::of(&failure) == Class::NoCapacity, failure }
-                    }
+                    true => LaunchFact::Rejected { capacity, failure },
                     false => LaunchFact::Launched(in_order(found)),
                 }
             }
@@ -73,6 +81,12 @@ impl Executor {
             request::run_instances(ec2.run_instances(), launch, &settings, installation).send()
         };
         let reservation = ec2.call("RunInstances", send).await?;
+        if reservation.instances().is_empty()
+            || reservation.instances().iter().any(|it| it.instance_id.is_none())
+        {
+            let message = format!("EC2's reply to RunInstances for {} names no instance", launch.placement);
+            return Err(Failure::new(NO_REPLY, message));
+        }
         Ok(in_order(reservation.instances().iter().map(Sighting::from).collect()))
     }
 }
@@ -82,15 +96,15 @@ impl Ec2 {
         self.instances_by_launch(&[launch.id.as_str()]).await
     }
 
-    async fn await_earlier_try(&self, launch: &Launch) -> Result<Vec<Sighting>, Failure> {
-        let settled = Instant::now() + SETTLING_TIME;
+    /// All that any look has shown, since each can leave some out.
+    async fn await_earlier_try(&self, launch: &Launch, time: Duration) -> Result<Vec<Sighting>, Failure> {
+        let (mut found, mut absence) = (HashMap::new(), Absence::lasting(time));
         loop {
-            let is_settled = Instant::now() >= settled;
-            let found = self.launched(launch).await?;
-            if is_settled || found.len() >= launch.members.len() {
-                return Ok(found);
+            found.extend(self.launched(launch).await?.into_iter().map(|it| (it.instance.id.clone(), it)));
+            if found.len() >= launch.members.len() || absence.count() {
+                return Ok(found.into_values().collect());
             }
-            sleep(SETTLING_TIME / 5).await;
+            absence.pause().await;
         }
     }
 }

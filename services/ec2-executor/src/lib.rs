@@ -9,6 +9,7 @@ mod client;
 mod console;
 mod describe;
 mod error;
+mod kept_volumes;
 mod launch;
 mod pace;
 mod prepare;
@@ -17,16 +18,21 @@ mod settings_cache;
 mod start;
 mod tags;
 mod terminate;
+mod terminator;
+mod volumes;
 mod watch;
+mod whole;
 mod xml;
 
 use std::sync::Arc;
 
 use natron_bus::{Context, Delivery, Queue, Setback};
+use natron_cloud::Waiters;
 use natron_schemas::{Driver, cloud::CloudCommand, subject};
 
 use crate::{
-    client::Connector, prepare::LookUps, settings_cache::SettingsCache, terminate::Terminator, watch::Watcher,
+    client::Connector, prepare::LookUps, settings_cache::SettingsCache, terminator::Terminator,
+    watch::Watcher,
 };
 
 /// Commands in hand for each placement. They mostly wait, and those that are in hand together share calls.
@@ -49,7 +55,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         settings: SettingsCache::new(context.bus.clone()),
         look_ups: LookUps::new(connector.clone()),
         watcher: Watcher::new(connector.clone()),
-        terminator: Terminator::new(connector.clone()),
+        terminator: Terminator::new(connector.clone(), &context.installation),
         connector,
     });
     let call = |verb| subject::cloud_call(Driver::Ec2, verb);
@@ -71,10 +77,14 @@ impl Executor {
 
     async fn obey(self: Arc<Self>, delivery: Delivery<CloudCommand>) -> Result<(), Setback> {
         let is_repeat = delivery.tries > 1;
-        match delivery.body {
+        let waiters = Waiters::of(&self.context.bus, &delivery.body, delivery.stored);
+        let outcome = match delivery.body {
             CloudCommand::Launch(launch) => Box::pin(self.launch(launch, is_repeat)).await,
             CloudCommand::Start(start) => Box::pin(self.start(start, delivery.stored, is_repeat)).await,
-            CloudCommand::Terminate(terminate) => Box::pin(self.terminate(terminate, is_repeat)).await,
-        }
+            CloudCommand::Terminate(terminate) => {
+                Box::pin(self.terminate(terminate, is_repeat, &waiters)).await
+            }
+        };
+        waiters.report(outcome).await
     }
 }

@@ -91,16 +91,8 @@ fn tag_specifications(
     settings: &Settings,
     installation: &str,
 ) -> Option<Vec<TagSpecification>> {
-    let mut instance = settings.tags.clone();
-    instance.insert(tag::INSTALLATION.into(), installation.into());
+    let mut instance = tags::of_settings(settings, installation);
     instance.insert(tag::LAUNCH.into(), launch.id.to_string());
-    let steps = [
-        (tags::RENAME, settings.rename_on_destroy),
-        (tags::RELEASE_ADDRESSES, settings.allocates_addresses()),
-    ];
-    if let Some(steps) = unless_empty(steps.into_iter().filter(|(_, is_due)| *is_due).map(|(step, _)| step)) {
-        instance.insert(tags::ON_DESTROY.into(), steps.join(" "));
-    }
     if let [lone] = &launch.members[..] {
         instance.extend(tags::of_labels(lone));
     }
@@ -174,6 +166,8 @@ fn interface(
         .set_groups(unless_empty(interface.security_groups.iter().map(id)))
         .set_description(interface.description.clone())
         .set_secondary_private_ip_address_count(interface.secondary_private_ip_count.map(number))
+        .set_ipv6_address_count(interface.ipv6_address_count.map(number))
+        .set_interface_type(interface.interface_type.clone())
         .set_associate_public_ip_address(interface.associate_public_ip)
         .delete_on_termination(interface.delete_on_termination.unwrap_or(true))
         .build()

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, NetworkInterfaceAttachmentChanges};
 use natron_bus::{Setback, backoff};
+use natron_cloud::LONGEST_LAG;
 use natron_schemas::{
     Failure, Instance, InstanceState, Time,
     cloud::Start,
@@ -78,23 +79,26 @@ impl Starting<'_> {
     async fn bring_up(&self, elastic_ips: &mut Vec<String>) -> Result<Instance, Failure> {
         let Start { labels, instance: Instance { id, .. }, .. } = self.command;
         let age = if self.is_repeat { Duration::ZERO } else { FIRST_SIGHTING_AGE };
-        let first = self.wait_until("appear", age, |_| true).await?;
-        let needs_labels = first.instance.name.is_none() || first.instance.profile.is_none();
+        let first = self.wait_until("appear", age, self.time_to_appear(), |_| true).await?;
+        let installation = &self.executor.context.installation;
+        let is_foreign = self.settings.adopts || first.instance.launch.is_none();
+        let needs_labels = is_foreign || first.instance.name.is_none() || first.instance.profile.is_none();
         if needs_labels {
-            let tags = tags::of_labels(labels);
-            once_visible(|| self.ec2.create_tags(id, &tags)).await?;
+            let mut tags =
+                if is_foreign { tags::of_settings(&self.settings, installation) } else { ec2::Tags::new() };
+            tags.extend(tags::of_labels(labels));
+            self.once_visible(|| self.ec2.create_tags(id, &tags)).await?;
         }
         let running = match self.is_up(&first) {
             true => first,
-            false => self.wait_until("run", self.gap(), |now| self.is_up(now)).await?,
+            false => self.wait_until("run", self.gap(), self.time_allowed(), |now| self.is_up(now)).await?,
         };
         self.announce_volumes().await?;
-        once_visible(|| self.set_up(&running)).await?;
+        self.once_visible(|| self.set_up(&running)).await?;
         let mut instance = running.instance.clone();
         for wanted in &self.settings.interfaces {
             let Some(kind) = &wanted.elastic_ip else { continue };
-            let (installation, interface) =
-                (&self.executor.context.installation, interface(&running, wanted)?);
+            let interface = interface(&running, wanted)?;
             let associated = self.ec2.ensure_addresses(installation, id, interface, kind).await?;
             if wanted.device_index == 0 || instance.public_ips.is_empty() {
                 instance.public_ips = associated.iter().take(1).cloned().collect();
@@ -105,6 +109,7 @@ impl Starting<'_> {
             instance.name = Some(labels.name.clone());
             instance.profile = Some(labels.profile.clone());
             instance.minion = labels.minion.clone();
+            instance.installation = Some(installation.clone());
         }
         Ok(instance)
     }
@@ -128,7 +133,8 @@ impl Starting<'_> {
     /// EC2 can show an instance as running before it shows its volumes.
     fn is_up(&self, now: &Sighting) -> bool {
         now.instance.state == InstanceState::Running
-            && self.device_tags().iter().all(|(device, _)| now.volume(device).is_some())
+            && (self.settings.adopts
+                || self.device_tags().iter().all(|(device, _)| now.volume(device).is_some()))
     }
 
     async fn see(&self, age: Duration) -> Result<Option<Arc<Sighting>>, Failure> {
@@ -146,10 +152,37 @@ impl Starting<'_> {
         }
     }
 
+    /// A short limit on the boot must not leave an instance without its name.
+    fn time_to_appear(&self) -> Duration {
+        self.time_allowed().max(LONGEST_LAG)
+    }
+
+    /// What one part of EC2 has shown, another may not know for minutes.
+    async fn once_visible<F: Future<Output = Result<(), Failure>>>(
+        &self,
+        step: impl Fn() -> F,
+    ) -> Result<(), Failure> {
+        let mut failures = 0;
+        let failure = loop {
+            match step().await {
+                Err(failure) if Class::of(&failure) != Class::Missing => return Err(failure),
+                Err(failure) if failures == 4 => break failure,
+                Err(_) => failures += 1,
+                Ok(()) => return Ok(()),
+            }
+            sleep(backoff(failures, SHORTEST_GAP, LONGEST_GAP)).await;
+        };
+        let mut brought = self.settings.volumes.iter().filter_map(|volume| volume.id.as_deref());
+        let is_lag = Time::now().since(self.began) < self.time_to_appear()
+            && !brought.any(|id| failure.message.contains(id));
+        Err(if is_lag { Failure::new(NOT_VISIBLE_YET, failure.message) } else { failure })
+    }
+
     async fn wait_until(
         &self,
         goal: &str,
         mut age: Duration,
+        allowed: Duration,
         is_there: impl Fn(&Sighting) -> bool,
     ) -> Result<Arc<Sighting>, Failure> {
         let id = &self.command.instance.id;
@@ -160,8 +193,7 @@ impl Starting<'_> {
                 Some(now) if is_there(&now) => return Ok(now),
                 _ => {}
             }
-            let (waited, allowed) = (Time::now().since(self.began), self.time_allowed());
-            if waited >= allowed {
+            if Time::now().since(self.began) >= allowed {
                 let message = format!(
                     "waited {} s for instance {id} to {goal} in {}. wait_for_ip_timeout sets this limit.",
                     allowed.as_secs(),
@@ -181,7 +213,8 @@ impl Starting<'_> {
             named.extend(it.tags.clone());
             (it.device.as_str(), named)
         });
-        let new_volumes = self.settings.volumes.iter().filter(|it| it.id.is_none() && !it.tags.is_empty());
+        let of_launch = self.settings.volumes.iter().filter(|it| it.id.is_none() && !self.settings.adopts);
+        let new_volumes = of_launch.filter(|it| !it.tags.is_empty());
         mapped.chain(new_volumes.map(|it| (it.device.as_str(), it.tags.clone()))).collect()
     }
 
@@ -197,10 +230,17 @@ impl Starting<'_> {
             self.ec2.create_tags(request, &tags::one(tag::NAME, &self.command.labels.name)).await?;
         }
         for wanted in &self.settings.interfaces {
-            self.set_up_interface(wanted, now).await?;
+            if !self.settings.adopts || now.interface(wanted.device_index).is_some() {
+                self.set_up_interface(wanted, now).await?;
+            }
         }
         for volume in &self.settings.volumes {
-            let Some(id) = &volume.id else { continue };
+            let Some(id) = &volume.id else {
+                if self.settings.adopts {
+                    self.ec2.ensure_new_volume(now, volume, &self.settings).await?;
+                }
+                continue;
+            };
             self.ec2.ensure_attached(id, &now.instance.id, &volume.device).await?;
             if !volume.tags.is_empty() {
                 self.ec2.create_tags(id, &volume.tags).await?;
@@ -222,7 +262,7 @@ impl Starting<'_> {
             self.ec2.call(ACTION, |ec2| modify(ec2, id).source_dest_check(value.clone()).send()).await?;
         }
         // A launch can set this only for the interfaces that it makes.
-        if wanted.id.is_some() && wanted.delete_on_termination == Some(true) {
+        if (wanted.id.is_some() || self.settings.adopts) && wanted.delete_on_termination == Some(true) {
             let Interface { id, attachment, .. } = found()?;
             let change = NetworkInterfaceAttachmentChanges::builder()
                 .attachment_id(attachment)
@@ -230,18 +270,6 @@ impl Starting<'_> {
             self.ec2.call(ACTION, |ec2| modify(ec2, id).attachment(change.clone().build()).send()).await?;
         }
         Ok(())
-    }
-}
-
-/// What one part of EC2 has shown, another may not know yet.
-async fn once_visible<F: Future<Output = Result<(), Failure>>>(step: impl Fn() -> F) -> Result<(), Failure> {
-    let mut failures = 0;
-    loop {
-        match step().await {
-            Err(failure) if Class::of(&failure) == Class::Missing && failures < 6 => failures += 1,
-            outcome => return outcome,
-        }
-        sleep(backoff(failures, SHORTEST_GAP, Duration::from_secs(8))).await;
     }
 }
 
@@ -257,21 +285,4 @@ fn interface<'a>(now: &'a Sighting, wanted: &ec2::Interface) -> Result<&'a Inter
 fn died(Instance { id, state, state_reason, .. }: &Instance) -> Failure {
     let reason = state_reason.as_deref().unwrap_or("EC2 gives no reason");
     Failure::new(code::INSTANCE_DIED, format!("instance {id} is {state} instead of running: {reason}"))
-}
-
-impl Ec2 {
-    /// AttachVolume is not idempotent, so after any failure it is the volume's state that counts.
-    pub async fn ensure_attached(&self, volume: &str, instance: &str, device: &str) -> Result<(), Failure> {
-        let attach = |ec2: aws_sdk_ec2::Client| {
-            ec2.attach_volume().volume_id(volume).instance_id(instance).device(device).send()
-        };
-        let Err(failure) = self.call("AttachVolume", attach).await else { return Ok(()) };
-        let found =
-            self.call("DescribeVolumes", |ec2| ec2.describe_volumes().volume_ids(volume).send()).await?;
-        let mut attachments = found.volumes().iter().flat_map(|volume| volume.attachments());
-        match attachments.any(|it| it.instance_id() == Some(instance) && it.device() == Some(device)) {
-            true => Ok(()),
-            false => Err(failure),
-        }
-    }
 }

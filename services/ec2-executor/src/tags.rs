@@ -1,7 +1,11 @@
 //! Tags and filters as the SDK wants them.
 
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
-use natron_schemas::{Failure, Labels, ec2::Tags, tag};
+use natron_schemas::{
+    Failure, Labels,
+    ec2::{Settings, Tags},
+    tag,
+};
 
 use crate::client::Ec2;
 
@@ -13,10 +17,13 @@ pub const ON_DESTROY: &str = "natron:on-destroy";
 pub const RENAME: &str = "rename";
 pub const RELEASE_ADDRESSES: &str = "release-addresses";
 
-/// On an elastic address: the instance that it was allocated for, and ends with.
+/// On an elastic address: the instance that it was allocated for, and ends with. On a volume: the one that it outlived.
 pub const INSTANCE: &str = "natron:instance";
 
-/// On a snapshot: the request that made it, since EC2 takes no idempotency token there.
+/// On a volume: the name of the machine that it outlived.
+pub const MACHINE: &str = "natron:machine";
+
+/// On a snapshot, or a volume of an adopted instance: the request that made it, by which a repeat knows it.
 pub const REQUEST: &str = "natron:request";
 
 /// EC2 takes this many filter values in one call, over all its filters.
@@ -31,6 +38,18 @@ pub fn of_labels(labels: &Labels) -> Tags {
     let mut tags = one(tag::NAME, &labels.name);
     tags.insert(tag::PROFILE.into(), labels.profile.clone());
     tags.extend(labels.minion.clone().map(|minion| (tag::MINION.into(), minion)));
+    tags
+}
+
+/// Those that all instances of one profile have.
+pub fn of_settings(settings: &Settings, installation: &str) -> Tags {
+    let mut tags = settings.tags.clone();
+    tags.insert(tag::INSTALLATION.into(), installation.into());
+    let steps = [(RENAME, settings.rename_on_destroy), (RELEASE_ADDRESSES, settings.allocates_addresses())];
+    let steps: Vec<_> = steps.into_iter().filter(|(_, is_due)| *is_due).map(|(step, _)| step).collect();
+    if !steps.is_empty() {
+        tags.insert(ON_DESTROY.into(), steps.join(" "));
+    }
     tags
 }
 

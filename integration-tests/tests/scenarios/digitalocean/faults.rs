@@ -47,6 +47,7 @@ async fn another_executor_finishes_what_a_killed_one_began() -> Result<()> {
     // The effect has happened, and the executor has not heard of it.
     let killed_at = async |action: &str| {
         let (sim, mut stack) = team("create_dns_record: True\ndns_domain: example.com")?;
+        stack.write("cloud", "natron: {digitalocean_settling_seconds: 5}")?;
         stack.start_bus().await?;
         let _others = stack.serve_all_but(&EXECUTOR).await?;
         let (mut first, hold) = (stack.serve(&EXECUTOR).await?, sim.hold_after(action));
@@ -84,6 +85,33 @@ async fn a_429_is_waited_out_and_a_refusal_is_told() -> Result<()> {
 
     sim.limit_quota(1);
     stack.run("create drop second").await?.fails_with(&["exceed your droplet limit"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_droplet_limit_fails_only_those_that_do_not_fit() -> Result<()> {
+    let (sim, stack) = team("")?;
+    sim.limit_quota(7);
+    let create = stack.run(&format!("create drop {}", names(10))).await?;
+    create.fails_with(&["exceed your droplet limit", "7 ready, 3 failed"]);
+    assert_eq!(sim.droplets().len(), 7);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_launchs_tag_goes_with_its_last_droplet() -> Result<()> {
+    let (sim, stack) = team("")?;
+    let launch_tags = || sim.droplet_tags().iter().filter(|tag| tag.starts_with("natron:launch:")).count();
+    stack.run("create drop web1 web2 web3").await?.ok();
+    stack.run("destroy -y web1").await?.ok();
+    assert!(sim.droplets().iter().all(|it| it.tags.iter().any(|tag| tag.starts_with("natron:launch:"))));
+    stack.run("destroy -y web2 web3").await?.ok();
+    assert_eq!(launch_tags(), 0);
+
+    sim.deny("DELETE tags/*");
+    stack.run("create drop web1").await?.ok();
+    stack.run("destroy -y web1").await?.ok();
+    assert_eq!((launch_tags(), sim.droplets().len()), (1, 0));
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 mod actions;
 mod faults;
+mod wrong_answers;
 
 use anyhow::Result;
 use natron_lab::{

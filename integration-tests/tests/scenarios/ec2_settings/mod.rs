@@ -1,7 +1,12 @@
 //! What EC2's settings make of a machine, on the simulator and on moto, and that a destroy leaves nothing.
 
+mod adoption;
 mod faults;
 mod fleets;
+mod logins;
+mod look_ups;
+mod policies;
+mod wrong_answers;
 
 use natron_lab::sim::IMAGE;
 use serde_json::{Value, json};

@@ -65,6 +65,8 @@ pub fn settings(subject: &Subject) -> Settings {
         launch_template: launch_template(settings),
         rename_on_destroy: settings.flag("rename_on_destroy").unwrap_or(false),
         boot_timeout_seconds: settings.seconds("wait_for_ip_timeout", 600),
+        reads_console: false,
+        adopts: settings.has("instance_id"),
     }
 }
 

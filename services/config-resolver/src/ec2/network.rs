@@ -79,6 +79,7 @@ fn interface(section: &Section, position: u32) -> Interface {
         delete_on_termination: section
             .flag("DeleteOnTermination")
             .or(section.flag("delete_interface_on_terminate")),
+        ..Interface::default()
     }
 }
 

@@ -74,6 +74,7 @@ pub fn add_enrolment(subject: &Subject, launch: &mut ec2::Settings, script: &str
         settings.report.add(problem.help("put that under `userdata_file`").warning());
     }
 
+    launch.reads_console = true;
     let options = launch.metadata_options.get_or_insert_default();
     for (name, switch) in [
         ("http_endpoint", &mut options.http_endpoint),

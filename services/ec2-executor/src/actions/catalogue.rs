@@ -14,7 +14,8 @@ impl Call {
     }
 
     pub async fn avail_images(&self) -> Outcome {
-        let owners = self.args.list("owner").unwrap_or_else(|| vec!["amazon".into()]);
+        let of_provider = Some(self.ec2.image_owners().await?).filter(|owners| !owners.is_empty());
+        let owners = self.args.list("owner").or(of_provider).unwrap_or_else(|| vec!["amazon".into()]);
         let (mut images, mut token) = (Map::new(), None);
         loop {
             let send = |ec2: Client| {

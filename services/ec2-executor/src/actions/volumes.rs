@@ -1,27 +1,17 @@
 //! Volumes, and whether they end with their instance.
 
-use std::time::Duration;
-
 use aws_sdk_ec2::{
-    Client,
-    operation::create_volume::builders::CreateVolumeInputBuilder,
-    types::{
-        EbsInstanceBlockDeviceSpecification, InstanceBlockDeviceMappingSpecification, ResourceType,
-        VolumeState,
-    },
+    Client, operation::create_volume::builders::CreateVolumeInputBuilder, types::ResourceType,
 };
-use natron_bus::backoff;
-use natron_schemas::{Failure, code};
+use natron_schemas::Failure;
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
 
 use super::{Args, Call, Outcome, reply_with_url, with_url};
-use crate::{describe::Volume, error::Class, tags, xml::Document};
+use crate::{describe::Volume, tags};
 
 const ENTRY_TAKES: &str = "device volume_id size snapshot type iops throughput encrypted kmskeyid tags";
 /// salt-cloud's size for a volume that has neither a size nor a snapshot.
 const DEFAULT_GIB: i32 = 10;
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 /// A volume to attach: one that exists, or the request that makes it.
 enum Source {
@@ -47,15 +37,10 @@ fn new_volume(args: &Args, zone: String, token: String) -> Result<CreateVolumeIn
 }
 
 impl Call {
-    async fn make_volume(&self, request: &CreateVolumeInputBuilder) -> Result<(String, Document), Failure> {
-        let send = |ec2: Client| async move { request.clone().send_with(&ec2).await };
-        let (reply, document) = self.ec2.call_raw("CreateVolume", send).await?;
-        Ok((reply.volume_id.unwrap_or_default(), document))
-    }
-
     pub async fn create_volume(&self) -> Outcome {
-        let request = new_volume(&self.args, self.args.required("zone")?, self.token_for(0))?;
-        Ok(self.make_volume(&request).await?.1.fields)
+        let request = &new_volume(&self.args, self.args.required("zone")?, self.token_for(0))?;
+        let send = |ec2: Client| async move { request.clone().send_with(&ec2).await };
+        Ok(self.ec2.call_raw("CreateVolume", send).await?.1.fields)
     }
 
     pub async fn describe_volumes(&self) -> Outcome {
@@ -109,58 +94,11 @@ impl Call {
                 Source::Existing(id) => {
                     self.ec2.ensure_attached(&id, self.id(), &device).await.map(|()| id)?
                 }
-                Source::New(request) => self.attach_new(&request, &device, delete).await?,
+                Source::New(request) => self.ec2.attach_new(&request, self.id(), &device, delete).await?,
             };
             report.push(format!("{id} attached to {} (aka {name}) as device {device}", instance.id));
         }
         Ok(report.into())
-    }
-
-    async fn attach_new(
-        &self,
-        request: &CreateVolumeInputBuilder,
-        device: &str,
-        delete: bool,
-    ) -> Result<String, Failure> {
-        let (id, _) = self.make_volume(request).await?;
-        self.await_volume(&id).await?;
-        if let Err(failure) = self.ec2.ensure_attached(&id, self.id(), device).await {
-            // It is empty and of no use. EC2 refuses to delete it if it was attached after all.
-            let deleted =
-                self.ec2.call("DeleteVolume", |ec2| ec2.delete_volume().volume_id(&id).send()).await;
-            return Err(if deleted.is_ok() {
-                failure
-            } else {
-                failure.context(format!("{id} was made and remains"))
-            });
-        }
-        if delete {
-            self.set_deletion(&[device], true).await?;
-        }
-        Ok(id)
-    }
-
-    async fn await_volume(&self, id: &str) -> Result<(), Failure> {
-        let wait = async {
-            for polls in 1.. {
-                match self
-                    .ec2
-                    .call("DescribeVolumes", |ec2| ec2.describe_volumes().volume_ids(id).send())
-                    .await
-                {
-                    Ok(found) if found.volumes().iter().any(|it| it.state != Some(VolumeState::Creating)) => {
-                        break;
-                    }
-                    Err(failure) if Class::of(&failure) != Class::Missing => return Err(failure),
-                    _ => sleep(backoff(polls, Duration::from_millis(500), Duration::from_secs(5))).await,
-                }
-            }
-            Ok(())
-        };
-        let late = |_| {
-            Failure::new(code::TIMEOUT, format!("waited {} s for {id} to be made", LONGEST_WAIT.as_secs()))
-        };
-        timeout(LONGEST_WAIT, wait).await.map_err(late)?
     }
 
     pub async fn show_delvol_on_destroy(&self) -> Outcome {
@@ -180,8 +118,8 @@ impl Call {
         if volumes.is_empty() {
             return Err(self.args.mistake(format!("found no such volume on {}", self.id())));
         }
-        self.set_deletion(&Vec::from_iter(volumes.iter().map(|volume| volume.device.as_str())), delete)
-            .await?;
+        let devices = Vec::from_iter(volumes.iter().map(|volume| volume.device.as_str()));
+        self.ec2.set_deletion(self.id(), &devices, delete).await?;
         Ok(deletion_report(&volumes, Some(delete)))
     }
 
@@ -194,18 +132,6 @@ impl Call {
         };
         let found = self.ec2.instances_by_id(&[self.id()]).await?;
         Ok(found.into_iter().flat_map(|sighting| sighting.volumes).filter(is_chosen).collect())
-    }
-
-    async fn set_deletion(&self, devices: &[&str], delete: bool) -> Result<(), Failure> {
-        let mapping = |device: &&str| {
-            let ebs = EbsInstanceBlockDeviceSpecification::builder().delete_on_termination(delete).build();
-            InstanceBlockDeviceMappingSpecification::builder().device_name(*device).ebs(ebs).build()
-        };
-        let send = |ec2: Client| {
-            let mappings = Some(devices.iter().map(mapping).collect());
-            ec2.modify_instance_attribute().instance_id(self.id()).set_block_device_mappings(mappings).send()
-        };
-        self.ec2.call("ModifyInstanceAttribute", send).await.map(drop)
     }
 }
 

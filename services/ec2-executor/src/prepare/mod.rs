@@ -1,8 +1,12 @@
 //! The `prepare` call: turns names into ids, and finds mistakes before anything is launched.
 
 mod catalogue;
+mod disks;
+mod image;
 mod limits;
 mod network;
+mod sizes;
+mod template;
 
 use std::{mem, sync::Arc, time::Duration};
 
@@ -11,7 +15,7 @@ use natron_schemas::{
     Digest, Failure, Placement, Site,
     cloud::{LaunchSettings, Prepare, Prepared},
     code,
-    ec2::{BlockDevice, ElasticIp, Settings},
+    ec2::{ElasticIp, Interface, Settings},
 };
 
 use crate::{
@@ -26,8 +30,15 @@ const LARGEST_BATCH: u32 = 100;
 const WINDOW: Window =
     Window { quiet: Duration::from_millis(15), longest: Duration::from_millis(300), size: 1000 };
 
+#[derive(Clone)]
+struct Resolved {
+    placement: Placement,
+    settings: Settings,
+    warnings: Vec<String>,
+}
+
 /// Requests that come together and name the same things share their look-ups. Nothing is kept for later ones.
-pub struct LookUps(Batcher<(Site, Digest), Settings, (Placement, Settings)>);
+pub struct LookUps(Batcher<(Site, Digest), Settings, Resolved>);
 
 impl LookUps {
     pub fn new(connector: Arc<Connector>) -> Self {
@@ -36,26 +47,28 @@ impl LookUps {
             async move {
                 let Some(settings) = same.first() else { return Ok(Vec::new()) };
                 let ec2 = connector.locate(site, None).await?;
-                let resolved = Box::pin(resolve(&ec2, settings)).await?;
-                Ok(vec![(ec2.placement, resolved); same.len()])
+                Ok(vec![Box::pin(resolve(&ec2, settings.clone())).await?; same.len()])
             }
         }))
     }
 
-    async fn resolve(&self, site: Site, mut settings: Settings) -> Result<(Placement, Settings), Failure> {
+    async fn resolve(&self, site: Site, mut settings: Settings) -> Result<Resolved, Failure> {
         let (user_data, tags) = (settings.user_data.take(), mem::take(&mut settings.tags));
-        let (placement, resolved) = self.0.submit((site, Digest::of(&settings)), settings).await?;
-        Ok((placement, Settings { user_data, tags, ..resolved }))
+        let resolved = self.0.submit((site, Digest::of(&settings)), settings).await?;
+        Ok(Resolved { settings: Settings { user_data, tags, ..resolved.settings }, ..resolved })
     }
 }
 
 impl Executor {
     pub async fn prepare(self: Arc<Self>, question: Prepare) -> Result<Prepared, Failure> {
-        let settings = self.settings.open(&question.settings).await?;
+        let given = Settings::clone(&*self.settings.open(&question.settings).await?);
+        let settings = if given.adopts { for_adoption(given) } else { given };
         limits::check(&settings, &question.site.region)?;
-        let (placement, settings) = self.look_ups.resolve(question.site, Settings::clone(&settings)).await?;
+        let Resolved { placement, settings, warnings } =
+            self.look_ups.resolve(question.site, settings).await?;
         Ok(Prepared {
             placement,
+            warnings,
             alike: Digest::of(&settings),
             choices: request::choices(&settings).try_into().unwrap_or(u32::MAX),
             batch: if claims_something_unique(&settings) { 1 } else { LARGEST_BATCH },
@@ -65,38 +78,49 @@ impl Executor {
 }
 
 /// The look-ups run together, and all their mistakes are reported together.
-async fn resolve(ec2: &Ec2, given: &Settings) -> Result<Settings, Failure> {
-    let (network, source, sizes, key_pair, snapshots) = tokio::join!(
-        network::resolve(ec2, given),
-        catalogue::source(ec2, given),
-        catalogue::check_sizes(ec2, given),
-        catalogue::check_key_pair(ec2, given),
-        catalogue::check_snapshots(ec2, given),
+async fn resolve(ec2: &Ec2, mut given: Settings) -> Result<Resolved, Failure> {
+    let placement = ec2.placement.clone();
+    if given.adopts {
+        catalogue::check_snapshots(ec2, &given).await?;
+        return Ok(Resolved { placement, settings: given, warnings: Vec::new() });
+    }
+    let supplied = template::apply(ec2, &mut given).await?;
+    let (network, image, sizes, key_pair, snapshots) = tokio::join!(
+        network::resolve(ec2, &given),
+        image::find(ec2, &given, supplied.image.as_deref()),
+        sizes::offered(ec2, &given, supplied.size.as_deref()),
+        catalogue::check_key_pair(ec2, &given),
+        catalogue::check_snapshots(ec2, &given),
     );
-    let mistakes =
-        [source.clone().err(), network.clone().err(), sizes.err(), key_pair.err(), snapshots.err()];
-    if let Some(failure) = Failure::join(mistakes.into_iter().flatten()) {
+    let disks = image.as_ref().ok().map(|found| disks::fit(&mut given, found.image.as_ref())).transpose();
+    let mistakes = [
+        image.as_ref().err(),
+        disks.as_ref().err(),
+        network.as_ref().err(),
+        sizes.as_ref().err(),
+        key_pair.as_ref().err(),
+        snapshots.as_ref().err(),
+    ];
+    if let Some(failure) = Failure::join(mistakes.into_iter().flatten().cloned()) {
         return Err(failure);
     }
-    let source = source?;
-    let mut settings = Settings {
-        image: source.image,
-        image_owners: Vec::new(),
-        launch_template: source.template,
-        ..network?
-    };
-    if let Some(root) = source.root_device.filter(|_| settings.delete_root_volume == Some(true)) {
-        delete_with_instance(&mut settings.block_devices, root);
-    }
-    Ok(settings)
+    let (image, (sizes, lacking)) = (image?, sizes?);
+    let warnings = image.warning.into_iter().chain(disks?.into_iter().flatten()).chain(lacking).collect();
+    let block_devices = given.block_devices;
+    let settings = Settings { image: image.id, image_owners: Vec::new(), sizes, block_devices, ..network? };
+    Ok(Resolved { placement, settings, warnings })
 }
 
-fn delete_with_instance(devices: &mut Vec<BlockDevice>, device: String) {
-    if devices.iter().all(|mapped| mapped.device != device) {
-        devices.push(BlockDevice { device: device.clone(), ..BlockDevice::default() });
-    }
-    for mapped in devices.iter_mut().filter(|mapped| mapped.device == device) {
-        mapped.ebs.get_or_insert_default().delete_on_termination = Some(true);
+/// What salt-cloud does to an instance that it is given by id. The rest shapes only a launch.
+fn for_adoption(given: Settings) -> Settings {
+    let interfaces = given.interfaces.into_iter().map(|it| Interface { elastic_ip: None, ..it }).collect();
+    Settings {
+        interfaces,
+        image: String::new(),
+        sizes: Vec::new(),
+        user_data: None,
+        zones: Vec::new(),
+        ..given
     }
 }
 

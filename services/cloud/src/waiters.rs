@@ -1,0 +1,93 @@
+//! Tells the jobs that wait for a command why it takes long. Without that, a failing cloud looks like a slow one.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use natron_bus::{Bus, Setback};
+use natron_schemas::{
+    Digest, Failure, JobId, LaunchId, MachineName, Ticket, Time,
+    cloud::{CloudCommand, Launch, Start, Terminate, step},
+    event::{Event, Kind},
+    record::{Machine, Phase},
+};
+
+/// A fault that passes sooner is no news.
+const WORTH_TELLING_AFTER: Duration = Duration::from_secs(2);
+const REPEAT_EVERY: Duration = Duration::from_secs(30);
+
+enum Awaited {
+    Launch(LaunchId),
+    Answer(Ticket),
+    Nothing,
+}
+
+/// The machines that wait for one command. Work goes on even if their jobs cannot be told.
+pub struct Waiters {
+    bus: Bus,
+    machines: Vec<MachineName>,
+    awaited: Awaited,
+    began: Time,
+}
+
+impl Waiters {
+    pub fn of(bus: &Bus, command: &CloudCommand, began: Time) -> Self {
+        let (machines, awaited) = match command {
+            CloudCommand::Launch(Launch { id, members, .. }) => {
+                (members.iter().map(|member| member.name.clone()).collect(), Awaited::Launch(id.clone()))
+            }
+            CloudCommand::Start(Start { ticket, .. })
+            | CloudCommand::Terminate(Terminate { ticket: Some(ticket), .. }) => {
+                (vec![ticket.machine.clone()], Awaited::Answer(ticket.clone()))
+            }
+            CloudCommand::Terminate(_) => (Vec::new(), Awaited::Nothing),
+        };
+        Self { bus: bus.clone(), machines, awaited, began }
+    }
+
+    /// Passes the command's outcome on, after telling its cause if the command is to be tried again.
+    pub async fn report(&self, outcome: Result<(), Setback>) -> Result<(), Setback> {
+        if let Err(Setback::Retry(failure)) = &outcome
+            && Time::now().since(self.began) >= WORTH_TELLING_AFTER
+        {
+            self.retrying(failure).await;
+        }
+        outcome
+    }
+
+    pub async fn retrying(&self, cause: &Failure) {
+        let round = Time::now().since(self.began).as_secs() / REPEAT_EVERY.as_secs();
+        let event = |job, name| Event::progress(job, name, step::RETRYING, &cause.message);
+        self.tell(Digest::of(&(&cause.code, self.began, round)), event).await;
+    }
+
+    /// A line for the job as a whole, which a terminal keeps when the machine's own line has gone.
+    pub async fn note(&self, step: &str, message: &str) {
+        let event = |job, name| Event {
+            step: Some(step.into()),
+            message: Some(format!("{name}: {message}")),
+            ..Event::new(job, Kind::Progress, Time::now())
+        };
+        self.tell(Digest::of(&message), event).await;
+    }
+
+    async fn tell(&self, news: Digest, event: impl Fn(JobId, MachineName) -> Event) {
+        let (news, event) = (&news, &event);
+        let told = self.machines.iter().map(|name| async move {
+            let machine = self.bus.machine(name).await?.filter(|machine| self.is_awaited_by(machine));
+            let Some(job) = machine.as_ref().and_then(Machine::job) else { return Ok(()) };
+            let id = format!("told:{}", Digest::of(&(job, name, news)));
+            self.bus.publish_once(id, &event(job.clone(), name.clone())).await
+        });
+        if let Some(failure) = join_all(told).await.into_iter().find_map(Result::err) {
+            tracing::warn!("a progress event was lost: {failure}");
+        }
+    }
+
+    fn is_awaited_by(&self, machine: &Machine) -> bool {
+        match &self.awaited {
+            Awaited::Launch(id) => matches!(&machine.phase, Phase::Launching(own) if own == id),
+            Awaited::Answer(ticket) => machine.ticket() == *ticket,
+            Awaited::Nothing => false,
+        }
+    }
+}

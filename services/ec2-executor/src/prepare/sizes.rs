@@ -1,0 +1,68 @@
+//! Keeps the sizes that the region offers, and checks that they suit the way of enrolment.
+
+use aws_sdk_ec2::{
+    Client,
+    types::{InstanceType, InstanceTypeHypervisor, InstanceTypeInfo},
+};
+use futures::future::try_join_all;
+use natron_schemas::{Failure, ec2::Settings};
+
+use super::{if_allowed, mistake};
+use crate::client::Ec2;
+
+const NOT_OFFERED: &str = "InvalidInstanceType";
+
+/// The sizes to try, and a warning about any that are left out.
+pub async fn offered(
+    ec2: &Ec2,
+    settings: &Settings,
+    of_template: Option<&str>,
+) -> Result<(Vec<String>, Option<String>), Failure> {
+    let mut wanted: Vec<_> = settings.sizes.iter().map(String::as_str).collect();
+    wanted.extend(of_template.filter(|_| settings.sizes.is_empty()));
+    let Some(found) = if_allowed(describe(ec2, &wanted).await)? else {
+        return Ok((settings.sizes.clone(), None));
+    };
+    let info =
+        |size: &str| found.iter().find(|it| it.instance_type().is_some_and(|own| own.as_str() == size));
+    let (offered, lacking): (Vec<&str>, Vec<&str>) = wanted.iter().partition(|size| info(size).is_some());
+    let (region, named) = (&ec2.placement.region, lacking.join(", "));
+    if let Some(typo) = lacking.iter().find(|size| !InstanceType::values().contains(size)) {
+        let message = format!("{region} has no size {typo:?}; --list-sizes shows those that it has");
+        return Err(Failure::new(NOT_OFFERED, message));
+    }
+    if offered.is_empty() && !lacking.is_empty() {
+        let message = format!("{region} does not offer {named}; --list-sizes shows what it does");
+        return Err(Failure::new(NOT_OFFERED, message));
+    }
+    let is_xen =
+        |size: &&str| info(size).is_some_and(|it| it.hypervisor == Some(InstanceTypeHypervisor::Xen));
+    if let Some(size) = offered.iter().copied().find(is_xen).filter(|_| settings.reads_console) {
+        return Err(mistake(format!(
+            "`enroll: user-data` reads the machine's key from its console, which EC2 shows in time only on Nitro \
+             sizes, and {size} runs on Xen. Choose a Nitro size such as t3.small, or enrol by SSH"
+        )));
+    }
+    let warning = (!lacking.is_empty())
+        .then(|| format!("{region} does not offer {named}, so only the other sizes are tried"));
+    Ok((settings.sizes.iter().filter(|size| offered.contains(&size.as_str())).cloned().collect(), warning))
+}
+
+/// One size that the region lacks fails a whole call, so then each is asked for alone.
+async fn describe(ec2: &Ec2, sizes: &[&str]) -> Result<Vec<InstanceTypeInfo>, Failure> {
+    let ask = |mut sizes: Vec<InstanceType>| async move {
+        sizes.sort();
+        sizes.dedup();
+        let send = |ec2: Client| ec2.describe_instance_types().set_instance_types(Some(sizes.clone())).send();
+        match ec2.call("DescribeInstanceTypes", send).await {
+            Err(failure) if failure.code.starts_with(NOT_OFFERED) => Ok(Vec::new()),
+            reply => reply.map(|reply| reply.instance_types.unwrap_or_default()),
+        }
+    };
+    let sizes: Vec<_> = sizes.iter().copied().map(InstanceType::from).collect();
+    let together = if sizes.is_empty() { Vec::new() } else { ask(sizes.clone()).await? };
+    if !together.is_empty() || sizes.len() < 2 {
+        return Ok(together);
+    }
+    Ok(try_join_all(sizes.into_iter().map(|size| ask(vec![size]))).await?.concat())
+}
