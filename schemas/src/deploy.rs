@@ -18,6 +18,8 @@ pub mod step {
     pub const CONFIGURING: &str = "configuring";
     /// At any point: the bridge or its master is away.
     pub const AWAITING_MASTER: &str = "awaiting-master";
+    /// At any point: the cloud does not give the machine's console.
+    pub const AWAITING_CONSOLE: &str = "awaiting-console";
 }
 
 /// What `vm.priv_key` and `vm.pub_key` render to in a custom script. The registrar, which alone has the minion's
@@ -25,10 +27,11 @@ pub mod step {
 pub const PRIVATE_KEY_MARK: &str = "@natron:minion.pem@";
 pub const PUBLIC_KEY_MARK: &str = "@natron:minion.pub@";
 
-/// The release of bootstrap-salt.sh that is downloaded where there is no other.
+/// The release of bootstrap-salt.sh that is downloaded where there is no other. Take the checksum from the published
+/// file: a copy inside Salt can differ from the release whose number it bears.
 pub const BOOTSTRAP_URL: &str =
-    "https://github.com/saltstack/salt-bootstrap/releases/download/v2026.09.28/bootstrap-salt.sh";
-pub const BOOTSTRAP_SHA256: &str = "a320303167987719d89a97399f50526e572a319ae51336b0aea679b74710375c";
+    "https://github.com/saltstack/salt-bootstrap/releases/download/v2026.05.20/bootstrap-salt.sh";
+pub const BOOTSTRAP_SHA256: &str = "4d0b2bd70c4a8e33d58f7caf2148bde736949b515a707a7a13a7b173aa035dd5";
 
 /// In `minion.d`: settings for the minion's first start alone. The registrar removes it once the minion answers.
 pub const FIRST_RUN_FILE: &str = "zz-natron-first-run.conf";

@@ -8,7 +8,7 @@ use natron_schemas::{
     broker::Want,
     cloud::{Console, ConsoleOutput},
     code,
-    deploy::{AddressKind, Login},
+    deploy::{AddressKind, Login, step},
 };
 use russh::keys::{PublicKey, known_hosts};
 use tokio::time::Instant;
@@ -18,9 +18,43 @@ use crate::{
     ssh::{Credentials, Destination, Hop, HostKeys, Patience, Session},
 };
 
+const FORBIDDEN: [&str; 3] = [code::FORBIDDEN, "UnauthorizedOperation", "AccessDenied"];
+
 /// The pause before the console is read again. It grows with the time waited, since all machines share one rate.
 pub fn console_pause(started: Instant) -> Duration {
     (started.elapsed() / 4).clamp(Duration::from_secs(1), Duration::from_secs(15))
+}
+
+/// Reads a console again and again. A failed call counts as an empty console, unless it was forbidden.
+pub struct ConsoleWatch<'a> {
+    enrolment: &'a Enrolment<'a>,
+    failure: Option<Failure>,
+}
+
+impl<'a> ConsoleWatch<'a> {
+    pub fn new(enrolment: &'a Enrolment<'a>) -> Self {
+        Self { enrolment, failure: None }
+    }
+
+    pub async fn read(&mut self) -> Result<String, Failure> {
+        let outcome = self.enrolment.console().await;
+        let before = std::mem::replace(&mut self.failure, outcome.as_ref().err().cloned());
+        match outcome {
+            Err(failure) if !FORBIDDEN.contains(&failure.code.as_str()) => {
+                if before.is_none() {
+                    let message = format!("could not read its console, and will try again: {failure}");
+                    self.enrolment.announce(step::AWAITING_CONSOLE, message, None).await;
+                }
+                Ok(String::new())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Why the last reading failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.failure.as_ref().map(|failure| format!("the console could not be read: {failure}"))
+    }
 }
 
 pub fn address_of(instance: Option<&Instance>, kind: AddressKind) -> Option<&String> {
@@ -125,17 +159,18 @@ impl Enrolment<'_> {
     }
 
     async fn await_console_keys(&self, patience: Duration) -> Result<Vec<PublicKey>, Failure> {
-        let started = Instant::now();
+        let (started, mut console) = (Instant::now(), ConsoleWatch::new(self));
         loop {
-            let keys = announced_keys(&self.console().await?);
+            let keys = announced_keys(&console.read().await?);
             if !keys.is_empty() {
                 return Ok(keys);
             }
             if started.elapsed() >= patience {
                 let message = format!(
                     "waited {} s (`ssh_connect_timeout`) for SSH host keys on the console, as \
-                     `known_hosts_file` demands; this image may not print them",
+                     `known_hosts_file` demands; {}",
                     patience.as_secs(),
+                    console.trouble().as_deref().unwrap_or("this image may not print them"),
                 );
                 return Err(Failure::new(code::TIMEOUT, message));
             }

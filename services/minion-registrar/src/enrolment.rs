@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use natron_bus::{Bucket, Bus, backoff};
+use natron_bus::{Bus, backoff};
 use natron_schemas::{
-    Call, Digest, Failure, Ticket, code,
+    Call, Digest, Failure, code,
     deploy::{Deploy, Enrol, Method, step},
     event::Event,
     salt::{AcceptKey, RunJob, SaltEvent},
@@ -61,6 +61,9 @@ impl<'a> Enrolment<'a> {
 
     async fn enrol(&self) -> Result<(), Failure> {
         let reached = self.reach_new_master().await?;
+        if self.was_set_up_alike().await? && self.resume(reached.as_ref()).await? {
+            return Ok(());
+        }
         match &self.deploy.method {
             Method::Ssh => self.enrol_over_ssh(reached.as_ref()).await,
             Method::Winrm(winrm) => self.enrol_over_winrm(winrm, reached.as_ref()).await,
@@ -90,21 +93,6 @@ impl<'a> Enrolment<'a> {
         self.make_first_runs(new_master.as_ref()).await
     }
 
-    /// A successor must not give the minion a new key in the middle of its first state run.
-    pub async fn unless_installed<T>(
-        &self,
-        install: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<Option<T>, Failure> {
-        let installed = self.bus.store::<Ticket>(Bucket::Leases);
-        let key = format!("installed.{}", self.order.ticket.machine.token());
-        if installed.get(&key).await?.value.as_ref() == Some(&self.order.ticket) {
-            return Ok(None);
-        }
-        let outcome = install.await?;
-        installed.put(&key, &self.order.ticket).await?;
-        Ok(Some(outcome))
-    }
-
     /// Has the new master accept the key, or else the one beside the bridge.
     pub async fn accept(&self, new_master: Option<&NewMaster<'_>>, public_key: &str) -> Result<(), Failure> {
         let (ticket, minion) = (self.order.ticket.clone(), self.order.enrolment.minion.clone());
@@ -115,6 +103,7 @@ impl<'a> Enrolment<'a> {
     }
 
     pub async fn make_first_runs(&self, new_master: Option<&NewMaster<'_>>) -> Result<(), Failure> {
+        self.note_set_up().await?;
         for (position, call) in first_run::calls(&self.deploy).into_iter().enumerate() {
             self.announce(step::CONFIGURING, format!("running {}", call.function), None).await;
             match new_master {
@@ -138,15 +127,11 @@ impl<'a> Enrolment<'a> {
         let starts =
             self.bus.core().subscribe(SaltEvent::subject_of(&format!("salt/minion/{minion}/start"))).await;
         let mut starts = starts.map_err(|error| Failure::new(code::UNAVAILABLE, error.to_string()))?;
-        let ping = RunJob::on(vec![minion.clone()], "test.ping", PING_SECONDS);
         let deadline = Instant::now() + self.registrar.minion_timeout;
         while Instant::now() < deadline {
             let answered = async {
                 let paced = sleep(Duration::from_secs(PING_SECONDS));
-                let answered = match new_master {
-                    Some(master) => master.ping(minion, PING_SECONDS).await?,
-                    None => self.ask_bridge(&ping).await?.returns.contains_key(minion),
-                };
+                let answered = self.ping(new_master, PING_SECONDS).await?;
                 if !answered {
                     paced.await;
                 }
@@ -166,6 +151,15 @@ impl<'a> Enrolment<'a> {
             last_words.map(|line| format!("\n  its log ends: {line}")).unwrap_or_default(),
         );
         Err(Failure::new(code::TIMEOUT, message))
+    }
+
+    pub async fn ping(&self, new_master: Option<&NewMaster<'_>>, seconds: u64) -> Result<bool, Failure> {
+        let minion = &self.order.enrolment.minion;
+        if let Some(master) = new_master {
+            return master.ping(minion, seconds).await;
+        }
+        let ping = RunJob::on(vec![minion.clone()], "test.ping", seconds);
+        Ok(self.ask_bridge(&ping).await?.returns.contains_key(minion))
     }
 
     async fn run_on_minion(&self, position: usize, call: first_run::Call) -> Result<(), Failure> {

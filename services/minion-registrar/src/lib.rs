@@ -2,6 +2,7 @@
 
 mod access;
 mod bootstrap;
+mod console_report;
 mod enrolment;
 mod first_run;
 mod install;
@@ -10,6 +11,7 @@ mod lease;
 mod log;
 mod new_master;
 mod redact;
+mod resume;
 mod shell;
 mod ssh;
 mod user_data;
@@ -20,14 +22,12 @@ use std::{num::NonZero, sync::Arc, time::Duration};
 use natron_bus::{Bus, Context, Delivery, Queue, Setback};
 use natron_schemas::{
     Failure, Ticket, code,
-    deploy::{Enrol, RegistrarCommand},
+    deploy::{BOOTSTRAP_SHA256, BOOTSTRAP_URL, Enrol, RegistrarCommand},
     fact::{Answer, Fact},
     subject,
 };
 
-use crate::{
-    bootstrap::DefaultScript, enrolment::Enrolment, keys::KeyPool, lease::Lease, windows::Installers,
-};
+use crate::{bootstrap::Download, enrolment::Enrolment, keys::KeyPool, lease::Lease, windows::Installers};
 
 const DEFAULT_CONCURRENCY: usize = 200;
 const DEFAULT_MINION_TIMEOUT: u32 = 300;
@@ -39,7 +39,7 @@ const MOST_TRIES: u32 = 20;
 struct Registrar {
     bus: Bus,
     keys: KeyPool,
-    default_script: DefaultScript,
+    pinned_script: Download,
     installers: Installers,
     minion_timeout: Duration,
     state_timeout: Duration,
@@ -52,7 +52,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let registrar = Arc::new(Registrar {
         bus: context.bus.clone(),
         keys: KeyPool::new(),
-        default_script: DefaultScript::default(),
+        pinned_script: Download::new(BOOTSTRAP_URL, BOOTSTRAP_SHA256),
         installers: Installers::default(),
         minion_timeout: seconds("minion_timeout", DEFAULT_MINION_TIMEOUT)?,
         state_timeout: seconds("state_timeout", DEFAULT_STATE_TIMEOUT)?,

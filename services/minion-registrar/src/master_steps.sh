@@ -7,6 +7,7 @@ step=$1
 shift
 case $step in
   public_key) cat "$pki/master.pub" 2>/dev/null || true ;;
+  version) salt-master --version ;;
   accept)
     mkdir -p "$pki/minions"
     rm -f "$pki/minions_pre/$1" "$pki/minions_denied/$1"
@@ -17,6 +18,6 @@ case $step in
   salt)
     seconds=$1
     shift
-    salt --no-color --state-output=terse --timeout="$seconds" --list "$@" </dev/null
+    salt --no-color --state-output=mixed --timeout="$seconds" --list "$@" </dev/null
     ;;
 esac

@@ -18,6 +18,7 @@ use crate::{
 };
 
 const STEP_LIMIT: Duration = Duration::from_mins(5);
+const FAILURE_LINES: usize = 60;
 const STEPS: &str = include_str!("master_steps.sh");
 
 pub struct NewMaster<'a>(pub &'a Session);
@@ -28,6 +29,18 @@ impl NewMaster<'_> {
         let (_, output) = self.step(&["public_key"], STEP_LIMIT).await?;
         let lines = output.lines().map(str::trim).skip_while(|line| !line.starts_with("-----BEGIN"));
         Ok(Some(lines.map(|line| format!("{line}\n")).collect::<String>()).filter(|pem| !pem.is_empty()))
+    }
+
+    /// Such as `3008.4`.
+    pub async fn version(&self) -> Result<String, Failure> {
+        let (_, output) = self.step(&["version"], STEP_LIMIT).await?;
+        let version =
+            output.lines().find_map(|line| line.strip_prefix("salt-master ")?.split_whitespace().next());
+        version.map(String::from).ok_or_else(|| {
+            let silent =
+                "the new master does not tell its version; name one, as in `script_args: stable 3007`";
+            Failure::new(code::ENROLMENT, format!("{silent}\n  {}", output.trim()))
+        })
     }
 
     pub async fn accept(&self, minion: &str, public_key: &str) -> Result<(), Failure> {
@@ -52,9 +65,14 @@ impl NewMaster<'_> {
         match self.step(&words.iter().map(String::as_str).collect::<Vec<_>>(), limit + STEP_LIMIT).await? {
             (0, _) => Ok(()),
             (_, output) => {
-                let lines: Vec<_> = output.lines().collect();
-                let tail = lines[lines.len().saturating_sub(20)..].join("\n  ");
-                Err(Failure::new(code::STATE_FAILED, format!("{} failed:\n  {tail}", call.function)))
+                // A state that failed is printed in full, and any other on one line.
+                let is_success = |line: &&str| line.contains(" - Function: ") && line.contains(" - Result: ");
+                let lines: Vec<_> =
+                    output.lines().filter(|line| !is_success(line)).take(FAILURE_LINES).collect();
+                Err(Failure::new(
+                    code::STATE_FAILED,
+                    format!("{} failed:\n  {}", call.function, lines.join("\n  ")),
+                ))
             }
         }
     }

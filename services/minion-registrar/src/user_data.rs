@@ -7,26 +7,20 @@ use std::time::Duration;
 
 use natron_bus::Bucket;
 use natron_schemas::{
-    Digest, Failure, code,
-    deploy::{CONSOLE_MARK, FIRST_RUN_FILE, step},
+    Failure, code,
+    deploy::{FIRST_RUN_FILE, step},
     salt::RunJob,
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::{access::console_pause, enrolment::Enrolment};
+use crate::{
+    access::{ConsoleWatch, console_pause},
+    console_report::{Report, read},
+    enrolment::Enrolment,
+};
 
 const RELEASE_SECONDS: u64 = 60;
-const LONGEST_REMARK: usize = 300;
-
-/// How far the machine says that it has come.
-#[derive(Debug, PartialEq)]
-enum Report {
-    Nothing,
-    Step(String),
-    Failed(String),
-    Key { minion: String, pem: String },
-}
 
 impl Enrolment<'_> {
     pub async fn enrol_by_console(&self, timeout_seconds: u64) -> Result<(), Failure> {
@@ -63,9 +57,9 @@ impl Enrolment<'_> {
     /// The minion's id and its public key.
     async fn await_key(&self, patience: Duration) -> Result<(String, String), Failure> {
         let instance = self.order.instance.as_ref().map_or("", |instance| &instance.id);
-        let (started, mut last_step) = (Instant::now(), None);
+        let (started, mut last_step, mut console) = (Instant::now(), None, ConsoleWatch::new(self));
         while started.elapsed() < patience {
-            match read(&self.console().await?, instance) {
+            match read(&console.read().await?, instance) {
                 Report::Key { minion, pem } => return Ok((minion, pem)),
                 Report::Failed(why) => {
                     let message = format!(
@@ -81,13 +75,10 @@ impl Enrolment<'_> {
             }
             sleep(console_pause(started)).await;
         }
-        let state = match last_step {
-            Some(doing) => format!("it was still {doing}"),
-            None => {
-                "it reported nothing, so check that the image has cloud-init and curl, and that the size is \
-                     a Nitro one"
-                    .into()
-            }
+        let state = match (console.trouble(), last_step) {
+            (Some(trouble), _) => trouble,
+            (None, Some(doing)) => format!("it was still {doing}"),
+            (None, None) => "it reported nothing, so check that the image has cloud-init and curl".into(),
         };
         let seconds = patience.as_secs();
         Err(Failure::new(
@@ -109,59 +100,5 @@ impl Enrolment<'_> {
             None => "the minion did not answer".into(),
         };
         Err(Failure::new(code::ENROLMENT, format!("could not remove {path}: {problem}")))
-    }
-}
-
-/// The first whole key counts, so nothing that runs later can put another in its place. Until then, the last line.
-fn read(console: &str, instance: &str) -> Report {
-    let start = format!("{CONSOLE_MARK} {instance} ");
-    let remark =
-        |text: &str| text.chars().filter(|letter| !letter.is_control()).take(LONGEST_REMARK).collect();
-    let mut report = Report::Nothing;
-    // Only at the start of a line: logs that reach the console quote what strangers send.
-    for line in console.lines().filter_map(|line| line.trim().strip_prefix(&start)) {
-        match line.split_once(' ') {
-            Some(("step", doing)) => report = Report::Step(remark(doing)),
-            Some(("failed", why)) => report = Report::Failed(remark(why)),
-            Some(("key", words)) if let Some(key) = whole_key(words) => return key,
-            _ => {}
-        }
-    }
-    report
-}
-
-/// The digest is Salt's fingerprint: of the lines between the PEM file's first and last.
-fn whole_key(words: &str) -> Option<Report> {
-    let [minion, digest, base64] = words.split(' ').collect::<Vec<_>>()[..] else { return None };
-    let lines = base64.as_bytes().chunks(64).map(|line| format!("{}\n", String::from_utf8_lossy(line)));
-    let body: String = lines.collect();
-    let pem = format!("-----BEGIN PUBLIC KEY-----\n{body}-----END PUBLIC KEY-----\n");
-    let is_whole = Digest::of_bytes(body.as_bytes()).as_str() == digest && pem::parse(&pem).is_ok();
-    is_whole.then(|| Report::Key { minion: minion.into(), pem })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn key_line(instance: &str, base64: &str) -> String {
-        let digest = Digest::of_bytes(format!("{base64}\n").as_bytes());
-        format!("{CONSOLE_MARK} {instance} key web1 {digest} {base64}\r\n")
-    }
-
-    #[test]
-    fn only_the_first_whole_key_of_this_very_instance_is_believed() {
-        let not_believed = [
-            key_line("i-12", "b3RoZXI="),
-            format!("sshd: Invalid user {}", key_line("i-1", "b3RoZXI=")),
-            key_line("i-1", "Y3V0IG9mZg==").replace("IG9mZg==", ""),
-            format!("{CONSOLE_MARK} i-1 step starting the minion\r\n"),
-        ];
-        let console = not_believed.concat();
-        assert_eq!(read(&console, "i-1"), Report::Step("starting the minion".into()));
-
-        let console = console + &key_line("i-1", "b3du") + &key_line("i-1", "bGF0ZXI=");
-        let pem = "-----BEGIN PUBLIC KEY-----\nb3du\n-----END PUBLIC KEY-----\n".into();
-        assert_eq!(read(&console, "i-1"), Report::Key { minion: "web1".into(), pem });
     }
 }

@@ -59,6 +59,7 @@ pub fn write(subject: &Subject, files: &SaltFiles) -> String {
     let environment: String = environment.collect();
     let bootstrap =
         super::script_args(settings).map(|words| format!("{environment}sh \"$1\" {}", words.expose()));
+    let (url, sha256) = mirror(subject).map_or((BOOTSTRAP_URL, BOOTSTRAP_SHA256), |url| (url, ""));
     let variables = [
         ("mark", CONSOLE_MARK.to_owned()),
         ("id_tag", tag::MINION.to_owned()),
@@ -68,13 +69,20 @@ pub fn write(subject: &Subject, files: &SaltFiles) -> String {
         ("master_sign_pub", super::master_sign_pub(subject).unwrap_or_default()),
         ("first_run_file", FIRST_RUN_FILE.to_owned()),
         ("first_run_settings", first_run_settings(super::keysize(settings))),
-        ("bootstrap_url", BOOTSTRAP_URL.to_owned()),
-        ("bootstrap_sha256", BOOTSTRAP_SHA256.to_owned()),
+        ("bootstrap_url", url.to_owned()),
+        ("bootstrap_sha256", sha256.to_owned()),
         ("bootstrap_command", bootstrap.unwrap_or_default()),
     ];
     let variables: String =
         variables.iter().map(|(name, value)| format!("{name}={}\n", quote(value))).collect();
     format!("#!/bin/sh\n{variables}\n{}", include_str!("boot_script.sh"))
+}
+
+/// `bootstrap_script_url`, unless it is no web address or may hold a password or token.
+fn mirror<'a>(subject: &'a Subject) -> Option<&'a str> {
+    let url = subject.config.globals.settings.get("bootstrap_script_url")?.as_str()?;
+    let is_web = url.starts_with("https://") || url.starts_with("http://");
+    (is_web && !url.contains(['@', '?'])).then_some(url)
 }
 
 /// As one word for a POSIX shell. A NUL cannot be in a word, and is dropped.

@@ -8,7 +8,12 @@ etc=/etc/salt
 pki=$etc/pki/minion
 
 have() { command -v "$1" >/dev/null 2>&1; }
-report() { printf '\n%s %s %s\n' "$mark" "$instance" "$*" >>/dev/console; }
+# EC2 reads the serial port, and /dev/console is that only where the kernel's last `console=` names it.
+report() {
+  for device in /dev/console /dev/ttyS0 /dev/ttyAMA0; do
+    [ ! -w $device ] || printf '\n%s %s %s\n' "$mark" "$instance" "$*" 2>/dev/null >>$device || true
+  done
+}
 step() { doing=$*; report step "$doing"; }
 fail() { trap - EXIT; report failed "$*"; exit 1; }
 
@@ -86,9 +91,11 @@ printf %s "$first_run_settings" >"$etc/minion.d/$first_run_file"
 if [ -n "$bootstrap_command" ]; then
   step 'downloading bootstrap-salt.sh'
   script=$(mktemp)
-  curl -fsSL --retry 5 -o "$script" "$bootstrap_url"
-  [ "$(sha256sum <"$script")" = "$bootstrap_sha256  -" ] || fail "$bootstrap_url has the wrong SHA-256"
-  step 'running bootstrap-salt.sh'
+  remedy='set `bootstrap_script_url` to a copy that the machine can reach'
+  curl -fsSL --retry 5 -o "$script" "$bootstrap_url" || fail "could not download $bootstrap_url (curl: $?); $remedy"
+  [ -z "$bootstrap_sha256" ] || [ "$(sha256sum <"$script")" = "$bootstrap_sha256  -" ] ||
+    fail "$bootstrap_url has the wrong SHA-256; $remedy"
+  step "running bootstrap-salt.sh from $bootstrap_url"
   sh -c "$bootstrap_command" natron "$script" </dev/null
   rm -f "$script"
 fi

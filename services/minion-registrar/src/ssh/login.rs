@@ -112,20 +112,33 @@ impl Destination {
         };
         let hop = &self.machine;
         // A server does not allow a second user name on one connection.
-        for user in &hop.users {
+        let (mut users, mut hinted) = (hop.users.iter(), None);
+        while let Some(user) = &hinted.take().or_else(|| users.next().cloned()) {
             let entered = match &gateway {
                 Some(gateway) => hop.enter(hop.tunnel(gateway).await?, user, &trusted.machine).await?,
                 None => hop.enter(hop.dial().await?, user, &trusted.machine).await?,
             };
             let Some((server, key)) = entered else { continue };
             let mut session = Session::new(server, user);
-            if timeout(LOGIN_LIMIT, session.runs_commands()).await.unwrap_or(false) {
-                let met = HostKeys { machine: vec![key], gateway: gateway_key.into_iter().collect() };
-                return Ok((session.through(gateway), met));
+            match timeout(LOGIN_LIMIT, session.try_command()).await {
+                Ok(Ok(())) => {
+                    let met = HostKeys { machine: vec![key], gateway: gateway_key.into_iter().collect() };
+                    return Ok((session.through(gateway), met));
+                }
+                Ok(Err(printed)) if hop.users.contains(user) => {
+                    hinted = default_user(&printed).filter(|name| !hop.users.contains(name));
+                }
+                _ => {}
             }
         }
         Err(hop.refused())
     }
+}
+
+/// The user that cloud-init names to one who logs in as another.
+fn default_user(printed: &str) -> Option<String> {
+    let (_, rest) = printed.split_once("Please login as the user \"")?;
+    Some(rest.split_once('"')?.0.to_owned())
 }
 
 impl Hop {

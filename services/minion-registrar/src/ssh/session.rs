@@ -38,11 +38,11 @@ impl Session {
         Self { _gateway: gateway, ..self }
     }
 
-    /// Cloud images let root in only to print "Please login as the user ...".
-    pub(super) async fn runs_commands(&mut self) -> bool {
-        let Ok((0, answer)) = self.ask("sh -c 'echo natron-uid=$(id -u)'", None).await else { return false };
+    /// Cloud images let root in only to print "Please login as the user ...". An error is what was printed.
+    pub(super) async fn try_command(&mut self) -> Result<(), String> {
+        let (status, answer) = self.ask("sh -c 'echo natron-uid=$(id -u)'", None).await.unwrap_or_default();
         self.sudo = !answer.lines().any(|line| line.ends_with("natron-uid=0"));
-        answer.contains("natron-uid=")
+        if status == 0 && answer.contains("natron-uid=") { Ok(()) } else { Err(answer) }
     }
 
     /// Says how [`Session::run_as_root`] becomes root. By default it uses sudo unless the user is root.

@@ -1,16 +1,18 @@
 //! The part of an enrolment that happens over SSH. `steps.sh` is its other half.
 
-use std::{sync::Arc, time::Duration};
+mod script;
+
+use std::time::Duration;
 
 use natron_bus::unique_id;
 use natron_schemas::{
     Failure, Secret, code,
-    deploy::{FIRST_RUN_FILE, PRIVATE_KEY_MARK, PUBLIC_KEY_MARK, Script, step},
-    salt::DescribeMaster,
+    deploy::{FIRST_RUN_FILE, PRIVATE_KEY_MARK, PUBLIC_KEY_MARK, step},
 };
 use serde_json::json;
 use tokio::time::timeout;
 
+use self::script::DeployScript;
 use crate::{
     bootstrap,
     enrolment::{Enrolment, within},
@@ -32,11 +34,6 @@ struct Installation<'a> {
     /// The map's new master, if it is another machine.
     reached: Option<&'a Reached>,
     dir: String,
-}
-
-struct DeployScript {
-    content: Arc<[u8]>,
-    invocation: String,
 }
 
 impl Enrolment<'_> {
@@ -124,8 +121,9 @@ impl Installation<'_> {
             self.run_script(&format!("command {number} of `preflight_cmds`"), &format!("preflight-{number}"))
                 .await?;
         }
-        if script.is_some() {
-            self.run_script("the deploy script", "invocation").await?;
+        if let Some(script) = &script {
+            self.enrolment.announce(step::INSTALLING, format!("running {}", script.name), None).await;
+            self.step("the deploy script", &["run", "invocation"], SCRIPT_LIMIT).await?;
         }
         if is_minion {
             self.step("starting the minion", &["settle"], STEP_LIMIT).await?;
@@ -191,51 +189,6 @@ impl Installation<'_> {
             (0, _) => Ok(()),
             (_, why) => Err(Failure::new(code::ENROLMENT, format!("`tmp_dir` cannot be used: {why}"))),
         }
-    }
-
-    /// None if the image has a minion and nobody has asked for anything but the default installation.
-    async fn choose_script(&self) -> Result<Option<DeployScript>, Failure> {
-        let Enrolment { deploy, bus, registrar, .. } = self.enrolment;
-        let plain =
-            deploy.script_args.is_none() && deploy.deploy_command.is_none() && deploy.master_file.is_none();
-        let is_bootstrap = matches!(deploy.script, Script::Bootstrap(_));
-        if is_bootstrap && plain && !deploy.make_syndic && self.has_minion().await? {
-            self.enrolment.log.write("bootstrap", "natron: the image has a minion, so nothing is installed");
-            return Ok(None);
-        }
-        let content: Arc<[u8]> = match &deploy.script {
-            Script::Bootstrap(None) => registrar.default_script.get().await?,
-            Script::Bootstrap(Some(content)) | Script::Custom(content) => bus.fetch(content).await?.into(),
-        };
-        let follows_master = is_bootstrap
-            && self.enrolment.order.enrolment.local_master
-            && !bootstrap::chooses_version(deploy);
-        let release = if follows_master { Some(self.masters_release().await?) } else { None };
-        let flags = is_bootstrap || bootstrap::takes_bootstrap_flags(&content);
-        let invocation =
-            bootstrap::invocation(deploy, &self.dir, flags, self.is_own_master(), release.as_deref());
-        Ok(Some(DeployScript { content, invocation }))
-    }
-
-    /// Never guessed: a minion that is newer than its master may not work with it.
-    async fn masters_release(&self) -> Result<String, Failure> {
-        let ask = || async {
-            let master = self.enrolment.bus.call(&DescribeMaster {}).await?;
-            let release = master.version.and_then(|version| Some(version.split('.').next()?.to_owned()));
-            release.ok_or_else(|| {
-                let silent = "it does not tell its version; name one, as in `script_args: stable 3007`";
-                master.event_socket_error.unwrap_or_else(|| Failure::new(code::UNAVAILABLE, silent))
-            })
-        };
-        self.enrolment.await_master(ask).await
-    }
-
-    async fn has_minion(&self) -> Result<bool, Failure> {
-        let command = self.command(&["has_minion"]);
-        let status =
-            within(STEP_LIMIT, "looking for a minion", self.session.run_as_root(&command, &mut |_| ()))
-                .await?;
-        Ok(status == 0)
     }
 
     async fn upload_all(

@@ -104,6 +104,7 @@ step_await_packages() {
 }
 
 step_has_minion() { have salt-minion || exit 3; }
+step_is_linux() { [ "$(uname)" = Linux ] || exit 3; }
 
 # Once all is uploaded. Deploy scripts move their files away, so a copy is kept for `settle`.
 step_take_over() {
