@@ -125,3 +125,14 @@ pub struct SiteList {
     /// Files and providers that could not be read, and so may hide a site.
     pub unreadable: Vec<Failure>,
 }
+
+/// Each domain that the files append to the id of a minion under this provider. None stands for an id with none.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Domains {
+    pub provider: String,
+}
+call!(Domains => Vec<Option<String>>, Domains::SUBJECT);
+
+impl Domains {
+    pub const SUBJECT: &str = "natron.v1.call.resolver.domains";
+}

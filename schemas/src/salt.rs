@@ -2,6 +2,9 @@
 
 use crate::{call, prelude::*};
 
+/// The step that the bridge announces when it cannot tell which key was a destroyed machine's.
+pub const KEEPING_KEYS: &str = "keeping-keys";
+
 /// Accepts a minion's public key and notes whose it is.
 ///
 /// Fails with `key_conflict` if the id is rejected, belongs to another machine, or a minion answers under it with a
@@ -101,7 +104,8 @@ pub struct MinionReturn {
 pub struct RemoveKey {
     pub ticket: Ticket,
     pub minion: String,
-    /// The machine was adopted or restored, so a key with no known owner counts as its own.
+    /// The machine was adopted or restored, so a key with no known owner counts as its own. That key may be
+    /// `minion` with a domain after it.
     pub adopted: bool,
 }
 

@@ -155,12 +155,12 @@ fn roles(serving: Serving) -> Vec<Role> {
             .answers([call("bridge.*")])
             .consumes_commands(subject::BRIDGE_QUEUE)
             .consumes(Stream::Events, "salt-bridge", below(EVENT))
-            .publishes([below(SALT)])
+            .publishes([below(SALT), call("resolver.domains")])
             .publishes(events(&["progress", "state"]))
             .gets([Machines])
             .reads([Stream::Of(Relay)])
             .writes([Keys])
-            .leases(&["salt-job"]),
+            .leases(&["adopted-key", "salt-job", "session-key"]),
         Role::service("reactor")
             .answers([call("reactor.*"), "natron.v1.query.firings".into()])
             .consumes_commands("reactor")

@@ -8,6 +8,7 @@ mod config;
 mod deploy;
 mod differences;
 mod digitalocean;
+mod domains;
 mod ec2;
 mod explain;
 mod fleet;

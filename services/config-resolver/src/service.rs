@@ -11,13 +11,14 @@ use natron_schemas::broker::Want;
 use natron_schemas::deploy::Deploy;
 use natron_schemas::request::{MAX_MACHINES, MapEntry};
 use natron_schemas::resolve::{
-    Enrolment, NewMaster, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted,
+    Domains, Enrolment, NewMaster, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted,
 };
 use natron_schemas::{
     Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code, query, subject,
 };
 
 use crate::config::Config;
+use crate::domains;
 use crate::fleet::{self, Fleet};
 use crate::inputs::Contents;
 use crate::machine::Machine;
@@ -40,12 +41,18 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(subject::RESOLVE, move |question| resolve(shared.clone(), question)).await?;
     let shared = resolver.clone();
     context.answer(subject::SITES, move |question| list_sites(shared.clone(), question)).await?;
+    let shared = resolver.clone();
+    context.answer(Domains::SUBJECT, move |question| list_domains(shared.clone(), question)).await?;
     context.answer(subject::QUERY_CONFIG, move |query::Config {}| list_config(resolver.clone())).await?;
     context.serve_until_stopped().await
 }
 
 async fn list_config(resolver: Resolver) -> Result<query::ConfigView, Failure> {
     with_sdb(&resolver, |config, _| Ok((config.view(), BTreeSet::new()))).await
+}
+
+async fn list_domains(resolver: Resolver, asked: Domains) -> Result<Vec<Option<String>>, Failure> {
+    with_sdb(&resolver, move |config, _| Ok((domains::list(config, &asked.provider), BTreeSet::new()))).await
 }
 
 async fn list_sites(resolver: Resolver, asked: Sites) -> Result<SiteList, Failure> {

@@ -6,13 +6,16 @@ mod keys;
 mod master;
 mod relay;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
 use natron_bus::{Bus, Context, Delivery, Queue, Setback, Stream};
 use natron_schemas::{
     Failure, code,
-    event::Event,
+    event::{Event, Kind},
     fact::{Answer, Fact},
     salt::{self, DescribeMaster, RemoveKey},
     subject,
@@ -29,11 +32,13 @@ struct Bridge {
     master: Master,
     /// Keeps all but one task from tying up a thread in the wait for the key store's lock.
     key_turn: tokio::sync::Mutex<()>,
+    has_noted_rotation: AtomicBool,
 }
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let master = Master::new(&context.config_dir);
-    let bridge = Arc::new(Bridge { bus: context.bus.clone(), master, key_turn: Default::default() });
+    let (key_turn, has_noted_rotation) = Default::default();
+    let bridge = Arc::new(Bridge { bus: context.bus.clone(), master, key_turn, has_noted_rotation });
 
     let relay =
         Relay::new(context.bus.clone(), &context.settings.get::<Vec<String>>("relay")?.unwrap_or_default());
@@ -41,6 +46,8 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.spawn(relay.run(bridge.master.subscribe(""), wishes));
     let (own, sign_ins) = (bridge.clone(), bridge.master.subscribe("salt/auth"));
     context.spawn(async move { own.accept_issued_keys(sign_ins).await });
+    let own = bridge.clone();
+    context.spawn(async move { own.keep_rotating().await });
 
     // Calls need the master's events too, so this starts before the process is awake and outlasts its drain.
     let (own, connection) = (bridge.clone(), bridge.master.open_event_socket().await);
@@ -67,12 +74,14 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let stopping = context.shutdown.clone();
     let announce = with(&bridge, move |bridge, event: Delivery<Event>| {
         let fired =
-            stopping.clone().run_until_cancelled_owned(async move { bridge.announce(&event.body).await });
+            stopping.clone().run_until_cancelled_owned(async move { bridge.follow(&event.body).await });
         async { fired.await.ok_or(Setback::Later(Duration::ZERO)) }
     });
     context.consume(Queue { in_order: true, ..events }, announce);
 
-    context.serve_until_stopped().await
+    let outcome = context.serve_until_stopped().await;
+    bridge.rotate_before_leaving().await;
+    outcome
 }
 
 /// A handler that is given its own hold on the bridge.
@@ -106,6 +115,13 @@ impl Bridge {
         let event_socket_error = self.master.open_event_socket().await.err();
         let version = if event_socket_error.is_none() { self.master.version().await } else { None };
         Ok(salt::Master { version, key_store_error, event_socket_error })
+    }
+
+    async fn follow(&self, event: &Event) {
+        if event.kind == Kind::Finished {
+            self.rotate_if_due(Duration::ZERO).await;
+        }
+        self.announce(event).await;
     }
 
     async fn answer_removal(&self, work: Delivery<RemoveKey>) -> Result<(), Setback> {

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 const MOST_PROBLEMS: usize = 5;
 const LONGEST_PROBLEM: usize = 500;
+const STDERR_LINES: usize = 10;
 
 /// `reply` is a `ret` event's data, or an entry of the job cache.
 pub fn judge(reply: &Value) -> MinionReturn {
@@ -20,7 +21,8 @@ pub fn judge(reply: &Value) -> MinionReturn {
             failed.sort_by_key(|(_, state)| state["__run_num__"].as_u64());
             let describe = |(key, state): (&str, &Value)| {
                 let sls = state["__sls__"].as_str().map(|sls| format!(" in {sls}")).unwrap_or_default();
-                format!("state {}{sls}: {}", id_of(key, state), brief(&state["comment"]))
+                let (comment, command) = (brief(&state["comment"]), command_outcome(&state["changes"]));
+                format!("state {}{sls}: {comment}{command}", id_of(key, state))
             };
             failed.into_iter().map(describe).collect()
         }
@@ -34,6 +36,24 @@ pub fn judge(reply: &Value) -> MinionReturn {
         problems.push(format!("and {more} more"));
     }
     MinionReturn { ok: false, problem: Some(problems.join("\n")) }
+}
+
+/// The return code and the end of the standard error of a state that ran a command, as further lines.
+/// No line is cut or reflowed, since whoever masks secrets in it would not know a part of one.
+fn command_outcome(changes: &Value) -> String {
+    let code = changes["retcode"].as_i64().map(|code| format!("\n  return code: {code}"));
+    let mut in_key = false;
+    let stderr = changes["stderr"].as_str().unwrap_or_default().split(['\n', '\r']).filter_map(|line| {
+        if let Some(mark) = line.rfind("PRIVATE KEY-----") {
+            in_key = line[..mark].rfind("-----BEGIN") > line[..mark].rfind("-----END");
+            return Some("<redacted>");
+        }
+        let shown = if line.len() > LONGEST_PROBLEM { "<a long line>" } else { line };
+        (!in_key && !line.trim().is_empty()).then_some(shown)
+    });
+    let lines: Vec<_> = stderr.collect();
+    let tail = lines[lines.len().saturating_sub(STDERR_LINES)..].iter();
+    code.into_iter().chain(tail.map(|line| format!("\n  stderr: {line}"))).collect()
 }
 
 fn is_salts_own(error: &str) -> bool {
@@ -109,6 +129,20 @@ mod tests {
         let order: Vec<_> =
             states(&reply).into_iter().map(|state| (state.number, state.id, state.ok)).collect();
         assert_eq!(order, [(1, "fine".into(), true), (2, "nginx".into(), false), (3, "after".into(), false)]);
+    }
+
+    #[test]
+    fn a_failed_command_shows_its_return_code_and_the_end_of_its_standard_error() {
+        let key = format!("-----BEGIN PRIVATE KEY-----\n{}-----END PRIVATE KEY-----", "MIIE\n".repeat(20));
+        let stderr = format!("{}{key}\n{}\r\nno  space", "early\n".repeat(50), "x".repeat(501));
+        let changes = json!({"retcode": 3, "stdout": "left out", "stderr": stderr});
+        let state = json!({"result": false, "comment": "Command run", "changes": changes});
+        let problem = judge(&json!({"return": {"cmd_|-make_|-make_|-run": state}})).problem.unwrap();
+        let lines = [&["early"; 6][..], &["<redacted>", "<redacted>", "<a long line>", "no  space"]].concat();
+        assert_eq!(
+            problem,
+            format!("state make: Command run\n  return code: 3\n  stderr: {}", lines.join("\n  stderr: "))
+        );
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! Accepting and removing minion keys: decide, note the claim, then act, all under the store's lock.
 
+mod adopted;
 mod ownership;
+mod rotation;
 mod store;
 
 use natron_bus::{Bucket, Entry, Store, Written};
@@ -41,7 +43,10 @@ impl Bridge {
                     self.refuse_if_alive(minion).await?;
                     silent_stranger = Some(stranger.clone());
                 }
-                _ => {
+                stranger => {
+                    if stranger.is_some() {
+                        self.note_rotation_is_due().await?;
+                    }
                     self.note(minion, &claim, &noted).await?;
                     return store.put(minion, PublicKey(ask.public_key), &held).await;
                 }
@@ -75,15 +80,19 @@ impl Bridge {
     }
 
     pub async fn remove_key(&self, ask: &RemoveKey) -> Result<(), Failure> {
-        let minion = &ask.minion;
         // Others' machines have any name, and as an id it could be a glob or a path.
-        if MachineName::from(minion).check_new().is_err() {
+        if MachineName::from(&ask.minion).check_new().is_err() {
             return Ok(());
         }
+        let id = if ask.adopted { self.id_of_adopted(ask).await? } else { Some(ask.minion.clone()) };
+        let Some(minion) = &id else { return Ok(()) };
         let _turn = self.key_turn.lock().await;
         let Some(store) = KeyStore::lock(&self.master).await? else { return Ok(()) };
         let (noted, held) = (self.claims().get(&token(minion)).await?, store.read(minion).await?);
         let Some(claim) = ownership::remove(ask, noted.value.as_ref(), &held) else { return Ok(()) };
+        if claim.replaces.is_some() && held.accepted.is_some() {
+            self.note_rotation_is_due().await?;
+        }
         self.note(minion, &claim, &noted).await?;
         // With no key held, this still clears what else there may be of the id.
         let nothing_held = held == Held::default() && noted.value.is_some();

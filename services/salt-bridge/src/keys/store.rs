@@ -53,6 +53,30 @@ impl<'a> KeyStore<'a> {
         .await
     }
 
+    /// The accepted ids that are `name`, alone or with a domain.
+    pub async fn accepted_under(&self, name: &str) -> Result<Vec<String>, Failure> {
+        let mut ids: Vec<String> = if self.config.keys_are_files {
+            let (config, path) = (self.config.clone(), self.config.keys.join("minions"));
+            blocking(move || {
+                let files =
+                    optional(fs::read_dir(&path)).map_err(|error| config.explain("list", &path, &error))?;
+                Ok(files
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .flat_map(|file| file.file_name().into_string())
+                    .collect())
+            })
+            .await?
+        } else {
+            let found = self.master.wheel("key.print", &format!("{name}*")).await?;
+            found["minions"].as_object().into_iter().flatten().map(|(id, _)| id.clone()).collect()
+        };
+        ids.retain(|id| id.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')));
+        ids.sort();
+        Ok(ids)
+    }
+
     /// No wheel function stores a given key, so other stores are only cleared for [`KeyStore::accept_pending`].
     /// They get the file too: Salt 3008.4 checks each request of a minion against it, whatever the store.
     pub async fn put(&self, minion: &str, key: PublicKey, held: &Held) -> Result<(), Failure> {

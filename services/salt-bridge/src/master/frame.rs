@@ -99,9 +99,13 @@ pub fn unpack(mut packed: &[u8]) -> Result<Value, rmpv::decode::Error> {
 }
 
 fn to_json(value: ValueRef<'_>) -> Value {
-    let key = |key| match to_json(key) {
-        Value::String(text) => text,
-        other => other.to_string(),
+    let key = |key| match key {
+        // As JSON, each level of keys within keys would double the backslashes of the one below.
+        ValueRef::Array(_) | ValueRef::Map(_) => key.to_string(),
+        scalar => match to_json(scalar) {
+            Value::String(text) => text,
+            other => other.to_string(),
+        },
     };
     match value {
         ValueRef::Nil | ValueRef::Ext(..) => Value::Null,
@@ -157,6 +161,12 @@ mod tests {
     #[test]
     fn endless_nesting_is_refused() {
         assert!(unpack(&[0x91; 100_000]).is_err());
+    }
+
+    #[test]
+    fn keys_within_keys_grow_no_faster_than_their_depth() {
+        let nested = [&[0x81; 20][..], &[0xc0; 21]].concat();
+        assert!(unpack(&nested).unwrap().to_string().len() < 400);
     }
 
     #[test]

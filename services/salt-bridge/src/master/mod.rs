@@ -75,6 +75,21 @@ impl Master {
         Err(Failure::new(code::UNAVAILABLE, format!("the salt-master's runner {function} did not return")))
     }
 
+    /// From the minion's grains in the master's cache of files. Empty if it has none.
+    pub async fn addresses_of(&self, minion: &str) -> Result<Vec<String>, Failure> {
+        let cache = self.config().await?.cache;
+        // Where Salt 3008 keeps them, and where earlier releases do.
+        let places =
+            [(format!("grains/{minion}.p"), "/ipv4"), (format!("minions/{minion}/data.p"), "/grains/ipv4")];
+        for (file, pointer) in places {
+            if let Ok(packed) = tokio::fs::read(cache.join(file)).await {
+                let found = frame::unpack(&packed).ok().and_then(|data| data.pointer(pointer).cloned());
+                return Ok(serde_json::from_value(found.unwrap_or_default()).unwrap_or_default());
+            }
+        }
+        Ok(Vec::new())
+    }
+
     /// Of the running master, wherever it is installed.
     pub async fn version(&self) -> Option<String> {
         let _alone = self.asking_version.lock().await;
