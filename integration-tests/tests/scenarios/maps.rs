@@ -126,7 +126,7 @@ async fn lists_selections_and_output_files_have_salt_clouds_shapes() -> Result<(
         .ok();
     assert_eq!(std::fs::read_to_string(stack.etc().join("result.json"))?.lines().count(), 1);
     assert!(stack.run("cloud -S").await?.ok().stdout.starts_with("aws:\n    ----------\n    ec2:\n"));
-    stack.run("cloud -u").await?.fails_with(&["--update-bootstrap is not supported"]);
+    stack.run("cloud --set-password").await?.fails_with(&["--set-password is not supported"]);
     stack.run("cloud -a teleport web1 -y").await?.fails_with(&["teleport"]);
     Ok(())
 }

@@ -75,7 +75,8 @@ impl Logs {
             );
         }
         let text = |entry: &LogEntry| -> String {
-            entry.text.lines().map(|line| printable(&format!("{:<9} | {line}\n", entry.source))).collect()
+            let LogEntry { time, source, text, .. } = entry;
+            text.lines().map(|line| printable(&format!("{time}  {source:<9} | {line}\n"))).collect()
         };
         if !self.follow && output.format != Format::Table {
             output.print(&entries)?;

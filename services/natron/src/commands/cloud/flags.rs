@@ -28,6 +28,9 @@ pub struct Flags {
     /// Make an existing host a minion; an id and KEY=VALUE settings may follow
     #[arg(short, long, value_name = "HOST", conflicts_with = "map")]
     pub bootstrap: Option<String>,
+    /// Fetch the latest bootstrap-salt.sh, or `bootstrap_script_url`, into cloud.deploy.d
+    #[arg(short, long)]
+    pub update_bootstrap: bool,
     /// Destroy the named machines
     #[arg(short, long)]
     pub destroy: bool,
@@ -97,8 +100,6 @@ struct WithoutEffect {
 
 #[derive(Debug, Args)]
 pub struct LeftOut {
-    #[arg(short, long, hide = true)]
-    update_bootstrap: bool,
     #[arg(long, hide = true)]
     set_password: bool,
     #[arg(long, hide = true)]
@@ -112,11 +113,6 @@ pub struct LeftOut {
 impl LeftOut {
     pub fn refuse(&self) -> anyhow::Result<()> {
         let flags = [
-            (
-                self.update_bootstrap,
-                "--update-bootstrap",
-                "put the bootstrap-salt.sh that you want in cloud.deploy.d",
-            ),
             (self.set_password, "--set-password", "use an sdb:// value"),
             (
                 self.show_deploy_args,

@@ -5,6 +5,7 @@ mod bootstrap;
 mod flags;
 mod lists;
 mod shapes;
+mod update_bootstrap;
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
@@ -53,6 +54,9 @@ impl Flags {
 impl Run<'_> {
     async fn dispatch(&self) -> anyhow::Result<bool> {
         let flags = &self.flags;
+        if flags.update_bootstrap {
+            return self.update_bootstrap().await;
+        }
         let catalogues = [
             ("avail_locations", &flags.list_locations),
             ("avail_images", &flags.list_images),
