@@ -20,6 +20,7 @@ cloud_config_modules: [runcmd]
 cloud_final_modules: [scripts_user]
 system_info: {distro: debian}
 YAML
+[ ! -e /etc/before-cloud-init ] || . /etc/before-cloud-init
 for stage in 'init --local' init 'modules --mode config' 'modules --mode final'; do
   /usr/bin/python3 /opt/cloud-init/usr/bin/cloud-init $stage
 done

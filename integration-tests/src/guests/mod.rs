@@ -5,6 +5,7 @@
 //! /usr read-only. It is a fixture, not a security boundary.
 
 mod image;
+pub mod stock;
 
 use std::collections::HashMap;
 use std::fs;

@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::Context;
 
+use super::Sim;
 use super::error::{AwsError, Reply};
 
 /// Whoever has this port bound on 127.N.0.1 owns 127.N.0.0/16. The kernel frees it when the owner dies.
@@ -11,8 +12,17 @@ const CLAIM_PORT: u16 = 24_505;
 
 pub(super) struct Loopback {
     _claim: UdpSocket,
+    /// The first number of each address.
+    range: u8,
     network: u8,
     issued: u32,
+}
+
+impl Sim {
+    /// Gives instances addresses in 10.0.0.0/8, for a test that has a network namespace of its own.
+    pub fn issue_private_addresses(&self) {
+        self.core.with(|cloud| cloud.shared.loopback.range = 10);
+    }
 }
 
 impl Loopback {
@@ -22,7 +32,7 @@ impl Loopback {
             .chain(16..first)
             .find_map(|network| {
                 let claim = UdpSocket::bind((Ipv4Addr::new(127, network, 0, 1), CLAIM_PORT)).ok()?;
-                Some(Self { _claim: claim, network, issued: 0 })
+                Some(Self { _claim: claim, range: 127, network, issued: 0 })
             })
             .context("every loopback network is taken by another simulator")
     }
@@ -32,7 +42,7 @@ impl Loopback {
     }
 
     pub fn cidr(&self) -> String {
-        format!("127.{}.0.0/16", self.network)
+        format!("{}.{}.0.0/16", self.range, self.network)
     }
 
     pub fn issue(&mut self) -> Reply<Ipv4Addr> {
@@ -41,6 +51,6 @@ impl Loopback {
         let third = u8::try_from(self.issued / 250).map_err(exhausted)?;
         let fourth = u8::try_from(self.issued % 250 + 4).map_err(exhausted)?;
         self.issued += 1;
-        Ok(Ipv4Addr::new(127, self.network, third, fourth))
+        Ok(Ipv4Addr::new(self.range, self.network, third, fourth))
     }
 }

@@ -32,4 +32,5 @@ mod salt_extension;
 mod secrets;
 mod secure_bus;
 mod simulator;
+mod stock;
 mod traces;

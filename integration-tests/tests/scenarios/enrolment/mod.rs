@@ -2,7 +2,10 @@
 
 mod crashes;
 mod existing_hosts;
+mod installer;
 mod keys;
+mod removal;
+mod retry;
 mod ssh;
 mod user_data;
 mod windows;

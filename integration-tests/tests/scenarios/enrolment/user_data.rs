@@ -7,6 +7,7 @@ use natron_lab::{
     fleet::Fleet,
     guests::{Guests, Image},
     master::{Master, Salt},
+    sim::Calls,
     stack::{eventually, free_port},
 };
 use serde_json::json;
@@ -90,5 +91,33 @@ async fn large_user_data_is_compressed_and_a_failure_on_the_machine_is_told() ->
     stack.run("create web web1").await?.fails_with(&["its user data failed: the image has no salt-minion"]);
     assert!(sim.named("web1")[0].user_data.starts_with(&[0x1f, 0x8b]) && fleet.read("web1", "/ran").is_ok());
     assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_proxy_a_console_on_the_screen_and_failed_console_calls_do_not_hide_the_report() -> Result<()> {
+    // Nothing listens at the proxy, and only the serial port leads to the cloud.
+    let boot = format!(
+        "export http_proxy=http://127.0.0.1:{0} HTTP_PROXY=http://127.0.0.1:{0}\nmv /dev/console /dev/ttyS0\nmkdir /dev/console",
+        free_port()?
+    );
+    let fleet = super::ssh::without_running_master(
+        Image::bare(Salt::V3008).with_cloud_init().file("/etc/before-cloud-init", &boot),
+    )?;
+    let Fleet { stack, sim, .. } = &fleet;
+    let mirror = format!("http://127.0.0.1:{}/bootstrap-salt.sh", free_port()?);
+    stack.write("cloud.conf.d/mirror.conf", &format!("bootstrap_script_url: {mirror}"))?;
+    add_profile(&fleet, "script_args: stable 3007")?;
+
+    sim.refuse(Calls::to("GetConsoleOutput").times(2), "IncorrectInstanceState");
+    let failure = format!("its user data failed: could not download {mirror}");
+    stack.run("create web web1").await?.fails_with(&[
+        "will try again",
+        &failure,
+        "set `bootstrap_script_url`",
+    ]);
+
+    sim.deny("GetConsoleOutput");
+    stack.run("create web web2").await?.fails_with(&["ec2:GetConsoleOutput"]);
     Ok(())
 }
