@@ -259,7 +259,10 @@ impl Bus {
                 }
             }
             if !lost.is_empty() {
-                tracing::error!("the bus has lost {}; making them anew, empty", lost.join(", "));
+                // That one is in memory, so every restart loses it.
+                if lost != [Stream::Of(Bucket::Pace).name()] {
+                    tracing::error!("the bus has lost {}; making them anew, empty", lost.join(", "));
+                }
                 if let Err(failure) = self.ensure_topology(settings).await {
                     tracing::warn!("{failure}; still trying");
                 }

@@ -110,6 +110,8 @@ impl Membership {
         }
         let _ = self.hosting.unlock();
         if !is_there() {
+            // For the stack to notice too, before the next command can start another.
+            tokio::time::sleep(Duration::from_millis(500)).await;
             return anyhow!(
                 "{} has been removed, so the local stack has lost its records and jobs: `natron ls` shows what \
                  exists, and `natron inventory rebuild` restores the records",

@@ -86,8 +86,12 @@ impl Server {
             let _ = kill(Pid::from_raw(pid), Signal::SIGINT);
         }
         if tokio::time::timeout(patience, self.child.wait()).await.is_err() {
-            let _ = self.child.kill().await;
+            self.kill().await;
         }
+    }
+
+    pub async fn kill(&mut self) {
+        let _ = self.child.kill().await;
     }
 }
 

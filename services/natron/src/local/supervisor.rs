@@ -11,24 +11,35 @@ const LOOK_EVERY: Duration = Duration::from_secs(3);
 /// In a row, each with its own timeout: half a minute for a server that hangs.
 const MOST_FAILED_LOOKS: u32 = 4;
 
-/// Returns only if the stack cannot go on.
-///
-/// After a failed write nats-server can hang, turn JetStream off, or drop the message's repeats as duplicates, and
-/// free space cures none of that. A restart does, and the services reconnect.
+/// Returns only if the stack cannot go on. `hosting` is its lock.
 pub async fn supervise(
     server: &mut Server,
     folder: &Folder,
     hosting: &File,
     bus: &Bus,
 ) -> anyhow::Result<()> {
+    let removed = async {
+        while folder.still_holds("stack.lock", hosting) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::select! {
+        outcome = restart_when_needed(server, folder, bus) => return outcome,
+        () = removed => {}
+    }
+    // At once, because it would write to the next stack's files, which have the same paths.
+    server.kill().await;
+    bail!("{} has been removed, with the stack's records", folder.0.display())
+}
+
+/// After a failed write nats-server can hang, turn JetStream off, or drop the message's repeats as duplicates, and
+/// free space cures none of that. A restart does, and the services reconnect.
+async fn restart_when_needed(server: &mut Server, folder: &Folder, bus: &Bus) -> anyhow::Result<()> {
     let (mut was_full, mut failed_looks) = (false, 0);
     loop {
         tokio::select! {
             () = tokio::time::sleep(LOOK_EVERY) => {}
             failure = server.failure(), if !was_full => if folder.check_room().is_ok() { return Err(failure) },
-        }
-        if !folder.still_holds("stack.lock", hosting) {
-            bail!("{} has been removed, with the stack's records", folder.0.display());
         }
         if let Err(full) = folder.check_room() {
             if !std::mem::replace(&mut was_full, true) {
