@@ -4,6 +4,7 @@
 //! stream, and never Natron's records.
 
 mod cluster;
+mod losses;
 mod monkey;
 mod workload;
 
@@ -22,7 +23,7 @@ use crate::{
     fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
-    sim::{Calls, Sim},
+    sim::{Calls, Garble, Sim},
     stack::eventually,
 };
 
@@ -38,6 +39,9 @@ pub struct Options {
     /// Over how many seconds each round's jobs begin
     #[arg(long, default_value_t = 60)]
     pub spread: u64,
+    /// How many acknowledged commands and facts the bus loses. Each can hold a job up for a minute
+    #[arg(long, default_value_t = 40)]
+    pub losses: usize,
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
 }
@@ -81,17 +85,19 @@ pub async fn run(options: Options) -> Result<Figures> {
     misbehave(&fleet.sim, options.seed);
     let mut monkey = Monkey::start(&fleet.stack, &cluster, options.seed).await?;
 
-    let began = Instant::now();
+    let (began, mut lost) = (Instant::now(), 0);
     let outcome = tokio::select! {
         outcome = workload.run() => outcome,
         outcome = watch_for_duplicates(&fleet.sim) => outcome,
         outcome = monkey.run() => outcome,
+        never = losses::lose_messages(&bus, options, &mut lost) => never,
     };
     if outcome.is_err() {
         eprintln!("{}", monkey.logs().await);
     }
     outcome?;
 
+    monkey.faults.insert("messages lost", lost);
     let (jobs, failures) = workload.tally();
     let calls = fleet.sim.calls();
     Ok(Figures {
@@ -122,6 +128,10 @@ fn misbehave(sim: &Sim, seed: u64) {
     sim.answer_late(Calls::all().by_chance(0.02, seed + 2), Duration::from_secs(3));
     // Others use the account too.
     sim.refuse(Calls::all().by_chance(0.03, seed + 3), "RequestLimitExceeded");
+    sim.omit_all(Calls::to("DescribeInstances").by_chance(0.05, seed + 4));
+    sim.garble(Calls::all().by_chance(0.03, seed + 5), Garble::Truncated);
+    sim.refuse(Calls::of("sts").by_chance(0.2, seed + 6).in_runs_of(4), "ServiceUnavailable");
+    sim.refuse(Calls::to("RunInstances").by_chance(0.04, seed + 7).in_runs_of(6), "InternalError");
 }
 
 /// A duplicate that lived for a moment would be one too many.

@@ -58,6 +58,8 @@ pub struct Workload<'a> {
     bystander: String,
     /// Each job's kind and body.
     requests: Mutex<BTreeMap<String, (String, Value)>>,
+    /// For each destroy, the instances that had its names when it was sent.
+    doomed: Mutex<BTreeMap<String, Vec<String>>>,
     /// For each job that has been sent, whether it has finished and its machines' failures.
     jobs: Mutex<BTreeMap<String, (bool, Vec<Event>)>>,
 }
@@ -114,7 +116,8 @@ impl<'a> Workload<'a> {
             named += count;
         }
         let bystander = sim.add_instance("us-east-1", "bystander")?;
-        Ok(Self { fleet, bus, groups, bystander, requests: Mutex::default(), jobs: Mutex::default() })
+        let (requests, doomed, jobs) = Default::default();
+        Ok(Self { fleet, bus, groups, bystander, requests, doomed, jobs })
     }
 
     pub async fn run(&self) -> Result<()> {
@@ -192,6 +195,10 @@ impl<'a> Workload<'a> {
             "provision" => json!({"job": job, "profile": group.profile, "names": group.names}),
             _ => json!({"job": job, "names": group.names, "missing_ok": true}),
         };
+        if kind == "destroy" {
+            let instances = group.names.iter().flat_map(|name| self.fleet.sim.named(name));
+            lock(&self.doomed).insert(job.clone(), instances.map(|instance| instance.id).collect());
+        }
         lock(&self.requests).insert(job.clone(), (kind.into(), body.clone()));
         self.publish(kind, body).await.map(|()| job)
     }
@@ -232,6 +239,7 @@ impl<'a> Workload<'a> {
         let mut events = self.bus.read(Stream::Events, format!("{}.>", subject::EVENT), Start::Beginning);
         loop {
             let event: Event = events.next().await.decode()?;
+            self.judge_destroy(&event)?;
             if let Some((finished, failures)) = lock(&self.jobs).get_mut(event.job.as_str()) {
                 *finished |= event.kind == Kind::Finished;
                 if event.kind == Kind::Failed || event.ok == Some(false) {
@@ -239,6 +247,22 @@ impl<'a> Workload<'a> {
                 }
             }
         }
+    }
+
+    /// Whatever is reported as destroyed has ended by then, and not only by the end of the round.
+    fn judge_destroy(&self, event: &Event) -> Result<()> {
+        let ended = match event.kind {
+            Kind::Destroyed => event.instance.iter().map(|instance| instance.id.clone()).collect(),
+            Kind::Finished if event.ok == Some(true) => {
+                lock(&self.doomed).get(event.job.as_str()).cloned().unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
+        for id in ended {
+            let lives = self.fleet.sim.instance(&id).is_some_and(|instance| instance.is_live());
+            ensure!(!lives, "{id} lives on after this event: {event:#?}");
+        }
+        Ok(())
     }
 
     /// Exactly the expected names live, once each, with exactly their keys. Returns the instance of each.

@@ -5,8 +5,9 @@ use natron_lab::{chaos, docker};
 #[tokio::test(flavor = "multi_thread")]
 async fn a_short_run() -> anyhow::Result<()> {
     if docker::is_available() {
-        let figures = chaos::run(chaos::Options { machines: 30, minions: 1, spread: 5, seed: 1 }).await?;
-        assert_eq!(figures.faults.len(), 3, "{figures}");
+        let figures =
+            chaos::run(chaos::Options { machines: 30, minions: 1, spread: 5, losses: 2, seed: 1 }).await?;
+        assert_eq!(figures.faults.values().filter(|count| **count > 0).count(), 4, "{figures}");
     }
     Ok(())
 }
