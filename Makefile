@@ -8,7 +8,7 @@ TOOLS := $(NATRON_CACHE)/venv/tools/bin
 PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
-.PHONY: build demo test lint chaos schemas bench bench-reactor
+.PHONY: build demo test test-release capture-release lint chaos schemas bench bench-reactor
 
 build:
 	@scripts/setup system
@@ -23,6 +23,18 @@ demo:
 test:
 	@scripts/setup
 	RUST_TEST_THREADS=$${RUST_TEST_THREADS:-$$(($$(nproc) + 2))} cargo test --workspace --no-fail-fast
+
+# Release 0.1.0 beside today's code. It is built first, unless NATRON_RELEASE names its binary.
+WITH_RELEASE = binary=$${NATRON_RELEASE:-$$(scripts/build-release)} && NATRON_RELEASE=$$binary
+
+test-release:
+	@scripts/setup salt-3008
+	$(WITH_RELEASE) cargo test --workspace --test scenarios release::mixed -- --ignored
+
+# Rewrites integration-tests/releases/0.1.0.
+capture-release:
+	@scripts/setup salt-3008 tools powershell
+	$(WITH_RELEASE) cargo test --workspace --test scenarios release::capture -- --ignored
 
 # Needs Docker. Options go in CHAOS, such as CHAOS="--seed 7".
 chaos:

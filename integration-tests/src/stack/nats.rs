@@ -15,6 +15,7 @@ use super::{Process, binary};
 
 pub struct Nats {
     nodes: Vec<Node>,
+    program: PathBuf,
     root: TempDir,
 }
 
@@ -60,8 +61,12 @@ impl Nats {
 
     /// `more` is added to each node's configuration.
     pub async fn configured(nodes: usize, more: &str) -> Result<Self> {
-        let mut nats =
-            Self { nodes: Vec::new(), root: tempfile::Builder::new().prefix("natron-nats-").tempdir()? };
+        Self::of(Self::program()?, nodes, more).await
+    }
+
+    pub async fn of(program: PathBuf, nodes: usize, more: &str) -> Result<Self> {
+        let root = tempfile::Builder::new().prefix("natron-nats-").tempdir()?;
+        let mut nats = Self { nodes: Vec::new(), program, root };
         let route_ports: Vec<_> = (0..nodes).map(|_| free_port()).collect::<Result<_>>()?;
         let routes: Vec<_> = route_ports.iter().map(|port| format!("\"nats://127.0.0.1:{port}\"")).collect();
         for (index, route_port) in route_ports.iter().enumerate() {
@@ -113,7 +118,7 @@ impl Nats {
         let mut command = Command::new(binary());
         command
             .arg("tied")
-            .arg(Self::program()?)
+            .arg(&self.program)
             .args(["--", "-c"])
             .arg(self.store(node).with_extension("conf"));
         self.nodes[node].process.insert(Process::spawn(command, "")?).says("Server is ready").await

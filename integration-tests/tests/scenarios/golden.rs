@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 use anyhow::{Result, bail, ensure};
 use futures::{FutureExt, StreamExt};
 use natron_schemas::{
-    Bytes, Message,
+    Bytes, Message, Settings,
     cloud::{CloudCommand, LaunchSettings},
     codec,
     command::Board,
@@ -16,9 +16,10 @@ use natron_schemas::{
     event::{DeadLetter, Event, LogEntry},
     fact::Fact,
     inventory::LookUp,
+    reactor::{Firing, RunFiring},
     record::{Job, Launch, Machine, Record},
     request::{MapEntry, Request},
-    salt::RemoveKey,
+    salt::{RelayWish, RemoveKey, SaltEvent},
 };
 use rmpv::Value;
 use serde::{Deserialize, Serialize};
@@ -27,9 +28,9 @@ use crate::bus_api::Served;
 
 /// What lies inside a sealed value has the subject `sealed.*`.
 #[derive(Serialize, Deserialize)]
-struct Sample {
-    subject: String,
-    msgpack: Bytes,
+pub struct Sample {
+    pub subject: String,
+    pub msgpack: Bytes,
 }
 
 fn folder() -> PathBuf {
@@ -52,9 +53,15 @@ impl Sample {
             ["fact", ..] => again::<Fact>(body),
             ["command", "coordinator"] => again::<Board>(body),
             ["command", "inventory", _] => again::<LookUp>(body),
-            ["command", "ec2", _] => again::<CloudCommand>(body),
+            ["command", "ec2" | "digitalocean", _] => again::<CloudCommand>(body),
             ["command", "registrar"] => again::<RegistrarCommand>(body),
             ["command", "bridge"] => again::<RemoveKey>(body),
+            ["command", "reactor"] => again::<RunFiring>(body),
+            ["salt", ..] => again::<SaltEvent>(body),
+            ["$KV", "natron_reactor", "firing", _] => again::<Firing>(body),
+            ["$KV", "natron_relay", _] => again::<RelayWish>(body),
+            ["$KV", "natron_blobs", ..] => again::<Bytes>(body),
+            ["sealed", "overrides"] => again::<Settings>(body),
             ["$KV", "natron_jobs", _] => again::<Record<Job>>(body),
             ["$KV", "natron_machines", _] => again::<Record<Machine>>(body),
             ["$KV", "natron_launches", _] => again::<Record<Launch>>(body),
@@ -65,7 +72,7 @@ impl Sample {
         }
     }
 
-    fn check(&self) -> Result<()> {
+    pub fn check(&self) -> Result<()> {
         let after = leaves(&self.rewritten()?)?;
         for (path, value) in leaves(&self.msgpack.0)? {
             ensure!(

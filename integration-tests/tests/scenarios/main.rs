@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bus_api;
+mod bus_failures;
 mod chaos;
 mod config;
 mod conformance;
@@ -27,8 +28,10 @@ mod operations;
 mod ordinary_user;
 mod packaging;
 mod reactor;
+mod release;
 mod salt_events;
 mod salt_extension;
+mod sealing_key;
 mod secrets;
 mod secure_bus;
 mod simulator;

@@ -1,5 +1,6 @@
 //! A bus that is configured with what `natron permissions` prints.
 
+mod confinement;
 mod identities;
 
 use std::time::Duration;
@@ -20,15 +21,19 @@ use tokio::sync::mpsc;
 /// Each user's password is its name.
 async fn lock_down(stack: &mut Stack) -> Result<()> {
     let printed = stack.run("permissions").await?.ok().stdout;
+    lock_down_with(stack, &printed).await
+}
+
+pub async fn lock_down_with(stack: &mut Stack, printed: &str) -> Result<()> {
     let variables = regex::Regex::new(r"\$NATRON_PASSWORD_(\w+)")?;
-    let config = variables.replace_all(&printed, |found: &regex::Captures| {
+    let config = variables.replace_all(printed, |found: &regex::Captures| {
         format!("{:?}", found[1].to_lowercase().replace('_', "-"))
     });
     stack.use_bus(Nats::configured(1, &config).await?);
     Ok(())
 }
 
-fn log_in(stack: &mut Stack, user: &str) {
+pub fn log_in(stack: &mut Stack, user: &str) {
     stack.set_env("NATS_USER", user);
     stack.set_env("NATS_PASSWORD", user);
 }
@@ -54,7 +59,7 @@ async fn bus_of(stack: &Stack, user: &str) -> Result<Bus> {
         inbox_prefix: Some(natron_bus::permissions::inbox_prefix(user)),
         ..Address::default()
     };
-    Ok(Bus::connect(&address, "test").await?)
+    Ok(Bus::connect(&address, "test").await?.speaking_as(user))
 }
 
 /// A plain NATS client, which hears the server's refusals.

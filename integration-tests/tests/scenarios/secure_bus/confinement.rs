@@ -1,0 +1,201 @@
+//! What a worker can do with its own user, and no more.
+
+use anyhow::Result;
+use natron_bus::{Bus, Start, Stream};
+use natron_lab::{
+    sim::Sim,
+    stack::{PATIENCE, Process, Stack, eventually},
+};
+use natron_schemas::{
+    Audience, Driver, Failure, Site, Time, Worker,
+    broker::{CloudCredentials, Want},
+    code, codec,
+    event::{DeadLetter, Event, Kind},
+    fact::{Answer, Fact, JobFact, LaunchFact, MachineFact},
+    inventory::Target,
+    record::{Machine, Phase},
+    subject,
+};
+
+use super::{User, bus_of, lock_down, lock_down_with, log_in, serve};
+
+const SERVICES: [&str; 6] = [
+    "coordinator",
+    "config-resolver",
+    "credential-broker",
+    "inventory",
+    "ec2-executor",
+    "digitalocean-executor",
+];
+
+async fn in_phase(bus: &Bus, name: &str, phase: &str) -> Result<Machine> {
+    let look = async || bus.machine(&name.into()).await.ok()?.filter(|machine| machine.phase.name() == phase);
+    eventually(phase, look).await
+}
+
+async fn start(sim: &Sim, permissions: Option<&str>) -> Result<(Stack, Vec<Process>)> {
+    let mut stack = Stack::plain(sim)?;
+    stack.add_digitalocean(sim, "")?;
+    match permissions {
+        Some(printed) => lock_down_with(&mut stack, printed).await?,
+        None => lock_down(&mut stack).await?,
+    }
+    let services = serve(&mut stack, &SERVICES).await?;
+    log_in(&mut stack, "client");
+    Ok((stack, services))
+}
+
+#[tokio::test]
+async fn a_worker_can_publish_nothing_of_anothers() -> Result<()> {
+    let mut stack = Stack::plain(&Sim::start()?)?;
+    lock_down(&mut stack).await?;
+    for worker in Worker::ALL {
+        let mut user = User::connect(&stack, &worker.to_string()).await?;
+        user.may_not_publish(&[
+            "natron.v1.fact.machine",
+            "natron.v1.fact.launch",
+            "natron.v1.fact.job",
+            "natron.v1.request.destroy",
+            "natron.v1.command.ec2.lane",
+            "natron.v1.command.bridge",
+            "natron.v1.call.broker.executor",
+            "$KV.natron_machines.web1",
+            "$KV.natron_launches.a",
+            "$KV.natron_jobs.a",
+            "$JS.API.STREAM.PURGE.KV_natron_leases",
+        ])
+        .await?;
+        for other in Worker::ALL.into_iter().filter(|other| *other != worker) {
+            user.may_not_publish(&[&subject::fact_from(other, "natron.v1.fact.machine")]).await?;
+            if let Worker::Executor(driver) = other {
+                let take_its_lane =
+                    format!("$JS.API.CONSUMER.CREATE.NATRON_COMMANDS.mine.natron.v1.command.{driver}.lane");
+                let its_note = format!("$KV.natron_leases.{driver}.launch.a");
+                user.may_not_publish(&[&subject::broker_for_executor(driver), &take_its_lane, &its_note])
+                    .await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn on_its_own_subjects_a_worker_is_believed_only_about_its_own_work() -> Result<()> {
+    let sim = Sim::start()?;
+    let (stack, _services) = start(&sim, None).await?;
+    let admin = bus_of(&stack, "admin").await?;
+    stack.run("create web ready").await?.ok();
+    let ready = in_phase(&admin, "ready", "ready").await?;
+    let terminating = sim.hold_before("TerminateInstances");
+    stack.run("create web leaving").await?.ok();
+    let destroying = stack.spawn(&["destroy", "-y", "leaving"])?;
+    let leaving = in_phase(&admin, "leaving", "terminating").await?;
+    let launching = sim.hold_before("RunInstances");
+    let mut creating = stack.spawn(&["create", "web", "coming"])?;
+    launching.reached().await;
+    let coming = in_phase(&admin, "coming", "launching").await?;
+    let (Phase::Launching(launch), Some(order)) = (coming.phase, coming.order) else { unreachable!() };
+
+    let target = Target {
+        name: ready.name.clone(),
+        generation: Some(ready.generation),
+        placement: ready.placement.clone().unwrap(),
+        instance: ready.instance.clone(),
+        minion: None,
+    };
+    let destroy = Fact::machine("ready".into(), MachineFact::Destroy { job: "forged".parse()?, target });
+    let vanished = MachineFact::Vanished { generation: ready.generation, instance: ready.instance.unwrap() };
+    let rejected = LaunchFact::Rejected { failure: Failure::new("forged", "forged"), capacity: false };
+    let ec2 = Some(Worker::Executor(Driver::Ec2));
+    let with_their_one_giver = [
+        (destroy.clone(), None),
+        (Fact::machine("unasked".into(), MachineFact::Admit(Box::new(order.clone()))), None),
+        (Fact::Job(order.job.clone(), JobFact::Cancel), None),
+        (Fact::machine("ready".into(), vanished), Some(Worker::Inventory)),
+        (Fact::answer(leaving.ticket(), Answer::Terminated { previous: None }), ec2),
+        (Fact::Launch(launch, rejected), ec2),
+    ];
+    let mut letters = admin.read(Stream::DeadLetters, "natron.v1.dead.>", Start::Beginning);
+    for worker in Worker::ALL {
+        let bus = bus_of(&stack, &worker.to_string()).await?;
+        for (fact, _) in with_their_one_giver.iter().filter(|(_, giver)| *giver != Some(worker)) {
+            bus.publish(fact).await?;
+            let letter: DeadLetter = tokio::time::timeout(PATIENCE, letters.next()).await?.decode()?;
+            assert!(
+                letter.error.is(code::FORBIDDEN) && letter.subject.ends_with(&worker.to_string()),
+                "{letter:?}"
+            );
+        }
+    }
+
+    // Another event under the subject of progress, and a fact that the server itself is made to deliver.
+    let bridge = bus_of(&stack, "salt-bridge").await?;
+    let progress = format!("natron.v1.event.{}.progress", order.job);
+    let finished = Event { ok: Some(true), ..Event::new(order.job, Kind::Finished, Time::now()) };
+    bridge.publish_bytes(progress, None, codec::encode(&finished)).await?;
+    bridge.publish_bytes("natron.v1.event.forged.progress".into(), None, codec::encode(&destroy)).await?;
+    let consumer = r#"{"stream_name": "NATRON_EVENTS", "config": {"durable_name": "salt-bridge", "ack_policy": "explicit", "filter_subject": "natron.v1.event.forged.progress"}}"#;
+    let create = "$JS.API.CONSUMER.CREATE.NATRON_EVENTS.salt-bridge.natron.v1.event.forged.progress";
+    bridge.core().request(create, consumer.into()).await?;
+    let mut stored = admin.read(Stream::Events, "natron.v1.event.forged.progress", Start::Beginning);
+    assert!(stored.next_stored().await?.is_some());
+    let mut delivered = admin.core().subscribe("natron.v1.fact.machine").await?;
+    admin.backlog(Stream::Facts).await?;
+    let pull = "$JS.API.CONSUMER.MSG.NEXT.NATRON_EVENTS.salt-bridge";
+    bridge.core().publish_with_reply(pull, "natron.v1.fact.machine", "1".into()).await?;
+    let forged = codec::encode(&destroy);
+    while tokio::time::timeout(PATIENCE, futures::StreamExt::next(&mut delivered)).await?.unwrap().payload
+        != forged
+    {}
+
+    stack.run("create drop drop1").await?.ok();
+    assert!(creating.is_running());
+    drop((terminating, launching));
+    creating.finish().await?.ok();
+    destroying.finish().await?.ok();
+    let names: Vec<_> =
+        sim.live_instances().iter().map(|instance| instance.name().map(String::from)).collect();
+    assert_eq!(names, [Some("ready".into()), Some("coming".into())]);
+    assert!(admin.machine(&"unasked".into()).await?.is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_executor_gets_only_its_own_clouds_credentials_and_settings() -> Result<()> {
+    let sim = Sim::start()?;
+    let (stack, _services) = start(&sim, None).await?;
+    let admin = bus_of(&stack, "admin").await?;
+    let _holds = ["RunInstances", "POST droplets"].map(|call| sim.hold_before(call));
+    let _clients = [stack.spawn(&["create", "web", "web1"])?, stack.spawn(&["create", "drop", "drop1"])?];
+    let clouds =
+        [(Driver::Ec2, "aws", "us-east-1", "web1"), (Driver::Digitalocean, "ocean", "ams3", "drop1")];
+    for (driver, provider, region, name) in clouds {
+        let settings = in_phase(&admin, name, "launching").await?.order.unwrap().launch.unwrap().settings;
+        let site = Site { driver, provider: provider.into(), region: region.into() };
+        for (asker, ..) in clouds {
+            let bus = bus_of(&stack, &Worker::Executor(asker).to_string()).await?;
+            let credentials =
+                bus.ask_broker::<CloudCredentials>(Audience::Executor, Want::Cloud(site.clone())).await;
+            let refusals =
+                [credentials.err(), bus.open(&settings).await.err()].map(|failure| failure.map(|it| it.code));
+            let expected = (asker != driver).then(|| code::FORBIDDEN.to_owned());
+            assert_eq!(refusals, [expected.clone(), expected], "{asker} asking for {driver}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn todays_services_work_under_the_releases_permissions() -> Result<()> {
+    let sim = Sim::start()?;
+    let (stack, services) =
+        start(&sim, Some(&std::fs::read_to_string(crate::release::file("accounts.conf"))?)).await?;
+    for line in ["create web web1", "create drop drop1", "ls", "destroy -y web1 drop1"] {
+        stack.run(line).await?.ok();
+    }
+    assert_eq!((sim.instances().len(), sim.live_instances().len(), sim.droplets().len()), (1, 0, 0));
+    for log in services.iter().map(Process::stderr) {
+        assert!(!log.contains("the bus says"), "{log}");
+    }
+    Ok(())
+}
