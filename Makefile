@@ -8,7 +8,7 @@ TOOLS := $(NATRON_CACHE)/venv/tools/bin
 PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
-.PHONY: build demo test test-release capture-release lint chaos schemas bench bench-reactor
+.PHONY: build demo test test-release capture-release test-stock fuzz lint chaos schemas bench bench-reactor
 
 build:
 	@scripts/setup system
@@ -35,6 +35,16 @@ test-release:
 capture-release:
 	@scripts/setup salt-3008 tools powershell
 	$(WITH_RELEASE) cargo test --workspace --test scenarios release::capture -- --ignored
+
+# Plain Debian 12 guests under systemd-nspawn. Needs root on Debian 12.
+test-stock:
+	@scripts/setup salt-3007 salt-3008 stock
+	cargo test --workspace --test scenarios --no-run
+	RUST_TEST_THREADS=2 integration-tests/stock/run cargo test --offline --workspace --test scenarios stock:: -- --ignored
+
+# FUZZ is the seconds for each target, and perhaps some of their names.
+fuzz:
+	fuzz/run $(or $(FUZZ),60)
 
 # Needs Docker. Options go in CHAOS, such as CHAOS="--seed 7".
 chaos:
