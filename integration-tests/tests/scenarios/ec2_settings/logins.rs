@@ -8,6 +8,7 @@ use natron_lab::{
     sim::{ACCOUNT, Calls, Garble, Sim},
     stack::Stack,
 };
+use serde_json::json;
 use tokio::net::TcpSocket;
 
 const OUTAGE: Duration = Duration::from_secs(5);
@@ -88,5 +89,32 @@ async fn the_hosts_role_is_not_asked_of_a_proxy_and_fips_yields_to_a_named_endpo
     stack.set_env("AWS_ENDPOINT_URL", sim.endpoint().replace("127.0.0.1", "localhost"));
     stack.run("create web web1").await?.ok();
     assert!(!sim.calls_to("GetCallerIdentity").is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_profile_from_aws_login_is_used() -> Result<()> {
+    // The file of a session is named by the SHA-256 of its ARN.
+    const SESSION: &str = "login/24da991fbb22464466202901b7a222820622cfcda5d03abc760548488ddb865b.json";
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    stack.add_provider("aws", "location: us-east-1\nid:\nkey:")?;
+    stack.write("aws-config", "[profile ops]\nlogin_session = arn:aws:iam::210987654321:user/ops\n")?;
+    stack.set_env("AWS_CONFIG_FILE", stack.etc().join("aws-config"));
+    stack.set_env("AWS_LOGIN_CACHE_DIRECTORY", stack.etc().join("login"));
+    stack.set_env("AWS_PROFILE", "ops");
+    stack.run("ls").await?.fails_with(&["`aws login`"]);
+
+    let token = json!({
+        "accessKeyId": sim.add_account("210987654321"), "secretAccessKey": "s", "sessionToken": "t",
+        "accountId": "210987654321", "expiresAt": "2999-01-01T00:00:00Z",
+    });
+    let session = json!({
+        "accessToken": token, "tokenType": "aws_sigv4", "refreshToken": "r", "clientId": "c", "dpopKey": "unused",
+    });
+    stack.write(SESSION, &session.to_string())?;
+    stack.local_leaves().await?;
+    stack.run("create web web1").await?.ok();
+    assert_eq!(sim.named("web1")[0].account, "210987654321");
     Ok(())
 }
