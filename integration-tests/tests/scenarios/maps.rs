@@ -105,7 +105,7 @@ async fn what_was_confirmed_is_exactly_what_runs() -> Result<()> {
 async fn lists_selections_and_output_files_have_salt_clouds_shapes() -> Result<()> {
     let sim = Sim::start()?;
     let stack = Stack::plain(&sim)?;
-    stack.write("cloud", "query.selection: [id, state]")?;
+    stack.write("cloud", "query.selection: [id, state]\nnatron: {skip_providers: [elsewhere]}")?;
     stack.write("cloud.providers.d/other.conf", "elsewhere: {driver: linode}")?;
     let id = sim.add_instance("us-east-1", "web1")?;
     let _stack = stack.up().await?;

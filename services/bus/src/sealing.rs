@@ -39,6 +39,12 @@ pub fn seal_to<T: Message>(from: &XKey, to: &str, value: &T) -> Result<Sealed<T>
     Ok(Sealed::new(to.into(), from.public_key(), bytes))
 }
 
+/// Whether a request has room for the value as [`Bus::seal`] packs it, beside a little else.
+pub fn fits_when_sealed<T: Sealable>(value: &T) -> bool {
+    let room = natron_schemas::request::MAX_BYTES - 1024;
+    compression::pack(codec::encode(value), MAX_PLAIN).is_ok_and(|packed| packed.len() <= room)
+}
+
 pub fn unseal<T: Message>(own: &XKey, sealed: &Sealed<T>) -> Result<T, Failure> {
     let opened = XKey::from_public_key(&sealed.from).and_then(|sender| own.open(&sealed.bytes.0, &sender));
     let damaged =

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use natron_salt_config::{ConfigDir, Node, Problem, Provider, file};
+use natron_salt_config::{ConfigDir, Node, Problem, Profile, Provider, file};
+use natron_schemas::Driver;
 
 use crate::config::Config;
 use crate::deploy::existing_host;
@@ -14,12 +15,10 @@ use crate::report::Report;
 use crate::request::{Entry, Request};
 use crate::sdb::{Answers, Sdb};
 use crate::section::Section;
-use crate::{differences, map, region};
+use crate::{check_sdb, differences, map, region, sites};
 
 /// The name under which a profile is judged.
 pub const EXAMPLE: &str = "example";
-
-const MAP_FOLDERS: [&str; 2] = ["cloud.maps.d", "cloud.maps"];
 
 #[derive(Default)]
 pub struct Checked {
@@ -39,14 +38,23 @@ pub fn check(config_dir: &Path, maps: &[PathBuf]) -> Checked {
         Ok(config) => {
             (checked.providers, checked.profiles) = (config.providers.all.len(), config.profiles.all.len());
             check_files(&config, &report);
-            let mut mapped = HashSet::new();
+            let mut entries = Vec::new();
             for path in &maps {
-                let request = Request { entries: map_entries(&dir, path, &report), ..Request::default() };
-                differences::in_map(&request.entries, &report);
+                let mapped = map::located_entries(&dir, path, &report);
+                // A map may be empty for now.
+                let empty = mapped.as_ref().and_then(|mapped| map::require_machines(path, mapped).err());
+                empty.into_iter().for_each(|problem| report.add(problem.warning()));
+                let request = Request { entries: mapped.unwrap_or_default(), ..Request::default() };
+                check_map(&dir, path, &request.entries, &report);
                 check_machines(&config, &request, &report);
-                mapped.extend(request.entries.into_iter().map(|entry| entry.profile));
+                entries.extend(request.entries);
             }
-            check_profiles(&config, &mapped, &report);
+            check_profiles(&config, &entries.iter().map(|entry| entry.profile.clone()).collect(), &report);
+            let providers = config.providers.all.iter().filter(|provider| machine::driver(provider).is_ok());
+            let profiles = config.profiles.all.iter().filter(|profile| driver_of(&config, profile).is_some());
+            let layers = providers.map(|provider| &provider.settings).chain(profiles.map(|it| &it.settings));
+            let layers = layers.chain([&config.base]).chain(entries.iter().map(|entry| &entry.overrides));
+            check_sdb::check(&config, layers, &report);
         }
         // One main file is broken, but the others can still be judged.
         Err(problem) => {
@@ -71,7 +79,7 @@ fn place(problem: &Problem) -> Option<(String, usize)> {
 
 fn usual_maps(dir: &ConfigDir) -> Vec<PathBuf> {
     let entries =
-        MAP_FOLDERS.iter().flat_map(|folder| dir.path().join(folder).read_dir().into_iter().flatten());
+        map::FOLDERS.iter().flat_map(|folder| dir.path().join(folder).read_dir().into_iter().flatten());
     let mut maps: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     maps.retain(|path| {
         path.extension()
@@ -81,13 +89,14 @@ fn usual_maps(dir: &ConfigDir) -> Vec<PathBuf> {
     maps
 }
 
-/// A map's machines, with the files that it names read from where they are.
-pub(crate) fn map_entries(dir: &ConfigDir, path: &Path, report: &Report) -> Vec<Entry> {
-    let mut entries = map::entries(dir, path, report);
-    for entry in &mut entries {
-        map::locate_files(dir, path, &mut entry.overrides);
-    }
-    entries
+/// What `apply` would refuse before it sends the map.
+fn check_map(dir: &ConfigDir, path: &Path, entries: &[Entry], report: &Report) {
+    differences::in_map(entries, report);
+    map::to_wire(dir, path, entries.to_vec(), report);
+}
+
+fn driver_of(config: &Config, profile: &Profile) -> Option<Driver> {
+    machine::driver(config.providers.find(&profile.provider).ok()?).ok()
 }
 
 fn check_files(config: &Config, report: &Report) {
@@ -106,7 +115,8 @@ fn check_files(config: &Config, report: &Report) {
     });
     if providers.all.is_empty() && providers.skipped.is_empty() {
         let problem = Problem::new(format!("{} defines no provider", config.dir.path().display()));
-        report.add(problem.help("add one under cloud.providers.d, or name another folder with -c"));
+        report.add(problem.help("add one under cloud.providers.d, or name another folder with -c. Those in pillar are seen only by \
+             Salt's execution functions and states, through Natron's extension"));
     }
     lint::keys(&config.cloud.settings, Layer::Cloud).for_each(|problem| report.add(problem));
     lint::natron_block(&config.cloud.settings).into_iter().for_each(|problem| report.add(problem));
@@ -114,8 +124,18 @@ fn check_files(config: &Config, report: &Report) {
         match machine::driver(provider) {
             Ok(_) => check_provider(config, provider, report),
             Err(problem) if problem.help.is_some() => report.add(problem),
-            Err(problem) => report
-                .add(problem.help("its machines are not listed, and its profiles cannot be used").warning()),
+            Err(problem) if config.skips(provider) => {
+                report.add(
+                    problem.help("it is left out of listings, and its profiles cannot be used").warning(),
+                );
+            }
+            Err(problem) => {
+                let help = format!(
+                    "its profiles cannot be used, and listings and destroys fail for want of its machines; {}",
+                    sites::how_to_skip(provider)
+                );
+                report.add(problem.help(help).warning());
+            }
         }
     }
     differences::in_files(config, report);
@@ -123,12 +143,16 @@ fn check_files(config: &Config, report: &Report) {
 
 fn check_provider(config: &Config, provider: &Provider, report: &Report) {
     lint::keys(&provider.settings, Layer::Provider).for_each(|problem| report.add(problem));
-    if provider.driver != "ec2" {
-        return;
-    }
     let answers = Answers::new();
     let sdb = Sdb::new(&config.globals, &answers, report);
     let settings = Section::new(provider.settings.clone(), &sdb, report);
+    if provider.driver == "digitalocean" && settings.text("personal_access_token").is_none() {
+        let message = format!("provider `{}` has no `personal_access_token`", provider.alias);
+        settings.fail("personal_access_token", message, "add it, or an sdb:// address for it");
+    }
+    if provider.driver != "ec2" {
+        return;
+    }
     region::of(&settings);
     for (key, other) in [("id", "key"), ("key", "id")] {
         let is_static = settings.text(key).is_some_and(|text| text != "use-instance-role-credentials");
@@ -156,7 +180,9 @@ fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
         }
         lint::keys(&profile.settings, Layer::Machine).for_each(|problem| report.add(problem));
         // Alone, it can require nothing.
-        let entry = Entry::new(&profile.name, EXAMPLE, Node::empty_map(&profile.origin));
+        let mut entry = Entry::new(&profile.name, EXAMPLE, Node::empty_map(&profile.origin));
+        // A profile that names no host is one for many hosts, each of which may bring its own login.
+        let is_for_many = existing_host::name_as_host(config, &mut entry);
         let request = Request { entries: vec![entry], again: true, ..Request::default() };
         let own = Report::default();
         check_machines(config, &request, &own);
@@ -165,14 +191,14 @@ fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
         for problem in own.problems().into_iter().filter(is_real) {
             let incomplete = problem.message.starts_with(&machine::lacking(&profile.name));
             // Its children, or a map, may supply the rest.
-            if !incomplete
-                || !config.profiles.all.iter().any(|other| other.parent.as_ref() == Some(&profile.name))
-            {
-                report.add(if incomplete && mapped.contains(&profile.name) {
-                    problem.warning()
-                } else {
-                    problem
-                });
+            let is_parent =
+                config.profiles.all.iter().any(|other| other.parent.as_ref() == Some(&profile.name));
+            match (is_for_many, mapped.contains(&profile.name)) {
+                _ if !incomplete => report.add(problem),
+                _ if is_parent => {}
+                (true, true) => {}
+                (false, false) => report.add(problem),
+                _ => report.add(problem.warning()),
             }
         }
     }

@@ -80,6 +80,15 @@ impl Config {
         self.globals.settings.get("enable_hard_maps").and_then(Node::as_bool).unwrap_or(false)
     }
 
+    /// Whether the user has said that listings are whole without this provider, whose driver Natron lacks.
+    pub fn skips(&self, provider: &Provider) -> bool {
+        let listed = self.cloud.settings.get("natron").and_then(|natron| natron.get("skip_providers"));
+        listed
+            .iter()
+            .flat_map(|listed| listed.items())
+            .any(|alias| alias.text().as_ref() == Some(&provider.alias))
+    }
+
     /// cloud < provider < profile < map < command line.
     pub fn merge(&self, provider: &Provider, profile: &Profile, entry: &Entry) -> Node {
         let mut merged = Node::empty_map(&profile.origin);

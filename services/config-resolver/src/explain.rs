@@ -11,7 +11,7 @@ use crate::keys::{self, Kind};
 use crate::report::{Report, failure};
 use crate::request::{Entry, Request};
 use crate::sdb::{self, Answers};
-use crate::{check, fleet, mask, region};
+use crate::{fleet, map, mask, region};
 
 pub struct Explanation {
     pub values: Vec<Explained>,
@@ -49,7 +49,7 @@ pub fn explain(
     let config = Config::load(&dir).map_err(failure)?;
     config.review(&report);
     let entries = match map {
-        Some(map) => check::map_entries(&dir, map, &report),
+        Some(map) => map::located_entries(&dir, map, &report).unwrap_or_default(),
         None => vec![Entry::new(profile, name.unwrap_or("NAME"), Node::empty_map(&Origin::named("default")))],
     };
     let of_profile =
@@ -94,7 +94,10 @@ pub fn explain(
     }
     let mut values = Vec::new();
     settings.entries().for_each(|(key, node)| {
-        flatten(key.to_owned(), node, key == "key" || keys::sounds_secret(key), &mut values)
+        // What is no setting may be a secret's key, misspelt.
+        let is_unknown = keys::kind(key).is_none() && !keys::MINION_OPTIONS.contains(&key);
+        let shown = if is_unknown { mask::key(key) } else { key.to_owned() };
+        flatten(shown, node, is_unknown || mask::may_be_secret(key), &mut values)
     });
     values.sort_by(|one, other| one.key.cmp(&other.key));
     Ok(Explanation { values, problems: report.problems() })
@@ -103,7 +106,7 @@ pub fn explain(
 fn flatten(key: String, node: &Node, secret: bool, values: &mut Vec<Explained>) {
     if node.entries().next().is_some() && node.overrode.is_none() {
         for (name, nested) in node.entries() {
-            flatten(format!("{key}.{name}"), nested, secret || keys::sounds_secret(name), values);
+            flatten(format!("{key}.{name}"), nested, secret || mask::may_be_secret(name), values);
         }
         return;
     }
@@ -112,7 +115,7 @@ fn flatten(key: String, node: &Node, secret: bool, values: &mut Vec<Explained>) 
         let hidden = secret && !harmless && !matches!(node.value, Value::Null | Value::Bool(_));
         let origin = node.key_origin();
         Written {
-            value: if hidden { mask::MASK.into() } else { mask::masked(node).to_json() },
+            value: if hidden { mask::MASK.into() } else { mask::for_display(node).to_json() },
             file: origin.source.name.clone(),
             line: Some(origin.line).filter(|line| *line > 0),
         }

@@ -2,16 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use natron_salt_config::{Origin, Problem, file};
-use natron_schemas::{Bytes, Content, Digest, Secret, SecretSource, Settings, code};
+use natron_salt_config::{Origin, Problem, Renderer, Template, file};
+use natron_schemas::{Bytes, Content, Digest, Secret, SecretSource, code};
 
+use crate::key_file::{self, Usage};
 use crate::report::Report;
-use crate::request::{self, ATTACHMENTS, is_from_request};
+use crate::request::{ATTACHMENTS, Attachments, is_from_request};
 
 /// The largest script, upload or installer.
 pub const FILE_BYTES: usize = 128 << 20;
@@ -25,7 +25,7 @@ pub struct Input {
     pub bytes: Arc<[u8]>,
     /// Where it is, if it is one of this host's own files.
     pub path: Option<PathBuf>,
-    digest: Digest,
+    pub digest: Digest,
 }
 
 impl Input {
@@ -42,9 +42,12 @@ impl Input {
 
 pub struct Inputs<'a> {
     base: &'a Path,
-    attachments: &'a HashMap<String, Arc<[u8]>>,
+    attachments: &'a Attachments,
     report: &'a Report,
     read: RefCell<HashMap<PathBuf, Result<Input, Problem>>>,
+    /// What each key file holds, by its path.
+    keys: RefCell<HashMap<PathBuf, Result<key_file::Content, Problem>>>,
+    renderer: RefCell<Renderer>,
     attachments_used: RefCell<BTreeSet<String>>,
     contents: RefCell<Contents>,
 }
@@ -54,9 +57,9 @@ pub type Contents = HashMap<Vec<u8>, Arc<[u8]>>;
 
 impl<'a> Inputs<'a> {
     /// Relative paths start at `base`.
-    pub fn new(base: &'a Path, attachments: &'a HashMap<String, Arc<[u8]>>, report: &'a Report) -> Self {
-        let (read, attachments_used, contents) = Default::default();
-        Self { base, attachments, report, read, attachments_used, contents }
+    pub fn new(base: &'a Path, attachments: &'a Attachments, report: &'a Report) -> Self {
+        let (read, keys, renderer, attachments_used, contents) = Default::default();
+        Self { base, attachments, report, read, keys, renderer, attachments_used, contents }
     }
 
     pub fn locate(&self, path: &str) -> PathBuf {
@@ -91,15 +94,33 @@ impl<'a> Inputs<'a> {
         members.into_iter().filter_map(read).collect()
     }
 
-    /// A private key. One on this host is looked at but not read: that is for the broker.
-    pub fn private_key(&self, key: &str, path: &str, origin: &Origin) -> Option<SecretSource> {
-        if is_from_request(origin) {
-            let text = self.attached(key, path, origin)?.text().unwrap_or_default();
-            return Some(SecretSource::Inline(Secret::new(text)));
-        }
-        let path = self.locate(path);
-        self.report.take(inspect_key(&path).map_err(|problem| blame(key, origin, problem)))?;
-        Some(SecretSource::File(path.display().to_string()))
+    /// A private key. One on this host is judged but not passed on: that is for the broker.
+    pub fn private_key(&self, key: &str, path: &str, origin: &Origin, usage: Usage) -> Option<SecretSource> {
+        let mut keys = self.keys.borrow_mut();
+        let (source, content) = if is_from_request(origin) {
+            let input = self.attached(key, path, origin)?;
+            let text = input.text().unwrap_or_default();
+            let content =
+                keys.entry(input.digest.as_str().into()).or_insert_with(|| Ok(key_file::Content::of(&text)));
+            (SecretSource::Inline(Secret::new(text)), content)
+        } else {
+            let path = self.locate(path);
+            (
+                SecretSource::File(path.display().to_string()),
+                keys.entry(path).or_insert_with_key(|path| key_file::inspect(path)),
+            )
+        };
+        let content = self.report.take(content.clone().map_err(|problem| blame(key, origin, problem)))?;
+        content.obstacle(usage).into_iter().for_each(|problem| self.report.add(blame(key, origin, problem)));
+        Some(source)
+    }
+
+    /// Renders one of the operator's own templates, which may take the host's Salt.
+    pub fn render(&self, template: &Template) -> Option<String> {
+        let mut renderer = self.renderer.borrow_mut();
+        let rendered = renderer.render(template);
+        renderer.notes.drain(..).for_each(|note| self.report.add(note));
+        self.report.take(rendered)
     }
 
     /// A stand-in that holds only the digest, so that a fleet shares one copy until it is stored.
@@ -114,13 +135,12 @@ impl<'a> Inputs<'a> {
     }
 
     /// The attachments that were read since the last call.
-    pub fn take_used_attachments(&self) -> Settings {
-        let encoded = |path: String| Some((path.clone(), request::attachment(self.attachments.get(&path)?)));
-        self.attachments_used.take().into_iter().filter_map(encoded).collect()
+    pub fn take_used_attachments(&self) -> Vec<Input> {
+        self.attachments_used.take().iter().filter_map(|path| self.attachments.get(path).cloned()).collect()
     }
 
     fn attached(&self, key: &str, path: &str, origin: &Origin) -> Option<Input> {
-        let Some(bytes) = self.attachments.get(path) else {
+        let Some(input) = self.attachments.get(path) else {
             let problem = Problem::at(
                 origin,
                 format!("`{key}` names {path:?}, but a request may not use the server's files"),
@@ -130,7 +150,7 @@ impl<'a> Inputs<'a> {
             return None;
         };
         self.attachments_used.borrow_mut().insert(path.to_owned());
-        Some(Input::new(path, bytes.clone(), None))
+        Some(input.clone())
     }
 }
 
@@ -163,20 +183,4 @@ pub fn files_below(root: &Path) -> Result<Vec<PathBuf>, Problem> {
     }
     files.sort();
     Ok(files)
-}
-
-fn inspect_key(path: &Path) -> Result<(), Problem> {
-    let metadata =
-        File::open(path).and_then(|key| key.metadata()).map_err(|error| file::unreadable(path, &error))?;
-    let (shown, mode) = (path.display(), metadata.mode() & 0o777);
-    if !metadata.is_file() || metadata.len() == 0 {
-        return Err(Problem::new(format!("{shown} is empty or is not a file")));
-    }
-    // The broker's rule. Another user's file reaches us through its group, as a Kubernetes secret does.
-    let lent = metadata.uid() != nix::unistd::geteuid().as_raw();
-    if !(matches!(mode, 0o400 | 0o600) || (lent && matches!(mode, 0o440 | 0o640))) {
-        let problem = Problem::new(format!("{shown} has mode {mode:04o}, and must have 0400 or 0600"));
-        return Err(problem.help(format!("run `chmod 600 {shown}`")));
-    }
-    Ok(())
 }

@@ -54,7 +54,9 @@ const TABLE: &[(Kind, &str)] = &[
         Kind::Global,
         "natron providers vault master_config providers_config profiles_config enable_hard_maps \
          query.selection pki_dir sock_dir cachedir root_dir user assume_yes output log_level log_file \
-         log_level_logfile log_datefmt log_datefmt_logfile log_fmt_console log_fmt_logfile log_granular_levels",
+         log_level_logfile log_datefmt log_datefmt_logfile log_fmt_console log_fmt_logfile log_granular_levels \
+         log_fmt_jid log_rotate_max_bytes log_rotate_backup_count default_include bootstrap_script_url map \
+         output_indent output_file output_file_append renderer renderer_blacklist renderer_whitelist",
     ),
     (
         Kind::Ignored("Natron paces its own polling"),
@@ -65,6 +67,26 @@ const TABLE: &[(Kind, &str)] = &[
     (
         Kind::Ignored("Natron has an SSH client of its own"),
         "file_transport use_sftp hard_timeout display_ssh_output ssh_gateway_command",
+    ),
+    (Kind::Ignored("Natron keeps no host key in your known_hosts file"), "delete_sshkeys"),
+    (Kind::Ignored("Natron waits until the machine lets it in, and no longer"), "bootstrap_delay"),
+    (Kind::Ignored("Natron uses none of Salt's folders for its own work"), "verify_env"),
+    (Kind::Ignored("Salt has a default for it, and never uses it"), "ssh_auth"),
+    (Kind::Ignored("they hold secrets; see `natron explain` and --dry-run"), "show_deploy_args"),
+    (
+        Kind::Ignored("give the flag of that name on the command line or in a Saltfile"),
+        "hard destroy action function bootstrap names query full_query select_query selected_query_option \
+         list_providers list_profiles list_locations list_images list_sizes update_bootstrap set_password \
+         config_dir saltfile",
+    ),
+    (
+        Kind::Ignored("Natron has a display of its own"),
+        "no_color force_color hard_crash state_output state_verbose versions_report",
+    ),
+    (Kind::Ignored("it is an argument of Salt's `cloud` functions"), "map_data map_pillar maps profiles"),
+    (
+        Kind::Ignored("salt-cloud fills it in as it works, and Natron makes its own"),
+        "pub_key priv_key master_pub master_pem salt_host usernames instance_id_list spotRequestId",
     ),
     (Kind::Ignored("Natron uploads over WinRM"), "smb_port"),
     (
@@ -88,7 +110,7 @@ const TABLE: &[(Kind, &str)] = &[
 /// The keys under `natron:`. Each service reads and judges its own.
 pub const NATRON: &str = "installation nats sealing_key_file stream_replicas stream_megabytes sweep_seconds \
                           ec2_pacing ec2_rates digitalocean_settling_seconds enrol_concurrency \
-                          minion_timeout state_timeout relay";
+                          minion_timeout state_timeout relay skip_providers";
 
 /// Minion options that people put beside `minion:` instead of under it.
 pub const MINION_OPTIONS: [&str; 10] = [
@@ -105,7 +127,8 @@ pub const MINION_OPTIONS: [&str; 10] = [
 ];
 
 /// Keys whose value is the path of a file to read.
-pub const FILES: [&str; 7] = [
+pub const FILES: [&str; 8] = [
+    "ssh_gateway_private_key",
     "userdata_file",
     "private_key",
     "key_filename",
@@ -124,6 +147,16 @@ pub fn kind(key: &str) -> Option<Kind> {
     KINDS.get(key).copied()
 }
 
+/// Whether only the drivers that Natron lacks read the key.
+pub fn is_of_other_driver(key: &str) -> bool {
+    include_str!("keys/other_drivers.txt").split_whitespace().any(|other| other == key)
+}
+
+/// Whether the key is an option of Salt's master or minion. The cloud file may set any of those for salt-cloud.
+pub fn is_of_daemon(key: &str) -> bool {
+    include_str!("keys/daemons.txt").split_whitespace().any(|other| other == key)
+}
+
 fn all() -> impl Iterator<Item = (&'static str, Kind)> {
     TABLE.iter().flat_map(|(kind, keys)| keys.split_whitespace().map(move |key| (key, *kind)))
 }
@@ -135,6 +168,11 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 /// Whether the key is a setting of a machine, as opposed to one of a provider or of the whole run.
 pub fn describes_machine(key: &str) -> bool {
     matches!(kind(key), Some(Kind::Launch | Kind::Deploy | Kind::Trusted | Kind::Refused(_)))
+}
+
+/// Whether the key means nothing to Natron, and so is free to name a variable of a template.
+pub fn is_free(key: &str) -> bool {
+    matches!(kind(key), None | Some(Kind::Ignored(_)))
 }
 
 /// Whether a key of this name, at any depth, is likely to hold a secret.

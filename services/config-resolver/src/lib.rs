@@ -4,6 +4,7 @@
 //! line uses [`load_map`] to turn a map into a request, and [`check()`] and [`explain()`] on their own.
 
 mod check;
+mod check_sdb;
 mod config;
 mod deploy;
 mod differences;
@@ -13,12 +14,16 @@ mod ec2;
 mod explain;
 mod fleet;
 mod inputs;
+mod key_file;
 mod keys;
 mod lint;
 mod machine;
 mod map;
+mod map_files;
 mod mask;
+mod operator;
 mod order;
+mod recipe;
 mod region;
 mod report;
 mod request;
@@ -30,8 +35,10 @@ mod template;
 
 pub use check::{Checked, check};
 pub use explain::{Explained, Explanation, Written, explain};
-pub use map::{LoadedMap, flag_overrides, load_map, load_words, map_names};
+pub use machine::REFUSAL;
+pub use map::{LoadedMap, flag_overrides, load_hosts, load_map, load_words, map_names, word_overrides};
 pub use mask::excerpt;
+pub use operator::vouch;
 pub use service::serve;
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use natron_salt_config::{Node, Problem};
 
 use crate::keys::{self, Kind};
+use crate::mask;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layer {
@@ -25,6 +26,12 @@ pub fn keys(settings: &Node, layer: Layer) -> impl Iterator<Item = Problem> {
             Some(Kind::Global) if layer != Layer::Cloud => ignored("it belongs in the cloud file"),
             Some(_) => return None,
             None if layer == Layer::Cloud && node.get("driver").is_some() => return None,
+            None if layer == Layer::Cloud
+                && keys::is_of_daemon(key)
+                && !keys::MINION_OPTIONS.contains(&key) =>
+            {
+                return None;
+            }
             None => unknown(key, node),
         };
         Some(problem.warning())
@@ -43,7 +50,7 @@ pub fn natron_block(cloud: &Node) -> Vec<Problem> {
     let known = keys::NATRON.split_whitespace();
     let unknown = block.entries().filter(|(key, _)| !known.clone().any(|other| other == *key));
     let problem = |(key, node): (&str, &Node)| {
-        Problem::at(node.key_origin(), format!("`{key}` is not a setting of Natron"))
+        Problem::at(node.key_origin(), format!("`{}` is not a setting of Natron", mask::key(key)))
             .suggest(key, known.clone())
             .warning()
     };
@@ -51,9 +58,16 @@ pub fn natron_block(cloud: &Node) -> Vec<Problem> {
 }
 
 fn unknown(key: &str, node: &Node) -> Problem {
+    let is_minions = keys::MINION_OPTIONS.contains(&key);
+    let what = match key {
+        _ if is_minions => "is an option of the minion",
+        _ if keys::is_of_other_driver(key) => "is read by drivers that Natron lacks",
+        _ if keys::is_of_daemon(key) => "is an option of Salt's master or minion",
+        _ => "is not a setting",
+    };
     let problem =
-        Problem::at(node.key_origin(), format!("`{key}` is not a setting, so only templates see it"));
-    if keys::MINION_OPTIONS.contains(&key) {
+        Problem::at(node.key_origin(), format!("`{}` {what}, so only templates see it", mask::key(key)));
+    if is_minions {
         return problem.help("it belongs under `minion:`").warning();
     }
     problem.suggest(key, keys::names()).warning()

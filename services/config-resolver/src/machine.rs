@@ -3,14 +3,14 @@
 use natron_salt_config::{Node, Origin, Problem, Provider};
 use natron_schemas::cloud::LaunchSettings;
 use natron_schemas::deploy::{Deploy, Method};
-use natron_schemas::request::MapEntry;
 use natron_schemas::resolve::{OnFailure, Preview};
-use natron_schemas::{Digest, Driver, MachineName, Site, code};
+use natron_schemas::{Digest, Driver, MachineName, Settings, Site, code};
 
 use crate::config::Config;
 use crate::deploy::{self, Role, SaltFiles};
 use crate::inputs::{Input, Inputs};
 use crate::keys::{self, Kind};
+use crate::recipe::Part;
 use crate::request::Entry;
 use crate::sdb::{self, Sdb};
 use crate::section::Section;
@@ -34,6 +34,9 @@ const PREVIEWED: [&str; 14] = [
     "vpc_name",
 ];
 
+/// The key, among the settings of a preview, that says why a real run would be refused.
+pub const REFUSAL: &str = "refusal";
+
 /// A resolved machine, before anything is sealed.
 pub struct Machine {
     pub name: MachineName,
@@ -50,7 +53,7 @@ pub struct Machine {
     pub requires: Vec<MachineName>,
     pub on_failure: OnFailure,
     /// Its own entry and, after it, that of its new master.
-    pub recipe: Vec<MapEntry>,
+    pub recipe: Vec<Part>,
     /// The merged settings, with `sdb://` addresses as they were written.
     pub settings: Node,
     shown: Node,
@@ -174,7 +177,10 @@ impl Machine {
                 Some("destroy") => OnFailure::Destroy,
                 _ => OnFailure::Keep,
             },
-            recipe: vec![subject.entry.to_wire(subject.inputs.take_used_attachments())],
+            recipe: vec![Part {
+                entry: subject.entry.to_wire(Settings::new()),
+                files: subject.inputs.take_used_attachments(),
+            }],
             settings: settings.node.clone(),
             shown,
             site: Site {
@@ -207,7 +213,7 @@ impl Machine {
     }
 
     pub fn preview(&self) -> Preview {
-        let masked = |file: Option<&Node>| file.map(|file| mask::masked(file).to_json());
+        let masked = |file: Option<&Node>| file.map(|file| mask::for_display(file).to_json());
         let files = self.files.as_ref();
         let mut minion = masked(files.and_then(|files| files.minion.as_ref()));
         if let Some((minion, master)) = minion
@@ -221,9 +227,10 @@ impl Machine {
             minion,
             grains: masked(files.and_then(|files| files.grains.as_ref())),
             master: masked(files.and_then(|files| files.master.as_ref())),
-            settings: mask::masked(&self.shown)
+            settings: mask::for_display(&self.shown)
                 .entries()
                 .map(|(key, node)| (key.to_owned(), node.to_json()))
+                .chain(self.obstacle().map(|problem| (REFUSAL.to_owned(), problem.to_string().into())))
                 .collect(),
         }
     }

@@ -3,42 +3,88 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use natron_salt_config::{ConfigDir, Node, Origin, Problem, Value, file, map, yaml};
-use natron_schemas::request::MapEntry;
-use natron_schemas::{Failure, Settings};
+use natron_salt_config::{ConfigDir, Node, Origin, Problem, Renderer, Value, map, yaml};
+use natron_schemas::request::{MAX_BYTES, MAX_MACHINES, MapEntry};
+use natron_schemas::{Failure, MachineName, Settings, code};
 use serde_json::json;
 
-use crate::deploy::script;
-use crate::report::Report;
-use crate::request::{self, DEFAULTS, Entry};
-use crate::{inputs, keys, lint, template};
+use crate::config::Config;
+use crate::deploy::existing_host;
+use crate::keys::{self, Kind};
+use crate::report::{Report, failure};
+use crate::request::{self, Author, DEFAULTS, Entry, VARIABLES};
+use crate::{lint, map_files, template};
+
+/// Where maps are kept, in the configuration folder.
+pub(crate) const FOLDERS: [&str; 2] = ["cloud.maps.d", "cloud.maps"];
+const COMMAND_LINE: &str = "the command line";
 
 pub struct LoadedMap {
     /// They may hold passwords and keys, so send them sealed. Send all of them, since a file that several
-    /// share is attached to the first only; narrow the map with `only`.
+    /// share is attached to the first only; narrow the map with `only`. Have [`crate::vouch`] see them first.
     pub machines: Vec<MapEntry>,
     pub warnings: Vec<String>,
 }
 
-/// Renders the map at `path`, and attaches the content of every file that it names.
-pub fn load_map(config_dir: &Path, path: &Path) -> Result<LoadedMap, Failure> {
+/// Renders the map at `path`, and attaches the content of every file that it names. `defaults` is a YAML file of
+/// settings that count as if they were in the cloud file.
+pub fn load_map(config_dir: &Path, path: &Path, defaults: Option<&Path>) -> Result<LoadedMap, Failure> {
     let (dir, report) = (ConfigDir::new(config_dir), Report::default());
-    let entries = entries(&dir, path, &report);
-    with_attachments(&dir, path, entries, report)
+    let defaults = defaults.map(yaml::read).transpose().map_err(failure)?;
+    let entries = entries(&dir, path, defaults.as_ref(), &report);
+    if let Some(entries) = &entries {
+        report.take(require_machines(path, entries));
+    }
+    let machines = to_wire(&dir, &find(&dir, path), entries.unwrap_or_default(), &report);
+    Ok(LoadedMap { machines, warnings: report.finish()? })
 }
 
-/// A map of one machine, whose settings are `KEY=VALUE` words from the command line.
+/// A map of existing hosts whose names are their addresses, if `profile` is one for such hosts.
+pub fn load_hosts(config_dir: &Path, profile: &str, names: &[MachineName]) -> Option<LoadedMap> {
+    let config = Config::load(&ConfigDir::new(config_dir)).ok()?;
+    let host = |name: &MachineName| {
+        let mut entry = Entry::new(profile, name.as_str(), Node::empty_map(&Origin::named(COMMAND_LINE)));
+        existing_host::name_as_host(&config, &mut entry).then(|| entry.to_wire(Settings::new()))
+    };
+    let machines: Vec<_> = names.iter().map(host).collect::<Option<_>>()?;
+    (!machines.is_empty()).then(|| LoadedMap { machines, warnings: Vec::new() })
+}
+
+/// A map of the one existing `host`, whose settings are `KEY=VALUE` words from the command line.
 pub fn load_words(
     config_dir: &Path,
     profile: &str,
-    name: &str,
+    host: &str,
     words: &[(&str, &str)],
 ) -> Result<LoadedMap, Failure> {
-    let (origin, report) = (Origin::named("the command line"), Report::default());
+    let (dir, report) = (ConfigDir::new(config_dir), Report::default());
+    let mut entry = Entry::new(profile, host, from_words(words, &report));
+    if entry.overrides.get("ssh_host").is_some_and(|other| other.as_str() != Some(host)) {
+        let problem =
+            Problem::new(format!("the host is {host}, and only a provider or profile can name another"));
+        report.add_as(code::BAD_REQUEST, problem.help("leave `ssh_host` out"));
+    }
+    if let Ok(config) = Config::load(&dir) {
+        existing_host::name_as_host(&config, &mut entry);
+    }
+    let machines = to_wire(&dir, Path::new("."), vec![entry], &report);
+    Ok(LoadedMap { machines, warnings: report.finish()? })
+}
+
+/// The overrides that `KEY=VALUE` words from the command line stand for, with the files that they name.
+pub fn word_overrides(config_dir: &Path, words: &[(&str, &str)]) -> Result<Settings, Failure> {
+    let report = Report::default();
+    let entry = Entry::new("", "", from_words(words, &report));
+    let mut machines = to_wire(&ConfigDir::new(config_dir), Path::new("."), vec![entry], &report);
+    report.finish().map(|_| machines.pop().map(|entry| entry.overrides).unwrap_or_default())
+}
+
+fn from_words(words: &[(&str, &str)], report: &Report) -> Node {
+    let origin = Origin::named(COMMAND_LINE);
     let mut overrides = Node::empty_map(&origin);
     for (key, text) in words {
         // A password is text, whatever it looks like.
-        let parsed = yaml::parse("the command line", *text).ok().filter(|_| !keys::sounds_secret(key));
+        let parsed = yaml::parse(COMMAND_LINE, *text).ok().filter(|_| !keys::sounds_secret(key));
         let mut word = Node::empty_map(&origin);
         let value = parsed.unwrap_or_else(|| Node::from_text(*text, &origin));
         match key.split_once('.') {
@@ -51,40 +97,63 @@ pub fn load_words(
         }
         overrides.merge(word);
     }
-    request::screen(&mut overrides, true, &report);
-    let entries = vec![Entry::new(profile, name, overrides)];
-    with_attachments(&ConfigDir::new(config_dir), Path::new("."), entries, report)
+    request::screen(&mut overrides, true, Author::LocalUser, report);
+    overrides
 }
 
-fn with_attachments(
-    dir: &ConfigDir,
-    path: &Path,
-    entries: Vec<Entry>,
-    report: Report,
-) -> Result<LoadedMap, Failure> {
-    let mut attached = HashSet::new();
-    let mut machines = Vec::new();
-    for mut entry in entries {
-        let mut attachments = Settings::new();
-        for (key, node) in locate_files(dir, path, &mut entry.overrides) {
-            let read = attach(&node.text().unwrap_or_default(), &mut attached, &mut attachments);
-            report.take(read.map_err(|problem| inputs::blame(key, &node.origin, problem)));
-        }
-        machines.push(entry.to_wire(attachments));
+/// The entries as a request carries them, with the files that they name. What no request can carry is noted.
+pub(crate) fn to_wire(dir: &ConfigDir, path: &Path, entries: Vec<Entry>, report: &Report) -> Vec<MapEntry> {
+    if entries.len() > MAX_MACHINES {
+        let (path, count) = (path.display(), entries.len());
+        let problem =
+            Problem::new(format!("{path} has {count} machines, and a job can have at most {MAX_MACHINES}"));
+        report.add_as(code::TOO_LARGE, problem.help("split the map"));
     }
-    Ok(LoadedMap { machines, warnings: report.finish()? })
+    let mut attached = HashSet::new();
+    let with_files = |mut entry: Entry| {
+        let attachments = map_files::attach(dir, path, &mut entry, &mut attached, report);
+        entry.to_wire(attachments)
+    };
+    let machines: Vec<_> = entries.into_iter().map(with_files).collect();
+    if !natron_bus::fits_when_sealed(&machines) {
+        let problem = Problem::new(format!(
+            "{} and the files that it names are too large for one request",
+            path.display()
+        ));
+        let help = format!(
+            "the limit is {} KiB once compressed; name large files in a profile instead",
+            MAX_BYTES >> 10
+        );
+        report.add_as(code::TOO_LARGE, problem.help(help));
+    }
+    machines
 }
 
-/// The profile and name of each machine in a map, for commands that create nothing and so need none of its files.
+pub(crate) fn require_machines<T>(path: &Path, entries: &[T]) -> Result<(), Problem> {
+    match entries {
+        [] => Err(Problem::new(format!("the map {} names no machine", path.display()))),
+        _ => Ok(()),
+    }
+}
+
+/// The profile, name and `requires` of each machine in a map, for commands that create nothing and so need none of its files.
 pub fn map_names(config_dir: &Path, path: &Path) -> Result<Vec<MapEntry>, Failure> {
     let report = Report::default();
     let entries = render(&ConfigDir::new(config_dir), path, &report);
+    if let Some(entries) = &entries {
+        report.take(require_machines(path, entries));
+    }
     let bare = |entry: map::Entry| MapEntry {
         profile: entry.profile,
         name: entry.name.into(),
-        overrides: Settings::new(),
+        overrides: Settings::from_iter(
+            entry
+                .overrides
+                .get("requires")
+                .map(|names| ("requires".to_owned(), names.items().iter().filter_map(Node::text).collect())),
+        ),
     };
-    report.finish().map(|_| entries.into_iter().map(bare).collect())
+    report.finish().map(|_| entries.into_iter().flatten().map(bare).collect())
 }
 
 /// The overrides that salt-cloud's flags stand for: `-L`, `--no-deploy`, `-k` and `--script-args`.
@@ -104,7 +173,15 @@ pub fn flag_overrides(
     flags.into_iter().flatten().map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
-fn render(dir: &ConfigDir, path: &Path, report: &Report) -> Vec<map::Entry> {
+/// The map as it is named or, if there is none such, the one of that name among the configuration's.
+fn find(dir: &ConfigDir, path: &Path) -> PathBuf {
+    let kept = FOLDERS.iter().map(|folder| dir.path().join(folder).join(path));
+    let found = [path.to_owned()].into_iter().chain(kept).find(|path| path.try_exists().unwrap_or(true));
+    found.unwrap_or_else(|| path.to_owned())
+}
+
+/// None if the map did not load.
+fn render(dir: &ConfigDir, path: &Path, report: &Report) -> Option<Vec<map::Entry>> {
     // A client of a remote bus may be able to read none of the server's files.
     let globals = dir.globals().ok();
     let visible = globals
@@ -114,13 +191,13 @@ fn render(dir: &ConfigDir, path: &Path, report: &Report) -> Vec<map::Entry> {
     let opts: Settings = visible.map(|(key, node)| (key.to_owned(), node.to_json())).collect();
     let loaded = match path.to_string_lossy().strip_prefix("salt://") {
         Some(name) => in_file_roots(name, &opts).map_err(|problem| vec![problem]),
-        None => Ok(std::path::absolute(path).unwrap_or_else(|_| path.to_owned())),
+        None => Ok(std::path::absolute(find(dir, path)).unwrap_or_else(|_| path.to_owned())),
     };
     let context = json!({ "opts": opts, "grains": {}, "pillar": {} });
-    let loaded = loaded.and_then(|path| map::load(&path, &context));
-    loaded
-        .map_err(|problems| problems.into_iter().for_each(|problem| report.add(problem)))
-        .unwrap_or_default()
+    let mut renderer = Renderer::default();
+    let loaded = loaded.and_then(|path| map::load(&path, &context, &mut renderer));
+    renderer.notes.into_iter().for_each(|note| report.add(note));
+    loaded.map_err(|problems| problems.into_iter().for_each(|problem| report.add(problem))).ok()
 }
 
 /// Where the master's `file_roots` keep a `salt://` file.
@@ -134,88 +211,54 @@ fn in_file_roots(name: &str, opts: &Settings) -> Result<PathBuf, Problem> {
     })
 }
 
-/// The machines of a map, held to the allowlist, with the origin of every value.
-pub(crate) fn entries(dir: &ConfigDir, path: &Path, report: &Report) -> Vec<Entry> {
-    let entry = |map::Entry { profile, name, mut overrides, origin, profile_origin }| {
-        let mut variables = Node::empty_map(&origin);
-        for (key, node) in overrides.clone().entries().filter(|(key, _)| keys::kind(key).is_none()) {
-            variables.insert(key, node.clone());
-            overrides.remove(key);
-        }
+/// The machines of a map, with the files that it names left where they are. None if it did not load.
+pub(crate) fn located_entries(dir: &ConfigDir, path: &Path, report: &Report) -> Option<Vec<Entry>> {
+    let (mut entries, path) = (entries(dir, path, None, report)?, find(dir, path));
+    for entry in &mut entries {
+        map_files::locate(dir, &path, &mut entry.overrides);
+    }
+    Some(entries)
+}
+
+/// The machines of a map, held to what a profile may set, with the origin of every value.
+fn entries(dir: &ConfigDir, path: &Path, defaults: Option<&Node>, report: &Report) -> Option<Vec<Entry>> {
+    let config = Config::load(dir).ok();
+    // Those that only shape salt-cloud's own run are dropped.
+    let shared =
+        defaults.map(|all| (part(all, keys::describes_machine), part(all, |key| keys::kind(key).is_none())));
+    let entry = |map::Entry { profile, name, overrides: written, origin, profile_origin }| {
+        // As in a profile, these do nothing.
+        let is_idle = |key: &str| key == "driver" || keys::kind(key) == Some(Kind::Global);
+        let renames =
+            |key: &str| key == "name" && written.get(key).and_then(Node::text).is_some_and(|it| it != name);
+        let idle = part(&written, |key| is_idle(key) || renames(key));
+        lint::keys(&idle, lint::Layer::Machine).for_each(|problem| report.add(problem));
+        let mut overrides = part(&written, |key| !keys::is_free(key) && !is_idle(key));
+        let mut variables = part(&written, keys::is_free);
         lint::slips(&variables).for_each(|problem| report.add(problem));
-        overrides.insert(request::VARIABLES, variables);
-        request::screen(&mut overrides, true, report);
+        if let Some((settings, shared_variables)) = &shared {
+            overrides.insert(DEFAULTS, settings.clone());
+            let own = std::mem::replace(&mut variables, shared_variables.clone());
+            variables.merge(own);
+        }
+        overrides.insert(VARIABLES, variables);
+        request::screen(&mut overrides, true, Author::LocalUser, report);
         // Having `requires`, even an empty one, is what tells a map's machine from a profile's.
         if overrides.get("requires").is_none() {
             overrides.insert("requires", Node::new(Value::List(Vec::new()), &origin));
         }
-        Entry { origin: Some(profile_origin), ..Entry::new(&profile, &name, overrides) }
-    };
-    render(dir, path, report).into_iter().map(entry).collect()
-}
-
-/// Makes each path in `overrides` absolute, and returns it with its key. A relative one is sought from the
-/// working folder, as salt-cloud would, then from the map's and the configuration's.
-pub(crate) fn locate_files(dir: &ConfigDir, map: &Path, overrides: &mut Node) -> Vec<(&'static str, Node)> {
-    let bases = [Path::new("."), map.parent().unwrap_or(map), dir.path()];
-    let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path).display().to_string();
-    let locate = |path: &str| {
-        let found = bases.iter().map(|base| file::locate(path, base)).find(|path| path.exists());
-        absolute(found.unwrap_or_else(|| file::locate(path, bases[0])))
-    };
-    let mut located = Vec::new();
-    for key in keys::FILES.into_iter().chain(["script", "os"]) {
-        let Some((text, origin)) =
-            overrides.get(key).and_then(|node| Some((node.text()?, node.origin.clone())))
-        else {
-            continue;
-        };
-        let path = match key {
-            _ if text.is_empty() => continue,
-            "script" | "os" if script::is_built_in(&text) => continue,
-            "script" | "os" => {
-                let folders = script_folders(dir);
-                absolute(
-                    script::find(&text, &folders)
-                        .unwrap_or_else(|| dir.path().join(script::SEARCH_PATH).join(&text)),
-                )
-            }
-            _ => locate(&text),
-        };
-        overrides.insert(key, Node::from_text(&path, &origin));
-        located.push((key, Node::from_text(path, &origin)));
-    }
-    if let Some(uploads) = overrides.as_map_mut().and_then(|map| map.get_mut("file_map")?.as_map_mut()) {
-        *uploads =
-            std::mem::take(uploads).into_iter().map(|(local, remote)| (locate(&local), remote)).collect();
-        located.extend(
-            uploads.iter().map(|(local, remote)| ("file_map", Node::from_text(local, remote.key_origin()))),
-        );
-    }
-    located
-}
-
-fn script_folders(dir: &ConfigDir) -> Vec<PathBuf> {
-    let configured =
-        dir.cloud().ok().and_then(|cloud| cloud.settings.get("deploy_scripts_search_path").cloned());
-    let folders =
-        configured.iter().flat_map(Node::items).filter_map(Node::text).chain([script::SEARCH_PATH.into()]);
-    folders.map(|folder| file::locate(&folder, dir.path())).collect()
-}
-
-fn attach(path: &str, attached: &mut HashSet<String>, attachments: &mut Settings) -> Result<(), Problem> {
-    for member in inputs::files_below(Path::new(path))? {
-        let path = inputs::join(path, &member);
-        if !attached.contains(&path) {
-            let bytes = file::read_bytes(Path::new(&path), natron_schemas::request::MAX_BYTES).map_err(
-                |problem| Problem {
-                    help: problem.help.clone().or_else(|| Some("name it in a profile instead".into())),
-                    ..problem
-                },
-            )?;
-            attachments.insert(path.clone(), request::attachment(&bytes));
-            attached.insert(path);
+        let mut entry = Entry { origin: Some(profile_origin), ..Entry::new(&profile, &name, overrides) };
+        if let Some(config) = &config {
+            existing_host::name_as_host(config, &mut entry);
         }
-    }
-    Ok(())
+        entry
+    };
+    Some(render(dir, path, report)?.into_iter().map(entry).collect())
+}
+
+/// The settings whose keys are `wanted`.
+fn part(settings: &Node, wanted: impl Fn(&str) -> bool) -> Node {
+    let mut part = Node::empty_map(&settings.origin);
+    settings.entries().filter(|(key, _)| wanted(key)).for_each(|(key, node)| part.insert(key, node.clone()));
+    part
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use indexmap::IndexMap;
-use natron_salt_config::Problem;
+use natron_salt_config::{Problem, Severity};
 use natron_schemas::{Failure, code};
 
 /// A thousand machines of one profile share its mistakes, so each is kept once.
@@ -35,7 +35,11 @@ impl Report {
             self.0.into_inner().into_iter().partition(|(_, (_, problem))| problem.is_error());
         match Failure::join(errors.into_iter().map(|(text, (code, _))| Failure::new(code, text))) {
             Some(failure) => Err(failure),
-            None => Ok(warnings.into_iter().map(|(text, _)| text).collect()),
+            None => {
+                let warnings =
+                    warnings.into_iter().filter(|(_, (_, problem))| problem.severity != Severity::Note);
+                Ok(warnings.map(|(text, _)| text).collect())
+            }
         }
     }
 }

@@ -5,6 +5,8 @@
 //! - `variables`: anything else that templates should see;
 //! - `attachments`: the content of each file that the request names, as text or `{base64: ...}`. A path in a
 //!   request never means a file on this host.
+//!
+//! Only what an [operator](crate::operator) has vouched for may say where Natron connects, or use sdb.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,9 +18,11 @@ use natron_schemas::request::MapEntry;
 use natron_schemas::{MachineName, Settings, code};
 use serde_json::Value as Json;
 
+use crate::inputs::Input;
 use crate::keys::{self, Kind};
+use crate::mask;
+use crate::operator::{Permits, Proofs, addresses};
 use crate::report::Report;
-use crate::sdb;
 
 pub const DEFAULTS: &str = "defaults";
 pub const VARIABLES: &str = "variables";
@@ -43,13 +47,22 @@ pub struct Entry {
     pub variables: Node,
     /// Where the profile is named, if that is in a file.
     pub origin: Option<Origin>,
+    pub permits: Permits,
 }
 
 impl Entry {
     pub fn new(profile: &str, name: &str, mut overrides: Node) -> Self {
         let mut part = |key| overrides.remove(key).unwrap_or_else(|| Node::empty_map(&overrides.origin));
         let (defaults, variables) = (part(DEFAULTS), part(VARIABLES));
-        Self { profile: profile.to_owned(), name: name.into(), overrides, defaults, variables, origin: None }
+        Self {
+            profile: profile.to_owned(),
+            name: name.into(),
+            overrides,
+            defaults,
+            variables,
+            origin: None,
+            permits: Permits::default(),
+        }
     }
 
     /// The entry as a request would carry it, with `attachments`.
@@ -57,7 +70,10 @@ impl Entry {
         let mut overrides: Settings =
             self.overrides.entries().map(|(key, node)| (key.to_owned(), to_wire(key, node))).collect();
         let parts = [
-            (DEFAULTS, self.defaults.to_json()),
+            (
+                DEFAULTS,
+                self.defaults.entries().map(|(key, node)| (key.to_owned(), to_wire(key, node))).collect(),
+            ),
             (VARIABLES, self.variables.to_json()),
             (ATTACHMENTS, attachments.into()),
         ];
@@ -117,8 +133,11 @@ pub struct Request {
     pub only: Vec<MachineName>,
     /// Whether this is the recipe of one machine. Only that one is wanted, and it waits for no other.
     pub again: bool,
-    pub attachments: HashMap<String, Arc<[u8]>>,
+    pub attachments: Attachments,
 }
+
+/// The files that came with a request, by path.
+pub type Attachments = HashMap<String, Input>;
 
 impl Request {
     /// Puts each of `overrides` over every machine. What is not allowed is noted and dropped.
@@ -126,21 +145,31 @@ impl Request {
         machines: &[MapEntry],
         overrides: &[Settings],
         only: &[MachineName],
+        proofs: &Proofs,
         report: &Report,
     ) -> Self {
         let mut request = Self { only: only.to_vec(), ..Self::default() };
-        let shared: Vec<_> =
-            overrides.iter().map(|layer| request.layer(layer, ORIGIN.into(), report)).collect();
+        let mut shared = Vec::new();
+        for layer in overrides {
+            let permits = proofs.of(layer);
+            shared.push((request.layer(layer, ORIGIN.into(), &permits, report), permits));
+        }
         for machine in machines {
-            let mut merged =
-                request.layer(&machine.overrides, format!("{ORIGIN} for {}", machine.name), report);
-            shared.iter().for_each(|layer| merged.merge(layer.clone()));
-            request.entries.push(Entry::new(&machine.profile, machine.name.as_str(), merged));
+            let (origin, mut permits) =
+                (format!("{ORIGIN} for {}", machine.name), proofs.of(&machine.overrides));
+            let mut merged = request.layer(&machine.overrides, origin, &permits, report);
+            for (layer, more) in &shared {
+                merged.merge(layer.clone());
+                permits.extend(more);
+            }
+            request
+                .entries
+                .push(Entry { permits, ..Entry::new(&machine.profile, machine.name.as_str(), merged) });
         }
         request
     }
 
-    fn layer(&mut self, settings: &Settings, origin: String, report: &Report) -> Node {
+    fn layer(&mut self, settings: &Settings, origin: String, permits: &Permits, report: &Report) -> Node {
         let origin = Origin::named(origin);
         let mut layer = Node::empty_map(&origin);
         for (key, json) in settings {
@@ -151,7 +180,7 @@ impl Request {
             }
         }
         restore_keys(&mut layer);
-        screen(&mut layer, true, report);
+        screen(&mut layer, true, Author::Client(permits), report);
         layer
     }
 
@@ -163,7 +192,7 @@ impl Request {
         for (path, content) in attachments {
             let encoded = || BASE64_STANDARD.decode(content.get("base64")?.as_str()?).ok();
             match content.as_str().map(Vec::from).or_else(encoded) {
-                Some(bytes) => drop(self.attachments.insert(path.clone(), bytes.into())),
+                Some(bytes) => drop(self.attachments.insert(path.clone(), Input::new(path, bytes, None))),
                 None => refuse(format!("the attachment {path:?} should be text or {{base64: ...}}")),
             }
         }
@@ -177,31 +206,48 @@ pub fn attachment(bytes: &[u8]) -> Json {
     }
 }
 
-/// Removes from `layer`, and notes, all that a request may not set.
-pub fn screen(layer: &mut Node, top_level: bool, report: &Report) {
+/// Who wrote a layer of settings.
+#[derive(Clone, Copy)]
+pub enum Author<'a> {
+    /// The user of this command line, who has yet to prove to the services that they are an operator.
+    LocalUser,
+    /// A client of the bus, with what an operator has permitted.
+    Client(&'a Permits),
+}
+
+/// Removes from `layer`, and notes, all that its author may not set.
+pub fn screen(layer: &mut Node, top_level: bool, author: Author, report: &Report) {
     let Some(map) = layer.as_map_mut() else { return };
     map.retain(|key, node| {
-        let origin = node.key_origin().clone();
+        let (may_use_sdb, may_set) = match author {
+            Author::LocalUser => (true, true),
+            Author::Client(permits) => (
+                addresses(node).into_iter().all(|address| permits.allow_address(address)),
+                keys::kind(key) == Some(Kind::Trusted) && permits.allow_setting(key, node),
+            ),
+        };
+        let (origin, shown) = (node.key_origin().clone(), mask::key(key));
         let forbid =
-            |why: &str| Problem::at(&origin, format!("a map or request may not set `{key}`")).help(why);
+            |why: &str| Problem::at(&origin, format!("a map or request may not set `{shown}`")).help(why);
         let problem = match keys::kind(key) {
-            _ if holds_address(node) => Problem::at(&origin, format!("`{key}` holds an sdb:// address"))
-                .help("a map or request may not use sdb; put the value in a profile"),
+            _ if !may_use_sdb => Problem::at(&origin, format!("`{shown}` holds an sdb:// address"))
+                .help("a request may not use sdb; put the value in a profile"),
             None if top_level && [DEFAULTS, VARIABLES].contains(&key.as_str()) && node.as_map().is_some() => {
                 if key == DEFAULTS {
-                    screen(node, false, report);
+                    screen(node, false, author, report);
                 }
                 return true;
             }
             Some(Kind::Launch | Kind::Deploy | Kind::Ignored(_) | Kind::Refused(_)) => return true,
+            Some(Kind::Trusted) if may_set => return true,
             Some(Kind::Provider) => forbid("credentials and endpoints belong in a provider"),
             Some(Kind::Trusted) if key == "ssh_host" => forbid(
-                "only a provider or profile says where Natron connects: give the host a profile, or list it \
-                 under `allowed_hosts` and use its address as the machine's name",
+                "only a provider or profile, or an operator's own map, says where Natron connects: give the host a \
+                 profile, or list it under `allowed_hosts` and use its address as the machine's name",
             ),
-            Some(Kind::Trusted) => {
-                forbid("only a provider or profile says where Natron connects and what it reads")
-            }
+            Some(Kind::Trusted) => forbid(
+                "only a provider or profile, or an operator's own map, says where Natron connects and what it reads",
+            ),
             Some(Kind::Global) => forbid("it belongs in the cloud file"),
             None => forbid(&format!("it is no setting; data for templates goes under `{VARIABLES}`"))
                 .suggest(key, keys::names()),
@@ -209,12 +255,4 @@ pub fn screen(layer: &mut Node, top_level: bool, report: &Report) {
         report.add_as(code::FORBIDDEN, problem);
         false
     });
-}
-
-fn holds_address(node: &Node) -> bool {
-    match &node.value {
-        Value::List(items) => items.iter().any(holds_address),
-        Value::Map(map) => map.values().any(holds_address),
-        _ => sdb::address(node).is_some(),
-    }
 }

@@ -14,6 +14,11 @@ pub fn address(node: &Node) -> Option<&str> {
     node.as_str().filter(|text| text.starts_with("sdb://"))
 }
 
+/// The profile that `address` names.
+pub fn profile(address: &str) -> &str {
+    address.trim_start_matches("sdb://").split('/').next().unwrap_or_default()
+}
+
 /// The broker's answers so far, by address.
 pub type Answers = HashMap<String, Result<SdbValue, Failure>>;
 
@@ -66,7 +71,7 @@ impl<'a> Sdb<'a> {
     fn look_up(&self, node: &Node, free_form: bool) -> Option<Node> {
         let address = address(node)?;
         let fail = |reason: &str| Problem::at(&node.origin, format!("cannot resolve {address}: {reason}"));
-        let profile = address.trim_start_matches("sdb://").split('/').next().unwrap_or_default();
+        let profile = profile(address);
         if !self.profiles().any(|known| known == profile) {
             let unknown = fail(&format!("there is no sdb profile `{profile}` in the cloud or master file"));
             let unknown = unknown.suggest(profile, self.profiles());

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use natron_salt_config::{Node, Origin, Problem, Severity, Value};
 
-use crate::keys;
 use crate::report::Report;
 use crate::sdb::{self, Sdb};
+use crate::{keys, mask};
 
 pub struct Section<'a> {
     pub node: Node,
@@ -165,7 +165,8 @@ impl<'a> Section<'a> {
     pub fn expect_keys(&self, what: &str, known: &str, severity: Severity) {
         let known = known.split_whitespace();
         for (key, node) in self.node.entries().filter(|(key, _)| !known.clone().any(|other| other == *key)) {
-            let problem = Problem::at(node.key_origin(), format!("`{key}` is not a setting of {what}"));
+            let problem =
+                Problem::at(node.key_origin(), format!("`{}` is not a setting of {what}", mask::key(key)));
             self.report.add(Problem { severity, ..problem.suggest(key, known.clone()) });
         }
     }

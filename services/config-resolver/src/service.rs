@@ -22,8 +22,10 @@ use crate::domains;
 use crate::fleet::{self, Fleet};
 use crate::inputs::Contents;
 use crate::machine::Machine;
+use crate::operator::Proofs;
+use crate::recipe::{Fetched, Part};
 use crate::report::{Report, failure};
-use crate::request::Request;
+use crate::request::{Attachments, Request};
 use crate::sdb::Answers;
 use crate::sites;
 
@@ -66,21 +68,30 @@ struct Opened {
     overrides: Vec<Settings>,
     only: Vec<MachineName>,
     again: bool,
+    /// The files that a recipe refers to.
+    stored: Attachments,
 }
 
 async fn resolve(resolver: Resolver, Resolve { wanted, preview }: Resolve) -> Result<Resolved, Failure> {
     let requests = open(&resolver.bus, wanted).await?;
+    let mut layers = Vec::new();
+    for opened in &requests {
+        layers.extend(opened.machines.iter().map(|entry| &entry.overrides).chain(&opened.overrides));
+    }
+    let proofs = Proofs::open(&resolver.bus, layers).await?;
     let (fleets, hard_maps_enabled, warnings) = with_sdb(&resolver, move |config, answers| {
         let report = Report::default();
         config.review(&report);
         let resolve = |opened: &Opened| {
-            let request = Request::admit(&opened.machines, &opened.overrides, &opened.only, &report);
+            let mut request =
+                Request::admit(&opened.machines, &opened.overrides, &opened.only, &proofs, &report);
+            request.attachments.extend(opened.stored.clone());
             fleet::resolve(config, &Request { again: opened.again, ..request }, answers, &report)
         };
         let fleets: Vec<_> = requests.iter().map(resolve).collect();
-        if !preview {
-            let obstacles = fleets.iter().flat_map(|fleet| &fleet.machines).filter_map(Machine::obstacle);
-            obstacles.for_each(|problem| report.add_as(code::UNSUPPORTED, problem));
+        for problem in fleets.iter().flat_map(|fleet| &fleet.machines).filter_map(Machine::obstacle) {
+            // A preview still shows the machine, with the refusal among its settings.
+            report.add_as(code::UNSUPPORTED, if preview { problem.warning() } else { problem });
         }
         let lacking = fleets.iter().flat_map(|fleet| fleet.lacking.clone()).collect();
         Ok(((fleets, config.hard_maps_enabled(), report.finish()), lacking))
@@ -113,12 +124,14 @@ async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
                     format!("a job can have at most {MAX_MACHINES} machines"),
                 ));
             }
-            Ok(vec![Opened { machines, overrides, only, again: false }])
+            Ok(vec![Opened { machines, overrides, only, ..Opened::default() }])
         }
         Wanted::Again(recipes) => {
-            let mut requests = Vec::new();
+            let (mut requests, mut fetched) = (Vec::new(), Fetched::default());
             for recipe in &recipes {
-                requests.push(Opened { machines: bus.open(recipe).await?, again: true, ..Opened::default() });
+                let mut machines = bus.open(recipe).await?;
+                let stored = fetched.files_of(bus, &mut machines).await?;
+                requests.push(Opened { machines, again: true, stored, ..Opened::default() });
             }
             Ok(requests)
         }
@@ -217,7 +230,7 @@ impl Sealer<'_> {
                     .map(|(name, deploy)| NewMaster { name, deploy }),
             }),
         };
-        let recipe = self.bus.seal(&recipe).await?;
+        let recipe = self.recipe(recipe).await?;
         Ok(Spec {
             name,
             profile,
@@ -233,16 +246,33 @@ impl Sealer<'_> {
         })
     }
 
+    async fn recipe(&mut self, parts: Vec<Part>) -> Result<Sealed<Vec<MapEntry>>, Failure> {
+        let mut entries = Vec::new();
+        for part in parts {
+            let mut stored = HashMap::new();
+            for file in part.large_files() {
+                stored.insert(file.name.clone(), self.store(file.digest.as_str().into(), &file.bytes).await?);
+            }
+            entries.push(part.into_entry(&stored));
+        }
+        self.bus.seal(&entries).await
+    }
+
+    /// Stores a file once, however many machines have it.
+    async fn store(&mut self, digest: Vec<u8>, bytes: &[u8]) -> Result<Content, Failure> {
+        Ok(match self.stored.entry(digest) {
+            Slot::Occupied(known) => known.get().clone(),
+            Slot::Vacant(slot) if self.preview => slot.insert(Bus::content_of(bytes)).clone(),
+            Slot::Vacant(slot) => slot.insert(self.bus.stash(bytes).await?).clone(),
+        })
+    }
+
     /// Replaces each stand-in with the file's real content, and seals the whole.
     async fn deploy(&mut self, mut deploy: Deploy, contents: &Contents) -> Result<Sealed<Deploy>, Failure> {
         for content in deploy.contents_mut() {
             let Content::Inline(digest) = &*content else { continue };
             let Some(bytes) = contents.get(&digest.0) else { continue };
-            *content = match self.stored.entry(digest.0.clone()) {
-                Slot::Occupied(known) => known.get().clone(),
-                Slot::Vacant(slot) if self.preview => slot.insert(Bus::content_of(bytes)).clone(),
-                Slot::Vacant(slot) => slot.insert(self.bus.stash(bytes).await?).clone(),
-            };
+            *content = self.store(digest.0.clone(), bytes).await?;
         }
         self.bus.seal(&deploy).await
     }

@@ -1,6 +1,6 @@
 //! Every account and region in which the files could have put a machine.
 
-use natron_salt_config::{Node, Provider};
+use natron_salt_config::{Node, Problem, Provider, driver_name};
 use natron_schemas::digitalocean::EVERY_REGION;
 use natron_schemas::resolve::{SiteList, Sites};
 use natron_schemas::{Driver, Failure, Site, code};
@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 
 use crate::config::Config;
 use crate::digitalocean::is_region_slug;
-use crate::region;
 use crate::report::{Report, failure, failure_as};
 use crate::sdb::{Answers, Sdb};
 use crate::section::Section;
+use crate::{machine, region};
 
 /// The sites, and the `sdb://` addresses to fetch before asking again.
 pub fn list(
@@ -48,6 +48,16 @@ pub fn list(
     let mut list =
         SiteList { sites: Vec::new(), unreadable: hidden.into_iter().cloned().map(failure).collect() };
 
+    // A region has the shape of one of our own clouds, so it leaves the others out.
+    for provider in providers.iter().filter(|_| location.is_none()) {
+        let is_skipped = every_alias && config.skips(provider);
+        if let Some(problem) = machine::driver(provider).err().filter(|_| !is_skipped) {
+            let message = format!("{}, so its machines are not listed", problem.message);
+            let help = problem.help.clone().unwrap_or_else(|| how_to_skip(provider));
+            list.unreadable.push(failure_as(code::UNSUPPORTED, Problem { message, ..problem }.help(help)));
+        }
+    }
+
     let report = Report::default();
     let sdb = Sdb::new(&config.globals, answers, &report);
     for provider in wanted(Driver::Ec2) {
@@ -70,15 +80,23 @@ pub fn list(
     Ok((list, lacking))
 }
 
+pub fn how_to_skip(provider: &Provider) -> String {
+    format!(
+        "to do without them, put `skip_providers: [{}]` under `natron:` in the cloud file",
+        provider.alias
+    )
+}
+
 /// The providers that `name` means, and whether one that did not load could be among them.
 fn choose<'a>(config: &'a Config, name: Option<&str>) -> Result<(Vec<&'a Provider>, bool), Failure> {
     let all = config.providers.all.iter();
     let Some(name) = name else { return Ok((all.collect(), true)) };
-    let by_driver: Vec<_> = all.clone().filter(|provider| provider.driver == name).collect();
+    let by_driver: Vec<_> = all.clone().filter(|provider| provider.driver == driver_name(name)).collect();
     match config.providers.find(name) {
-        Ok(_) => {
-            Ok((all.filter(|provider| provider.alias == name || provider.id() == name).collect(), false))
-        }
+        Ok(found) => Ok((
+            all.filter(|provider| provider.alias == name || provider.id() == found.id()).collect(),
+            false,
+        )),
         Err(_) if !by_driver.is_empty() => Ok((by_driver, true)),
         Err(problem) => Err(failure_as(code::UNKNOWN_PROVIDER, problem)),
     }

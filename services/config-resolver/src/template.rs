@@ -1,17 +1,62 @@
 //! What user data and deploy scripts see when they are rendered.
 
-use natron_salt_config::{Node, Value};
-use natron_schemas::Settings;
+use std::path::Path;
 
+use natron_salt_config::{Node, Origin, Problem, Template, Value, jinja};
+use natron_schemas::{Settings, code};
+use serde_json::json;
+
+use crate::inputs::Input;
 use crate::keys::{self, Kind};
 use crate::machine::Subject;
 use crate::mask;
+use crate::request::is_from_request;
+
+const RENDERER: &str = "userdata_template";
+
+/// Whether `userdata_template` names a renderer.
+pub fn renders_user_data(subject: &Subject) -> bool {
+    let is_off = |node: Node| node.as_bool() == Some(false) || node.as_str() == Some("None");
+    !subject.settings.get(RENDERER).is_some_and(is_off) && subject.settings.text(RENDERER).is_some()
+}
+
+/// Renders the user data `text`, which was read from `input` and named at `origin`.
+pub fn user_data(subject: &Subject, input: &Input, text: &str, origin: &Origin) -> Option<String> {
+    let (settings, permits) = (subject.settings, &subject.entry.permits);
+    let (chosen, renderers) = settings.get(RENDERER).zip(settings.text(RENDERER))?;
+    let renderers = if renderers.trim().eq_ignore_ascii_case("jinja") { "jinja" } else { &renderers };
+    let vouched_for = permits.allow_template_at(&input.name, text).then(|| Path::new(&input.name));
+    let trusted = !is_from_request(origin) || vouched_for.is_some();
+    let context = json!({ "opts": variables(subject, text, trusted), "grains": {}, "pillar": {} });
+    let operator_chose = !is_from_request(&chosen.origin) || permits.allow_setting(RENDERER, &chosen);
+    match (renderers, trusted) {
+        ("jinja", false) => {
+            settings.report.take(jinja::render(&input.name, text, &context, jinja::Options::default()))
+        }
+        (_, true) if operator_chose || renderers == "jinja" => {
+            let path = input.path.as_deref().or(vouched_for);
+            subject.inputs.render(&Template { name: &input.name, text, path, renderers, context: &context })
+        }
+        _ => {
+            let problem = Problem::at(
+                &chosen.origin,
+                "any renderer but `jinja` can run code, so a request may not use one",
+            );
+            let help =
+                "set `userdata_template` and `userdata_file` in a profile, or in an operator's own map";
+            settings.report.add_as(code::FORBIDDEN, problem.help(help));
+            None
+        }
+    }
+}
 
 /// The machine's settings over the global ones, as `text` may use them.
 ///
 /// A template from a request is not `trusted`: it sees the machine's own settings, with no secret among them.
+/// That of an operator's map is.
 pub fn variables(subject: &Subject, text: &str, trusted: bool) -> Settings {
     let Subject { config, settings, entry, .. } = subject;
+    let trusted = trusted || entry.permits.allow_template(text);
     // An address is looked up only if the template may use it.
     let may_use = |key: &str| text.contains(key) || text.contains("include") || text.contains("import");
     let value = |key: &str, node: &Node| match trusted {
@@ -24,7 +69,7 @@ pub fn variables(subject: &Subject, text: &str, trusted: bool) -> Settings {
     };
     let globals = config.globals.settings.entries().filter(|(key, _)| trusted && !is_private(key));
     let own = settings.node.entries().filter(|(key, _)| trusted || keys::describes_machine(key));
-    let asked = entry.variables.entries().filter(|(key, _)| keys::kind(key).is_none());
+    let asked = entry.variables.entries().filter(|(key, _)| keys::is_free(key));
     let mut variables: Settings =
         globals.chain(own).chain(asked).map(|(key, node)| (key.to_owned(), value(key, node))).collect();
     variables.extend([

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use natron_bus::telemetry::LogFormat;
 use natron_schemas::{JobId, MachineName};
 use tracing::level_filters::LevelFilter;
@@ -10,6 +10,7 @@ use tracing::level_filters::LevelFilter;
 use crate::{
     commands,
     output::Format,
+    saltfile,
     services::{Endpoints, Service},
 };
 
@@ -182,13 +183,14 @@ impl Cli {
             arguments.splice(..1, ["natron".into(), "cloud".into()]);
         }
         let is_cloud = arguments.get(1).is_some_and(|command| command == "cloud");
+        let usage = ExitCode::from(if is_cloud { EX_USAGE } else { 2 });
+        let arguments = saltfile::apply(&Self::command(), arguments).map_err(|problem| {
+            eprintln!("natron: {problem}");
+            usage
+        })?;
         Self::try_parse_from(arguments).map_err(|error| {
             let _ = error.print();
-            match (error.use_stderr(), is_cloud) {
-                (false, _) => ExitCode::SUCCESS,
-                (true, true) => ExitCode::from(EX_USAGE),
-                (true, false) => ExitCode::from(2),
-            }
+            if error.use_stderr() { usage } else { ExitCode::SUCCESS }
         })
     }
 

@@ -9,6 +9,7 @@ mod commands;
 mod local;
 mod output;
 mod progress;
+mod saltfile;
 mod services;
 mod setup;
 

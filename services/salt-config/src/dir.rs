@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::includes::{self, Loaded};
 use crate::last_good::{Family, LastGood};
-use crate::{Node, Problem, Profiles, Providers, file};
+use crate::{Node, Problem, Profiles, Providers, file, pillar};
 
 /// Salt heeds the variables that move a file only when the folder is this one.
 const DEFAULT_DIR: &str = "/etc/salt";
@@ -73,6 +73,15 @@ impl ConfigDir {
     pub fn cloud(&self) -> Result<Loaded, Problem> {
         let read =
             includes::load(&self.file("cloud", "SALT_CLOUD_CONFIG"), "cloud.conf.d/*.conf", Node::merge);
+        let read = read.map(|mut cloud| {
+            // The services of a named bus cannot see this process's pillar.
+            let natron = cloud.settings.as_map_mut().and_then(|settings| settings.get_mut("natron"));
+            if let Some(natron) = natron.filter(|_| pillar::is_given()) {
+                natron.remove("nats");
+                natron.remove("stream_replicas");
+            }
+            cloud
+        });
         self.or_last_good(|memory| &memory.cloud, read)
     }
 
@@ -124,6 +133,7 @@ impl ConfigDir {
             }
             loaded.settings = inline.clone();
         }
+        pillar::add("providers", &mut loaded.settings)?;
         let none_elsewhere = loaded.settings.entries().next().is_none();
         loaded
             .skipped
@@ -135,7 +145,9 @@ impl ConfigDir {
     pub fn profiles(&self) -> Result<Profiles, Problem> {
         let path = self.moved(&self.cloud()?, "profiles_config");
         let path = path.unwrap_or_else(|| self.file("cloud.profiles", "SALT_CLOUDVM_CONFIG"));
-        let read = includes::load(&path, "cloud.profiles.d/*.conf", Node::update).map(Profiles::new);
+        let read = includes::load(&path, "cloud.profiles.d/*.conf", Node::update).and_then(|mut loaded| {
+            pillar::add("profiles", &mut loaded.settings).map(|()| Profiles::new(loaded))
+        });
         self.or_last_good(|memory| &memory.profiles, read)
     }
 

@@ -11,6 +11,7 @@
 
 mod dir;
 pub mod file;
+mod host_salt;
 mod includes;
 pub mod jinja;
 mod last_good;
@@ -19,18 +20,22 @@ pub mod map;
 mod merge;
 mod node;
 mod origin;
+mod pillar;
 mod problem;
 mod profiles;
 mod providers;
+mod renderer;
 pub mod yaml;
 
 pub use dir::ConfigDir;
+pub use host_salt::HostSalt;
 pub use includes::{Loaded, Skipped};
 pub use node::{Mapping, Node, Value};
 pub use origin::{Origin, Source};
 pub use problem::{Problem, Severity, closest};
 pub use profiles::{Profile, Profiles};
-pub use providers::{Provider, Providers};
+pub use providers::{Provider, Providers, driver_name};
+pub use renderer::{Renderer, Template};
 
 #[cfg(test)]
 mod tests;

@@ -14,3 +14,5 @@ pub const TEMPLATE_BYTES: usize = FILE_BYTES;
 pub const TEMPLATE_STEPS: u64 = 5_000_000;
 /// Items that a template may add to one list or mapping.
 pub const TEMPLATE_ITEMS: usize = 10_000;
+/// Seconds that the host's Salt may take over one template or sdb value.
+pub const SALT_SECONDS: u64 = 120;

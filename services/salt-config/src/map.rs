@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::includes::{expand, identity, mapping};
-use crate::{Node, Origin, Problem, Value, file, jinja, limits, yaml};
+use crate::{Node, Origin, Problem, Renderer, Template, Value, file, limits, yaml};
 
 /// Keys that were once written with `map_` in front.
 const OLD_SPELLINGS: [&str; 5] = ["grains", "minion", "master", "volumes", "requires"];
@@ -22,8 +22,13 @@ pub struct Entry {
 /// Renders and reads the map at `path` and those that it includes. Templates see `context`.
 ///
 /// A map with a mistake anywhere yields no machine, and every mistake.
-pub fn load(path: &Path, context: &serde_json::Value) -> Result<Vec<Entry>, Vec<Problem>> {
-    let mut reader = Reader { context, read: Vec::new(), entries: Vec::new(), problems: Vec::new() };
+pub fn load(
+    path: &Path,
+    context: &serde_json::Value,
+    renderer: &mut Renderer,
+) -> Result<Vec<Entry>, Vec<Problem>> {
+    let mut reader =
+        Reader { context, renderer, read: Vec::new(), entries: Vec::new(), problems: Vec::new() };
     reader.file(path, 0);
     let Reader { entries, mut problems, .. } = reader;
     let mut first_seen = HashMap::new();
@@ -35,14 +40,12 @@ pub fn load(path: &Path, context: &serde_json::Value) -> Result<Vec<Entry>, Vec<
             ));
         }
     }
-    if entries.is_empty() && problems.is_empty() {
-        problems.push(Problem::new(format!("the map {} names no machine", path.display())));
-    }
     if problems.is_empty() { Ok(entries) } else { Err(problems) }
 }
 
 struct Reader<'a> {
     context: &'a serde_json::Value,
+    renderer: &'a mut Renderer,
     read: Vec<PathBuf>,
     entries: Vec<Entry>,
     problems: Vec<Problem>,
@@ -67,26 +70,12 @@ impl Reader<'_> {
         }
     }
 
-    fn parse(&self, path: &Path) -> Result<Node, Problem> {
+    fn parse(&mut self, path: &Path) -> Result<Node, Problem> {
         let (name, text) = (path.display().to_string(), file::read_text(path)?);
-        // A first line such as `#!yaml` names the renderers.
-        let renderers = text.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or("jinja|yaml");
-        let renderers: Vec<_> =
-            renderers.split('|').map(str::trim).filter(|name| !name.starts_with('/')).collect();
-        if let Some(other) = renderers.iter().find(|name| !["jinja", "yaml", "json"].contains(name)) {
-            return Err(Problem::new(format!(
-                "{name}: the `{other}` renderer is not supported; use jinja and yaml"
-            )));
-        }
-        if !renderers.is_empty() && !renderers.contains(&"jinja") {
-            return mapping(yaml::parse(&name, text)?);
-        }
-        let rendered = jinja::render(
-            &name,
-            &text,
-            self.context,
-            jinja::Options { folder: path.parent(), lenient: false },
-        )?;
+        let renderers = renderers(&text, self.context["opts"]["renderer"].as_str());
+        let template =
+            Template { name: &name, text: &text, path: Some(path), renderers, context: self.context };
+        let rendered = self.renderer.render(&template)?;
         // Line numbers are those of the output, so say when that is not the file.
         let name = if rendered == text { name } else { format!("{name} (rendered)") };
         mapping(yaml::parse(&name, rendered)?)
@@ -137,7 +126,7 @@ impl Reader<'_> {
         for (name, overrides) in item.entries() {
             let (name, origin) = (overrides.key_text(name), overrides.key_origin());
             match overrides.value {
-                Value::Null => add(name, origin, Node::empty_map(origin)),
+                Value::Null | Value::Bool(_) => add(name, origin, Node::empty_map(origin)),
                 Value::Map(_) => add(name, origin, respelt(overrides.clone())),
                 _ => {
                     let message =
@@ -146,6 +135,21 @@ impl Reader<'_> {
                 }
             }
         }
+    }
+}
+
+/// Those that a first line such as `#!yaml` names, or else the `renderer` setting.
+fn renderers<'a>(text: &'a str, setting: Option<&'a str>) -> &'a str {
+    let first_line = text.lines().next().and_then(|line| line.strip_prefix("#!"));
+    if let Some(named) = first_line.filter(|named| !named.trim_start().starts_with('/')) {
+        return named;
+    }
+    let usual = setting.unwrap_or("jinja|yaml");
+    // Masters add `gpg` for the sake of their pillar. A map with nothing to decrypt should not need Salt for it.
+    let may_be_encrypted = ["BEGIN PGP", "import", "include"].iter().any(|sign| text.contains(sign));
+    match usual.rsplit_once('|') {
+        Some((before, last)) if last.trim() == "gpg" && !may_be_encrypted => before,
+        _ => usual,
     }
 }
 

@@ -6,9 +6,18 @@ use crate::{Node, Origin, Problem, limits};
 /// Top-level keys that Salt keeps for itself in provider and profile files.
 pub(crate) const RESERVED: [&str; 2] = ["conf_file", "user"];
 
+/// Today's name for a driver, given any that Salt takes.
+pub fn driver_name(written: &str) -> &str {
+    match written {
+        "digital_ocean" | "do" => "digitalocean",
+        other => other,
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Provider {
     pub alias: String,
+    /// By today's name.
     pub driver: String,
     /// A mapping, with `extends` applied.
     pub settings: Node,
@@ -93,7 +102,7 @@ impl Providers {
             return Err(Problem::at(&origin, message).help("indent the provider's settings under its name"));
         }
         let settings = self.extended(alias, entry, everything)?;
-        let Some(driver) = settings.get("driver").and_then(Node::text) else {
+        let Some(driver) = own_driver(&settings) else {
             let problem = Problem::at(&origin, format!("provider `{alias}` has no `driver`"));
             let help = match settings.get("provider").and_then(Node::text) {
                 Some(old) => format!("write `driver: {old}` in place of `provider: {old}`"),
@@ -161,9 +170,13 @@ impl Providers {
 /// An entry's own driver, or the one that its `extends` names.
 fn driver_of(entry: &Node) -> Option<String> {
     let inherited = || Some(split(entry.get("extends")?.as_str()?).1?.to_owned());
-    entry.get("driver").and_then(Node::text).or_else(inherited)
+    own_driver(entry).or_else(inherited)
+}
+
+fn own_driver(entry: &Node) -> Option<String> {
+    Some(driver_name(&entry.get("driver")?.text()?).to_owned())
 }
 
 fn split(name: &str) -> (&str, Option<&str>) {
-    name.split_once(':').map_or((name, None), |(alias, driver)| (alias, Some(driver)))
+    name.split_once(':').map_or((name, None), |(alias, driver)| (alias, Some(driver_name(driver))))
 }

@@ -2,6 +2,8 @@
 
 mod commands;
 mod jinja;
+mod operator;
+mod settings;
 mod yaml;
 
 use std::io::Write;

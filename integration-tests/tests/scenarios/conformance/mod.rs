@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use self::case::{Case, entries, list, text};
 
-/// Cases whose dry run conforms, and whose real run Natron must refuse, in these words, before it launches anything.
+/// Cases whose dry run shows the right machines, and which it and the real run must refuse in these words.
 const REFUSED: [(&str, &str); 2] = [
     ("windows-auto-password", "relies on SMB and PsExec"),
     ("windows-auto-password-profile-location", "relies on SMB and PsExec"),
@@ -42,7 +42,13 @@ async fn run(name: &str) {
     let _services = case.stack.serve_all_but(&["salt-bridge"]).await.unwrap();
     let keys = master::start(case.stack.bus().await.unwrap()).await;
 
-    check_dry_run(&case, &natron_cloud(&case, &["--dry-run", "--out", "json"]).await);
+    let refusal = REFUSED.iter().find(|(refused, _)| *refused == name).map(|(_, words)| *words);
+    let mut previewed = natron_cloud(&case, &["--dry-run", "--out", "json"]).await;
+    match refusal {
+        Some(words) => previewed = previewed.fails_with(&[words]),
+        None => check_exit(&case, &previewed),
+    }
+    check_dry_run(&case, &previewed);
     assert_untouched(&case);
 
     let windows = winrm::set_up(&case);
@@ -50,7 +56,7 @@ async fn run(name: &str) {
         return;
     }
     let ran = natron_cloud(&case, &[]).await;
-    if let Some((_, words)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
+    if let Some(words) = refusal {
         ran.fails_with(&[words]);
         return assert_untouched(&case);
     }
@@ -116,7 +122,6 @@ fn assert_untouched(case: &Case) {
 }
 
 fn check_dry_run(case: &Case, ran: &Ran) {
-    check_exit(case, ran);
     if case.expected["exit"] != 0 {
         return;
     }

@@ -1,16 +1,18 @@
 //! Which existing host a saltify machine is.
 //!
-//! Natron takes the profile's credentials and a minion's key there, so the files decide: they name the host, or
-//! list those that a request may choose from.
+//! Natron takes the profile's credentials and a minion's key there, so the operator decides: a profile or their own
+//! map names the host, or the files list those that a request may choose from.
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use natron_salt_config::Problem;
+use natron_salt_config::{Node, Problem};
 use natron_schemas::{Driver, code};
 
+use crate::config::Config;
 use crate::machine::{Machine, Subject};
 use crate::report::Report;
+use crate::request::Entry;
 use crate::section::shown;
 
 const KEY: &str = "allowed_hosts";
@@ -44,6 +46,24 @@ impl Hosts {
             Self::Names(pattern) => pattern.matches(&host.to_lowercase()),
         }
     }
+}
+
+/// Makes the name of one of the operator's own machines its `ssh_host`, unless the files have a say in that.
+/// Returns whether it did.
+pub fn name_as_host(config: &Config, entry: &mut Entry) -> bool {
+    let profile = config.profiles.all.iter().find(|profile| profile.name == entry.profile);
+    let alias =
+        entry.overrides.get("provider").and_then(Node::text).or(profile.map(|it| it.provider.clone()));
+    let provider = alias.and_then(|alias| config.providers.find(&alias).ok());
+    let Some(provider) = provider.filter(|provider| provider.driver == "saltify") else { return false };
+    let layers = [&config.base, &entry.defaults, &provider.settings, &entry.overrides];
+    let has_a_say = |layer: &Node| layer.get("ssh_host").or(layer.get(KEY)).is_some();
+    if layers.into_iter().chain(profile.map(|profile| &profile.settings)).any(has_a_say) {
+        return false;
+    }
+    let host = Node::from_text(entry.name.as_str(), &entry.overrides.origin);
+    entry.overrides.insert("ssh_host", host);
+    true
 }
 
 /// With no `ssh_host`, the machine's name is its address, as in salt-cloud.
@@ -86,7 +106,7 @@ pub fn check_distinct(machines: &[Machine], report: &Report) {
             let problem =
                 Problem::new(format!("`{other}` and `{}` would both be the host {host}", machine.name));
             let origin = machine.settings.get("ssh_host").map(|node| node.origin.clone());
-            report.add(Problem { origin, ..problem.help("give each host a profile of its own") });
+            report.add(Problem { origin, ..problem.help("give each machine an `ssh_host` of its own") });
         }
     }
 }

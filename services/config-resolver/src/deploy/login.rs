@@ -4,6 +4,7 @@ use natron_schemas::deploy::{AddressKind, Gateway, Login};
 use natron_schemas::{Driver, Secret, SecretSource};
 
 use super::existing_host;
+use crate::key_file::Usage;
 use crate::machine::Subject;
 use crate::section::Section;
 
@@ -37,7 +38,7 @@ pub fn ssh(subject: &Subject) -> Login {
         salt_interface: address_kind(settings, "salt_interface").unwrap_or(interface),
         port: settings.number("ssh_port", 1..=u16::MAX).unwrap_or(22),
         usernames: usernames(subject),
-        key: private_key(subject),
+        key: private_key(subject, if agent { Usage::Optional } else { Usage::Ssh }),
         password: settings.text("password").map(Secret::new),
         agent,
         sudo: settings.flag("sudo"),
@@ -58,13 +59,13 @@ pub fn host(subject: &Subject) -> Option<String> {
     }
 }
 
-pub fn private_key(subject: &Subject) -> Option<SecretSource> {
-    key_file(subject, KEY_FILE_KEYS.into_iter().find(|key| subject.settings.has(key))?)
+pub fn private_key(subject: &Subject, usage: Usage) -> Option<SecretSource> {
+    key_file(subject, KEY_FILE_KEYS.into_iter().find(|key| subject.settings.has(key))?, usage)
 }
 
-fn key_file(subject: &Subject, key: &str) -> Option<SecretSource> {
+fn key_file(subject: &Subject, key: &str, usage: Usage) -> Option<SecretSource> {
     let (path, origin) = subject.path(key)?;
-    subject.inputs.private_key(key, &path, &origin)
+    subject.inputs.private_key(key, &path, &origin, usage)
 }
 
 pub fn address_kind(settings: &Section, key: &str) -> Option<AddressKind> {
@@ -102,7 +103,7 @@ fn gateway(subject: &Subject) -> Option<Gateway> {
         host: host.to_owned(),
         port: settings.number("ssh_gateway_port", 1..=u16::MAX).unwrap_or(port),
         username: settings.text("ssh_gateway_username").unwrap_or_else(|| "root".into()),
-        key: key_file(subject, "ssh_gateway_private_key"),
+        key: key_file(subject, "ssh_gateway_private_key", Usage::Ssh),
         password: settings.text("ssh_gateway_password").map(Secret::new),
     })
 }

@@ -5,6 +5,7 @@ use natron_schemas::deploy::{Login, Winrm};
 use natron_schemas::{Driver, Secret};
 
 use super::login;
+use crate::key_file::Usage;
 use crate::machine::Subject;
 
 pub const HOW_TO_USE_WINRM: &str = "add these lines, and allow port 5986 in the security group:
@@ -70,12 +71,14 @@ fn login(subject: &Subject) -> Login {
             subject.lacks("keyname", "EC2 encrypts the password for `win_password: auto` to that key pair");
         }
     }
+    let usage =
+        if settings.flag("use_winrm") == Some(true) { Usage::WindowsPassword } else { Usage::Optional };
     Login {
         host: login::host(subject),
         interface: login::address_kind(settings, "ssh_interface").unwrap_or_default(),
         port: settings.number("winrm_port", 1..=u16::MAX).unwrap_or(5986),
         usernames: vec![settings.text("win_username").unwrap_or_else(|| "Administrator".into())],
-        key: is_auto.then(|| login::private_key(subject)).flatten(),
+        key: is_auto.then(|| login::private_key(subject, usage)).flatten(),
         password: password.filter(|_| !is_auto).map(Secret::new),
         connect_timeout_seconds: settings.seconds("ssh_connect_timeout", 900),
         ..Login::default()

@@ -1,13 +1,11 @@
 //! User data: inline or from a file, and rendered if `userdata_template` says so. Enrolment can add a part.
 
-use natron_salt_config::{Problem, jinja};
+use natron_salt_config::Problem;
 use natron_schemas::{Bytes, Driver, ec2};
-use serde_json::json;
 
 use super::mime;
 use crate::inputs::Input;
 use crate::machine::Subject;
-use crate::request::is_from_request;
 use crate::{sdb, template};
 
 const MOST_BYTES: usize = 16 * 1024;
@@ -23,14 +21,8 @@ pub fn read(subject: &Subject) -> Option<Bytes> {
         _ => subject.file(key)?,
     };
     let bytes = match input.text() {
-        Some(text) if is_template(subject) => {
-            let variables = template::variables(subject, &text, !is_from_request(&node.origin));
-            let context = json!({ "opts": variables, "grains": {}, "pillar": {} });
-            let options = jinja::Options {
-                folder: input.path.as_deref().and_then(|path| path.parent()),
-                lenient: false,
-            };
-            settings.report.take(jinja::render(&input.name, &text, &context, options))?.into_bytes()
+        Some(text) if template::renders_user_data(subject) => {
+            template::user_data(subject, &input, &text, &node.origin)?.into_bytes()
         }
         Some(text) if key == "userdata_file" => text.into_bytes(),
         _ => input.bytes.to_vec(),
@@ -98,13 +90,4 @@ pub fn add_enrolment(subject: &Subject, launch: &mut ec2::Settings, script: &str
 fn fits_metadata(tag: &str) -> bool {
     tag.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-=.,_:@".contains(letter))
         && ![".", "..", "_index"].contains(&tag)
-}
-
-fn is_template(subject: &Subject) -> bool {
-    let key = "userdata_template";
-    let switched_off = subject
-        .settings
-        .get(key)
-        .is_some_and(|node| node.as_bool() == Some(false) || node.as_str() == Some("None"));
-    !switched_off && subject.settings.choice(key, &["jinja"]).is_some()
 }

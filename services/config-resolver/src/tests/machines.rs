@@ -110,7 +110,7 @@ fn a_new_master_takes_the_place_of_the_global_one_even_on_a_retry() {
     assert_eq!(machines[0].requires, ["m".into()]);
     assert_eq!(machines[1].preview().master, Some(json!({})));
     for (machine, expected) in machines.iter().zip(expected) {
-        let again = etc.resolve(&machine.recipe, |request| request.again = true).unwrap();
+        let again = etc.resolve(&recipe(machine), |request| request.again = true).unwrap();
         assert_eq!([summary(machine), summary(&again.machines[0])], [expected.clone(), expected]);
     }
 }
@@ -166,7 +166,11 @@ fn sites_include_profile_regions_and_name_what_may_hide_one() {
     };
     let all = list(None).unwrap();
     assert_eq!(all.sites.iter().map(|site| &site.region).collect::<Vec<_>>(), ["us-east-1", "us-west-2"]);
+    assert!(matches!(&all.unreadable[..], [lacking] if lacking.message.contains("`gce` driver")), "{all:?}");
+    etc.write("cloud", "natron: {skip_providers: [gce]}");
+    let all = list(None).unwrap();
     assert_eq!(all.unreadable, []);
+    assert_eq!(list(Some("gce")).unwrap().unreadable.len(), 1);
     etc.write("cloud.providers.d/partner.conf", "partner: [");
     assert!(list(None).unwrap().unreadable[0].message.contains("partner.conf"));
     assert_eq!(list(Some("aws")).unwrap(), all);

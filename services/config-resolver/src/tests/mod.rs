@@ -33,7 +33,7 @@ impl Etc {
     fn with_profile(settings: &str) -> Self {
         let etc = Self { folder: tempfile::tempdir().unwrap(), answers: Answers::new() };
         let settings: String = settings.lines().map(|line| format!("  {line}\n")).collect();
-        etc.write("cloud.providers", PROVIDER).write("ops.pem", "a key");
+        etc.write("cloud.providers", PROVIDER).write("ops.pem", &private_key());
         etc.write(
             "cloud.profiles",
             &format!("web:\n  provider: aws\n  image: ami-1\n  size: t3.small\n{settings}"),
@@ -66,7 +66,7 @@ impl Etc {
     fn resolve(&self, entries: &[MapEntry], adjust: impl FnOnce(&mut Request)) -> Result<Fleet, Failure> {
         let (config, report) = (self.config(), Report::default());
         config.review(&report);
-        let mut request = Request::admit(entries, &[], &[], &report);
+        let mut request = Request::admit(entries, &[], &[], &Default::default(), &report);
         adjust(&mut request);
         let fleet = fleet::resolve(&config, &request, &self.answers, &report);
         report.finish().map(|_| fleet)
@@ -78,12 +78,21 @@ impl Etc {
 
     fn map(&self, text: &str) -> Result<Vec<MapEntry>, Failure> {
         self.write("site.map", text);
-        Ok(crate::load_map(self.folder.path(), &self.path("site.map"))?.machines)
+        Ok(crate::load_map(self.folder.path(), &self.path("site.map"), None)?.machines)
     }
+}
+
+fn private_key() -> String {
+    let pair = russh::keys::ssh_key::private::Ed25519Keypair::from_seed(&[7; 32]);
+    russh::keys::PrivateKey::from(pair).to_openssh(Default::default()).unwrap().to_string()
 }
 
 fn entry(overrides: Value) -> MapEntry {
     serde_json::from_value(json!({"profile": "web", "name": "web1", "overrides": overrides})).unwrap()
+}
+
+fn recipe(machine: &Machine) -> Vec<MapEntry> {
+    machine.recipe.iter().map(|part| part.clone().into_entry(&Default::default())).collect()
 }
 
 fn launch(machine: &Machine) -> &ec2::Settings {

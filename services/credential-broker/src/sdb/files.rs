@@ -1,26 +1,18 @@
 //! The `yaml` driver: values in files that are merged in order.
 
-use natron_salt_config::{ConfigDir, Node, Problem, file, yaml};
-use natron_schemas::{Failure, code};
+use natron_salt_config::{ConfigDir, Node, file, yaml};
+use natron_schemas::Failure;
 use serde_json::Value;
 
 use super::mistake;
 
 /// `key` is a path such as `users:0:name`.
 pub fn get(config: &ConfigDir, profile: &Node, key: &str) -> Result<Value, Failure> {
-    let unsupported = |what: &str| {
-        let problem = Problem::at(profile.key_origin(), format!("{what} is not supported in an sdb profile"));
-        Err(Failure::new(code::UNSUPPORTED, problem.to_string()))
-    };
-    if profile.get("gpg").and_then(Node::as_bool) == Some(true) {
-        return unsupported("`gpg`");
-    }
     let option = |name| profile.get("merge")?.get(name);
     let combine = match option("strategy").and_then(Node::as_str).unwrap_or("smart") {
-        "smart" | "recurse" if option("merge_lists").and_then(Node::as_bool) == Some(true) => Node::join,
-        "smart" | "recurse" => Node::merge,
         "overwrite" => Node::update,
-        other => return unsupported(&format!("the merge strategy `{other}`")),
+        _ if option("merge_lists").and_then(Node::as_bool) == Some(true) => Node::join,
+        _ => Node::merge,
     };
     let mut merged = Node::empty_map(&profile.origin);
     let mut missing = String::new();

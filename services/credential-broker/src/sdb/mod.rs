@@ -1,13 +1,15 @@
-//! `sdb://PROFILE/KEY`, for Salt's `env`, `yaml` and `vault` drivers. What cannot be resolved is an error.
+//! `sdb://PROFILE/KEY`, through our own `env`, `yaml` and `vault` drivers or the host's Salt. What cannot be
+//! resolved is an error.
 
 mod files;
+mod salt;
 mod vault;
 
-use natron_salt_config::{ConfigDir, Loaded, Node, Problem};
+use natron_salt_config::{ConfigDir, HostSalt, Loaded, Node, Problem};
 use natron_schemas::{Failure, Secret, broker::SdbValue, code};
 use serde_json::Value;
 
-use self::vault::Vault;
+use self::{salt::Salt, vault::Vault};
 use crate::bad_config;
 
 const SCHEME: &str = "sdb://";
@@ -15,11 +17,12 @@ const SCHEME: &str = "sdb://";
 pub struct Sdb {
     config: ConfigDir,
     vault: Vault,
+    salt: Salt,
 }
 
 impl Sdb {
     pub fn new(config: ConfigDir) -> Self {
-        Self { config, vault: Vault::default() }
+        Self { config, vault: Vault::default(), salt: Salt::default() }
     }
 
     pub async fn get(&self, address: &str) -> Result<SdbValue, Failure> {
@@ -27,9 +30,10 @@ impl Sdb {
             let globals = crate::load(&self.config, ConfigDir::globals).await?;
             let sources = Sources { config: &self.config, globals: &globals };
             let (profile, key) = sources.profile(address)?;
-            Ok(match driver(profile) {
-                "vault" => (self.vault.get(&sources, key).await?, true),
-                _ => (sources.local(profile, key)?, false),
+            Ok(match HostSalt::needed_by_sdb(profile) {
+                Some(needs) => (self.salt.get(&globals.settings, profile, address, &needs).await?, true),
+                None if driver(profile) == "vault" => (self.vault.get(&sources, key).await?, true),
+                None => (sources.local(profile, key)?, false),
             })
         };
         let (value, confidential) = found.await.map_err(|failure| unresolved(address, failure))?;
@@ -84,12 +88,10 @@ impl Sources<'_> {
             "env" => std::env::var(key).map(Value::from).map_err(|_| {
                 mistake(format!("{key} is not set in the environment of the credential-broker"))
             }),
-            "yaml" => files::get(self.config, profile, key),
-            "vault" => Err(mistake("Vault's own settings cannot come from Vault")),
-            other => {
-                let message = format!("{}: the sdb driver `{other}` is not supported", profile.key_origin());
-                Err(Failure::new(code::UNSUPPORTED, format!("{message}; use env, yaml or vault")))
-            }
+            "yaml" if HostSalt::needed_by_sdb(profile).is_none() => files::get(self.config, profile, key),
+            _ => Err(mistake(
+                "Vault's own settings can come only from the `env` driver and plain `yaml` files",
+            )),
         }
     }
 

@@ -9,7 +9,7 @@ use natron_schemas::{
     request::{self, Provision, Request},
 };
 
-use super::{plan, report};
+use super::{operator, plan, report};
 use crate::{
     cli::Consent,
     client::{Client, new_job_id},
@@ -51,6 +51,9 @@ pub struct Map {
     /// Also destroy every machine that is not in the map; needs `enable_hard_maps: True`
     #[arg(short = 'H', long)]
     pub hard: bool,
+    /// A YAML file of settings for every machine, as weak as those of the cloud file
+    #[arg(long, value_name = "FILE")]
+    pub defaults: Option<PathBuf>,
     #[command(flatten)]
     pub overrides: Overrides,
 }
@@ -105,24 +108,31 @@ impl Order {
         };
         Request::Provision(provision.clone()).check()?;
         let client = Client::connect(setup).await?;
+        if let Some(hosts) = natron_config_resolver::load_hosts(&setup.config_dir, &provision.profile, &names)
+        {
+            return Self::from_loaded(setup, client, hosts, Vec::new(), false, overrides).await;
+        }
         provision.sealed_overrides = overrides.sealed(&client).await?;
         Ok(Self { client, request: Request::Provision(provision), names })
     }
 
     pub async fn from_map(setup: &Setup, map: &Map) -> anyhow::Result<Self> {
-        let loaded = natron_config_resolver::load_map(&setup.config_dir, &map.file)?;
+        let loaded = natron_config_resolver::load_map(&setup.config_dir, &map.file, map.defaults.as_deref())?;
         let client = Client::connect(setup).await?;
-        Self::from_loaded(client, loaded, map.names.clone(), map.hard, &map.overrides).await
+        Self::from_loaded(setup, client, loaded, map.names.clone(), map.hard, &map.overrides).await
     }
 
     pub async fn from_loaded(
+        setup: &Setup,
         client: Client,
-        loaded: LoadedMap,
+        mut loaded: LoadedMap,
         only: Vec<MachineName>,
         hard: bool,
         overrides: &Overrides,
     ) -> anyhow::Result<Self> {
         loaded.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        let layers = loaded.machines.iter_mut().map(|entry| &mut entry.overrides).collect();
+        operator::vouch(setup, &client, layers).await?;
         let request = Request::Apply(request::Apply {
             job: new_job_id()?,
             machines: Vec::new(),

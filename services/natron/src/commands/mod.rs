@@ -11,6 +11,7 @@ pub mod history;
 pub mod inventory;
 pub mod jobs;
 pub mod ls;
+mod operator;
 pub mod permissions;
 mod plan;
 pub mod power;

@@ -4,9 +4,10 @@ use std::{io::IsTerminal, ops::ControlFlow};
 
 use anyhow::bail;
 use natron_schemas::{
-    Settings,
+    Failure, Settings, code,
     query::{Change, PlanPage, Verb},
     request::{Apply, Destroy, Provision, Request},
+    resolve::Sites,
 };
 use serde_json::{Value, json};
 
@@ -52,13 +53,17 @@ pub async fn agree(
     consent: Consent,
     output: &Output,
 ) -> anyhow::Result<ControlFlow<Outcome, Request>> {
+    if let Request::Destroy(destroy) = &request {
+        warn_of_unsearched_providers(client, destroy).await;
+    }
     if consent.dry_run || !consent.yes {
-        let plan = client.plan(&request).await?;
+        let mut plan = client.plan(&request).await?;
+        plan.changes.iter_mut().for_each(note_refusal);
         if consent.dry_run {
             plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             output.print_with_table(&document(&plan), HEADINGS, plan.changes.iter().map(row))?;
             return Ok(ControlFlow::Break(Outcome::Shown(
-                plan.changes.iter().all(|change| change.verb != Verb::Fail),
+                plan.changes.iter().all(|change| change.verb != Verb::Fail && change.error.is_none()),
             )));
         }
         if plan
@@ -78,6 +83,26 @@ pub async fn agree(
         }
     }
     Ok(ControlFlow::Continue(request))
+}
+
+/// A machine that is found elsewhere is destroyed, though it may have a namesake with one of these.
+async fn warn_of_unsearched_providers(client: &Client, destroy: &Destroy) {
+    let sites = Sites { provider: destroy.provider.clone(), location: destroy.location.clone() };
+    // Any other trouble is the job's to report.
+    let hidden = client.bus.call(&sites).await.map(|list| list.unreadable).unwrap_or_default();
+    hidden
+        .iter()
+        .filter(|failure| failure.is(code::UNSUPPORTED))
+        .for_each(|failure| eprintln!("warning: {failure}"));
+}
+
+/// A machine that can be shown but not made has the reason among its settings.
+fn note_refusal(change: &mut Change) {
+    let refusal =
+        change.preview.as_mut().and_then(|preview| preview.settings.remove(natron_config_resolver::REFUSAL));
+    if let Some(Value::String(reason)) = refusal {
+        change.error = Some(Failure::new(code::UNSUPPORTED, reason));
+    }
 }
 
 pub fn ask() -> anyhow::Result<()> {
@@ -125,7 +150,7 @@ fn document(plan: &PlanPage) -> Value {
         "destroy": names(&[Verb::Destroy]),
         "keep": names(&[Verb::Keep]),
         "absent": names(&[Verb::Absent]),
-        "errors": by_name(&[Verb::Fail], |change| json!(change.error)),
+        "errors": plan.changes.iter().filter_map(|change| Some((change.name.to_string(), json!(change.error.as_ref()?)))).collect::<Settings>(),
     })
 }
 

@@ -13,6 +13,8 @@ use crate::{Origin, Problem, Source, file, limits};
 mod dialect;
 mod filters;
 
+const NO_MODULES: &str = "execution modules cannot be called here";
+
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
     /// Where `{% include %}` and `{% import %}` look. Without it they are refused.
@@ -28,6 +30,25 @@ pub fn render(
     context: &serde_json::Value,
     options: Options,
 ) -> Result<String, Problem> {
+    attempt(name, text, context, options).map_err(|(problem, _)| problem)
+}
+
+/// Why a template failed, as far as that tells whether Salt would do better.
+pub(crate) enum Cause {
+    /// It uses this filter, test, function, method or tag, which may be one of Salt's.
+    Unknown(String),
+    /// A mistake, or something that Python allows.
+    Unclear,
+    /// It is past a limit, or fails on purpose.
+    Refused,
+}
+
+pub(crate) fn attempt(
+    name: &str,
+    text: &str,
+    context: &serde_json::Value,
+    options: Options,
+) -> Result<String, (Problem, Cause)> {
     let text = &dialect::rewrite(text);
     let mut output = Bounded(Vec::new());
     let rendered = environment(options.folder.map(Path::to_owned)).and_then(|mut environment| {
@@ -39,7 +60,27 @@ pub fn render(
     });
     match rendered {
         Ok(()) => Ok(String::from_utf8_lossy(&output.0).into_owned()),
-        Err(error) => Err(explain(&error, name, text)),
+        Err(error) => Err((explain(&error, name, text), cause(&error))),
+    }
+}
+
+fn cause(error: &Error) -> Cause {
+    // An error in an included file comes wrapped.
+    let wrapped = std::error::Error::source(error).and_then(|inner| inner.downcast_ref::<Error>());
+    let detail = error.detail().unwrap_or_default();
+    let name = detail.trim_end_matches(" is unknown").rsplit(' ').next().unwrap_or_default();
+    let unknown = |kind: &str| Cause::Unknown(format!("the Jinja {kind} `{name}`"));
+    match error.kind() {
+        ErrorKind::OutOfFuel | ErrorKind::WriteFailure => Cause::Refused,
+        _ if detail.contains(NO_MODULES) || detail.contains("the limit of") => Cause::Refused,
+        ErrorKind::UnknownFilter => unknown("filter"),
+        ErrorKind::UnknownTest => unknown("test"),
+        ErrorKind::UnknownFunction => unknown("function"),
+        ErrorKind::UnknownMethod => unknown("method"),
+        ErrorKind::SyntaxError if detail.starts_with("unknown statement") && !name.starts_with("end") => {
+            unknown("tag")
+        }
+        _ => wrapped.map_or(Cause::Unclear, cause),
     }
 }
 
@@ -95,9 +136,7 @@ struct NoModules;
 
 impl Object for NoModules {
     fn get_value(self: &Arc<Self>, function: &Value) -> Option<Value> {
-        let message =
-            format!("`salt['{function}']` is not available: execution modules cannot be called here");
-        Some(Value::from(invalid(message)))
+        Some(Value::from(invalid(format!("`salt['{function}']` is not available: {NO_MODULES}"))))
     }
 }
 

@@ -1,11 +1,12 @@
 use serde_json::{Value, json};
 
 use super::{assert_says, folder};
-use crate::map;
+use crate::{Renderer, map};
 
 fn load(text: &str) -> Result<Value, String> {
     let etc = folder(&[("site.map", text), ("more.map", "db: db1"), ("vars.jinja", "{% set n = 2 %}")]);
-    match map::load(&etc.path().join("site.map"), &json!({"opts": {"site": "dub"}})) {
+    match map::load(&etc.path().join("site.map"), &json!({"opts": {"site": "dub"}}), &mut Renderer::default())
+    {
         Ok(entries) => {
             Ok(entries.iter().map(|e| json!([e.profile, e.name, e.overrides.to_json()])).collect())
         }
@@ -36,11 +37,15 @@ fn mistakes_are_named() {
         ("a: [x]\nb: [x]", "already in the map"),
         ("include: mroe.map\na: x", "matches no file"),
         ("a:\n  - x:\n    size: s", "indent a machine's settings"),
-        ("# nothing", "names no machine"),
         ("a: {{ salt['environ.get']('X') }}", "execution modules"),
         ("a: {{ salt.environ.get('X') }}", "execution modules"),
         ("a: {{ nobody }}", "undefined"),
-        ("#!py\n", "`py` renderer"),
+        ("#!cobol\n", "`cobol` renderer"),
+        ("a: {{ 1 | nonesuch }}", "filter `nonesuch`"),
+        ("a: {{ 1 is nonesuch }}", "test `nonesuch`"),
+        ("a: {{ nonesuch() }}", "function `nonesuch`"),
+        ("a: {{ 'x'.nonesuch() }}", "method `nonesuch`"),
+        ("{% nonesuch %}", "tag `nonesuch`"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "steps"),
         ("{% for a in range(9999) %}{{ 'x' * 99999 }}{% endfor %}", "bytes"),
     ] {

@@ -22,7 +22,8 @@ impl Run<'_> {
         settings.push(("provider", &provider));
         let profile = self.flags.profile.as_deref().unwrap_or(NO_PROFILE);
         let loaded = natron_config_resolver::load_words(&self.setup.config_dir, profile, host, &settings)?;
-        let order = Order::from_loaded(client, loaded, Vec::new(), false, &self.flags.overrides).await?;
+        let order =
+            Order::from_loaded(self.setup, client, loaded, Vec::new(), false, &self.flags.overrides).await?;
         self.create(order, Consent { yes: true, ..self.flags.consent }).await
     }
 

@@ -64,6 +64,12 @@ pub struct Flags {
     /// List the sizes of a provider, a driver or `all`
     #[arg(long, value_name = "PROVIDER")]
     pub list_sizes: Option<String>,
+    /// A YAML file of settings for every machine of the map, as weak as those of the cloud file
+    #[arg(long, value_name = "FILE", requires = "map")]
+    pub defaults: Option<PathBuf>,
+    /// Default flags [default: ./Saltfile or ~/.salt/Saltfile] [env: SALT_SALTFILE]
+    #[arg(long, value_name = "FILE")]
+    saltfile: Option<PathBuf>,
     /// Look only under this provider
     #[arg(long)]
     pub provider: Option<String>,
@@ -105,8 +111,6 @@ pub struct LeftOut {
     #[arg(long, hide = true)]
     show_deploy_args: bool,
     #[arg(long, hide = true)]
-    saltfile: bool,
-    #[arg(long, hide = true)]
     versions_report: bool,
 }
 
@@ -119,7 +123,6 @@ impl LeftOut {
                 "--show-deploy-args",
                 "they hold secrets; see `natron explain` and --dry-run",
             ),
-            (self.saltfile, "--saltfile", "pass the flags themselves"),
             (self.versions_report, "--versions-report", "use --version"),
         ];
         match flags.iter().find(|(given, ..)| *given) {

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::bail;
 use natron_schemas::{
-    MachineName,
+    MachineName, code,
     event::Kind,
     query::{Config, ConfigView, Inspect, Machines},
+    resolve::Sites,
 };
 use serde_json::{Value, json};
 
@@ -88,6 +89,10 @@ impl Run<'_> {
     pub(super) async fn list_catalogue(&self, function: &str, asked: &str) -> anyhow::Result<bool> {
         let client = Client::connect(self.setup).await?;
         let (mut listed, mut failures) = (json!({}), Vec::new());
+        if asked == "all" {
+            let hidden = client.bus.call(&Sites::default()).await?.unreadable.into_iter();
+            failures.extend(hidden.filter(|failure| failure.is(code::UNSUPPORTED)));
+        }
         for (alias, driver) in providers(&client.bus.call(&Config {}).await?, asked)? {
             if asked == "all" && serde_json::from_value::<natron_schemas::Driver>(json!(driver)).is_err() {
                 continue;
@@ -113,12 +118,16 @@ impl Run<'_> {
 
 /// The aliases and drivers that an alias, a driver, `alias:driver` or `all` means.
 fn providers(config: &ConfigView, asked: &str) -> anyhow::Result<Vec<(String, String)>> {
+    let (first, driver) =
+        asked.split_once(':').map_or((None, asked), |(alias, driver)| (Some(alias), driver));
+    let named_driver = natron_salt_config::driver_name(driver);
     let all = config
         .providers
         .iter()
         .flat_map(|(alias, drivers)| drivers.iter().map(|driver| (alias.clone(), driver.clone())));
     let is_meant = |(alias, driver): &(String, String)| {
-        ["all", alias, driver, &format!("{alias}:{driver}")].contains(&asked)
+        ["all", alias].contains(&asked)
+            || (driver == named_driver && first.is_none_or(|first| first == alias))
     };
     let meant: Vec<_> = all.filter(is_meant).collect();
     if meant.is_empty() && asked != "all" {

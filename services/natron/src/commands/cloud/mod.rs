@@ -38,10 +38,23 @@ impl Flags {
         let globals = natron_bus::Settings::new(setup.cloud.as_object().cloned().unwrap_or_default());
         self.consent.yes |= globals.get("assume_yes").ok().flatten().unwrap_or(false);
         let usual = setup.cloud["output"].as_str().and_then(|name| Format::from_str(name, true).ok());
+        if self.profile.is_none()
+            && self.bootstrap.is_none()
+            && self.function.is_none()
+            && self.words.is_empty()
+        {
+            self.map = self.map.or(globals.get("map").ok().flatten());
+        }
+        let append =
+            self.out_file_append || globals.get("output_file_append").ok().flatten().unwrap_or(false);
         let output = Output {
             format: setup.out.or(usual).unwrap_or(Format::Nested),
-            indent: self.out_indent,
-            file: self.out_file.clone().map(|path| (path, self.out_file_append)),
+            indent: self.out_indent.or(globals.get("output_indent").ok().flatten()),
+            file: self
+                .out_file
+                .clone()
+                .or(globals.get("output_file").ok().flatten())
+                .map(|path| (path, append)),
         };
         if output.file.is_some() {
             // Better to learn now that the result has nowhere to go.
@@ -90,6 +103,7 @@ impl Run<'_> {
                     file: file.clone(),
                     names: self.names(),
                     hard: flags.hard,
+                    defaults: flags.defaults.clone(),
                     overrides: flags.overrides.clone(),
                 };
                 self.create(Order::from_map(self.setup, &map).await?, flags.consent).await

@@ -1,0 +1,12 @@
+//! Showing the services that settings are the operator's own, and so may hold all that a profile may.
+
+use natron_schemas::{Settings, query::SealingKey};
+
+use crate::{client::Client, setup::Setup};
+
+/// Call it last, just before sealing. It fails if the settings need trust and this user cannot prove any.
+pub async fn vouch(setup: &Setup, client: &Client, layers: Vec<&mut Settings>) -> anyhow::Result<()> {
+    let public = client.bus.call(&SealingKey {}).await?;
+    let key = setup.environment().ok().and_then(|host| natron_credential_broker::sealing_key(&host, &public));
+    Ok(natron_config_resolver::vouch(layers, key.as_ref())?)
+}
