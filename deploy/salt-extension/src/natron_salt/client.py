@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import subprocess
 import tempfile
 from collections.abc import Mapping, MutableMapping, Sequence
-from typing import Any, Union
+from typing import Any
 
-from salt.exceptions import (  # type: ignore[import-not-found]
-    CommandExecutionError,
-    SaltInvocationError,
-)
+from salt.exceptions import CommandExecutionError  # type: ignore[import-not-found]
 
-Result = dict[str, Any]
-Options = Mapping[str, Any]
-Names = Union[str, Sequence[str]]
+from natron_salt.options import Call, Names, Options, Refusal, Result, name_list, overrides_by_name, public
 
 # Natron takes this for a profile with no settings, since `cloud.create` names none.
 EMPTY_PROFILE = "no-profile"
@@ -28,67 +24,54 @@ _QUERIES = {
     "list_nodes_select": "--select-query",
 }
 
-# What Salt's reactor adds to a call, and what only shapes salt-cloud's own run.
-_WITHOUT_EFFECT = frozenset(
-    {"name", "order", "state", "fun", "user", "parallel", "assume_yes"}
-    | {"show_deploy_args", "update_bootstrap", "display_ssh_output"}
-)
-
 
 class Client:
     """One call's view of Natron. `context` is where Salt looks for the return code."""
 
-    def __init__(self, opts: Options, context: MutableMapping[str, Any]) -> None:
+    def __init__(self, opts: Options, context: MutableMapping[str, Any], call: Call) -> None:
         self._command = str(opts.get("natron_command") or "natron")
         self._config_dir = str(opts.get("natron_config_dir") or os.path.dirname(opts["conf_file"]))
+        self._cache_dir = str(opts["cachedir"])
         self._context = context
+        self._call = call
 
     def catalogue(self, kind: str, provider: str) -> Result:
-        return self._read(f"--list-{kind}={provider}")
+        return self._list(f"--list-{kind}={provider}")
 
     def query(self, query_type: str) -> Result:
         if query_type not in _QUERIES:
-            raise SaltInvocationError(f"query_type is one of {', '.join(_QUERIES)}")
-        return self._read(_QUERIES[query_type])
+            raise Refusal(f"query_type is one of {', '.join(_QUERIES)}")
+        return self._list(_QUERIES[query_type])
 
-    def profile(self, profile: str, names: Names, overrides: Options | None, options: Options) -> Result:
-        flags, defaults = _split(options)
-        settings = _public(overrides or {})
-        if defaults:
-            settings["defaults"] = defaults
-        if not settings:
-            return self._change(*flags, f"--profile={profile}", "--", *_list(names))
-        machines = [{name: settings} for name in _list(names)]
-        return self._apply({profile: machines}, flags)
+    def profile(self, profile: str | None, names: Names | None, overrides: Options | None) -> Result:
+        if not profile:
+            raise Refusal("give the name of a profile")
+        return self._create(profile, overrides_by_name(name_list(names), overrides))
 
-    def create(self, provider: str, names: Names, settings: Options, options: Options) -> Result:
-        settings = {**settings, "provider": provider}
-        result = self.profile(EMPTY_PROFILE, names, settings, options)
+    def create(self, provider: str | None, names: Names | None, settings: Options) -> Result:
+        if not provider:
+            raise Refusal("give the name of a provider")
+        settings = {**public(settings), "provider": provider}
+        result = self._create(EMPTY_PROFILE, dict.fromkeys(name_list(names), settings))
         # The `cloud.present` state looks for an error at the top only.
         for outcome in list(result.values()):
             if isinstance(outcome, dict) and "Error" in outcome:
                 result.setdefault("Error", outcome["Error"])
-        if EMPTY_PROFILE in result.get("Error", ""):
-            result["Error"] += (
-                f"\nThis call uses an empty profile, which cloud.profiles must have: "
-                f"`{EMPTY_PROFILE}: {{provider: {provider}}}`"
-            )
         return result
 
-    def map_run(self, path: str | None, options: Options, maps: Options) -> Result:
-        flags, rest = _split(options)
-        data, in_pillar = rest.pop("map_data", None), rest.pop("map_pillar", None)
-        path = path or rest.pop("map", None)
-        if rest:
-            raise SaltInvocationError(f"set these in the map: {', '.join(rest)}")
-        if path:
-            return self._change(*flags, f"--map={path}")
-        if data is None and in_pillar not in maps:
-            raise SaltInvocationError("give a path, map_data, or a map_pillar that is under cloud:maps")
-        return self._apply(maps[in_pillar] if data is None else data, flags)
+    def map_run(self, path: str | None) -> Result:
+        call = self._call
+        flags = ["--hard"] if call.hard else []
+        if path or call.map:
+            return self._apply_file(str(path or call.map), flags)
+        if call.map_data is not None:
+            return self._apply(call.map_data, flags)
+        if not isinstance(call.map_pillar, str) or call.map_pillar not in call.maps:
+            raise Refusal("give a path, map_data, or a map_pillar that is under cloud:maps")
+        return self._apply(call.maps[call.map_pillar], flags)
 
-    def destroy(self, names: Names, options: Options) -> Result:
-        return self._change(*_flags_only(options), "--destroy", "--", *_list(names))
+    def destroy(self, names: Names | None) -> Result:
+        return self._change(*self._call.search_flags, "--destroy", "--", *name_list(names))
 
     def action(
         self,
@@ -97,18 +80,23 @@ class Client:
         names: Names | None,
         provider: str | None,
         arguments: Options,
-        options: Options,
     ) -> Result:
         """An action on machines or, given only a provider, one of its functions."""
         if not function or not (names or cloudmap or provider):
-            raise SaltInvocationError("give a function, and machines or a provider")
-        words = [f"{key}={_text(value)}" for key, value in _public(arguments).items()]
-        flags = _flags_only(options)
+            raise Refusal("give a function, and machines or a provider")
+        given = public(arguments)
+        given = {**(given.pop("kwargs", None) or {}), **given}
+        location = given.pop("location", None)
+        flags = [f"--location={location}"] if location else list(self._call.search_flags)
+        words = [f"{key}={_text(value)}" for key, value in given.items()]
         if not names and not cloudmap:
-            return self._read(*flags, "-f", function, str(provider), "--", *words)
+            result, error = self._run(*flags, "-f", function, str(provider), "--", *words)
+            if error:
+                raise CommandExecutionError(error)
+            return result
         flags += [f"--provider={provider}"] if provider else []
         flags += [f"--map={cloudmap}"] if cloudmap else []
-        machines = _list(names) if names else []
+        machines = name_list(names) if names else []
         result, error = self._run(*flags, f"--action={function}", "--", *machines, *words)
         # The `cloud.profile` state takes any other answer to mean that the machine exists.
         if "Not Found" in result:
@@ -118,7 +106,7 @@ class Client:
         return result
 
     def instance(self, name: str, provider: str | None) -> Result | None:
-        found = self.action("show_instance", None, [name], provider, {}, {})
+        found = self.action("show_instance", None, [name], provider, {})
         if "Not Found" in found:
             return None
         (drivers,) = found.values()
@@ -126,28 +114,42 @@ class Client:
         (machine,) = machines.values()
         return dict(machine)
 
-    def _apply(self, machines: Options, flags: Sequence[str]) -> Result:
+    def _create(self, profile: str, machines: Mapping[str, Options]) -> Result:
+        if self._call.defaults or any(machines.values()):
+            return self._apply({profile: machines}, [])
+        return self._change(*self._call.create_flags, f"--profile={profile}", "--", *machines)
+
+    def _apply(self, machines: Any, flags: Sequence[str]) -> Result:
         with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".map") as file:
             # The first line turns Jinja off: these values are data, perhaps from an event.
-            file.write("#!yaml\n" + json.dumps(machines, ensure_ascii=False, indent=1))
+            file.write("#!yaml\n" + _data(machines))
             file.flush()
-            return self._change(*flags, f"--map={file.name}")
+            return self._apply_file(file.name, flags)
 
-    def _read(self, *arguments: str) -> Result:
+    def _apply_file(self, path: str, flags: Sequence[str]) -> Result:
+        arguments = [*flags, *self._call.create_flags, f"--map={path}"]
+        if not self._call.defaults:
+            return self._change(*arguments)
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+            file.write(_data(self._call.defaults))
+            file.flush()
+            return self._change(*arguments, f"--defaults={file.name}")
+
+    def _list(self, *arguments: str) -> Result:
+        """What could be listed is returned beside the error, if there is any of it."""
         result, error = self._run(*arguments)
-        if error:
+        if error and not result:
             raise CommandExecutionError(error)
-        return result
+        return failed(self._context, {**result, "Error": error}) if error else result
 
     def _change(self, *arguments: str) -> Result:
         """Some machines may succeed where others fail, so a failure is part of the result."""
         result, error = self._run(*arguments)
-        if error:
-            self._context["retcode"] = 1
-            outcomes = [result, *result.values()]
-            if not any(isinstance(one, dict) and "Error" in one for one in outcomes):
-                result["Error"] = error
-        return result
+        if not error:
+            return result
+        if not any(isinstance(one, dict) and "Error" in one for one in [result, *result.values()]):
+            result["Error"] = error
+        return failed(self._context, result)
 
     def _run(self, *arguments: str) -> tuple[Result, str | None]:
         """The result and, if the command failed, the end of what it said."""
@@ -159,12 +161,13 @@ class Client:
                 capture_output=True,
                 encoding="utf-8",
                 check=False,
+                env=self._environment(),
             )
         except OSError as error:
-            raise CommandExecutionError(
-                f"cannot run {self._command}: {error.strerror}; "
-                "install Natron, or set natron_command to its path"
-            ) from error
+            remedy = "install Natron, or set natron_command to its path"
+            if error.errno == errno.E2BIG:
+                remedy = "pillar may hold 128 KiB of providers and profiles; move some into files"
+            raise CommandExecutionError(f"cannot run {self._command}: {error.strerror}; {remedy}") from error
         said = "\n".join(done.stderr.splitlines()[-20:])
         said = said or f"natron ended with status {done.returncode}"
         try:
@@ -173,18 +176,42 @@ class Client:
             return {}, said
         return result, said if done.returncode else None
 
+    def _environment(self) -> dict[str, str]:
+        # A Saltfile is for the command line, and Salt's functions do not read one.
+        environment = {**os.environ, "SALT_SALTFILE": ""}
+        if self._call.providers or self._call.profiles:
+            # Services that are running already cannot see these, so the call gets a private stack that can.
+            pillar = {"providers": self._call.providers, "profiles": self._call.profiles}
+            environment["SALT_CLOUD_PILLAR"] = json.dumps(pillar, default=_as_text)
+            state = environment.get("NATRON_STATE_DIR") or self._cache_dir
+            environment["NATRON_STATE_DIR"] = os.path.join(state, "natron-pillar")
+            environment.pop("NATS_URL", None)
+        return environment
 
-def _list(names: Names) -> list[str]:
-    # Salt's command line turns the name 42 into a number.
-    several = names if isinstance(names, (list, tuple)) else str(names).split(",")
-    listed = [str(name).strip() for name in several]
-    if not listed or any(not name or "=" in name for name in listed):
-        raise SaltInvocationError(f"these are not machine names: {names!r}")
-    return listed
+
+def failed(context: MutableMapping[str, Any], result: Result) -> Result:
+    """Marks a failure for all who look: jobs read the context, and `salt-run` and `module.run` the result."""
+    context["retcode"] = 1
+    return {**result, "retcode": 1}
 
 
-def _public(values: Options) -> Result:
-    return {key: value for key, value in values.items() if not key.startswith("__")}
+def _data(values: Any) -> str:
+    # Natron would resolve it, as it does in the operator's files, and an event must not be able to read a secret.
+    if _has_address(values):
+        raise Refusal("the values of a call may not use sdb; put the address in a profile")
+    return json.dumps(values, ensure_ascii=False, indent=1, default=_as_text)
+
+
+def _has_address(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_has_address, value.values()))
+    if isinstance(value, (list, tuple)):
+        return any(map(_has_address, value))
+    return _as_text(value).startswith("sdb://")
+
+
+def _as_text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def _text(value: Any) -> str:
@@ -194,23 +221,3 @@ def _text(value: Any) -> str:
         plain = not any(isinstance(item, (dict, list)) for item in value)
         return ",".join(map(str, value)) if plain else json.dumps(value)
     return str(value)
-
-
-def _split(options: Options) -> tuple[list[str], Result]:
-    """salt-cloud's options as flags, and those that have no flag."""
-    rest = {k: v for k, v in _public(options).items() if k not in _WITHOUT_EFFECT}
-    flags = [] if rest.pop("deploy", True) else ["--no-deploy"]
-    for switch in ("hard", "keep_tmp"):
-        if rest.pop(switch, False):
-            flags.append("--" + switch.replace("_", "-"))
-    for option in ("location", "script_args"):
-        if value := rest.pop(option, None):
-            flags.append(f"--{option.replace('_', '-')}={value}")
-    return flags, rest
-
-
-def _flags_only(options: Options) -> list[str]:
-    flags, rest = _split(options)
-    if rest:
-        raise SaltInvocationError(f"set these in the cloud file: {', '.join(rest)}")
-    return flags

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-from natron_salt.client import Client, Names, Options, Result
+from natron_salt.client import Client
+from natron_salt.options import Call, Names, Options, Result
 
 # Salt's loader fills these in.
 __opts__: Options
@@ -14,8 +16,12 @@ __pillar__: Options
 __func_alias__ = {"profile_": "profile"}
 
 
-def _client() -> Client:
-    return Client(__opts__, __context__)
+def _client(*options: Options | None) -> Client:
+    pillar = __pillar__.get("cloud")
+    pillar = pillar if isinstance(pillar, Mapping) else {}
+    if not __opts__.get("natron_pillar", True):
+        pillar = {"maps": pillar.get("maps")}
+    return Client(__opts__, __context__, Call(pillar, *options))
 
 
 def list_sizes(provider: str = "all") -> Result:
@@ -66,23 +72,22 @@ def profile_(
     **kwargs: Any,
 ) -> Result:
     """Create machines from a profile: `salt-call cloud.profile web web1,web2`."""
-    return _client().profile(profile, names, vm_overrides, {**(opts or {}), **kwargs})
+    return _client(opts, kwargs).profile(profile, names, vm_overrides)
 
 
 def create(provider: str, names: Names, opts: Options | None = None, **kwargs: Any) -> Result:
     """Create machines without a profile: `salt-call cloud.create my-ec2 web1 image=ami-1 size=t3.small`."""
-    return _client().create(provider, names, kwargs, opts or {})
+    return _client(opts).create(provider, names, kwargs)
 
 
 def map_run(path: str | None = None, **kwargs: Any) -> Result:
     """Create what a map lacks, given its path, `map_data` or `map_pillar`."""
-    maps = __pillar__.get("cloud", {}).get("maps", {})
-    return _client().map_run(path, kwargs, maps)
+    return _client(kwargs.pop("opts", None), kwargs).map_run(path)
 
 
 def destroy(names: Names) -> Result:
     """Destroy machines: `salt-call cloud.destroy web1,web2`."""
-    return _client().destroy(names, {})
+    return _client().destroy(names)
 
 
 def action(
@@ -94,4 +99,4 @@ def action(
     **kwargs: Any,
 ) -> Result:
     """Run an action or a provider's function: `salt-call cloud.action stop instance=web1`."""
-    return _client().action(fun, cloudmap, names or instance, provider, kwargs, {})
+    return _client().action(fun, cloudmap, names or instance, provider, kwargs)

@@ -2,49 +2,57 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from natron_salt.client import Client, Names, Options, Result
+from salt.exceptions import CommandExecutionError  # type: ignore[import-not-found]
+
+from natron_salt.client import Client, failed
+from natron_salt.options import Call, Names, Options, Result
 
 # Salt's loader fills these in.
 __opts__: Options
 __context__: dict[str, Any]
 
 
-def _client() -> Client:
+def _run(work: Callable[[Client], Result], *options: Options | None) -> Result:
+    """Salt reports a runner's TypeError as a success, so none may escape, and no argument is required."""
     # The master's reactor keeps one context for all its calls.
     __context__["retcode"] = 0
-    return Client(__opts__, __context__)
+    try:
+        return work(Client(__opts__, __context__, Call(*options)))
+    except (CommandExecutionError, TypeError) as error:
+        return failed(__context__, {"Error": str(error)})
 
 
 def list_sizes(provider: str = "all") -> Result:
     """List a provider's sizes: `salt-run cloud.list_sizes my-ec2`."""
-    return _client().catalogue("sizes", provider)
+    return _run(lambda client: client.catalogue("sizes", provider))
 
 
 def list_images(provider: str = "all") -> Result:
     """List a provider's images: `salt-run cloud.list_images my-ec2`."""
-    return _client().catalogue("images", provider)
+    return _run(lambda client: client.catalogue("images", provider))
 
 
 def list_locations(provider: str = "all") -> Result:
     """List a provider's regions: `salt-run cloud.list_locations my-ec2`."""
-    return _client().catalogue("locations", provider)
+    return _run(lambda client: client.catalogue("locations", provider))
 
 
 def query(query_type: str = "list_nodes") -> Result:
     """List machines: `salt-run cloud.query`."""
-    return _client().query(query_type)
+    return _run(lambda client: client.query(query_type))
 
 
 def full_query(query_type: str = "list_nodes_full") -> Result:
     """List machines, with all that the cloud says: `salt-run cloud.full_query`."""
-    return _client().query(query_type)
+    return _run(lambda client: client.query(query_type))
 
 
 def select_query(query_type: str = "list_nodes_select") -> Result:
     """List machines, with the fields in `query.selection`: `salt-run cloud.select_query`."""
-    return _client().query(query_type)
+    return _run(lambda client: client.query(query_type))
 
 
 def profile(
@@ -54,28 +62,26 @@ def profile(
     **kwargs: Any,
 ) -> Result:
     """Create machines from a profile: `salt-run cloud.profile web web1,web2`."""
-    other_prof, other_names = kwargs.pop("profile", None), kwargs.pop("names", None)
-    prof, instances = prof or other_prof, instances or other_names
-    if not prof or not instances:
-        __context__["retcode"] = 1
-        return {"Error": "give a profile as `prof`, and machine names as `instances`"}
+    prof, instances = prof or kwargs.get("profile"), instances or kwargs.get("names")
     overrides = kwargs.pop("vm_overrides", None)
-    return _client().profile(prof, instances, overrides, {**(opts or {}), **kwargs})
+    return _run(lambda client: client.profile(prof, instances, overrides), opts, kwargs)
 
 
-def create(provider: str, instances: Names, opts: Options | None = None, **kwargs: Any) -> Result:
+def create(
+    provider: str | None = None, instances: Names | None = None, opts: Options | None = None, **kwargs: Any
+) -> Result:
     """Create machines without a profile: `salt-run cloud.create my-ec2 web1 image=ami-1 size=t3.small`."""
-    return _client().create(provider, instances, kwargs, opts or {})
+    return _run(lambda client: client.create(provider, instances, kwargs), opts)
 
 
 def map_run(path: str | None = None, opts: Options | None = None, **kwargs: Any) -> Result:
     """Create what a map lacks: `salt-run cloud.map_run /etc/salt/web.map`."""
-    return _client().map_run(path, {**(opts or {}), **kwargs}, {})
+    return _run(lambda client: client.map_run(path), opts, kwargs)
 
 
-def destroy(instances: Names, opts: Options | None = None) -> Result:
+def destroy(instances: Names | None = None, opts: Options | None = None) -> Result:
     """Destroy machines: `salt-run cloud.destroy web1,web2`."""
-    return _client().destroy(instances, opts or {})
+    return _run(lambda client: client.destroy(instances), opts)
 
 
 def action(
@@ -89,4 +95,4 @@ def action(
 ) -> Result:
     """Run an action or a provider's function: `salt-run cloud.action stop instance=web1`."""
     names = instances or instance
-    return _client().action(func, cloudmap, names, provider, kwargs, opts or {})
+    return _run(lambda client: client.action(func, cloudmap, names, provider, kwargs), opts)
