@@ -17,6 +17,7 @@ mod ec2_settings;
 mod enrolment;
 mod golden;
 mod guarantees;
+mod inputs;
 mod large_requests;
 mod later_records;
 mod lost_messages;

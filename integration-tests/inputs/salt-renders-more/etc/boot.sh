@@ -1,0 +1,1 @@
+echo {{ 'abc' | md5 }} {{ opts.name }}

@@ -1,0 +1,69 @@
+//! Holds what happened against one right result.
+
+use anyhow::{Result, bail, ensure};
+use natron_lab::{sim::Sim, stack::Ran};
+use regex::RegexBuilder;
+use serde_json::{Map, Value, json};
+
+use super::case::{Case, texts};
+
+pub fn judge(case: &Case, ran: &Ran, right: &Value) -> Result<()> {
+    let output = format!("{}\n{}", ran.stdout, ran.stderr);
+    ensure!(ran.code.is_some() && !output.contains("panicked"), "it crashed");
+    let holds =
+        |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build().unwrap().is_match(&output);
+    for (key, wanted) in right.as_object().unwrap() {
+        match key.as_str() {
+            "exit" => ensure!((ran.code == Some(0)) == (*wanted == 0), "it exits with {:?}", ran.code),
+            "says" | "never" => {
+                let wrong = texts(wanted).into_iter().find(|pattern| holds(pattern) != (key == "says"));
+                ensure!(wrong.is_none(), "against `{key}`: {wrong:?}");
+            }
+            "reached" => {
+                let reached = case.reached.lock().unwrap();
+                ensure!(*reached == texts(wanted).into_iter().collect(), "it reaches {reached:?}");
+            }
+            "machines" => {
+                let (found, wanted) = (machines(&case.sim), wanted.as_object().unwrap());
+                let is_wanted = |(name, machine): &(String, Value)| {
+                    wanted.get(name).is_some_and(|it| covers(machine, it))
+                };
+                let is_found = |name: &String| found.iter().any(|(other, _)| other == name);
+                let same =
+                    found.len() == wanted.len() && found.iter().all(is_wanted) && wanted.keys().all(is_found);
+                ensure!(same, "the machines are {}", json!(found));
+            }
+            other => bail!("`{other}` is not part of a result"),
+        }
+    }
+    Ok(())
+}
+
+/// Whether `found` has all that `wanted` has.
+fn covers(found: &Value, wanted: &Value) -> bool {
+    match wanted.as_object() {
+        Some(fields) => {
+            fields.iter().all(|(key, field)| found.get(key).is_some_and(|own| covers(own, field)))
+        }
+        None => found == wanted,
+    }
+}
+
+fn machines(sim: &Sim) -> Vec<(String, Value)> {
+    let instances = sim.live_instances().into_iter().map(|instance| {
+        let disk = |volume: natron_lab::sim::Volume| {
+            let attachment = volume.attachment.filter(|attachment| attachment.instance == instance.id)?;
+            Some((attachment.device, json!({"size": volume.size, "kept": !attachment.delete_on_termination})))
+        };
+        let machine = json!({
+            "id": instance.id, "region": instance.region, "size": instance.size, "keyname": instance.key_name,
+            "tags": instance.tags, "user_data": String::from_utf8_lossy(&instance.user_data),
+            "disks": sim.volumes().into_iter().filter_map(disk).collect::<Map<_, _>>(),
+        });
+        (instance.name().unwrap_or(&instance.id).to_owned(), machine)
+    });
+    let droplets = sim.droplets().into_iter().map(|droplet| {
+        (droplet.name, json!({"region": droplet.request["region"], "size": droplet.request["size"]}))
+    });
+    instances.chain(droplets).collect()
+}
