@@ -5,6 +5,7 @@
 mod bus_api;
 mod bus_failures;
 mod chaos;
+mod client_library;
 mod config;
 mod conformance;
 mod crashes;

@@ -168,7 +168,7 @@ fn roles(serving: Serving) -> Vec<Role> {
             .consumes(Stream::Salt, "reactor-salt", below(SALT))
             .publishes([below(REQUEST), subject::queue("reactor"), RULE_OUTPUT.into()])
             .publishes([call("broker.reactor"), subject::QUERY_SEALING_KEY.into()])
-            .publishes([call("bridge.run")])
+            .publishes([call("bridge.run"), subject::QUERY_JOBS.into()])
             .reads([Stream::Events, Stream::Salt, Stream::Of(Reactor)])
             .writes([Reactor, Relay]),
         Role { name: "client", ..reader.clone() }.publishes([below(REQUEST), call("reactor.replay")]),

@@ -1,70 +1,47 @@
-//! The command line as a client of the bus.
+//! The command line's client: it joins the local stack if no bus is named, and shows progress.
 
-mod follow;
+use std::collections::BTreeSet;
 
-use std::{collections::BTreeMap, fmt};
-
-use natron_bus::Bus;
+use natron_client::Update;
+pub use natron_client::{Report, UNPAGED, new_job_id};
 use natron_schemas::{
-    JobId, MachineName, codec,
-    event::Event,
-    query::{MachinePage, Machines, Plan, PlanPage},
+    Failure, JobId, MachineName, codec,
+    query::Machines,
     request::{DestroyInOrder, Request},
-    subject,
 };
 
 use crate::{
     local::{self, Membership},
+    progress::Progress,
     setup::Setup,
 };
 
-/// Our replies come in frames, so one page can hold everything.
-pub const UNPAGED: Option<u32> = Some(u32::MAX);
-
 pub struct Client {
-    pub bus: Bus,
+    api: natron_client::Client,
     local: Option<Membership>,
 }
 
-/// How a job ended.
-pub struct Report {
-    pub finished: Event,
-    /// Each machine's last event.
-    pub machines: BTreeMap<MachineName, Event>,
-}
+impl std::ops::Deref for Client {
+    type Target = natron_client::Client;
 
-impl Report {
-    pub fn ok(&self) -> bool {
-        self.finished.ok == Some(true)
+    fn deref(&self) -> &Self::Target {
+        &self.api
     }
 }
 
 /// The user has stopped following a job, which goes on.
 #[derive(Debug, thiserror::Error)]
+#[error("The job goes on.\n  Follow it:  natron watch {0}\n  Stop it:    natron cancel {0}")]
 pub struct Detached(JobId);
-
-impl fmt::Display for Detached {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            out,
-            "The job goes on.\n  Follow it:  natron watch {0}\n  Stop it:    natron cancel {0}",
-            self.0
-        )
-    }
-}
-
-pub fn new_job_id() -> anyhow::Result<JobId> {
-    Ok(natron_bus::unique_id()[..12].parse()?)
-}
 
 impl Client {
     /// Connecting alone never makes a local stack act.
     pub async fn connect(setup: &Setup) -> anyhow::Result<Self> {
-        if let Some(address) = setup.named_bus()? {
-            return Ok(Self { bus: Bus::connect(&address, "natron-cli").await?, local: None });
-        }
-        let local = local::join(setup).await?;
-        Ok(Self { bus: Bus::connect(&local.address, "natron-cli").await?, local: Some(local) })
+        let (address, local) = match setup.named_bus()? {
+            Some(address) => (address, None),
+            None => local::join(setup).await.map(|local| (local.address.clone(), Some(local)))?,
+        };
+        Ok(Self { api: natron_client::Client::connect(&address, "natron-cli").await?, local })
     }
 
     /// Lets a local stack act. True if that resumes whatever an earlier one left unfinished.
@@ -91,7 +68,7 @@ impl Client {
         let records = self.machines(Machines { names, records_only: true, ..Machines::default() }).await?;
         let busy =
             records.machines.into_iter().filter(|view| !matches!(view.status.as_str(), "ready" | "failed"));
-        let jobs: std::collections::BTreeSet<_> = busy.filter_map(|view| view.job).collect();
+        let jobs: BTreeSet<_> = busy.filter_map(|view| view.job).collect();
         if !jobs.is_empty() && self.wake().await? {
             for job in jobs {
                 eprintln!("Resuming the interrupted job {job}");
@@ -101,29 +78,34 @@ impl Client {
         Ok(())
     }
 
-    pub async fn machines(&self, question: Machines) -> anyhow::Result<MachinePage> {
-        Ok(self.bus.call(&Machines { limit: UNPAGED, ..question }).await?)
-    }
-
-    pub async fn plan(&self, request: &Request) -> anyhow::Result<PlanPage> {
-        request.check()?;
-        Ok(self.bus.call(&Plan { request: request.clone(), after: None, limit: UNPAGED }).await?)
-    }
-
     pub async fn run(&self, request: &Request) -> anyhow::Result<Report> {
-        self.send(request.kind(), request.encode()).await
+        self.send(request.kind(), &request.encode()).await
     }
 
     pub async fn destroy_in_order(&self, request: DestroyInOrder) -> anyhow::Result<Report> {
-        self.send(DestroyInOrder::KIND, codec::encode(&request)).await
+        self.send(DestroyInOrder::KIND, &codec::encode(&request)).await
     }
 
-    async fn send(&self, kind: &str, body: Vec<u8>) -> anyhow::Result<Report> {
-        let request = Request::decode(kind, &body)?;
+    async fn send(&self, kind: &str, body: &[u8]) -> anyhow::Result<Report> {
+        let job = Request::decode(kind, body)?.job().clone();
         self.wake().await?;
-        let subject = format!("{}.{kind}", subject::REQUEST);
-        self.bus.publish_bytes(subject.clone(), None, body.clone()).await?;
-        self.follow_request(request.job(), Some((&subject, &body))).await
+        self.attend(&job, self.api.run_encoded(kind, body, show_progress(&job))).await
+    }
+
+    pub async fn follow(&self, job: &JobId) -> anyhow::Result<Report> {
+        self.attend(job, self.api.follow(job, show_progress(job))).await
+    }
+
+    async fn attend(
+        &self,
+        job: &JobId,
+        ending: impl Future<Output = Result<Report, Failure>>,
+    ) -> anyhow::Result<Report> {
+        tokio::select! {
+            report = ending => Ok(report?),
+            _ = tokio::signal::ctrl_c() => Err(Detached(job.clone()).into()),
+            error = self.loss() => Err(error),
+        }
     }
 
     /// Resolves only if this client's local stack ends. A named bus is waited for instead.
@@ -132,5 +114,13 @@ impl Client {
             Some(local) => local.loss().await,
             None => std::future::pending().await,
         }
+    }
+}
+
+fn show_progress(job: &JobId) -> impl FnMut(Update) + use<> {
+    let mut progress = Progress::new(job);
+    move |update| match update {
+        Update::Event(event) => progress.show(event),
+        Update::Note(note) => progress.note(note),
     }
 }

@@ -4,7 +4,7 @@ use anyhow::bail;
 use natron_bus::{Start, Stream};
 use natron_schemas::{
     JobId, MachineName, code,
-    query::{JobView, Jobs},
+    query::JobView,
     request::{Cancel, Request, Retry},
     subject,
 };
@@ -12,13 +12,13 @@ use serde_json::json;
 
 use super::{report, salt_job};
 use crate::{
-    client::{Client, UNPAGED, new_job_id},
+    client::{Client, new_job_id},
     setup::Setup,
 };
 
 pub async fn list(setup: &Setup, job: Option<JobId>) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
-    let jobs = client.bus.call(&Jobs { job: job.clone(), after: None, limit: UNPAGED }).await?.jobs;
+    let jobs = client.jobs(job.clone()).await?;
     if let Some(job) = job.filter(|_| jobs.is_empty()) {
         return Err(unknown(&job));
     }
@@ -54,8 +54,8 @@ pub async fn watch(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
         known => known?,
     }
     if client.is_asleep().await {
-        let listed = client.bus.call(&Jobs { job: Some(job.clone()), ..Jobs::default() }).await?;
-        if listed.jobs.iter().any(|job| job.finished.is_none()) {
+        let listed = client.jobs(Some(job.clone())).await?;
+        if listed.iter().any(|job| job.finished.is_none()) {
             bail!(
                 "the job {job} was interrupted, and watching resumes nothing: run its command again, or `natron up`"
             );
@@ -68,7 +68,7 @@ pub async fn cancel(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
     require_known(&client, &job).await?;
     // Stored before a local stack wakes, so that it does not get further with the job first.
-    client.bus.submit(&Request::Cancel(Cancel { job: job.clone() })).await?;
+    client.submit(&Request::Cancel(Cancel { job: job.clone() })).await?;
     client.wake().await?;
     let ended = client.follow(&job).await?;
     report::print(&setup.output(), &ended)?;

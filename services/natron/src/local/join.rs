@@ -98,14 +98,16 @@ impl Membership {
         bus.core().request(WAKE, ONLY_ASKING.into()).await.is_ok_and(|reply| reply.payload == WOKEN)
     }
 
-    pub fn check_room(&self) -> anyhow::Result<()> {
-        self.folder.check_room()
-    }
-
     /// Resolves only if the stack ends under us.
     pub async fn loss(&self) -> anyhow::Error {
         let is_there = || self.folder.still_holds("stack.lock", &self.hosting);
+        let mut was_full = false;
         while is_there() && self.hosting.try_lock_shared().is_err() {
+            let full = self.folder.check_room().err();
+            if let Some(full) = full.as_ref().filter(|_| !was_full) {
+                eprintln!("Still waiting: {full}");
+            }
+            was_full = full.is_some();
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
         let _ = self.hosting.unlock();

@@ -2,21 +2,18 @@
 
 use std::time::Duration;
 
-use natron_bus::{Start, Stream};
+use natron_client::Client;
 use natron_schemas::{
     Digest, Failure, JobId, code,
-    event::{Event, Kind},
     reactor::Firing,
     request::{self, Destroy, Provision, Request, Retry},
     salt::{JobResult, RunJob},
-    subject,
 };
 use serde_json::Value;
 
 use super::{Reactor, causes};
 use crate::action::{Action, SaltJob};
 
-const ASK_AGAIN_EVERY: Duration = Duration::from_secs(60);
 const SALT_TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub struct Attempt {
@@ -82,32 +79,8 @@ impl Reactor {
             }
             Action::Webhook(webhook) => return Ok(Attempt::plain(self.call_webhook(&job, &webhook).await)),
         };
-        self.run_job(&request).await
-    }
-
-    async fn run_job(&self, request: &Request) -> Result<Attempt, Failure> {
-        let (bus, job) = (&self.context.bus, request.job());
-        let events = |kind: Kind| {
-            bus.read(Stream::Events, format!("{}.{job}.{kind}", subject::EVENT), Start::Beginning)
-        };
-        let mut endings = events(Kind::Finished);
-        // The request or the job's last event can be lost. Asking again is safe, and brings either back.
-        let finished: Event = loop {
-            bus.submit(request).await?;
-            if let Ok(item) = tokio::time::timeout(ASK_AGAIN_EVERY, endings.next()).await {
-                break item.decode()?;
-            }
-        };
-        if finished.ok == Some(true) {
-            return Ok(Attempt::ended(job.to_string(), None));
-        }
-        let (mut failures, mut failed) = (Vec::from_iter(finished.error), events(Kind::Failed));
-        while let Some(item) = failed.next_stored().await? {
-            failures.extend(item.decode::<Event>()?.error);
-        }
-        let failure =
-            Failure::join(failures).unwrap_or_else(|| Failure::new(code::INTERNAL, "the job failed"));
-        Ok(Attempt::ended(job.to_string(), Some(failure)))
+        let report = Client { bus: self.context.bus.clone() }.run(&request, |_| ()).await?;
+        Ok(Attempt::ended(request.job().to_string(), report.failure()))
     }
 
     async fn run_salt(&self, once: &JobId, salt: SaltJob, hops: u32) -> Result<Attempt, Failure> {
