@@ -7,12 +7,13 @@
 use std::{sync::Arc, time::Duration};
 
 use async_nats::{HeaderMap, StatusCode, Subject};
+use backon::Retryable;
 use futures::StreamExt;
 use natron_schemas::{Call, Failure, code, codec, query::Reply};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use crate::{Bus, Context, backoff, permissions, telemetry, unavailable};
+use crate::{Bus, Context, pauses, permissions, telemetry, unavailable};
 
 const FRAMES: &str = "Natron-Frames";
 /// On a frame: how many bytes come before it. Absent on a sign of life.
@@ -22,6 +23,7 @@ const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(7);
 /// Long enough for a replica to be restarted.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+const REFUSED: &str = "the bus's permissions do not let this user ask it";
 
 impl Bus {
     /// Asks until some replica answers. Fails with `unavailable` if none does for 20 s.
@@ -48,17 +50,13 @@ impl Bus {
         }
         let subjects = [preferred, std::slice::from_ref(&subject)].concat();
         let mut first_failure = None;
-        let mut failures = 0;
-        let reply = loop {
-            match self.call_each(&subjects, &body).await {
-                Ok(reply) => break reply,
-                Err(cause) if first_failure.get_or_insert_with(Instant::now).elapsed() >= patience => {
-                    return Err(unavailable(format!("reach {}", responder(&subject)), cause));
-                }
-                Err(_) => failures += 1,
-            }
-            tokio::time::sleep(backoff(failures, Duration::from_millis(50), Duration::from_secs(2))).await;
-        };
+        let reply = (|| self.call_each(&subjects, &body))
+            .retry(pauses(Duration::from_millis(50), Duration::from_secs(2)))
+            .when(|cause| {
+                cause != REFUSED && first_failure.get_or_insert_with(Instant::now).elapsed() < patience
+            });
+        let reply =
+            reply.await.map_err(|cause| unavailable(format!("reach {}", responder(&subject)), cause))?;
         match codec::decode(&reply).map_err(|failure| failure.context(format!("the reply on {subject}")))? {
             Reply::Ok(reply) => Ok(reply),
             Reply::Error(failure) => Err(failure),
@@ -78,7 +76,7 @@ impl Bus {
                 () = refused => {}
             }
         }
-        Err(cause.unwrap_or_else(|| "the bus's permissions do not let this user ask it".into()))
+        Err(cause.unwrap_or_else(|| REFUSED.into()))
     }
 
     async fn call_once(&self, subject: &str, body: bytes::Bytes) -> Result<Vec<u8>, String> {

@@ -54,6 +54,11 @@ pub fn backoff(failures: u32, first: Duration, most: Duration) -> Duration {
     full.mul_f64(rand::random_range(0.5..=1.0))
 }
 
+/// The pauses of [`backoff`], without end, for `backon`'s `retry`.
+pub fn pauses(first: Duration, most: Duration) -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
+    (1..).map(move |failures| backoff(failures, first, most))
+}
+
 /// An id that nobody else has.
 pub fn unique_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()

@@ -10,6 +10,7 @@ use async_nats::{
         publish::PublishAck,
     },
 };
+use backon::Retryable;
 use natron_schemas::{
     Failure, JobId, MachineName, Stored, code, codec,
     event::Event,
@@ -18,7 +19,7 @@ use natron_schemas::{
     subject,
 };
 
-use crate::{Bus, backoff, telemetry, unavailable};
+use crate::{Bus, pauses, telemetry, unavailable};
 
 /// A server hangs up on a line of over 4,096 bytes, which also holds the reply subject and the sizes.
 const LONGEST_SUBJECT: usize = 3800;
@@ -76,36 +77,16 @@ impl Bus {
         id: Option<String>,
         body: Vec<u8>,
     ) -> Result<(), Failure> {
+        use PublishErrorKind::{MaxPayloadExceeded, Other};
         // Enough to see a cluster through the election of a new leader.
-        const TRIES: u32 = 6;
+        const RETRIES: usize = 5;
         let mut headers = telemetry::headers();
         headers.insert(async_nats::header::NATS_MESSAGE_ID, id.unwrap_or_else(crate::unique_id));
         let body = bytes::Bytes::from(body);
-        let mut failures = 0;
-        loop {
-            let Err(error) = self.send(subject.clone(), headers.clone(), body.clone()).await else {
-                return Ok(());
-            };
-            failures += 1;
-            let doing = format!("store a message on {subject:.200}");
-            match error.kind() {
-                PublishErrorKind::MaxPayloadExceeded => {
-                    return Err(Failure::new(code::TOO_LARGE, format!("could not {doing}: {error}")));
-                }
-                PublishErrorKind::StreamNotFound if failures == TRIES => {
-                    return Err(unavailable(
-                        doing,
-                        "no stream takes it: no coordinator has run on this bus, or the bus has lost its data",
-                    ));
-                }
-                PublishErrorKind::Other => return Err(unavailable(doing, error)),
-                _ if failures == TRIES => return Err(unavailable(doing, error)),
-                _ => {
-                    tokio::time::sleep(backoff(failures, Duration::from_millis(200), Duration::from_secs(3)))
-                        .await
-                }
-            }
-        }
+        let sent = (|| self.send(subject.clone(), headers.clone(), body.clone()))
+            .retry(pauses(Duration::from_millis(200), Duration::from_secs(3)).take(RETRIES))
+            .when(|error| !matches!(error.kind(), MaxPayloadExceeded | Other));
+        sent.await.map(drop).map_err(|error| not_stored(&subject, error))
     }
 
     /// The sequence number that the stream gave the message.
@@ -134,6 +115,20 @@ impl Bus {
             true => PublishError::with_source(PublishErrorKind::MaxPayloadExceeded, error),
             false => error,
         })
+    }
+}
+
+pub(crate) fn not_stored(subject: &str, error: PublishError) -> Failure {
+    let doing = format!("store a message on {subject:.200}");
+    match error.kind() {
+        PublishErrorKind::MaxPayloadExceeded => {
+            Failure::new(code::TOO_LARGE, format!("could not {doing}: {error}"))
+        }
+        PublishErrorKind::StreamNotFound => unavailable(
+            doing,
+            "no stream takes it: no coordinator has run on this bus, or the bus has lost its data",
+        ),
+        _ => unavailable(doing, error),
     }
 }
 

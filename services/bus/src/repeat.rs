@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use async_nats::{
-    header::NATS_MESSAGE_ID,
-    jetstream::{context::PublishErrorKind, stream::RawMessageErrorKind},
-};
-use natron_schemas::{Failure, code};
+use async_nats::{header::NATS_MESSAGE_ID, jetstream::stream::RawMessageErrorKind};
+use natron_schemas::Failure;
 
-use crate::{Bus, Stream, telemetry};
+use crate::{Bus, Stream, publish::not_stored, telemetry};
 
 /// A bus that forbids the look-up gives no reply at all.
 const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,11 +21,7 @@ impl Bus {
             let mut headers = telemetry::headers();
             headers.insert(NATS_MESSAGE_ID, this_id);
             let sent = self.send_for_receipt(subject.clone(), headers, body.clone()).await;
-            let stored = sent.map_err(|error| {
-                let is_too_large = error.kind() == PublishErrorKind::MaxPayloadExceeded;
-                let code = if is_too_large { code::TOO_LARGE } else { code::UNAVAILABLE };
-                Failure::new(code, format!("could not store a message on {subject}: {error}"))
-            })?;
+            let stored = sent.map_err(|error| not_stored(&subject, error))?;
             if !stored.duplicate || !self.has_left_the_queue(stored.sequence).await? {
                 return Ok(());
             }

@@ -3,6 +3,7 @@
 use std::{io::Write, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
+use backon::Retryable;
 use clap::ValueEnum;
 use futures::{FutureExt, future::BoxFuture};
 use natron_bus::{Address, Bus, Context, Environment, Stream, health, metrics, permissions};
@@ -91,21 +92,7 @@ impl Running {
             address.inbox_prefix.get_or_insert_with(|| permissions::inbox_prefix(alone.entry().0));
         }
         let coordinates = services.contains(&Service::Coordinator);
-        let mut failures = 0;
-        let bus = loop {
-            match join(&address, &environment, coordinates).await {
-                Ok(bus) => break bus,
-                Err(failure) if failure.is(code::UNAVAILABLE) => tracing::warn!("{failure}; still trying"),
-                Err(failure) => return Err(failure.into()),
-            }
-            failures += 1;
-            tokio::time::sleep(natron_bus::backoff(
-                failures,
-                Duration::from_millis(200),
-                Duration::from_secs(5),
-            ))
-            .await;
-        };
+        let bus = until_available(|| join(&address, &environment, coordinates)).await?;
         let mut running = Self { bus, environment, services: JoinSet::new() };
         let mut contexts = Vec::new();
         for service in services {
@@ -121,10 +108,7 @@ impl Running {
             Some(ended) = running.services.join_next() => ended??,
         }
         // Subscriptions must have reached the server before anyone is told to rely on them.
-        while let Err(failure) = running.bus.backlog(Stream::Requests).await {
-            tracing::warn!("{failure}; still trying");
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+        until_available(|| running.bus.backlog(Stream::Requests)).await?;
         let (bus, shutdown) = (&running.bus, &running.environment.shutdown);
         health::report_serving(bus.clone(), shutdown.clone());
         if coordinates {
@@ -156,15 +140,19 @@ impl Running {
 /// A service may read from JetStream as it starts, and a cluster may be choosing a leader just then.
 async fn serve_once_the_bus_allows(serve: Serve, context: Context) -> anyhow::Result<()> {
     let is_passing = |failure: &Failure| failure.is(code::UNAVAILABLE) && !context.shutdown.is_cancelled();
-    loop {
-        match serve(context.clone()).await {
-            Err(error) if error.downcast_ref().is_some_and(is_passing) => {
-                tracing::warn!("{error}; still trying")
-            }
-            outcome => return outcome,
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
-    }
+    let serving = (|| serve(context.clone())).retry(std::iter::repeat(Duration::from_secs(1)));
+    let serving = serving.when(|error| error.downcast_ref().is_some_and(is_passing));
+    serving.notify(|error, _| tracing::warn!("{error}; still trying")).await
+}
+
+async fn until_available<T, F: Future<Output = Result<T, Failure>>>(
+    attempt: impl FnMut() -> F,
+) -> Result<T, Failure> {
+    attempt
+        .retry(natron_bus::pauses(Duration::from_millis(200), Duration::from_secs(5)))
+        .when(|failure| failure.is(code::UNAVAILABLE))
+        .notify(|failure, _| tracing::warn!("{failure}; still trying"))
+        .await
 }
 
 async fn join(address: &Address, environment: &Environment, coordinates: bool) -> Result<Bus, Failure> {
