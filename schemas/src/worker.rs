@@ -24,7 +24,12 @@ impl Worker {
 
     /// By the name of its service.
     pub fn named(service: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|worker| worker.to_string() == service)
+        match service.strip_suffix("-executor") {
+            Some(driver) => serde_json::from_value(driver.into()).ok().map(Self::Executor),
+            None => [Self::Inventory, Self::Registrar, Self::Bridge]
+                .into_iter()
+                .find(|one| one.to_string() == service),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_nats::{ConnectOptions, ServerAddr, jetstream};
-use natron_schemas::{Audience, Failure, Secret, Worker, code, subject};
+use natron_schemas::{Failure, Secret, Worker, code};
 use tokio::sync::broadcast;
 
 use crate::{backoff, sealing::Keyring, unavailable};
@@ -107,7 +107,8 @@ impl Bus {
                     async_nats::Event::ServerError(error) => {
                         let error = error.to_string();
                         let refused = refused_subject(&error);
-                        if !refused.is_some_and(is_expected_refusal) {
+                        // An executor tries two subjects of the broker, and says so itself if both are refused.
+                        if !refused.is_some_and(|subject| subject.starts_with("natron.v1.call.broker.")) {
                             tracing::warn!("the bus says: {error}");
                         }
                         let _ = refused.map(|subject| heard.send(subject.into()));
@@ -152,10 +153,4 @@ impl Bus {
 /// The subject in a server's `Permissions Violation for Publish to "SUBJECT"`.
 fn refused_subject(error: &str) -> Option<&str> {
     error.split_once("Violation for Publish to \"")?.1.split('"').next()
-}
-
-/// An executor tries both its own subject and the shared one, and any one set of permissions may grant only one.
-fn is_expected_refusal(subject: &str) -> bool {
-    let own = |worker| matches!(worker, Worker::Executor(driver) if subject == subject::broker_for_executor(driver));
-    subject == subject::broker(Audience::Executor) || Worker::ALL.into_iter().any(own)
 }

@@ -48,7 +48,7 @@ pub struct Permissions {
 /// A user of the bus: a service, or a kind of client.
 #[derive(Debug, Clone, Default)]
 pub struct Role {
-    pub name: &'static str,
+    pub name: String,
     pub is_client: bool,
     publishes: Vec<String>,
     listens: Vec<String>,
@@ -76,19 +76,19 @@ fn below(prefix: &str) -> String {
     format!("{prefix}.>")
 }
 
-fn roles(serving: Serving) -> Vec<Role> {
+fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
     use Bucket::*;
     let queries = [subject::QUERY_JOBS, subject::QUERY_PLAN, subject::QUERY_INSPECT];
-    let clouds = |verb: &str| ["ec2", "digitalocean"].map(|driver| call(&format!("{driver}.{verb}")));
+    let each_cloud = |verb| clouds.iter().map(move |driver| subject::cloud_call(*driver, verb));
     let events = |kinds: &[&str]| kinds.iter().map(|kind| format!("{EVENT}.*.{kind}")).collect::<Vec<_>>();
     let shared = |subject: String| (serving == Serving::DuringUpgrade).then_some(subject);
-    let worker = |name, worker| {
+    let worker = |worker: Worker| {
         let facts = subject::fact_from(worker, &format!("{FACT}.*"));
-        Role::service(name).publishes([facts]).publishes(shared(below(FACT)))
+        Role::service(&worker.to_string()).publishes([facts]).publishes(shared(below(FACT)))
     };
-    let executor = |name, driver: Driver| {
+    let executor = |&driver: &Driver| {
         let cloud = driver.to_string();
-        worker(name, Worker::Executor(driver))
+        worker(Worker::Executor(driver))
             .answers([call(&format!("{driver}.*"))])
             .consumes_lanes(&cloud)
             .publishes([subject::broker_for_executor(driver), subject::QUERY_SEALING_KEY.into()])
@@ -99,10 +99,10 @@ fn roles(serving: Serving) -> Vec<Role> {
             .leases(&[&cloud])
     };
     let histories = [Stream::Events, Stream::Logs, Stream::Salt, Stream::DeadLetters];
-    let reader = Role { name: "reader", is_client: true, ..Role::default() }
+    let reader = Role { name: "reader".into(), is_client: true, ..Role::default() }
         .publishes(["natron.v1.query.*", subject::SITES])
         .publishes([call("bridge.describe"), call("bridge.watch")])
-        .publishes(clouds("list"))
+        .publishes(each_cloud("list"))
         // Unless an account imports this, the server answers all its JetStream requests with "not enabled".
         .publishes(["$JS.API.INFO"])
         .publishes(
@@ -114,7 +114,7 @@ fn roles(serving: Serving) -> Vec<Role> {
         .reads(histories)
         .gets([Machines])
         .listens([below(EVENT), below(LOG), below(SALT), RULE_OUTPUT.into()]);
-    vec![
+    let before_executors = [
         Role::service("config-resolver")
             .answers([call("resolver.*"), subject::QUERY_CONFIG.into()])
             .publishes([call("broker.resolver"), subject::QUERY_SEALING_KEY.into()])
@@ -126,32 +126,32 @@ fn roles(serving: Serving) -> Vec<Role> {
             .consumes(Stream::Facts, "coordinator", below(FACT))
             .consumes_commands(subject::BOARDING_QUEUE)
             .publishes([below(COMMAND), below(FACT), below(EVENT), call("resolver.*"), call("inventory.*")])
-            .publishes(clouds("*"))
+            .publishes(each_cloud("*"))
             .publishes([format!("$JS.API.STREAM.MSG.GET.{}", Stream::Commands.name())])
             .publishes(each_stream("CREATE").chain(each_stream("UPDATE")))
             .writes([Jobs, Machines, Launches])
             .reads([Jobs, Machines, Launches].map(Stream::Of)),
-        worker("inventory", Worker::Inventory)
+        worker(Worker::Inventory)
             .answers([call("inventory.*"), subject::QUERY_MACHINES.into()])
             .consumes_lanes(subject::INVENTORY_QUEUE)
             .publishes([subject::SITES])
-            .publishes(clouds("list"))
+            .publishes(each_cloud("list"))
             .publishes(events(&["orphan", "progress"]))
             .gets([Machines])
             .reads([Stream::Of(Machines)])
             .leases(&["inventory", "orphan"]),
-        executor("ec2-executor", Driver::Ec2),
-        executor("digitalocean-executor", Driver::Digitalocean),
-        worker("minion-registrar", Worker::Registrar)
+    ];
+    let after_executors = [
+        worker(Worker::Registrar)
             .consumes_commands(subject::REGISTRAR_QUEUE)
             .publishes([call("broker.registrar"), call("bridge.*"), below(LOG)])
-            .publishes(clouds("console"))
+            .publishes(each_cloud("console"))
             .publishes(events(&["progress"]))
             .listens([below(SALT)])
             .gets([Machines, Blobs])
             .writes([HostKeys])
             .leases(&["enrol", "installed"]),
-        worker("salt-bridge", Worker::Bridge)
+        worker(Worker::Bridge)
             .answers([call("bridge.*")])
             .consumes_commands(subject::BRIDGE_QUEUE)
             .consumes(Stream::Events, "salt-bridge", below(EVENT))
@@ -171,9 +171,10 @@ fn roles(serving: Serving) -> Vec<Role> {
             .publishes([call("bridge.run"), subject::QUERY_JOBS.into()])
             .reads([Stream::Events, Stream::Salt, Stream::Of(Reactor)])
             .writes([Reactor, Relay]),
-        Role { name: "client", ..reader.clone() }.publishes([below(REQUEST), call("reactor.replay")]),
+        Role { name: "client".into(), ..reader.clone() }.publishes([below(REQUEST), call("reactor.replay")]),
         reader,
-    ]
+    ];
+    before_executors.into_iter().chain(clouds.iter().map(executor)).chain(after_executors).collect()
 }
 
 fn each_stream(verb: &str) -> impl Iterator<Item = String> {
@@ -181,8 +182,8 @@ fn each_stream(verb: &str) -> impl Iterator<Item = String> {
 }
 
 impl Role {
-    fn service(name: &'static str) -> Self {
-        Self { name, ..Self::default() }.publishes(["$JS.API.STREAM.INFO.*"])
+    fn service(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }.publishes(["$JS.API.STREAM.INFO.*"])
     }
 
     fn publishes(mut self, subjects: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -259,7 +260,7 @@ impl Role {
     }
 
     fn inbox(&self) -> String {
-        below(&if self.is_client { INBOX.into() } else { inbox_prefix(self.name) })
+        below(&if self.is_client { INBOX.into() } else { inbox_prefix(&self.name) })
     }
 
     fn permissions(&self, all: &[Self]) -> Permissions {
@@ -285,9 +286,9 @@ impl Role {
     }
 }
 
-/// Every role, services first.
-pub fn all(serving: Serving) -> Vec<(Role, Permissions)> {
-    let roles = roles(serving);
+/// Every role, services first, with an executor for each of the clouds.
+pub fn all(serving: Serving, clouds: &[Driver]) -> Vec<(Role, Permissions)> {
+    let roles = roles(serving, clouds);
     roles.iter().map(|role| (role.clone(), role.permissions(&roles))).collect()
 }
 
@@ -315,9 +316,9 @@ pub(crate) fn overlap(one: &str, other: &str) -> bool {
 mod tests {
     use super::*;
 
-    fn who_may_publish(subject: &str) -> Vec<&'static str> {
+    fn who_may_publish(subject: &str) -> Vec<String> {
         let matches = |patterns: &[String]| patterns.iter().any(|pattern| overlap(pattern, subject));
-        let allowed = all(Serving::ThisVersion)
+        let allowed = all(Serving::ThisVersion, &[Driver::Ec2, Driver::Digitalocean])
             .into_iter()
             .filter(|(_, may)| matches(&may.publish.allow) && !matches(&may.publish.deny));
         allowed.map(|(role, _)| role.name).collect()

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use natron_bus::permissions::{self, Role, Serving};
+use natron_schemas::Driver;
 use serde_json::{Value, json};
 
 use crate::output::{Format, Output};
@@ -35,23 +36,23 @@ impl Permissions {
         match out {
             None | Some(Format::Table) => Output::new(Format::Table).write(&self.server_config())?,
             Some(format) => {
-                let by_user =
-                    permissions::all(self.serving()).into_iter().map(|(role, may)| (role.name, may));
+                let by_user = self.roles().into_iter().map(|(role, may)| (role.name, may));
                 Output::new(format).print(&by_user.collect::<BTreeMap<_, _>>())?;
             }
         }
         Ok(true)
     }
 
-    fn serving(&self) -> Serving {
-        if self.upgrade { Serving::DuringUpgrade } else { Serving::ThisVersion }
+    fn roles(&self) -> Vec<(Role, permissions::Permissions)> {
+        let serving = if self.upgrade { Serving::DuringUpgrade } else { Serving::ThisVersion };
+        permissions::all(serving, &[Driver::Ec2, Driver::Digitalocean])
     }
 
     fn server_config(&self) -> String {
         let (mut accounts, mut users) = (json!({SERVICES_ACCOUNT: {}}), vec![self.user("admin")]);
         let mut importers: BTreeMap<(&str, String), BTreeSet<String>> = BTreeMap::new();
-        for (role, may) in permissions::all(self.serving()) {
-            let mut user = self.user(role.name);
+        for (role, may) in self.roles() {
+            let mut user = self.user(&role.name);
             user["permissions"] = json!(may);
             if !role.is_client {
                 users.push(user);
