@@ -229,3 +229,43 @@ async fn a_map_of_three_with_requires_and_a_startup_state() -> Result<()> {
     assert!(site.sim.live_instances().is_empty() && site.master.accepted_keys().is_empty());
     Ok(())
 }
+
+/// Each YAML block is written to the file that its first line names, and each line of a `sh` block is run.
+#[tokio::test]
+#[ignore = "needs root and minutes: make test-stock"]
+async fn the_tutorial_works_as_written() -> Result<()> {
+    let site = Site::new(Salt::V3008, "").await?;
+    let Site { stack, sim, master, .. } = &site;
+    sim.add_foreign_image("us-east-1", "debian-12-amd64-20261101-1", "136693071363", true);
+    sim.add_security_group("us-east-1", "minions", None);
+    // The test's master has a folder and a port of its own.
+    stack.write("cloud.conf.d/test.conf", &master.cloud_settings().replace("  master: 127.0.0.1\n", ""))?;
+
+    let mut answers = Vec::new();
+    for block in include_str!("../../../docs/tutorial.md").split("```").skip(1).step_by(2) {
+        match block.split_once('\n').unwrap() {
+            ("yaml", text) => {
+                let path = text.lines().next().unwrap().strip_prefix("# /").unwrap();
+                match path.strip_prefix("etc/salt/") {
+                    Some(path) => stack.write(path, &text.replace("/etc/salt", stack.etc().to_str().unwrap()))?,
+                    None => master.write(path, text)?,
+                }
+            }
+            ("sh", lines) => {
+                for line in lines.lines() {
+                    let words = shlex::split(line).unwrap();
+                    match words.iter().map(String::as_str).collect::<Vec<_>>().split_first().unwrap() {
+                        (&"natron", words) => drop(site.run(&words.join(" ")).await?.ok()),
+                        (&"salt", words) => answers.push(master.salt(words).await?),
+                        _ => panic!("the test cannot run {line}"),
+                    }
+                }
+            }
+            // The package's own test installs it.
+            (kind, _) => assert_eq!(kind, "console"),
+        }
+    }
+    assert_eq!(answers, [json!({"first": true}), json!({"db1": "db", "web1": "web", "web2": "web"})]);
+    assert!(sim.instances().len() == 4 && sim.live_instances().is_empty() && master.accepted_keys().is_empty());
+    Ok(())
+}
