@@ -247,7 +247,9 @@ async fn the_tutorial_works_as_written() -> Result<()> {
             ("yaml", text) => {
                 let path = text.lines().next().unwrap().strip_prefix("# /").unwrap();
                 match path.strip_prefix("etc/salt/") {
-                    Some(path) => stack.write(path, &text.replace("/etc/salt", stack.etc().to_str().unwrap()))?,
+                    Some(path) => {
+                        stack.write(path, &text.replace("/etc/salt", stack.etc().to_str().unwrap()))?
+                    }
                     None => master.write(path, text)?,
                 }
             }
@@ -266,6 +268,8 @@ async fn the_tutorial_works_as_written() -> Result<()> {
         }
     }
     assert_eq!(answers, [json!({"first": true}), json!({"db1": "db", "web1": "web", "web2": "web"})]);
-    assert!(sim.instances().len() == 4 && sim.live_instances().is_empty() && master.accepted_keys().is_empty());
+    assert!(
+        sim.instances().len() == 4 && sim.live_instances().is_empty() && master.accepted_keys().is_empty()
+    );
     Ok(())
 }

@@ -8,24 +8,26 @@ use natron_schemas::{
     broker::Want,
     cloud::{Console, ConsoleOutput},
     code,
-    deploy::{AddressKind, Login, step},
+    deploy::{AddressKind, Enrol, Login, step},
+    resolve,
 };
 use russh::keys::{PublicKey, known_hosts};
 use tokio::time::Instant;
 
 use crate::{
     enrolment::Enrolment,
+    new_master::Reached,
     ssh::{Credentials, Destination, Hop, HostKeys, Patience, Session},
 };
 
-const FORBIDDEN: [&str; 3] = [code::FORBIDDEN, "UnauthorizedOperation", "AccessDenied"];
+const PERMANENT: [&str; 4] = [code::FORBIDDEN, code::UNSUPPORTED, "UnauthorizedOperation", "AccessDenied"];
 
 /// The pause before the console is read again. It grows with the time waited, since all machines share one rate.
 pub fn console_pause(started: Instant) -> Duration {
     (started.elapsed() / 4).clamp(Duration::from_secs(1), Duration::from_secs(15))
 }
 
-/// Reads a console again and again. A failed call counts as an empty console, unless it was forbidden.
+/// Reads a console again and again. A failed call counts as an empty console, unless it can never succeed.
 pub struct ConsoleWatch<'a> {
     enrolment: &'a Enrolment<'a>,
     failure: Option<Failure>,
@@ -40,7 +42,7 @@ impl<'a> ConsoleWatch<'a> {
         let outcome = self.enrolment.console().await;
         let before = std::mem::replace(&mut self.failure, outcome.as_ref().err().cloned());
         match outcome {
-            Err(failure) if !FORBIDDEN.contains(&failure.code.as_str()) => {
+            Err(failure) if !PERMANENT.contains(&failure.code.as_str()) => {
                 if before.is_none() {
                     let message = format!("could not read its console, and will try again: {failure}");
                     self.enrolment.announce(step::AWAITING_CONSOLE, message, None).await;
@@ -57,7 +59,7 @@ impl<'a> ConsoleWatch<'a> {
     }
 }
 
-pub fn address_of(instance: Option<&Instance>, kind: AddressKind) -> Option<&String> {
+fn address_of(instance: Option<&Instance>, kind: AddressKind) -> Option<&String> {
     match kind {
         AddressKind::Public => instance?.public_ips.first(),
         AddressKind::Private => instance?.private_ips.first(),
@@ -104,6 +106,38 @@ impl Enrolment<'_> {
         Ok(session.elevating(login.sudo, login.sudo_password.clone(), login.tty))
     }
 
+    /// None unless the machine enrols with another machine of its map.
+    pub async fn reach_new_master(&self) -> Result<Option<Reached>, Failure> {
+        let Some(master) = &self.order.enrolment.new_master else { return Ok(None) };
+        // A retry has no job that has just seen the master.
+        let record = self.bus.machine(&master.name).await?;
+        let instance = self.order.master_instance.clone().or_else(|| record.as_ref()?.instance.clone());
+        let mut order = Enrol {
+            instance,
+            enrolment: resolve::Enrolment { deploy: master.deploy.clone(), ..self.order.enrolment.clone() },
+            ..self.order.clone()
+        };
+        // Its host key is pinned under its own name.
+        (order.ticket.machine, order.ticket.generation) = (master.name.clone(), 0);
+        if let Some(record) = record {
+            order.ticket = record.ticket();
+            order.placement = record.placement.unwrap_or(order.placement);
+        }
+        let reach = async {
+            let theirs = Enrolment::open(self.registrar, &order).await?;
+            let Login { host, salt_interface, .. } = &theirs.deploy.login;
+            let address = address_of(order.instance.as_ref(), *salt_interface).or(host.as_ref()).cloned();
+            let unknown = || {
+                Failure::new(code::BAD_CONFIG, "it has no address of the kind that `salt_interface` names")
+            };
+            Ok::<_, Failure>(Reached {
+                address: address.ok_or_else(unknown)?,
+                session: theirs.log_in().await?,
+            })
+        };
+        reach.await.map(Some).map_err(|failure| failure.context(format!("the new master {}", master.name)))
+    }
+
     /// Addresses pass from one machine to the next, so a pin goes by the machine.
     pub fn pin_name(&self) -> String {
         let (ticket, instance) = (&self.order.ticket, self.order.instance.as_ref());
@@ -137,11 +171,15 @@ impl Enrolment<'_> {
         Ok(Destination { machine, gateway })
     }
 
-    /// On EC2 the keys come from the console and go into the file. Elsewhere the file is the source.
+    /// If the cloud shows a console, the keys come from it and go into the file. Elsewhere the file is the source.
     async fn known_keys(&self, hop: &Hop, file: PathBuf, patience: Duration) -> Result<Vec<String>, Failure> {
-        let announced = match self.order.placement.driver {
-            natron_schemas::Driver::Ec2 => self.await_console_keys(patience).await?,
-            _ => Vec::new(),
+        let announced = match self.order.instance {
+            Some(_) => self.await_console_keys(patience).await,
+            None => Ok(Vec::new()),
+        };
+        let announced = match announced {
+            Err(failure) if failure.is(code::UNSUPPORTED) => Vec::new(),
+            announced => announced?,
         };
         let (host, port, path) = (hop.host.clone(), hop.port, file.clone());
         let update = tokio::task::spawn_blocking(move || {

@@ -248,15 +248,3 @@ impl<'a> Enrolment<'a> {
         }
     }
 }
-
-/// Gives `work` a deadline, and says in any failure what was being done.
-pub async fn within<T>(
-    limit: Duration,
-    what: &str,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    match timeout(limit, work).await {
-        Ok(outcome) => outcome.map_err(|failure| failure.context(what)),
-        Err(_) => Err(Failure::new(code::TIMEOUT, format!("{what}: not done after {} s", limit.as_secs()))),
-    }
-}

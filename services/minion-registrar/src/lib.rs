@@ -3,6 +3,7 @@
 mod access;
 mod bootstrap;
 mod console_report;
+mod deadline;
 mod enrolment;
 mod first_run;
 mod install;

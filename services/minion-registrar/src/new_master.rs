@@ -2,20 +2,10 @@
 
 use std::time::Duration;
 
-use natron_schemas::{
-    Digest, Failure, code,
-    deploy::{Enrol, Login},
-    resolve,
-};
+use natron_schemas::{Digest, Failure, code};
 use serde_json::Value;
 
-use crate::{
-    access::address_of,
-    enrolment::{Enrolment, within},
-    first_run,
-    shell::quote,
-    ssh::Session,
-};
+use crate::{deadline::within, first_run, shell::quote, ssh::Session};
 
 const STEP_LIMIT: Duration = Duration::from_mins(5);
 const FAILURE_LINES: usize = 60;
@@ -95,40 +85,6 @@ pub fn has_no_key() -> Failure {
 pub struct Reached {
     pub session: Session,
     pub address: String,
-}
-
-impl Enrolment<'_> {
-    /// None unless the machine enrols with another machine of its map.
-    pub async fn reach_new_master(&self) -> Result<Option<Reached>, Failure> {
-        let Some(master) = &self.order.enrolment.new_master else { return Ok(None) };
-        // A retry has no job that has just seen the master.
-        let record = self.bus.machine(&master.name).await?;
-        let instance = self.order.master_instance.clone().or_else(|| record.as_ref()?.instance.clone());
-        let mut order = Enrol {
-            instance,
-            enrolment: resolve::Enrolment { deploy: master.deploy.clone(), ..self.order.enrolment.clone() },
-            ..self.order.clone()
-        };
-        // Its host key is pinned under its own name.
-        (order.ticket.machine, order.ticket.generation) = (master.name.clone(), 0);
-        if let Some(record) = record {
-            order.ticket = record.ticket();
-            order.placement = record.placement.unwrap_or(order.placement);
-        }
-        let reach = async {
-            let theirs = Enrolment::open(self.registrar, &order).await?;
-            let Login { host, salt_interface, .. } = &theirs.deploy.login;
-            let address = address_of(order.instance.as_ref(), *salt_interface).or(host.as_ref()).cloned();
-            let unknown = || {
-                Failure::new(code::BAD_CONFIG, "it has no address of the kind that `salt_interface` names")
-            };
-            Ok::<_, Failure>(Reached {
-                address: address.ok_or_else(unknown)?,
-                session: theirs.log_in().await?,
-            })
-        };
-        reach.await.map(Some).map_err(|failure| failure.context(format!("the new master {}", master.name)))
-    }
 }
 
 /// The minion's file with the master's address and fingerprint, unless the user has chosen another master.

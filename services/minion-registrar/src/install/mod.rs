@@ -15,7 +15,8 @@ use tokio::time::timeout;
 use self::script::DeployScript;
 use crate::{
     bootstrap,
-    enrolment::{Enrolment, within},
+    deadline::within,
+    enrolment::Enrolment,
     keys::KeyPair,
     new_master::{self, NewMaster, Reached, pointed_at},
     shell::quote,

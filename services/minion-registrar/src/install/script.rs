@@ -7,7 +7,8 @@ use natron_schemas::{Content, Failure, code, deploy::Script, salt::DescribeMaste
 use super::{Installation, STEP_LIMIT};
 use crate::{
     bootstrap::{self, Copy},
-    enrolment::{Enrolment, within},
+    deadline::within,
+    enrolment::Enrolment,
     new_master::NewMaster,
 };
 

@@ -21,7 +21,8 @@ pub use self::installers::Installers;
 use self::session::Session;
 use crate::{
     access::console_pause,
-    enrolment::{Enrolment, within},
+    deadline::within,
+    enrolment::Enrolment,
     new_master::{self, NewMaster, Reached, pointed_at},
 };
 

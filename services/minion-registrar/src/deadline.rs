@@ -1,0 +1,17 @@
+//! A time limit whose failure says what was being done.
+
+use std::time::Duration;
+
+use natron_schemas::{Failure, code};
+use tokio::time::timeout;
+
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    match timeout(limit, work).await {
+        Ok(outcome) => outcome.map_err(|failure| failure.context(what)),
+        Err(_) => Err(Failure::new(code::TIMEOUT, format!("{what}: not done after {} s", limit.as_secs()))),
+    }
+}
