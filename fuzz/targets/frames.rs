@@ -6,7 +6,7 @@
 #[path = "../../services/salt-bridge/src/master/frame.rs"]
 mod frame;
 
-fn decode(stream: &[u8], packet: usize) -> (Vec<Vec<u8>>, Result<(), frame::Garbled>) {
+fn decode(stream: &[u8], packet: usize) -> (Vec<Vec<u8>>, Result<(), frame::InvalidFrame>) {
     let (mut decoder, mut bodies) = (frame::Decoder::default(), Vec::new());
     let end = stream.chunks(packet).try_for_each(|bytes| {
         decoder.feed(bytes);

@@ -16,8 +16,8 @@ use tokio::time::Instant;
 
 use crate::{
     enrolment::Enrolment,
-    new_master::Reached,
-    ssh::{Credentials, Destination, Hop, HostKeys, Patience, Session},
+    new_master::RemoteMaster,
+    ssh::{Credentials, Destination, Hop, HostKeys, Session, Timeouts},
 };
 
 const PERMANENT: [&str; 4] = [code::FORBIDDEN, code::UNSUPPORTED, "UnauthorizedOperation", "AccessDenied"];
@@ -85,7 +85,7 @@ impl Enrolment<'_> {
     pub async fn log_in(&self) -> Result<Session, Failure> {
         let login = &self.deploy.login;
         let destination = self.destination().await?;
-        let patience = Patience {
+        let timeouts = Timeouts {
             connect: Duration::from_secs(login.connect_timeout_seconds),
             login: Duration::from_secs(login.auth_timeout_seconds),
         };
@@ -94,12 +94,12 @@ impl Enrolment<'_> {
         let trusted = match (&pinned, &login.known_hosts_file) {
             (Some(pinned), _) => pinned.clone(),
             (None, Some(file)) => {
-                let machine = self.known_keys(&destination.machine, file.into(), patience.connect).await?;
+                let machine = self.known_keys(&destination.machine, file.into(), timeouts.connect).await?;
                 HostKeys { machine, gateway: Vec::new() }
             }
             (None, None) => HostKeys::default(),
         };
-        let (session, met) = destination.log_in(&trusted, patience).await?;
+        let (session, met) = destination.log_in(&trusted, timeouts).await?;
         if pinned.as_ref() != Some(&met) {
             pins.put(&self.pin_name(), &met).await?;
         }
@@ -107,7 +107,7 @@ impl Enrolment<'_> {
     }
 
     /// None unless the machine enrols with another machine of its map.
-    pub async fn reach_new_master(&self) -> Result<Option<Reached>, Failure> {
+    pub async fn connect_to_new_master(&self) -> Result<Option<RemoteMaster>, Failure> {
         let Some(master) = &self.order.enrolment.new_master else { return Ok(None) };
         // A retry has no job that has just seen the master.
         let record = self.bus.machine(&master.name).await?;
@@ -130,7 +130,7 @@ impl Enrolment<'_> {
             let unknown = || {
                 Failure::new(code::BAD_CONFIG, "it has no address of the kind that `salt_interface` names")
             };
-            Ok::<_, Failure>(Reached {
+            Ok::<_, Failure>(RemoteMaster {
                 address: address.ok_or_else(unknown)?,
                 session: theirs.log_in().await?,
             })
@@ -172,9 +172,9 @@ impl Enrolment<'_> {
     }
 
     /// If the cloud shows a console, the keys come from it and go into the file. Elsewhere the file is the source.
-    async fn known_keys(&self, hop: &Hop, file: PathBuf, patience: Duration) -> Result<Vec<String>, Failure> {
+    async fn known_keys(&self, hop: &Hop, file: PathBuf, limit: Duration) -> Result<Vec<String>, Failure> {
         let announced = match self.order.instance {
-            Some(_) => self.await_console_keys(patience).await,
+            Some(_) => self.await_console_keys(limit).await,
             None => Ok(Vec::new()),
         };
         let announced = match announced {
@@ -196,18 +196,18 @@ impl Enrolment<'_> {
         Ok(keys.iter().map(PublicKey::to_string).collect())
     }
 
-    async fn await_console_keys(&self, patience: Duration) -> Result<Vec<PublicKey>, Failure> {
+    async fn await_console_keys(&self, limit: Duration) -> Result<Vec<PublicKey>, Failure> {
         let (started, mut console) = (Instant::now(), ConsoleWatch::new(self));
         loop {
             let keys = announced_keys(&console.read().await?);
             if !keys.is_empty() {
                 return Ok(keys);
             }
-            if started.elapsed() >= patience {
+            if started.elapsed() >= limit {
                 let message = format!(
                     "waited {} s (`ssh_connect_timeout`) for SSH host keys on the console, as \
                      `known_hosts_file` demands; {}",
-                    patience.as_secs(),
+                    limit.as_secs(),
                     console.trouble().as_deref().unwrap_or("this image may not print them"),
                 );
                 return Err(Failure::new(code::TIMEOUT, message));

@@ -2,7 +2,7 @@
 
 use natron_schemas::{Digest, MachineName, deploy::CONSOLE_MARK};
 
-const LONGEST_REMARK: usize = 300;
+const MAX_REMARK_LENGTH: usize = 300;
 
 /// How far the machine says that it has come.
 #[derive(Debug, PartialEq)]
@@ -17,7 +17,7 @@ pub enum Report {
 pub fn read(console: &str, instance: &str) -> Report {
     let start = format!("{CONSOLE_MARK} {instance} ");
     let remark =
-        |text: &str| text.chars().filter(|letter| !letter.is_control()).take(LONGEST_REMARK).collect();
+        |text: &str| text.chars().filter(|letter| !letter.is_control()).take(MAX_REMARK_LENGTH).collect();
     let mut report = Report::Nothing;
     // Only at the start of a line: logs that reach the console quote what strangers send.
     for line in console.lines().filter_map(|line| line.trim().strip_prefix(&start)) {

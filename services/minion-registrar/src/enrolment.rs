@@ -16,14 +16,14 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     Registrar, first_run,
     log::Log,
-    new_master::{NewMaster, Reached},
+    new_master::{NewMaster, RemoteMaster},
     ssh::Session,
 };
 
 /// Long enough for a master to be restarted or upgraded.
-const MASTER_PATIENCE: Duration = Duration::from_mins(2);
+const MASTER_TIMEOUT: Duration = Duration::from_mins(2);
 const PING_SECONDS: u64 = 10;
-const CONSOLE_LIMIT: Duration = Duration::from_secs(10);
+const CONSOLE_TIMEOUT: Duration = Duration::from_secs(10);
 const CONSOLE_LINES: usize = 200;
 
 pub struct Enrolment<'a> {
@@ -60,30 +60,30 @@ impl<'a> Enrolment<'a> {
     }
 
     async fn enrol(&self) -> Result<(), Failure> {
-        let reached = self.reach_new_master().await?;
-        if self.was_set_up_alike().await? && self.resume(reached.as_ref()).await? {
+        let remote = self.connect_to_new_master().await?;
+        if self.was_set_up_alike().await? && self.resume(remote.as_ref()).await? {
             return Ok(());
         }
         match &self.deploy.method {
-            Method::Ssh => self.enrol_over_ssh(reached.as_ref()).await,
-            Method::Winrm(winrm) => self.enrol_over_winrm(winrm, reached.as_ref()).await,
+            Method::Ssh => self.enrol_over_ssh(remote.as_ref()).await,
+            Method::Winrm(winrm) => self.enrol_over_winrm(winrm, remote.as_ref()).await,
             Method::UserData { timeout_seconds } => self.enrol_by_console(*timeout_seconds).await,
         }
     }
 
-    async fn enrol_over_ssh(&self, reached: Option<&Reached>) -> Result<(), Failure> {
-        let mut session = self.unless_installed(self.install(reached)).await?;
+    async fn enrol_over_ssh(&self, remote: Option<&RemoteMaster>) -> Result<(), Failure> {
+        let mut session = self.unless_installed(self.install(remote)).await?;
         if self.deploy.minion_file.is_none() {
             return Ok(());
         }
-        let is_own_master = !self.order.enrolment.local_master && reached.is_none();
+        let is_own_master = !self.order.enrolment.local_master && remote.is_none();
         if session.as_ref().is_none_or(Session::is_closed) && is_own_master {
             session = Some(self.log_in().await?);
         }
         let own = session.as_ref().filter(|_| is_own_master);
-        let new_master = reached.map(|reached| &reached.session).or(own).map(NewMaster);
-        let last_words = async { self.fetch_minion_log(session.as_ref()?).await.pop() };
-        self.await_minion(new_master.as_ref(), last_words).await?;
+        let new_master = remote.map(|remote| &remote.session).or(own).map(NewMaster);
+        let log_tail = async { self.fetch_minion_log(session.as_ref()?).await.pop() };
+        self.await_minion(new_master.as_ref(), log_tail).await?;
         if self.deploy.startup_states.is_some() {
             match session.as_ref().filter(|session| !session.is_closed()) {
                 Some(session) => self.release_startup_states(session).await?,
@@ -117,11 +117,11 @@ impl<'a> Enrolment<'a> {
     }
 
     /// Only an answer proves the minion: the master announces a sign-in even to one that then refuses it.
-    /// `last_words` fetches the end of its log, and is awaited only if it stays silent.
+    /// `log_tail` fetches the end of its log, and is awaited only if it stays silent.
     pub async fn await_minion(
         &self,
         new_master: Option<&NewMaster<'_>>,
-        last_words: impl Future<Output = Option<String>>,
+        log_tail: impl Future<Output = Option<String>>,
     ) -> Result<(), Failure> {
         let minion = &self.order.enrolment.minion;
         let starts =
@@ -143,12 +143,12 @@ impl<'a> Enrolment<'a> {
                 Some(_) = starts.next() => {}
             }
         }
-        let last_words = last_words.await;
+        let log_tail = log_tail.await;
         let message = format!(
             "waited {} s (`natron.minion_timeout`) for the minion {minion} to answer; check that it can reach \
              the master that `minion.master` names{}",
             self.registrar.minion_timeout.as_secs(),
-            last_words.map(|line| format!("\n  its log ends: {line}")).unwrap_or_default(),
+            log_tail.map(|line| format!("\n  its log ends: {line}")).unwrap_or_default(),
         );
         Err(Failure::new(code::TIMEOUT, message))
     }
@@ -204,13 +204,13 @@ impl<'a> Enrolment<'a> {
                 outcome => return outcome,
             };
             // A call that lasted was being served, so this is a new absence.
-            if failures == 0 || asked.elapsed() > MASTER_PATIENCE {
+            if failures == 0 || asked.elapsed() > MASTER_TIMEOUT {
                 away_since = Instant::now();
                 self.announce(step::AWAITING_MASTER, format!("waiting for the master: {failure}"), None)
                     .await;
             }
-            if away_since.elapsed() >= MASTER_PATIENCE {
-                let message = format!("waited {} s for the master: {failure}", MASTER_PATIENCE.as_secs());
+            if away_since.elapsed() >= MASTER_TIMEOUT {
+                let message = format!("waited {} s for the master: {failure}", MASTER_TIMEOUT.as_secs());
                 return Err(Failure::new(code::TIMEOUT, message));
             }
             failures += 1;
@@ -240,7 +240,7 @@ impl<'a> Enrolment<'a> {
     }
 
     async fn log_console(&self) {
-        if let Ok(Ok(text)) = timeout(CONSOLE_LIMIT, self.console()).await {
+        if let Ok(Ok(text)) = timeout(CONSOLE_TIMEOUT, self.console()).await {
             // Redacted before it is cut, or the end of a private key could lose the line that marks it.
             let text = self.log.redact(&text);
             let lines: Vec<_> = text.lines().collect();

@@ -17,7 +17,7 @@ use pem::{EncodeConfig, LineEnding, Pem};
 use tokio::{sync::Semaphore, task::JoinHandle};
 
 /// Of each size. With several replicas, the one told to expect a machine may not be the one that enrols it.
-const MOST_SPARES: usize = 128;
+const MAX_SPARES: usize = 128;
 
 pub struct KeyPair {
     pub private: Secret,
@@ -43,7 +43,7 @@ impl KeyPool {
         let size = size_for(bits);
         let mut spares = self.spares();
         let spares = spares.entry(size.len()).or_default();
-        if spares.len() < MOST_SPARES {
+        if spares.len() < MAX_SPARES {
             spares.push_back(self.generate(size));
         }
     }

@@ -33,9 +33,9 @@ use crate::{bootstrap::Download, enrolment::Enrolment, keys::KeyPool, lease::Lea
 const DEFAULT_CONCURRENCY: usize = 200;
 const DEFAULT_MINION_TIMEOUT: u32 = 300;
 const DEFAULT_STATE_TIMEOUT: u32 = 3600;
-const STILL_WANTED_EVERY: Duration = Duration::from_secs(2);
+const STALE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Of one command, when parts of Natron are away.
-const MOST_TRIES: u32 = 20;
+const MAX_TRIES: u32 = 20;
 
 struct Registrar {
     bus: Bus,
@@ -65,7 +65,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
             match work.body {
                 RegistrarCommand::Expect { keysize: 0, .. } => {}
                 RegistrarCommand::Expect { keysize, .. } => registrar.keys.prepare(keysize),
-                RegistrarCommand::Enrol(order) => registrar.take_on(&order, work.tries).await?,
+                RegistrarCommand::Enrol(order) => registrar.handle(&order, work.tries).await?,
             }
             Ok::<_, Setback>(())
         }
@@ -75,15 +75,15 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 
 impl Registrar {
     /// An error means that the command should come again.
-    async fn take_on(&self, order: &Enrol, tries: u32) -> Result<(), Failure> {
+    async fn handle(&self, order: &Enrol, tries: u32) -> Result<(), Failure> {
         let ticket = &order.ticket;
         let mut lease = tokio::select! {
             lease = Lease::acquire(&self.bus, &ticket.machine) => lease?,
-            () = self.until_unwanted(ticket) => return Ok(()),
+            () = self.until_stale(ticket) => return Ok(()),
         };
         let outcome = tokio::select! {
             outcome = self.enrol_and_answer(order, tries) => outcome,
-            () = self.until_unwanted(ticket) => Ok(()),
+            () = self.until_stale(ticket) => Ok(()),
             lost = lease.keep() => Err(lost),
         };
         lease.release().await;
@@ -96,16 +96,16 @@ impl Registrar {
         }
         let answer = match async { Enrolment::open(self, order).await?.run().await }.await {
             Ok(()) => Answer::Enrolled,
-            Err(failure) if failure.is(code::UNAVAILABLE) && tries < MOST_TRIES => return Err(failure),
+            Err(failure) if failure.is(code::UNAVAILABLE) && tries < MAX_TRIES => return Err(failure),
             Err(failure) => Answer::Failed(failure),
         };
         self.bus.publish(&Fact::answer(order.ticket.clone(), answer)).await
     }
 
     /// Resolves once the machine has moved on, as it does when it is cancelled or destroyed.
-    async fn until_unwanted(&self, ticket: &Ticket) {
+    async fn until_stale(&self, ticket: &Ticket) {
         loop {
-            tokio::time::sleep(STILL_WANTED_EVERY).await;
+            tokio::time::sleep(STALE_CHECK_INTERVAL).await;
             if self.bus.is_stale(ticket).await == Ok(true) {
                 return;
             }

@@ -8,9 +8,9 @@ use natron_schemas::{Secret, Ticket, Time, event::LogEntry};
 use crate::redact::Redactor;
 
 const STORE_EVERY: Duration = Duration::from_millis(250);
-const LARGEST_ENTRY: usize = 64 * 1024;
+const MAX_ENTRY_BYTES: usize = 64 * 1024;
 /// Of one enrolment, so that one noisy script cannot push every other machine's log out of the stream.
-const MOST_BYTES: usize = 2 << 20;
+const MAX_BYTES: usize = 2 << 20;
 const TAIL_LINES: usize = 8;
 const TAIL_WIDTH: usize = 300;
 
@@ -35,16 +35,16 @@ impl State {
         }
         self.tail.push_back(line.chars().take(TAIL_WIDTH).collect());
 
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             return;
         }
         self.bytes += line.len() + 1;
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             line = "<the rest of the output is not kept>".into();
         }
         line.push('\n');
         match self.unstored.back_mut() {
-            Some((last, text)) if *last == source && text.len() + line.len() <= LARGEST_ENTRY => {
+            Some((last, text)) if *last == source && text.len() + line.len() <= MAX_ENTRY_BYTES => {
                 *text += &line
             }
             _ => self.unstored.push_back((source, line)),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{deadline::within, first_run, shell::quote, ssh::Session};
 
-const STEP_LIMIT: Duration = Duration::from_mins(5);
+const STEP_TIMEOUT: Duration = Duration::from_mins(5);
 const FAILURE_LINES: usize = 60;
 const STEPS: &str = include_str!("master_steps.sh");
 
@@ -16,14 +16,14 @@ pub struct NewMaster<'a>(pub &'a Session);
 impl NewMaster<'_> {
     /// None until the master has a key.
     pub async fn public_key(&self) -> Result<Option<String>, Failure> {
-        let (_, output) = self.step(&["public_key"], STEP_LIMIT).await?;
+        let (_, output) = self.step(&["public_key"], STEP_TIMEOUT).await?;
         let lines = output.lines().map(str::trim).skip_while(|line| !line.starts_with("-----BEGIN"));
         Ok(Some(lines.map(|line| format!("{line}\n")).collect::<String>()).filter(|pem| !pem.is_empty()))
     }
 
     /// Such as `3008.4`.
     pub async fn version(&self) -> Result<String, Failure> {
-        let (_, output) = self.step(&["version"], STEP_LIMIT).await?;
+        let (_, output) = self.step(&["version"], STEP_TIMEOUT).await?;
         let version =
             output.lines().find_map(|line| line.strip_prefix("salt-master ")?.split_whitespace().next());
         version.map(String::from).ok_or_else(|| {
@@ -34,7 +34,7 @@ impl NewMaster<'_> {
     }
 
     pub async fn accept(&self, minion: &str, public_key: &str) -> Result<(), Failure> {
-        match self.step(&["accept", minion, public_key], STEP_LIMIT).await? {
+        match self.step(&["accept", minion, public_key], STEP_TIMEOUT).await? {
             (0, _) => Ok(()),
             (_, why) => {
                 Err(Failure::new(code::ENROLMENT, format!("the new master did not take the key: {why}")))
@@ -43,7 +43,7 @@ impl NewMaster<'_> {
     }
 
     pub async fn ping(&self, minion: &str, seconds: u64) -> Result<bool, Failure> {
-        Ok(self.step(&["salt", &seconds.to_string(), minion, "test.ping"], STEP_LIMIT).await?.0 == 0)
+        Ok(self.step(&["salt", &seconds.to_string(), minion, "test.ping"], STEP_TIMEOUT).await?.0 == 0)
     }
 
     pub async fn run(&self, minion: &str, call: &first_run::Call, limit: Duration) -> Result<(), Failure> {
@@ -52,7 +52,7 @@ impl NewMaster<'_> {
         let mut words =
             vec!["salt".into(), limit.as_secs().to_string(), minion.into(), call.function.clone()];
         words.extend(call.args.iter().map(word).chain(named));
-        match self.step(&words.iter().map(String::as_str).collect::<Vec<_>>(), limit + STEP_LIMIT).await? {
+        match self.step(&words.iter().map(String::as_str).collect::<Vec<_>>(), limit + STEP_TIMEOUT).await? {
             (0, _) => Ok(()),
             (_, output) => {
                 // A state that failed is printed in full, and any other on one line.
@@ -82,7 +82,7 @@ pub fn has_no_key() -> Failure {
 }
 
 /// The map's new master, as one of its minions needs it.
-pub struct Reached {
+pub struct RemoteMaster {
     pub session: Session,
     pub address: String,
 }

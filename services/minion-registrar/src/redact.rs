@@ -5,8 +5,8 @@ use natron_schemas::Secret;
 const MASK: &str = "<redacted>";
 
 /// Masking `1` or `yes` everywhere would hide the output and protect nothing.
-const SHORTEST_SECRET: usize = 4;
-const LONGEST_LINE: usize = 16 * 1024;
+const MIN_SECRET_BYTES: usize = 4;
+const MAX_LINE_BYTES: usize = 16 * 1024;
 
 #[derive(Default)]
 pub struct Redactor {
@@ -20,7 +20,7 @@ impl Redactor {
     /// Output is handled line by line, so each line of a secret counts as one.
     pub fn hide(&mut self, secret: &Secret) {
         let lines = secret.expose().lines().map(str::trim);
-        let worth_hiding = |line: &&str| line.len() >= SHORTEST_SECRET && !line.starts_with("-----");
+        let worth_hiding = |line: &&str| line.len() >= MIN_SECRET_BYTES && !line.starts_with("-----");
         self.secrets.extend(lines.filter(worth_hiding).map(String::from));
         self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     }
@@ -31,7 +31,7 @@ impl Redactor {
         for &byte in bytes {
             if byte == b'\n' || byte == b'\r' {
                 lines.extend(self.finish());
-            } else if self.line.len() <= LONGEST_LINE {
+            } else if self.line.len() <= MAX_LINE_BYTES {
                 self.line.push(byte);
             }
         }
@@ -47,9 +47,9 @@ impl Redactor {
     /// The line so far, unless it is empty.
     pub fn finish(&mut self) -> Option<String> {
         let raw = std::mem::take(&mut self.line);
-        if raw.len() > LONGEST_LINE {
+        if raw.len() > MAX_LINE_BYTES {
             // A cut could fall inside a secret, and half of one would not be recognised.
-            return Some(format!("<a line of more than {LONGEST_LINE} bytes>"));
+            return Some(format!("<a line of more than {MAX_LINE_BYTES} bytes>"));
         }
         let mut line = printable(&String::from_utf8_lossy(&raw));
         if let Some(marker) = line.rfind("PRIVATE KEY-----") {
@@ -112,7 +112,7 @@ mod tests {
 
     #[test]
     fn an_endless_line_is_dropped_whole() {
-        let lines = redacted(&[&[b'x'; LONGEST_LINE - 3], b"hunter2\nafter"]);
+        let lines = redacted(&[&[b'x'; MAX_LINE_BYTES - 3], b"hunter2\nafter"]);
         assert_eq!(lines, ["<a line of more than 16384 bytes>", "after"]);
     }
 }

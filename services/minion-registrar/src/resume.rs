@@ -8,7 +8,7 @@ use natron_schemas::{
 
 use crate::{
     enrolment::Enrolment,
-    new_master::{NewMaster, Reached},
+    new_master::{NewMaster, RemoteMaster},
 };
 
 /// Long enough for a minion to sign in again first, as after the master has changed its session key.
@@ -46,10 +46,10 @@ impl Enrolment<'_> {
     }
 
     /// Makes only the first runs. False, with nothing done, if the minion no longer answers.
-    pub async fn resume(&self, reached: Option<&Reached>) -> Result<bool, Failure> {
-        let is_own_master = !self.order.enrolment.local_master && reached.is_none();
+    pub async fn resume(&self, remote: Option<&RemoteMaster>) -> Result<bool, Failure> {
+        let is_own_master = !self.order.enrolment.local_master && remote.is_none();
         let own = if is_own_master { Some(self.log_in().await?) } else { None };
-        let new_master = reached.map(|reached| &reached.session).or(own.as_ref()).map(NewMaster);
+        let new_master = remote.map(|remote| &remote.session).or(own.as_ref()).map(NewMaster);
         if !self.ping(new_master.as_ref(), PING_SECONDS).await? {
             return Ok(false);
         }

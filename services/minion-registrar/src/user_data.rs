@@ -55,10 +55,10 @@ impl Enrolment<'_> {
     }
 
     /// The minion's id and its public key.
-    async fn await_key(&self, patience: Duration) -> Result<(String, String), Failure> {
+    async fn await_key(&self, limit: Duration) -> Result<(String, String), Failure> {
         let instance = self.order.instance.as_ref().map_or("", |instance| &instance.id);
         let (started, mut last_step, mut console) = (Instant::now(), None, ConsoleWatch::new(self));
-        while started.elapsed() < patience {
+        while started.elapsed() < limit {
             match read(&console.read().await?, instance) {
                 Report::Key { minion, pem } => return Ok((minion, pem)),
                 Report::Failed(why) => {
@@ -80,7 +80,7 @@ impl Enrolment<'_> {
             (None, Some(doing)) => format!("it was still {doing}"),
             (None, None) => "it reported nothing, so check that the image has cloud-init and curl".into(),
         };
-        let seconds = patience.as_secs();
+        let seconds = limit.as_secs();
         Err(Failure::new(
             code::TIMEOUT,
             format!("waited {seconds} s (`enroll_timeout`) for a key on its console; {state}"),

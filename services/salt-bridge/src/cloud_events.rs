@@ -15,7 +15,7 @@ use crate::{Bridge, master::stamp};
 const JOB_FIELD: &str = "natron_job";
 
 /// Events wait for a master that is down, but one that is installed much later is spared the history.
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
+const MAX_EVENT_AGE: Duration = Duration::from_secs(24 * 3600);
 
 pub fn is_own(tag: &str, data: &Value) -> bool {
     tag.starts_with("salt/cloud/") && data.get(JOB_FIELD).is_some()
@@ -26,7 +26,7 @@ impl Bridge {
     pub async fn announce(&self, event: &Event) {
         for (tag, data) in translate(event) {
             let mut failures = 0;
-            while Time::now().since(event.time) < LONGEST_WAIT
+            while Time::now().since(event.time) < MAX_EVENT_AGE
                 && let Err(failure) = self.master.fire(&tag, &data).await
             {
                 failures += 1;

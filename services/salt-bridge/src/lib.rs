@@ -25,7 +25,7 @@ use crate::{master::Master, relay::Relay};
 
 const REMOVALS_AT_ONCE: usize = 16;
 /// About a minute of backoff, which outlasts a master's restart.
-const MOST_REMOVAL_TRIES: u32 = 10;
+const MAX_REMOVAL_TRIES: u32 = 10;
 
 struct Bridge {
     bus: Bus,
@@ -42,8 +42,8 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 
     let relay =
         Relay::new(context.bus.clone(), &context.settings.get::<Vec<String>>("relay")?.unwrap_or_default());
-    let wishes = relay.load_wishes().await?;
-    context.spawn(relay.run(bridge.master.subscribe(""), wishes));
+    let filters = relay.load_filters().await?;
+    context.spawn(relay.run(bridge.master.subscribe(""), filters));
     let (own, sign_ins) = (bridge.clone(), bridge.master.subscribe("salt/auth"));
     context.spawn(async move { own.accept_issued_keys(sign_ins).await });
     let own = bridge.clone();
@@ -127,7 +127,7 @@ impl Bridge {
     async fn answer_removal(&self, work: Delivery<RemoveKey>) -> Result<(), Setback> {
         let answer = match self.remove_key(&work.body).await {
             Ok(()) => Answer::KeyRemoved,
-            Err(failure) if failure.is(code::UNAVAILABLE) && work.tries < MOST_REMOVAL_TRIES => {
+            Err(failure) if failure.is(code::UNAVAILABLE) && work.tries < MAX_REMOVAL_TRIES => {
                 return Err(failure.into());
             }
             Err(failure) => {

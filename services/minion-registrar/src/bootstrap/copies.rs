@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 use natron_schemas::{Digest, Failure, code};
 use tokio::{sync::Mutex, time::Instant};
 
-const DOWNLOAD_LIMIT: Duration = Duration::from_secs(60);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Folders that hold a `python3.N` with Salt in it: Salt's own packages, then distributions', then pip's.
 const PYTHON_HOMES: [&str; 3] = ["/opt/saltstack/salt/lib", "/usr/lib", "/usr/local/lib"];
@@ -16,12 +16,12 @@ const CLOSED_HOSTS: [&str; 2] = ["repo.saltproject.io", "repo.saltstack.com"];
 const TAKES_ANY_MAJOR: &str = "2026.09.03";
 
 #[derive(Clone, Debug)]
-pub struct Copy {
+pub struct ScriptCopy {
     pub content: Arc<[u8]>,
     source: String,
 }
 
-impl Copy {
+impl ScriptCopy {
     pub fn new(content: impl Into<Arc<[u8]>>, source: impl fmt::Display) -> Self {
         Self { content: content.into(), source: source.to_string() }
     }
@@ -55,7 +55,7 @@ impl Copy {
     }
 }
 
-impl fmt::Display for Copy {
+impl fmt::Display for ScriptCopy {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let version = self.version().map(|version| format!(" {version}")).unwrap_or_default();
         write!(out, "bootstrap-salt.sh{version} from {}", self.source)
@@ -63,7 +63,7 @@ impl fmt::Display for Copy {
 }
 
 /// The first copy that can work, and why each one before it cannot.
-pub fn choose(copies: Vec<Copy>, needs_default_host: bool) -> (Option<Copy>, Vec<String>) {
+pub fn choose(copies: Vec<ScriptCopy>, needs_default_host: bool) -> (Option<ScriptCopy>, Vec<String>) {
     let mut passed_over = Vec::new();
     for copy in copies {
         match copy.closed_host().filter(|_| needs_default_host) {
@@ -77,7 +77,7 @@ pub fn choose(copies: Vec<Copy>, needs_default_host: bool) -> (Option<Copy>, Vec
 }
 
 /// Those in the installations of Salt on this host.
-pub fn installed_copies() -> Vec<Copy> {
+pub fn installed_copies() -> Vec<ScriptCopy> {
     // A virtual environment has its `lib` beside its `bin`.
     let path = std::env::var_os("PATH").unwrap_or_default();
     let beside_master = std::env::split_paths(&path)
@@ -90,7 +90,7 @@ pub fn installed_copies() -> Vec<Copy> {
         .filter(|entry| entry.file_name().to_string_lossy().starts_with("python3"))
         .flat_map(|python| ["site-packages", "dist-packages"].map(|packages| python.path().join(packages)))
         .map(|packages| packages.join("salt/cloud/deploy/bootstrap-salt.sh"))
-        .filter_map(|path| Some(Copy::new(std::fs::read(&path).ok()?, path.display())))
+        .filter_map(|path| Some(ScriptCopy::new(std::fs::read(&path).ok()?, path.display())))
         .collect();
     copies.dedup_by(|one, other| one.source == other.source);
     copies
@@ -100,7 +100,7 @@ pub fn installed_copies() -> Vec<Copy> {
 pub struct Download {
     url: String,
     sha256: String,
-    last: Mutex<Option<(Instant, Result<Copy, Failure>)>>,
+    last: Mutex<Option<(Instant, Result<ScriptCopy, Failure>)>>,
 }
 
 impl Download {
@@ -109,7 +109,7 @@ impl Download {
     }
 
     /// All who wait for one try share its failure, or a batch would sit out the time limit once for each machine.
-    pub async fn get(&self) -> Result<Copy, Failure> {
+    pub async fn get(&self) -> Result<ScriptCopy, Failure> {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
         if let Some((_, outcome)) = last.as_ref().filter(|(ended, outcome)| outcome.is_ok() || *ended > asked)
@@ -120,7 +120,7 @@ impl Download {
         last.insert((Instant::now(), outcome)).1.clone()
     }
 
-    async fn fetch(&self) -> Result<Copy, Failure> {
+    async fn fetch(&self) -> Result<ScriptCopy, Failure> {
         let Self { url, sha256, .. } = self;
         let fail = |why: String| {
             let remedy = "put a current bootstrap-salt.sh in cloud.deploy.d, by hand or with `natron cloud -u`, \
@@ -128,13 +128,13 @@ impl Download {
             Failure::new(code::ENROLMENT, format!("could not download {url}: {why}\n  {remedy}"))
         };
         let fetch = async {
-            let client = reqwest::Client::builder().timeout(DOWNLOAD_LIMIT).build()?;
+            let client = reqwest::Client::builder().timeout(DOWNLOAD_TIMEOUT).build()?;
             client.get(url).send().await?.error_for_status()?.bytes().await
         };
         let script =
             fetch.await.map_err(|error| fail(format!("{:#}", anyhow::Error::from(error.without_url()))))?;
         match Digest::of_bytes(&script) {
-            digest if digest.as_str() == sha256 => Ok(Copy::new(&script[..], url)),
+            digest if digest.as_str() == sha256 => Ok(ScriptCopy::new(&script[..], url)),
             digest => Err(fail(format!("its SHA-256 is {digest}, not {sha256}"))),
         }
     }
@@ -149,9 +149,9 @@ mod tests {
 
     use super::*;
 
-    fn copy(version: &str, host: &str) -> Copy {
+    fn copy(version: &str, host: &str) -> ScriptCopy {
         let script = format!("#!/bin/sh\r\n__ScriptVersion=\"{version}\"\r\n_REPO_URL=\"{host}\"\r\n");
-        Copy::new(script.as_bytes(), "here")
+        ScriptCopy::new(script.as_bytes(), "here")
     }
 
     #[test]

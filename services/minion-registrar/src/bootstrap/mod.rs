@@ -4,7 +4,7 @@ mod copies;
 
 use natron_schemas::deploy::Deploy;
 
-pub use self::copies::{Copy, Download, choose, installed_copies};
+pub use self::copies::{Download, ScriptCopy, choose, installed_copies};
 use crate::shell::quote;
 
 /// The words by which `script_args` chooses what to install.

@@ -18,28 +18,28 @@ use crate::{
     deadline::within,
     enrolment::Enrolment,
     keys::KeyPair,
-    new_master::{self, NewMaster, Reached, pointed_at},
+    new_master::{self, NewMaster, RemoteMaster, pointed_at},
     shell::quote,
     ssh::Session,
 };
 
 const MINUTE: Duration = Duration::from_secs(60);
 /// For Natron's own steps and each upload. A step may first have to wait for one that a dead registrar left running.
-const STEP_LIMIT: Duration = Duration::from_mins(15);
+const STEP_TIMEOUT: Duration = Duration::from_mins(15);
 /// For first-boot work, and for the user's scripts.
-const SCRIPT_LIMIT: Duration = Duration::from_mins(45);
+const SCRIPT_TIMEOUT: Duration = Duration::from_mins(45);
 
 struct Installation<'a> {
     enrolment: &'a Enrolment<'a>,
     session: &'a Session,
     /// The map's new master, if it is another machine.
-    reached: Option<&'a Reached>,
+    remote: Option<&'a RemoteMaster>,
     dir: String,
 }
 
 impl Enrolment<'_> {
     /// Leaves the machine with a minion that has been started, and the master with its key.
-    pub async fn install(&self, reached: Option<&Reached>) -> Result<Session, Failure> {
+    pub async fn install(&self, remote: Option<&RemoteMaster>) -> Result<Session, Failure> {
         let key = self.registrar.keys.take(self.order.enrolment.keysize);
         let (host, port) = (self.host()?, self.deploy.login.port);
         self.announce(step::CONNECTING, format!("waiting for SSH on {host}"), Some(json!({"host": host})))
@@ -54,7 +54,7 @@ impl Enrolment<'_> {
             "make_minion": self.deploy.minion_file.is_some(), "make_master": self.deploy.master_file.is_some(),
         });
         self.announce(step::DEPLOYING, format!("logged in as {}", session.user()), Some(details)).await;
-        let installation = Installation { enrolment: self, session: &session, reached, dir };
+        let installation = Installation { enrolment: self, session: &session, remote, dir };
         let outcome = installation.run(&key).await;
         if !self.deploy.keep_tmp {
             installation.clean_up().await;
@@ -99,24 +99,25 @@ impl Installation<'_> {
         let is_minion = deploy.minion_file.is_some();
         self.make_dir().await?;
         self.upload("natron/steps.sh", include_bytes!("steps.sh")).await?;
-        self.step("becoming root and waiting for cloud-init", &["await_boot"], SCRIPT_LIMIT).await?;
+        self.step("becoming root and waiting for cloud-init", &["await_boot"], SCRIPT_TIMEOUT).await?;
 
         let script = self.choose_script().await?;
         let minion_file = self.register(key).await?;
         self.upload_all(key, minion_file.as_deref(), script.as_ref()).await?;
-        self.step("taking over the uploads", &["take_over"], STEP_LIMIT).await?;
+        self.step("taking over the uploads", &["take_over"], STEP_TIMEOUT).await?;
         if is_minion {
-            self.step("clearing the old identity", &["forget", &order.enrolment.minion], STEP_LIMIT).await?;
+            self.step("clearing the old identity", &["forget", &order.enrolment.minion], STEP_TIMEOUT)
+                .await?;
         }
         if is_minion && deploy.startup_states.is_some() {
-            self.step("holding back `startup_states`", &["hold_startup_states"], STEP_LIMIT).await?;
+            self.step("holding back `startup_states`", &["hold_startup_states"], STEP_TIMEOUT).await?;
         }
         for (index, file) in deploy.file_map.iter().enumerate() {
             let what = format!("writing {} (`file_map`)", file.remote_path);
-            self.step(&what, &["put", &format!("file-{index}"), &file.remote_path], STEP_LIMIT).await?;
+            self.step(&what, &["put", &format!("file-{index}"), &file.remote_path], STEP_TIMEOUT).await?;
         }
         if script.is_some() || !deploy.preflight_cmds.is_empty() {
-            self.step("waiting for the package manager's locks", &["await_packages"], SCRIPT_LIMIT).await?;
+            self.step("waiting for the package manager's locks", &["await_packages"], SCRIPT_TIMEOUT).await?;
         }
         for number in 1..=deploy.preflight_cmds.len() {
             self.run_script(&format!("command {number} of `preflight_cmds`"), &format!("preflight-{number}"))
@@ -124,10 +125,10 @@ impl Installation<'_> {
         }
         if let Some(script) = &script {
             self.enrolment.announce(step::INSTALLING, format!("running {}", script.name), None).await;
-            self.step("the deploy script", &["run", "invocation"], SCRIPT_LIMIT).await?;
+            self.step("the deploy script", &["run", "invocation"], SCRIPT_TIMEOUT).await?;
         }
         if is_minion {
-            self.step("starting the minion", &["settle"], STEP_LIMIT).await?;
+            self.step("starting the minion", &["settle"], STEP_TIMEOUT).await?;
         }
         for number in 1..=deploy.inline_script.len() {
             // As in salt-cloud, these may fail: profiles rely on that.
@@ -151,8 +152,8 @@ impl Installation<'_> {
             self.enrolment.accept(None, &key.public).await?;
             return Ok(Some(file.into()));
         }
-        let master = NewMaster(self.reached.map_or(self.session, |reached| &reached.session));
-        let master_key = match (master.public_key().await?, self.reached) {
+        let master = NewMaster(self.remote.map_or(self.session, |remote| &remote.session));
+        let master_key = match (master.public_key().await?, self.remote) {
             (Some(known), _) => known,
             (None, None) => self.upload_master_key().await?,
             (None, Some(_)) => return Err(new_master::has_no_key()),
@@ -162,13 +163,13 @@ impl Installation<'_> {
             self.upload(&format!("{}/{minion}", bootstrap::PRESEED_DIR), key.public.as_bytes()).await?;
         }
         master.accept(minion, &key.public).await?;
-        Ok(Some(pointed_at(file, self.reached.map(|reached| reached.address.as_str()), &master_key)))
+        Ok(Some(pointed_at(file, self.remote.map(|remote| remote.address.as_str()), &master_key)))
     }
 
     /// Whether its minion enrols with the master on the same machine.
     fn is_own_master(&self) -> bool {
         let Enrolment { deploy, order, .. } = self.enrolment;
-        deploy.minion_file.is_some() && !order.enrolment.local_master && self.reached.is_none()
+        deploy.minion_file.is_some() && !order.enrolment.local_master && self.remote.is_none()
     }
 
     /// Made here, so that the master's own minion knows the fingerprint from its first start.
@@ -234,12 +235,12 @@ impl Installation<'_> {
 
     async fn upload(&self, name: &str, content: &[u8]) -> Result<(), Failure> {
         let path = format!("{}/{name}", self.dir);
-        within(STEP_LIMIT, &format!("uploading {name}"), self.session.upload(&path, content)).await
+        within(STEP_TIMEOUT, &format!("uploading {name}"), self.session.upload(&path, content)).await
     }
 
     async fn run_script(&self, what: &str, file: &str) -> Result<(), Failure> {
         self.enrolment.announce(step::INSTALLING, format!("running {what}"), None).await;
-        self.step(what, &["run", file], SCRIPT_LIMIT).await
+        self.step(what, &["run", file], SCRIPT_TIMEOUT).await
     }
 
     async fn step(&self, what: &str, words: &[&str], limit: Duration) -> Result<(), Failure> {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use natron_schemas::{Content, Failure, code, deploy::Script, salt::DescribeMaster};
 
-use super::{Installation, STEP_LIMIT};
+use super::{Installation, STEP_TIMEOUT};
 use crate::{
-    bootstrap::{self, Copy},
+    bootstrap::{self, ScriptCopy},
     deadline::within,
     enrolment::Enrolment,
     new_master::NewMaster,
@@ -55,11 +55,11 @@ impl Installation<'_> {
     }
 
     /// The user's own, or one that came with Salt, or the pinned release.
-    async fn choose_copy(&self, own: Option<&Content>) -> Result<Copy, Failure> {
+    async fn choose_copy(&self, own: Option<&Content>) -> Result<ScriptCopy, Failure> {
         let Enrolment { deploy, bus, registrar, .. } = self.enrolment;
         let mut copies = tokio::task::spawn_blocking(bootstrap::installed_copies).await.unwrap_or_default();
         if let Some(content) = own {
-            copies.insert(0, Copy::new(bus.fetch(content).await?, "cloud.deploy.d"));
+            copies.insert(0, ScriptCopy::new(bus.fetch(content).await?, "cloud.deploy.d"));
         }
         // The BSDs have packages of their own, and only the old copies know those systems.
         let needs_default_host = bootstrap::uses_default_host(deploy)
@@ -77,8 +77,8 @@ impl Installation<'_> {
 
     /// None if there is no master yet. Never guessed: a minion that is newer than its master may not work with it.
     async fn masters_version(&self) -> Result<Option<String>, Failure> {
-        if let Some(reached) = self.reached {
-            return NewMaster(&reached.session).version().await.map(Some);
+        if let Some(remote) = self.remote {
+            return NewMaster(&remote.session).version().await.map(Some);
         }
         if !self.enrolment.order.enrolment.local_master {
             return Ok(None);
@@ -96,7 +96,7 @@ impl Installation<'_> {
     /// Whether a step that only asks says yes.
     async fn holds(&self, step: &str, what: &str) -> Result<bool, Failure> {
         let command = self.command(&[step]);
-        Ok(within(STEP_LIMIT, what, self.session.run_as_root(&command, &mut |_| ())).await? == 0)
+        Ok(within(STEP_TIMEOUT, what, self.session.run_as_root(&command, &mut |_| ())).await? == 0)
     }
 
     fn tell(&self, text: &str) {

@@ -9,7 +9,7 @@ use russh::{
 };
 
 /// A server that keeps asking is not asking for a password.
-const MOST_PROMPT_ROUNDS: usize = 3;
+const MAX_PROMPT_ROUNDS: usize = 3;
 
 /// Tried in the order of the fields.
 #[derive(Default)]
@@ -95,7 +95,7 @@ async fn present_password<H: Handler>(
         return Ok(true);
     }
     let mut reply = server.authenticate_keyboard_interactive_start(user, None).await?;
-    for _ in 0..MOST_PROMPT_ROUNDS {
+    for _ in 0..MAX_PROMPT_ROUNDS {
         let Interactive::InfoRequest { prompts, .. } = reply else { break };
         let answers = prompts.iter().map(|prompt| if prompt.echo { "" } else { password }.to_owned());
         reply = server.authenticate_keyboard_interactive_respond(answers.collect()).await?;

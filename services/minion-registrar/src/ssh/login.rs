@@ -22,10 +22,10 @@ use tokio::{
 use super::{Credentials, Session};
 
 /// A booting machine's firewall drops packets, and TCP's own retries would soon be a minute apart.
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-const LOGIN_LIMIT: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const MAX_PAUSE: Duration = Duration::from_secs(3);
 
 pub struct Hop {
     pub host: String,
@@ -53,14 +53,14 @@ pub struct HostKeys {
 }
 
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct Timeouts {
     /// For the SSH server to answer.
     pub connect: Duration,
     /// For it to let us in, counted from its first refusal.
     pub login: Duration,
 }
 
-enum Obstacle {
+enum LoginError {
     Unreachable(String),
     Refused(String),
     Final(Failure),
@@ -71,7 +71,7 @@ impl Destination {
     pub async fn log_in(
         &self,
         trusted: &HostKeys,
-        patience: Patience,
+        timeouts: Timeouts,
     ) -> Result<(Session, HostKeys), Failure> {
         let started = Instant::now();
         let mut first_refusal = None;
@@ -79,19 +79,19 @@ impl Destination {
         loop {
             match self.try_each_user(trusted).await {
                 Ok(found) => return Ok(found),
-                Err(Obstacle::Final(failure)) => return Err(failure),
-                Err(Obstacle::Unreachable(why)) if started.elapsed() >= patience.connect => {
-                    let seconds = patience.connect.as_secs();
+                Err(LoginError::Final(failure)) => return Err(failure),
+                Err(LoginError::Unreachable(why)) if started.elapsed() >= timeouts.connect => {
+                    let seconds = timeouts.connect.as_secs();
                     let message = format!(
                         "waited {seconds} s (`ssh_connect_timeout`) for SSH on {why}; check the security \
                          group or firewall, `ssh_interface` and `ssh_port`"
                     );
                     return Err(Failure::new(code::TIMEOUT, message));
                 }
-                Err(Obstacle::Unreachable(_)) => {}
-                Err(Obstacle::Refused(why)) => {
-                    if first_refusal.get_or_insert_with(Instant::now).elapsed() >= patience.login {
-                        let seconds = patience.login.as_secs();
+                Err(LoginError::Unreachable(_)) => {}
+                Err(LoginError::Refused(why)) => {
+                    if first_refusal.get_or_insert_with(Instant::now).elapsed() >= timeouts.login {
+                        let seconds = timeouts.login.as_secs();
                         let message = format!(
                             "waited {seconds} s (`wait_for_passwd_timeout`) for a login, but {why}; \
                              check the user name and the key or password"
@@ -101,11 +101,11 @@ impl Destination {
                 }
             }
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+            pause = MAX_PAUSE.min(pause * 3 / 2);
         }
     }
 
-    async fn try_each_user(&self, trusted: &HostKeys) -> Result<(Session, HostKeys), Obstacle> {
+    async fn try_each_user(&self, trusted: &HostKeys) -> Result<(Session, HostKeys), LoginError> {
         let (gateway, gateway_key) = match &self.gateway {
             Some(hop) => Some(hop.enter_gateway(&trusted.gateway).await?).unzip(),
             None => (None, None),
@@ -120,7 +120,7 @@ impl Destination {
             };
             let Some((server, key)) = entered else { continue };
             let mut session = Session::new(server, user);
-            match timeout(LOGIN_LIMIT, session.try_command()).await {
+            match timeout(LOGIN_TIMEOUT, session.try_command()).await {
                 Ok(Ok(())) => {
                     let met = HostKeys { machine: vec![key], gateway: gateway_key.into_iter().collect() };
                     return Ok((session.through(gateway), met));
@@ -142,7 +142,7 @@ fn default_user(printed: &str) -> Option<String> {
 }
 
 impl Hop {
-    async fn enter_gateway(&self, trusted: &[String]) -> Result<(Handle<Verifier>, String), Obstacle> {
+    async fn enter_gateway(&self, trusted: &[String]) -> Result<(Handle<Verifier>, String), LoginError> {
         for user in &self.users {
             if let Some(entered) = self.enter(self.dial().await?, user, trusted).await? {
                 return Ok(entered);
@@ -151,8 +151,8 @@ impl Hop {
         Err(self.refused())
     }
 
-    async fn dial(&self) -> Result<TcpStream, Obstacle> {
-        let connecting = timeout(CONNECT_LIMIT, TcpStream::connect((self.host.as_str(), self.port)));
+    async fn dial(&self) -> Result<TcpStream, LoginError> {
+        let connecting = timeout(CONNECT_TIMEOUT, TcpStream::connect((self.host.as_str(), self.port)));
         let stream = connecting.await.map_err(|_| self.silent())?.map_err(|error| self.unreachable(error))?;
         stream.set_nodelay(true).map_err(|error| self.unreachable(error))?;
         Ok(stream)
@@ -161,14 +161,14 @@ impl Hop {
     async fn tunnel(
         &self,
         gateway: &Handle<Verifier>,
-    ) -> Result<russh::ChannelStream<client::Msg>, Obstacle> {
+    ) -> Result<russh::ChannelStream<client::Msg>, LoginError> {
         let opening = gateway.channel_open_direct_tcpip(&self.host, self.port.into(), "127.0.0.1", 0);
-        match timeout(2 * CONNECT_LIMIT, opening).await.map_err(|_| self.silent())? {
+        match timeout(2 * CONNECT_TIMEOUT, opening).await.map_err(|_| self.silent())? {
             Ok(channel) => Ok(channel.into_stream()),
             Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::AdministrativelyProhibited)) => {
                 let message =
                     format!("the gateway may not forward to {self}: it needs `AllowTcpForwarding yes`");
-                Err(Obstacle::Final(Failure::new(code::ENROLMENT, message)))
+                Err(LoginError::Final(Failure::new(code::ENROLMENT, message)))
             }
             Err(error) => Err(self.unreachable(format_args!("the gateway says: {error}"))),
         }
@@ -180,7 +180,7 @@ impl Hop {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         user: &str,
         trusted: &[String],
-    ) -> Result<Option<(Handle<Verifier>, String)>, Obstacle> {
+    ) -> Result<Option<(Handle<Verifier>, String)>, LoginError> {
         let config = client::Config {
             keepalive_interval: Some(Duration::from_secs(15)),
             keepalive_max: 8,
@@ -188,38 +188,38 @@ impl Hop {
         };
         let met = Arc::new(OnceLock::new());
         let verifier = Verifier { trusted: trusted.to_vec(), met: met.clone() };
-        let handshake = timeout(LOGIN_LIMIT, client::connect_stream(config.into(), stream, verifier));
+        let handshake = timeout(LOGIN_TIMEOUT, client::connect_stream(config.into(), stream, verifier));
         let (mut server, key) = match (handshake.await.map_err(|_| self.silent())?, met.get()) {
             (Ok(server), Some(key)) => (server, key.to_string()),
             (Ok(_), None) => return Err(self.unreachable("it showed no host key")),
-            (Err(russh::Error::UnknownKey), Some(key)) => return Err(self.impostor(key)),
+            (Err(russh::Error::UnknownKey), Some(key)) => return Err(self.unknown_host_key(key)),
             (Err(error), _) => return Err(self.unreachable(error)),
         };
-        let verdict = timeout(LOGIN_LIMIT, self.credentials.present(&mut server, user));
+        let verdict = timeout(LOGIN_TIMEOUT, self.credentials.present(&mut server, user));
         // Some servers refuse by hanging up.
         let admitted = verdict.await.map_err(|_| self.silent())?.unwrap_or(false);
         Ok(admitted.then_some((server, key)))
     }
 
-    fn unreachable(&self, why: impl fmt::Display) -> Obstacle {
-        Obstacle::Unreachable(format!("{self}: {why}"))
+    fn unreachable(&self, why: impl fmt::Display) -> LoginError {
+        LoginError::Unreachable(format!("{self}: {why}"))
     }
 
-    fn silent(&self) -> Obstacle {
+    fn silent(&self) -> LoginError {
         self.unreachable("no answer")
     }
 
-    fn refused(&self) -> Obstacle {
-        Obstacle::Refused(format!("{self} refused {}", self.users.join(", ")))
+    fn refused(&self) -> LoginError {
+        LoginError::Refused(format!("{self} refused {}", self.users.join(", ")))
     }
 
-    fn impostor(&self, key: &PublicKey) -> Obstacle {
+    fn unknown_host_key(&self, key: &PublicKey) -> LoginError {
         let message = format!(
             "{self} showed the host key {}, which is not the one known for it, so nothing was sent; if \
              the change is expected, destroy the machine and create it again",
             key.fingerprint(HashAlg::Sha256),
         );
-        Obstacle::Final(Failure::new(code::ENROLMENT, message))
+        LoginError::Final(Failure::new(code::ENROLMENT, message))
     }
 }
 

@@ -5,5 +5,5 @@ mod login;
 mod session;
 
 pub use credentials::Credentials;
-pub use login::{Destination, Hop, HostKeys, Patience};
+pub use login::{Destination, Hop, HostKeys, Timeouts};
 pub use session::Session;

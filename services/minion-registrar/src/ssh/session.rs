@@ -10,7 +10,7 @@ use crate::shell::quote;
 const PASSWORD_PROMPT: &str = "[natron-sudo-password]";
 
 /// How much output is kept of a command that is run for its answer.
-const ANSWER_LIMIT: usize = 16 * 1024;
+const MAX_ANSWER_BYTES: usize = 16 * 1024;
 
 pub struct Session {
     server: Handle<Verifier>,
@@ -23,7 +23,7 @@ pub struct Session {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Wiring<'a> {
+struct ExecOptions<'a> {
     input: Option<&'a [u8]>,
     terminal: bool,
     password: Option<&'a Secret>,
@@ -62,8 +62,9 @@ impl Session {
     pub async fn ask(&self, command: &str, input: Option<&[u8]>) -> Result<(u32, String), Failure> {
         let mut answer = Vec::new();
         let mut keep =
-            |bytes: &[u8]| answer.extend(bytes.iter().take(ANSWER_LIMIT.saturating_sub(answer.len())));
-        let status = self.execute(command, Wiring { input, ..Wiring::default() }, &mut keep).await?;
+            |bytes: &[u8]| answer.extend(bytes.iter().take(MAX_ANSWER_BYTES.saturating_sub(answer.len())));
+        let status =
+            self.execute(command, ExecOptions { input, ..ExecOptions::default() }, &mut keep).await?;
         Ok((status, String::from_utf8_lossy(&answer).trim().to_owned()))
     }
 
@@ -88,24 +89,24 @@ impl Session {
             (true, None) => format!("sudo -n -H {command}"),
             (true, Some(_)) => format!("sudo -S -H -p {} {command}", quote(PASSWORD_PROMPT)),
         };
-        self.execute(&command, Wiring { input: None, terminal: self.terminal, password }, output).await
+        self.execute(&command, ExecOptions { input: None, terminal: self.terminal, password }, output).await
     }
 
     async fn execute(
         &self,
         command: &str,
-        wiring: Wiring<'_>,
+        options: ExecOptions<'_>,
         output: &mut (impl FnMut(&[u8]) + Send),
     ) -> Result<u32, Failure> {
         let (mut reader, writer) = self.server.channel_open_session().await.map_err(lost)?.split();
-        if wiring.terminal {
+        if options.terminal {
             writer.request_pty(false, "dumb", 200, 50, 0, 0, &[(Pty::ECHO, 0)]).await.map_err(lost)?;
         }
         writer.exec(true, command).await.map_err(lost)?;
 
         // A command that fails stops reading, and then its exit status tells more than our write does.
         let feed = async {
-            if let Some(input) = wiring.input
+            if let Some(input) = options.input
                 && writer.data(input).await.is_ok()
             {
                 let _ = writer.eof().await;
@@ -118,7 +119,7 @@ impl Session {
             while let Some(message) = reader.wait().await {
                 match message {
                     ChannelMsg::Data { data } | ChannelMsg::ExtendedData { data, .. } => {
-                        let Some(password) = wiring.password else {
+                        let Some(password) = options.password else {
                             output(&data);
                             continue;
                         };

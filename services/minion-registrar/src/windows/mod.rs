@@ -23,13 +23,13 @@ use crate::{
     access::console_pause,
     deadline::within,
     enrolment::Enrolment,
-    new_master::{self, NewMaster, Reached, pointed_at},
+    new_master::{self, NewMaster, RemoteMaster, pointed_at},
 };
 
 /// A step may first have to wait for one that a dead registrar left running.
-const STEP_LIMIT: Duration = Duration::from_mins(45);
-const LOG_LIMIT: Duration = Duration::from_mins(1);
-const LONGEST_OUTPUT: usize = 64 * 1024;
+const STEP_TIMEOUT: Duration = Duration::from_mins(45);
+const LOG_TIMEOUT: Duration = Duration::from_mins(1);
+const MAX_OUTPUT_BYTES: usize = 64 * 1024;
 
 const STEPS: &str = include_str!("steps.ps1");
 /// Short enough for a command line, which holds 8,191 characters and shows in the host's process list. The steps
@@ -38,15 +38,19 @@ const RUN: &str = include_str!("run.ps1");
 const UPLOAD: &str = include_str!("upload.ps1");
 
 impl Enrolment<'_> {
-    pub async fn enrol_over_winrm(&self, winrm: &Winrm, reached: Option<&Reached>) -> Result<(), Failure> {
-        let new_master = reached.map(|reached| NewMaster(&reached.session));
+    pub async fn enrol_over_winrm(
+        &self,
+        winrm: &Winrm,
+        remote: Option<&RemoteMaster>,
+    ) -> Result<(), Failure> {
+        let new_master = remote.map(|remote| NewMaster(&remote.session));
         let session = self.log_in_over_winrm(winrm).await?;
-        self.unless_installed(self.install_over_winrm(&session, winrm, reached)).await?;
-        let last_words = async {
+        self.unless_installed(self.install_over_winrm(&session, winrm, remote)).await?;
+        let log_tail = async {
             let read = self.windows_step(&session, "reading the minion's log", json!({"step": "log"}));
-            Some(timeout(LOG_LIMIT, read).await.ok()?.ok()?.lines().last()?.to_owned())
+            Some(timeout(LOG_TIMEOUT, read).await.ok()?.ok()?.lines().last()?.to_owned())
         };
-        self.await_minion(new_master.as_ref(), last_words).await?;
+        self.await_minion(new_master.as_ref(), log_tail).await?;
         let release = json!({"step": "release", "file": FIRST_RUN_FILE});
         self.windows_step(&session, "restoring `startup_states`", release).await?;
         self.make_first_runs(new_master.as_ref()).await
@@ -64,17 +68,17 @@ impl Enrolment<'_> {
         Session::log_in(host, login, &password, winrm).await
     }
 
-    async fn await_password(&self, patience: Duration) -> Result<Secret, Failure> {
+    async fn await_password(&self, limit: Duration) -> Result<Secret, Failure> {
         let no_key = || Failure::new(code::BAD_CONFIG, "`win_password: auto` needs `private_key`");
         let key = self.deploy.login.key.clone().ok_or_else(no_key)?;
-        let (region, seconds) = (&self.order.placement.region, patience.as_secs());
+        let (region, seconds) = (&self.order.placement.region, limit.as_secs());
         let message = format!(
             "waiting up to {seconds} s for its password in {region}: Windows makes one late in its first boot, \
              which can take 15 minutes"
         );
         self.announce(step::AWAITING_PASSWORD, message, None).await;
         let started = Instant::now();
-        while started.elapsed() < patience {
+        while started.elapsed() < limit {
             if let Some(encrypted) = self.ask_console(true).await?.encrypted_password {
                 return self.bus.ask_broker(Audience::Registrar, Want::Password { key, encrypted }).await;
             }
@@ -91,7 +95,7 @@ impl Enrolment<'_> {
         &self,
         session: &Session,
         winrm: &Winrm,
-        reached: Option<&Reached>,
+        remote: Option<&RemoteMaster>,
     ) -> Result<(), Failure> {
         let (login, host, minion) = (&self.deploy.login, self.host()?, &self.order.enrolment.minion);
         let user = login.usernames.concat();
@@ -101,8 +105,8 @@ impl Enrolment<'_> {
         });
         self.announce(step::DEPLOYING, format!("logged in as {user}"), Some(details)).await;
         self.run_installer(session, winrm).await?;
-        let public_key = self.start_minion(session, winrm, reached).await?;
-        self.accept(reached.map(|reached| NewMaster(&reached.session)).as_ref(), &public_key).await?;
+        let public_key = self.start_minion(session, winrm, remote).await?;
+        self.accept(remote.map(|remote| NewMaster(&remote.session)).as_ref(), &public_key).await?;
         let details = json!({"host": host, "windows": true});
         self.announce(step::DEPLOYED, format!("waiting for the minion {minion}"), Some(details)).await;
         Ok(())
@@ -118,7 +122,7 @@ impl Enrolment<'_> {
             None,
         )
         .await;
-        let pieces: Vec<_> = installer.bytes.chunks(session::LONGEST_INPUT).collect();
+        let pieces: Vec<_> = installer.bytes.chunks(session::MAX_INPUT_BYTES).collect();
         self.powershell(session, what, &UPLOAD.replace("@NAME@", &name), &pieces).await?;
 
         let mut arguments = format!("/S /minion-name={} /start-minion=0", self.order.enrolment.minion);
@@ -136,10 +140,10 @@ impl Enrolment<'_> {
         &self,
         session: &Session,
         winrm: &Winrm,
-        reached: Option<&Reached>,
+        remote: Option<&RemoteMaster>,
     ) -> Result<String, Failure> {
         let mut minion_file = self.deploy.minion_file.as_ref().map_or("", Secret::expose).to_owned();
-        if let Some(Reached { session, address }) = reached {
+        if let Some(RemoteMaster { session, address }) = remote {
             let master_key = NewMaster(session).public_key().await?.ok_or_else(new_master::has_no_key)?;
             minion_file = pointed_at(&minion_file, Some(address), &master_key);
         }
@@ -161,7 +165,7 @@ impl Enrolment<'_> {
 
     async fn windows_step(&self, session: &Session, what: &str, order: Value) -> Result<String, Failure> {
         let order = order.to_string();
-        let pieces = [STEPS.as_bytes()].into_iter().chain(order.as_bytes().chunks(session::LONGEST_INPUT));
+        let pieces = [STEPS.as_bytes()].into_iter().chain(order.as_bytes().chunks(session::MAX_INPUT_BYTES));
         self.powershell(session, what, RUN, &pieces.collect::<Vec<_>>()).await
     }
 
@@ -177,9 +181,9 @@ impl Enrolment<'_> {
         let mut kept = Vec::new();
         let mut output = |bytes: &[u8]| {
             self.log.output(bytes);
-            kept.extend(bytes.iter().take(LONGEST_OUTPUT - kept.len()));
+            kept.extend(bytes.iter().take(MAX_OUTPUT_BYTES - kept.len()));
         };
-        let status = within(STEP_LIMIT, what, session.run(script, input, &mut output)).await;
+        let status = within(STEP_TIMEOUT, what, session.run(script, input, &mut output)).await;
         self.judge(what, status.map(i64::from))?;
         Ok(String::from_utf8_lossy(&kept).into_owned())
     }

@@ -15,7 +15,7 @@ use winrm_rs::{
 };
 
 /// Of one piece of input. It is encoded twice, and must then fit the 150 KiB that every WinRM server takes.
-pub const LONGEST_INPUT: usize = 72 * 1024;
+pub const MAX_INPUT_BYTES: usize = 72 * 1024;
 
 /// A booting machine's firewall drops packets.
 const CONNECT_SECONDS: u64 = 5;
@@ -93,7 +93,7 @@ impl Session {
         input: &[&[u8]],
         output: &mut (impl FnMut(&[u8]) + Send),
     ) -> Result<i32, Failure> {
-        let shell = insist(|| self.client.open_shell(&self.host)).await.map_err(failure)?;
+        let shell = retry_handshake(|| self.client.open_shell(&self.host)).await.map_err(failure)?;
         let status = run_in(&shell, script, input, output).await;
         // A shell that stays open is ended by the host in time.
         let _ = shell.close().await;
@@ -108,17 +108,19 @@ async fn run_in(
     output: &mut impl FnMut(&[u8]),
 ) -> Result<Option<i32>, WinrmError> {
     let arguments = ["-NoProfile", "-NonInteractive", "-EncodedCommand", &encode_powershell_command(script)];
-    let command = insist(|| shell.start_command("powershell.exe", &arguments)).await?;
+    let command = retry_handshake(|| shell.start_command("powershell.exe", &arguments)).await?;
     let mut unsent = None;
     for (number, piece) in (1..).zip(input) {
         let line = BASE64_STANDARD.encode(piece) + "\r\n";
-        unsent = insist(|| shell.send_input(&command, line.as_bytes(), number == input.len())).await.err();
+        unsent = retry_handshake(|| shell.send_input(&command, line.as_bytes(), number == input.len()))
+            .await
+            .err();
         if unsent.is_some() {
             break;
         }
     }
     loop {
-        match insist(|| shell.receive_next(&command)).await {
+        match retry_handshake(|| shell.receive_next(&command)).await {
             Ok(received) => {
                 output(&received.stdout);
                 output(&received.stderr);
@@ -139,7 +141,7 @@ async fn run_in(
 
 /// NTLM's two messages must share a connection, and the client's pool now and then parts them. The host then
 /// refuses the request without acting on it.
-async fn insist<T, F: Future<Output = Result<T, WinrmError>>>(
+async fn retry_handshake<T, F: Future<Output = Result<T, WinrmError>>>(
     request: impl Fn() -> F,
 ) -> Result<T, WinrmError> {
     for _ in 1..HANDSHAKE_TRIES {

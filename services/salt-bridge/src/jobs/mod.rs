@@ -23,7 +23,7 @@ use crate::{Bridge, master::Subscription};
 /// After this long with no event, the job is looked into: its return may have come while nobody listened.
 const QUIET: Duration = Duration::from_secs(30);
 const FIND_JOB_SECONDS: u64 = 10;
-const LONGEST_JOB: Duration = Duration::from_secs(24 * 3600);
+const MAX_JOB_TIME: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Serialize, Deserialize)]
 struct Started {
@@ -37,7 +37,7 @@ struct Run<'a> {
     /// With no machine, each minion is reported as one.
     report_to: Option<(JobId, Option<MachineName>)>,
     /// Whether to go on waiting for a minion that does not answer at all, as one that is rebooting does not.
-    patient: bool,
+    waits_for_silent: bool,
     jid: String,
     events: Subscription,
     awaited: BTreeSet<String>,
@@ -49,7 +49,7 @@ impl Bridge {
     pub async fn run_job(&self, job: RunJob) -> Result<JobResult, Failure> {
         let (mut run, resumed) = self.start(&job).await?;
         if resumed {
-            run.recall().await;
+            run.read_job_cache().await;
         }
         let mut result = run.finish(Duration::from_secs(job.timeout_seconds)).await;
         // The master leaves out the ids that it has no key for.
@@ -65,18 +65,19 @@ impl Bridge {
         if !jid.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_') {
             return Err(unknown());
         }
-        let mut run = Run { report_to: Some((report_to, None)), patient: false, ..self.run(jid.clone()) };
+        let mut run =
+            Run { report_to: Some((report_to, None)), waits_for_silent: false, ..self.run(jid.clone()) };
         let cached = self.master.runner("jobs.list_job", &jid).await?;
         run.awaited = Deserialize::deserialize(&cached["Minions"]).map_err(|_| unknown())?;
         run.take_cached(&cached).await;
-        Ok(run.finish(LONGEST_JOB).await)
+        Ok(run.finish(MAX_JOB_TIME).await)
     }
 
     /// Hears the job's events from now on.
     fn run(&self, jid: String) -> Run<'_> {
         let events = self.master.subscribe(format!("salt/job/{jid}/"));
         let (awaited, replies, reported) = Default::default();
-        Run { bridge: self, report_to: None, patient: true, jid, events, awaited, replies, reported }
+        Run { bridge: self, report_to: None, waits_for_silent: true, jid, events, awaited, replies, reported }
     }
 
     pub async fn ping(&self, minion: &str, seconds: u64) -> Result<bool, Failure> {
@@ -94,7 +95,7 @@ impl Bridge {
         let job = RunJob { args, ..RunJob::on(minions, function, seconds) };
         let (mut run, _) = self.start(&job).await?;
         let deadline = Instant::now() + Duration::from_secs(seconds);
-        while !run.awaited.is_empty() && run.hear(deadline).await {}
+        while !run.awaited.is_empty() && run.next_event(deadline).await {}
         Ok(run.replies)
     }
 
@@ -162,7 +163,7 @@ impl Bridge {
 impl Run<'_> {
     async fn finish(mut self, limit: Duration) -> JobResult {
         let mut lost = BTreeSet::new();
-        let _ = timeout(limit.min(LONGEST_JOB), self.follow(&mut lost)).await;
+        let _ = timeout(limit.min(MAX_JOB_TIME), self.follow(&mut lost)).await;
         let problem = format!("the minion is not running job {}, and left no result", self.jid);
         let lost =
             lost.into_iter().map(|id| (id, MinionReturn { ok: false, problem: Some(problem.clone()) }));
@@ -174,10 +175,10 @@ impl Run<'_> {
     async fn follow(&mut self, lost: &mut BTreeSet<String>) {
         let mut idle = BTreeSet::new();
         while !self.awaited.is_empty() {
-            if self.hear(Instant::now() + QUIET).await {
+            if self.next_event(Instant::now() + QUIET).await {
                 continue;
             }
-            if !self.recall().await {
+            if !self.read_job_cache().await {
                 continue;
             }
             // Idle one look ago and still without a result, so it was not just about to return.
@@ -187,7 +188,7 @@ impl Run<'_> {
     }
 
     /// Takes in one event. False if none came in time.
-    async fn hear(&mut self, deadline: Instant) -> bool {
+    async fn next_event(&mut self, deadline: Instant) -> bool {
         let Ok(Some(event)) = timeout_at(deadline, self.events.recv()).await else { return false };
         let data = event.data();
         // Any minion can fire any tag, but the master vouches for the id within.
@@ -203,7 +204,7 @@ impl Run<'_> {
     }
 
     /// Takes in the returns in the master's job cache. False if it could not be asked.
-    async fn recall(&mut self) -> bool {
+    async fn read_job_cache(&mut self) -> bool {
         let Ok(cached) = self.bridge.master.runner("jobs.list_job", &self.jid).await else { return false };
         self.take_cached(&cached).await;
         true
@@ -226,8 +227,9 @@ impl Run<'_> {
         let Ok(replies) = self.bridge.ask(minions, "saltutil.find_job", jid, FIND_JOB_SECONDS).await else {
             return BTreeSet::new();
         };
-        let is_idle =
-            |id: &&String| replies.get(*id).map_or(!self.patient, |reply| reply["return"] == json!({}));
+        let is_idle = |id: &&String| {
+            replies.get(*id).map_or(!self.waits_for_silent, |reply| reply["return"] == json!({}))
+        };
         self.awaited.iter().filter(is_idle).cloned().collect()
     }
 

@@ -3,8 +3,8 @@
 use natron_schemas::{event::StateResult, salt::MinionReturn};
 use serde_json::Value;
 
-const MOST_PROBLEMS: usize = 5;
-const LONGEST_PROBLEM: usize = 500;
+const MAX_PROBLEMS: usize = 5;
+const MAX_PROBLEM_LENGTH: usize = 500;
 const STDERR_LINES: usize = 10;
 
 /// `reply` is a `ret` event's data, or an entry of the job cache.
@@ -31,8 +31,8 @@ pub fn judge(reply: &Value) -> MinionReturn {
         Value::String(error) if is_salts_own(error) => vec![brief(&reply["return"])],
         _ => vec![format!("it ended with the return code {code}")],
     };
-    if problems.len() > MOST_PROBLEMS {
-        let more = problems.split_off(MOST_PROBLEMS).len();
+    if problems.len() > MAX_PROBLEMS {
+        let more = problems.split_off(MAX_PROBLEMS).len();
         problems.push(format!("and {more} more"));
     }
     MinionReturn { ok: false, problem: Some(problems.join("\n")) }
@@ -48,7 +48,7 @@ fn command_outcome(changes: &Value) -> String {
             in_key = line[..mark].rfind("-----BEGIN") > line[..mark].rfind("-----END");
             return Some("<redacted>");
         }
-        let shown = if line.len() > LONGEST_PROBLEM { "<a long line>" } else { line };
+        let shown = if line.len() > MAX_PROBLEM_LENGTH { "<a long line>" } else { line };
         (!in_key && !line.trim().is_empty()).then_some(shown)
     });
     let lines: Vec<_> = stderr.collect();
@@ -106,7 +106,7 @@ fn brief(value: &Value) -> String {
     let text = text.split("\n---\n").next().unwrap_or_default();
     let words: Vec<_> =
         text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty()).collect();
-    words.join(" ").chars().take(LONGEST_PROBLEM).collect()
+    words.join(" ").chars().take(MAX_PROBLEM_LENGTH).collect()
 }
 
 #[cfg(test)]

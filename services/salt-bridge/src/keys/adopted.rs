@@ -11,10 +11,10 @@ use natron_schemas::{
     salt::{KEEPING_KEYS, RemoveKey},
 };
 
-use super::{STRANGER_SECONDS, store::KeyStore};
+use super::{FOREIGN_PING_SECONDS, store::KeyStore};
 use crate::Bridge;
 
-const RESOLVER_PATIENCE: Duration = Duration::from_secs(5);
+const RESOLVER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A machine that has just been told to end can still answer the first of them.
 const PINGS: u32 = 6;
 const PING_EVERY: Duration = Duration::from_secs(5);
@@ -65,11 +65,13 @@ impl Bridge {
         }
         let candidates = self.weigh(ids, &ask.minion, &machine).await?;
         let chosen = match best(&candidates) {
-            Some(best) if best.has_address || best.id == ask.minion || self.falls_silent(&best.id).await => {
+            Some(best)
+                if best.has_address || best.id == ask.minion || self.stops_answering(&best.id).await =>
+            {
                 Some(best.id.clone())
             }
             _ => {
-                self.tell_of_kept(&machine, &candidates).await;
+                self.announce_kept(&machine, &candidates).await;
                 None
             }
         };
@@ -103,16 +105,16 @@ impl Bridge {
     async fn expected_ids(&self, name: &str, machine: &Machine) -> BTreeSet<String> {
         let provider =
             machine.placement.as_ref().map(|placement| placement.provider.clone()).unwrap_or_default();
-        let domains = self.bus.call_within(&Domains { provider }, RESOLVER_PATIENCE).await;
+        let domains = self.bus.call_within(&Domains { provider }, RESOLVER_TIMEOUT).await;
         let domains = domains.inspect_err(|failure| tracing::warn!("`append_domain` is unknown: {failure}"));
         let id = |domain: Option<String>| domain.map_or(name.into(), |domain| format!("{name}.{domain}"));
         domains.unwrap_or_else(|_| [None].into()).into_iter().map(id).collect()
     }
 
     /// The machine has ended, so a minion that goes on answering is another's.
-    async fn falls_silent(&self, minion: &str) -> bool {
+    async fn stops_answering(&self, minion: &str) -> bool {
         for _ in 0..PINGS {
-            if self.ping(minion, STRANGER_SECONDS).await != Ok(true) {
+            if self.ping(minion, FOREIGN_PING_SECONDS).await != Ok(true) {
                 return true;
             }
             tokio::time::sleep(PING_EVERY).await;
@@ -120,7 +122,7 @@ impl Bridge {
         false
     }
 
-    async fn tell_of_kept(&self, machine: &Machine, candidates: &[Candidate]) {
+    async fn announce_kept(&self, machine: &Machine, candidates: &[Candidate]) {
         let ids: Vec<_> = candidates.iter().map(|candidate| candidate.id.as_str()).collect();
         let message =
             format!("left the keys that may be another machine's: {}; see `salt-key -d`", ids.join(", "));

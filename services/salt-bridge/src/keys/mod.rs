@@ -21,13 +21,13 @@ use self::{
 use crate::{Bridge, master::Subscription};
 
 /// How long a minion with a key that Natron did not issue has to show that it is alive.
-const STRANGER_SECONDS: u64 = 10;
+const FOREIGN_PING_SECONDS: u64 = 10;
 
 impl Bridge {
     pub async fn accept_key(&self, ask: AcceptKey) -> Result<(), Failure> {
         let minion = &ask.minion;
         MachineName::from(minion).check_new().map_err(|failure| failure.context("the minion id"))?;
-        let mut silent_stranger = None;
+        let mut silent_foreign_key = None;
         loop {
             let turn = self.key_turn.lock().await;
             let Some(store) = KeyStore::lock(&self.master).await? else {
@@ -37,14 +37,14 @@ impl Bridge {
             let (noted, held) = (self.claims().get(&token(minion)).await?, store.read(minion).await?);
             let standing = self.standing(&ask, noted.value.as_ref()).await?;
             let claim = ownership::accept(&ask, standing, &held)?;
-            match ownership::stranger(standing, &held) {
-                Some(stranger) if silent_stranger.as_ref() != Some(stranger) => {
+            match ownership::foreign_key(standing, &held) {
+                Some(foreign_key) if silent_foreign_key.as_ref() != Some(foreign_key) => {
                     drop((store, turn));
                     self.refuse_if_alive(minion).await?;
-                    silent_stranger = Some(stranger.clone());
+                    silent_foreign_key = Some(foreign_key.clone());
                 }
-                stranger => {
-                    if stranger.is_some() {
+                foreign_key => {
+                    if foreign_key.is_some() {
                         self.note_rotation_is_due().await?;
                     }
                     self.note(minion, &claim, &noted).await?;
@@ -69,7 +69,7 @@ impl Bridge {
     }
 
     async fn refuse_if_alive(&self, minion: &str) -> Result<(), Failure> {
-        if self.ping(minion, STRANGER_SECONDS).await? {
+        if self.ping(minion, FOREIGN_PING_SECONDS).await? {
             let message = format!(
                 "a minion already answers as {minion}, with a key that Natron did not issue: choose another \
                  name, or run `salt-key -d {minion}`"

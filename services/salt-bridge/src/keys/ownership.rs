@@ -42,7 +42,7 @@ impl Claim {
 }
 
 /// An accepted key that Natron did not issue. It may be replaced only if no minion answers with it.
-pub fn stranger<'a>(claim: Option<&Claim>, held: &'a Held) -> Option<&'a PublicKey> {
+pub fn foreign_key<'a>(claim: Option<&Claim>, held: &'a Held) -> Option<&'a PublicKey> {
     held.accepted.as_ref().filter(|key| !claim.is_some_and(|claim| claim.covers(key)))
 }
 
@@ -134,10 +134,10 @@ mod tests {
     }
 
     #[test]
-    fn a_crash_between_the_note_and_the_write_makes_no_stranger_of_our_key() {
+    fn a_crash_between_the_note_and_the_write_makes_no_foreign_key_of_our_key() {
         let held = holding("o w n\r\n");
         let noted = accepting(ticket("a", 2, 6), Some(&claim()), &held).unwrap();
-        assert_eq!(stranger(Some(&noted), &held), None);
+        assert_eq!(foreign_key(Some(&noted), &held), None);
         let noted = removing(ticket("a", 2, 7), false, Some(&noted), &held).unwrap();
         assert_eq!(removing(ticket("a", 2, 7), false, Some(&noted), &held).unwrap().replaces, key("own"));
     }

@@ -15,9 +15,9 @@ const KEY: &str = "session-key.due";
 /// With no removal for this long, the end of a job is no longer waited for.
 const QUIET: Duration = Duration::from_mins(2);
 const LOOK_EVERY: Duration = Duration::from_secs(30);
-const LIMIT_AT_SHUTDOWN: Duration = Duration::from_secs(8);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(8);
 /// Matches no key, since an id has no slash.
-const NOBODY: &str = "natron/nobody";
+const NO_MATCH: &str = "natron/nobody";
 
 #[derive(Serialize, Deserialize)]
 struct Rotation {
@@ -50,7 +50,7 @@ impl Bridge {
     /// A stack that was started for one command can stop before it has heard of that job's end.
     pub async fn rotate_before_leaving(&self) {
         if self.has_noted_rotation.load(Ordering::Relaxed) {
-            let _ = tokio::time::timeout(LIMIT_AT_SHUTDOWN, self.rotate_if_due(Duration::ZERO)).await;
+            let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.rotate_if_due(Duration::ZERO)).await;
         }
     }
 
@@ -68,7 +68,7 @@ impl Bridge {
         let _store = KeyStore::lock(&self.master).await?;
         let Some(revision) = due().await? else { return Ok(()) };
         // What `salt-key -d` calls. It heeds `rotate_aes_key`, and signs its request with the id that only the master knows.
-        self.master.wheel("key.delete", NOBODY).await?;
+        self.master.wheel("key.delete", NO_MATCH).await?;
         self.rotation().update(KEY, &Rotation { due_since: None }, revision).await.map(drop)
     }
 

@@ -7,10 +7,10 @@ use rmpv::ValueRef;
 use serde_json::Value;
 
 /// Far above any event that a master passes on.
-const LARGEST_FRAME: usize = 256 << 20;
+const MAX_FRAME_BYTES: usize = 256 << 20;
 /// As rmpv counts, which is two for each level.
-const DEEPEST: usize = 120;
-/// msgpack for "a map of two". No length below [`LARGEST_FRAME`] starts with this byte.
+const MAX_DEPTH: usize = 120;
+/// msgpack for "a map of two". No length below [`MAX_FRAME_BYTES`] starts with this byte.
 const BARE_START: u8 = 0x82;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Framing {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the master sent something that is not an event frame")]
-pub struct Garbled;
+pub struct InvalidFrame;
 
 /// An event's body: its tag, two newlines, and its data.
 pub fn body(tag: &str, data: &Value) -> Vec<u8> {
@@ -57,7 +57,7 @@ impl Decoder {
         self.buffer.extend_from_slice(bytes);
     }
 
-    pub fn next_body(&mut self) -> Result<Option<&[u8]>, Garbled> {
+    pub fn next_body(&mut self) -> Result<Option<&[u8]>, InvalidFrame> {
         let pending = &self.buffer[self.consumed..];
         let (mut rest, announced) = match pending.split_first_chunk() {
             None => return Ok(None),
@@ -65,23 +65,27 @@ impl Decoder {
             Some((length, rest)) => (rest, Some(u32::from_be_bytes(*length) as usize)),
         };
         match announced {
-            Some(length) if length > LARGEST_FRAME => return Err(Garbled),
+            Some(length) if length > MAX_FRAME_BYTES => return Err(InvalidFrame),
             Some(length) if length > rest.len() => return Ok(None),
             _ => {}
         }
         let available = rest.len();
-        let message = match rmpv::decode::read_value_ref_with_max_depth(&mut rest, DEEPEST) {
+        let message = match rmpv::decode::read_value_ref_with_max_depth(&mut rest, MAX_DEPTH) {
             Ok(message) => message,
             Err(error) => {
                 let more_to_come = announced.is_none() && error.kind() == ErrorKind::UnexpectedEof;
-                return if more_to_come && available <= LARGEST_FRAME { Ok(None) } else { Err(Garbled) };
+                return if more_to_come && available <= MAX_FRAME_BYTES {
+                    Ok(None)
+                } else {
+                    Err(InvalidFrame)
+                };
             }
         };
         if announced.is_some_and(|length| length != available - rest.len()) {
-            return Err(Garbled);
+            return Err(InvalidFrame);
         }
         self.consumed = self.buffer.len() - rest.len();
-        body_of(message).map(Some).ok_or(Garbled)
+        body_of(message).map(Some).ok_or(InvalidFrame)
     }
 }
 
@@ -95,7 +99,7 @@ fn body_of(message: ValueRef<'_>) -> Option<&[u8]> {
 
 /// Python's msgpack as JSON. Bytes and keys become text, and extension types become null.
 pub fn unpack(mut packed: &[u8]) -> Result<Value, rmpv::decode::Error> {
-    rmpv::decode::read_value_ref_with_max_depth(&mut packed, DEEPEST).map(to_json)
+    rmpv::decode::read_value_ref_with_max_depth(&mut packed, MAX_DEPTH).map(to_json)
 }
 
 fn to_json(value: ValueRef<'_>) -> Value {
@@ -131,7 +135,7 @@ mod tests {
 
     const RECORDED: &[u8] = b"\x82\xa4head\x80\xa4body\xc4\x0bt/len\n\n\x81\xa1a\x01";
 
-    fn decode(stream: &[u8], packet: usize) -> Result<Vec<Vec<u8>>, Garbled> {
+    fn decode(stream: &[u8], packet: usize) -> Result<Vec<Vec<u8>>, InvalidFrame> {
         let mut decoder = Decoder::default();
         let mut bodies = Vec::new();
         for bytes in stream.chunks(packet) {
@@ -154,8 +158,8 @@ mod tests {
 
     #[test]
     fn a_wrong_length_is_refused() {
-        assert_eq!(decode(&[b"\0\0\0\x18", RECORDED].concat(), 7), Err(Garbled));
-        assert_eq!(decode(b"\x7f\xff\xff\xff", 7), Err(Garbled));
+        assert_eq!(decode(&[b"\0\0\0\x18", RECORDED].concat(), 7), Err(InvalidFrame));
+        assert_eq!(decode(b"\x7f\xff\xff\xff", 7), Err(InvalidFrame));
     }
 
     #[test]

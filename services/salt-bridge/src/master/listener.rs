@@ -21,12 +21,12 @@ use super::{Master, frame};
 const BACKLOG: usize = 100_000;
 const REMEMBERED_CLOUD_EVENTS: usize = 1024;
 
-pub struct Heard {
+pub struct MasterEvent {
     pub tag: String,
     packed: Vec<u8>,
 }
 
-impl Heard {
+impl MasterEvent {
     /// Null if it cannot be read.
     pub fn data(&self) -> Value {
         frame::unpack(&self.packed).unwrap_or_default()
@@ -38,27 +38,27 @@ impl Heard {
     }
 }
 
-pub type Subscription = mpsc::Receiver<Arc<Heard>>;
+pub type Subscription = mpsc::Receiver<Arc<MasterEvent>>;
 
 struct Subscriber {
     prefix: String,
-    events: mpsc::Sender<Arc<Heard>>,
+    events: mpsc::Sender<Arc<MasterEvent>>,
     overflowing: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Audience {
+pub(super) struct Subscribers {
     subscribers: Mutex<Vec<Subscriber>>,
     cloud_events: Mutex<VecDeque<Digest>>,
 }
 
-impl Audience {
+impl Subscribers {
     /// Whether a `salt/cloud/` event with this digest has lately been on the master's bus.
-    pub(super) fn has_heard(&self, digest: &Digest) -> bool {
+    pub(super) fn has_seen(&self, digest: &Digest) -> bool {
         lock(&self.cloud_events).contains(digest)
     }
 
-    fn tell(&self, event: Heard) {
+    fn dispatch(&self, event: MasterEvent) {
         if event.tag.starts_with("salt/cloud/") {
             let mut recent = lock(&self.cloud_events);
             recent.truncate(REMEMBERED_CLOUD_EVENTS);
@@ -82,7 +82,7 @@ impl Master {
     /// Every event from now on whose tag starts with `prefix`.
     pub fn subscribe(&self, prefix: impl Into<String>) -> Subscription {
         let (events, subscription) = mpsc::channel(BACKLOG);
-        lock(&self.audience.subscribers).push(Subscriber {
+        lock(&self.subscribers.subscribers).push(Subscriber {
             prefix: prefix.into(),
             events,
             overflowing: false,
@@ -139,7 +139,7 @@ impl Master {
             decoder.feed(&packet[..length]);
             while let Some(body) = decoder.next_body()? {
                 if let Some((tag, packed)) = frame::split(body) {
-                    self.audience.tell(Heard { tag: tag.into(), packed: packed.into() });
+                    self.subscribers.dispatch(MasterEvent { tag: tag.into(), packed: packed.into() });
                 }
             }
         }

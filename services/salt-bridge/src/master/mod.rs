@@ -4,7 +4,7 @@ mod config;
 mod frame;
 mod listener;
 mod request;
-mod speaker;
+mod writer;
 mod zmtp;
 
 use std::{path::Path, sync::Mutex, time::Duration};
@@ -17,17 +17,17 @@ use tokio::sync::Semaphore;
 
 pub use self::{
     config::Config,
-    listener::{Heard, Subscription},
+    listener::{MasterEvent, Subscription},
 };
 
 /// A master has five workers by default, and its minions need them too.
 const REQUESTS_AT_ONCE: usize = 4;
-const RUNNER_LIMIT: Duration = Duration::from_secs(60);
+const RUNNER_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Master {
     dir: ConfigDir,
-    audience: listener::Audience,
-    speaker: tokio::sync::Mutex<Option<speaker::Speaker>>,
+    subscribers: listener::Subscribers,
+    writer: tokio::sync::Mutex<Option<writer::EventWriter>>,
     requests: Semaphore,
     version: Mutex<Option<String>>,
     asking_version: tokio::sync::Mutex<()>,
@@ -37,8 +37,8 @@ impl Master {
     pub fn new(config_dir: &Path) -> Self {
         Self {
             dir: ConfigDir::new(config_dir),
-            audience: Default::default(),
-            speaker: Default::default(),
+            subscribers: Default::default(),
+            writer: Default::default(),
             requests: Semaphore::new(REQUESTS_AT_ONCE),
             version: Default::default(),
             asking_version: Default::default(),
@@ -66,7 +66,7 @@ impl Master {
         let call = json!({"cmd": "runner", "fun": function, "kwarg": {"arg": [argument], "kwarg": {}}});
         let started = self.request(call).await?;
         let tag = format!("{}/ret", started["tag"].as_str().unwrap_or_default());
-        let deadline = tokio::time::Instant::now() + RUNNER_LIMIT;
+        let deadline = tokio::time::Instant::now() + RUNNER_TIMEOUT;
         while let Ok(Some(event)) = tokio::time::timeout_at(deadline, events.recv()).await {
             if event.tag == tag {
                 return returned(function, &event.data());

@@ -12,7 +12,7 @@ use tokio::{
 
 use super::{Config, frame, zmtp};
 
-const ANSWER_LIMIT: Duration = Duration::from_secs(60);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Sends a command with the key that the master leaves in its cache for local users.
 pub async fn send(config: &Config, mut load: Value) -> Result<Value, Failure> {
@@ -23,8 +23,8 @@ pub async fn send(config: &Config, mut load: Value) -> Result<Value, Failure> {
     let payload = json!({"enc": "clear", "load": load, "version": 3});
 
     let exchange = match config.transport.as_str() {
-        "zeromq" => timeout(ANSWER_LIMIT, over_zeromq(config, payload)).await,
-        "tcp" => timeout(ANSWER_LIMIT, over_tcp(config, payload)).await,
+        "zeromq" => timeout(ANSWER_TIMEOUT, over_zeromq(config, payload)).await,
+        "tcp" => timeout(ANSWER_TIMEOUT, over_tcp(config, payload)).await,
         other => {
             let message = format!("the master's transport is {other}; Natron speaks zeromq and tcp");
             return Err(Failure::new(code::UNSUPPORTED, message));

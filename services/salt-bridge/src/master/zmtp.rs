@@ -12,7 +12,7 @@ const COMMAND: u8 = 4;
 const GREETING_START: &[u8] = b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x01NULL";
 const GREETING_LENGTH: usize = 64;
 const READY: &[u8] = b"\x05READY\x0bSocket-Type\0\0\0\x03REQ";
-const LARGEST_FRAME: u64 = 64 << 20;
+const MAX_FRAME_BYTES: u64 = 64 << 20;
 
 pub async fn request(mut peer: impl AsyncRead + AsyncWrite + Unpin, body: &[u8]) -> Result<Vec<u8>> {
     let mut greeting = GREETING_START.to_vec();
@@ -48,7 +48,7 @@ fn frame(flags: u8, content: &[u8]) -> Vec<u8> {
 async fn read_frame(peer: &mut (impl AsyncRead + Unpin)) -> Result<(u8, Vec<u8>)> {
     let flags = peer.read_u8().await?;
     let length = if flags & LONG == 0 { peer.read_u8().await?.into() } else { peer.read_u64().await? };
-    ensure!(length <= LARGEST_FRAME, "it announced an answer of {length} bytes");
+    ensure!(length <= MAX_FRAME_BYTES, "it announced an answer of {length} bytes");
     let mut content = vec![0; length.try_into()?];
     peer.read_exact(&mut content).await?;
     Ok((flags, content))

@@ -18,29 +18,29 @@ use natron_schemas::{
 
 use crate::{
     cloud_events,
-    master::{Heard, Subscription},
+    master::{MasterEvent, Subscription},
 };
 
 const LIFE_CYCLE: [&str; 4] = ["salt/minion/*/start", "salt/auth", "salt/key", "salt/presence/change"];
 
 /// Publishes that wait for the stream's word at once. They share a connection, so they keep their order.
 const IN_FLIGHT: usize = 256;
-const LONGEST_TAG: usize = 1024;
+const MAX_TAG_BYTES: usize = 1024;
 
 pub struct Relay {
     bus: Bus,
     always: Vec<Pattern>,
     /// By their subject in the bucket.
-    wishes: Mutex<HashMap<String, Wish>>,
+    filters: Mutex<HashMap<String, TagFilter>>,
 }
 
-struct Wish {
+struct TagFilter {
     tags: Vec<Pattern>,
     until: Option<Time>,
 }
 
-impl Wish {
-    fn stands(&self) -> bool {
+impl TagFilter {
+    fn is_current(&self) -> bool {
         self.until.is_none_or(|until| until > Time::now())
     }
 }
@@ -49,49 +49,49 @@ impl Relay {
     /// `tags` is the setting `natron.relay`.
     pub fn new(bus: Bus, tags: &[String]) -> Self {
         let always = LIFE_CYCLE.into_iter().chain(tags.iter().map(String::as_str)).map(pattern).collect();
-        Self { bus, always, wishes: Mutex::default() }
+        Self { bus, always, filters: Mutex::default() }
     }
 
-    /// Takes in the wishes stored so far, so that no wanted event is missed at the start.
-    pub async fn load_wishes(&self) -> Result<Reader, Failure> {
-        let mut wishes = self.bus.store::<RelayWish>(Bucket::Relay).reader(">");
-        while let Some(item) = wishes.next_stored().await? {
-            self.grant(item);
+    /// Takes in the filters stored so far, so that no wanted event is missed at the start.
+    pub async fn load_filters(&self) -> Result<Reader, Failure> {
+        let mut filters = self.bus.store::<RelayWish>(Bucket::Relay).reader(">");
+        while let Some(item) = filters.next_stored().await? {
+            self.update(item);
         }
-        Ok(wishes)
+        Ok(filters)
     }
 
-    pub async fn run(self, events: Subscription, mut wishes: Reader) {
+    pub async fn run(self, events: Subscription, mut filters: Reader) {
         let events = stream::unfold(events, async |mut events| Some((events.recv().await?, events)));
         let forward = events.map(|event| self.forward(event)).buffered(IN_FLIGHT).collect::<()>();
         let watch = async {
             loop {
-                self.grant(wishes.next().await);
+                self.update(filters.next().await);
             }
         };
         tokio::select! { () = forward => {}, never = watch => never }
     }
 
-    fn grant(&self, item: Item) {
-        let mut wishes = lock(&self.wishes);
-        wishes.retain(|subject, wish| *subject != *item.subject && wish.stands());
+    fn update(&self, item: Item) {
+        let mut filters = lock(&self.filters);
+        filters.retain(|subject, filter| *subject != *item.subject && filter.is_current());
         if let Ok(RelayWish { tags, until }) = item.decode() {
-            wishes.insert(
+            filters.insert(
                 item.subject.to_string(),
-                Wish { tags: tags.iter().map(|tag| pattern(tag)).collect(), until },
+                TagFilter { tags: tags.iter().map(|tag| pattern(tag)).collect(), until },
             );
         }
     }
 
     fn wants(&self, tag: &str) -> bool {
-        let wishes = lock(&self.wishes);
-        let wished = wishes.values().filter(|wish| wish.stands()).flat_map(|wish| &wish.tags);
-        self.always.iter().chain(wished).any(|pattern| pattern.matches(tag))
+        let filters = lock(&self.filters);
+        let wanted = filters.values().filter(|filter| filter.is_current()).flat_map(|filter| &filter.tags);
+        self.always.iter().chain(wanted).any(|pattern| pattern.matches(tag))
     }
 
-    async fn forward(&self, heard: Arc<Heard>) {
+    async fn forward(&self, heard: Arc<MasterEvent>) {
         let tag = &heard.tag;
-        if tag.len() > LONGEST_TAG || tag.starts_with("natron/probe/") || !self.wants(tag) {
+        if tag.len() > MAX_TAG_BYTES || tag.starts_with("natron/probe/") || !self.wants(tag) {
             return;
         }
         let data = heard.data();

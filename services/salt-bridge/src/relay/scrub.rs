@@ -5,8 +5,8 @@ use serde_json::Value;
 const MASK: &str = "<redacted>";
 
 /// Half of NATS's default limit on a message.
-const LARGEST: usize = 512 * 1024;
-const LONGEST_KEPT_OF_LARGE: usize = 256;
+const MAX_EVENT_BYTES: usize = 512 * 1024;
+const MAX_SUMMARY_FIELD_BYTES: usize = 256;
 
 /// Wherever they are.
 const SECRET_NAMES: [&str; 10] = [
@@ -59,7 +59,7 @@ pub fn scrub(tag: &str, mut data: Value) -> Value {
         });
     }
     mask(&mut data);
-    if natron_schemas::codec::encode(&data).len() > LARGEST { summary(data) } else { data }
+    if natron_schemas::codec::encode(&data).len() > MAX_EVENT_BYTES { summary(data) } else { data }
 }
 
 fn mask(value: &mut Value) {
@@ -89,7 +89,7 @@ fn is_secret(name: &str) -> bool {
 /// The short top-level values, and `_truncated`.
 fn summary(data: Value) -> Value {
     let short =
-        |(name, value): &(String, Value)| name.len() + value.to_string().len() <= LONGEST_KEPT_OF_LARGE;
+        |(name, value): &(String, Value)| name.len() + value.to_string().len() <= MAX_SUMMARY_FIELD_BYTES;
     let fields = if let Value::Object(fields) = data { fields } else { Default::default() };
     fields.into_iter().filter(short).take(100).chain([("_truncated".into(), true.into())]).collect()
 }
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn a_huge_event_keeps_its_outline() {
-        let data = json!({"id": "web", "return": "x".repeat(LARGEST), "retcode": 0});
+        let data = json!({"id": "web", "return": "x".repeat(MAX_EVENT_BYTES), "retcode": 0});
         assert_eq!(scrub("salt/job/1/ret/web", data), json!({"id": "web", "retcode": 0, "_truncated": true}));
     }
 

@@ -12,10 +12,10 @@ use super::{
     frame::{self, Framing},
 };
 
-const ECHO_LIMIT: Duration = Duration::from_secs(20);
-const PROBE_LIMIT: Duration = Duration::from_secs(4);
+const ECHO_TIMEOUT: Duration = Duration::from_secs(20);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) struct Speaker {
+pub(super) struct EventWriter {
     socket: UnixStream,
     framing: Framing,
 }
@@ -24,21 +24,21 @@ impl Master {
     /// Does nothing if this very event has just been heard, as when another bridge fired it and died.
     pub async fn fire(&self, tag: &str, data: &Value) -> Result<(), Failure> {
         let body = frame::body(tag, data);
-        let mut slot = self.speaker.lock().await;
-        if self.audience.has_heard(&Digest::of_bytes(&body)) {
+        let mut slot = self.writer.lock().await;
+        if self.subscribers.has_seen(&Digest::of_bytes(&body)) {
             return Ok(());
         }
-        let mut speaker = match slot.take() {
-            Some(speaker) => speaker,
-            None => self.find_framing().await?,
+        let mut writer = match slot.take() {
+            Some(writer) => writer,
+            None => self.detect_framing().await?,
         };
-        self.say(&mut speaker, tag, &body, ECHO_LIMIT).await?;
-        *slot = Some(speaker);
+        self.write_event(&mut writer, tag, &body, ECHO_TIMEOUT).await?;
+        *slot = Some(writer);
         Ok(())
     }
 
     /// A frame of the wrong form is lost without a word, so each form is tried with a probe.
-    async fn find_framing(&self) -> Result<Speaker, Failure> {
+    async fn detect_framing(&self) -> Result<EventWriter, Failure> {
         // The sockets open seconds before the master's reactor listens. Its workers are the last to start.
         match self.request(json!({"cmd": "ping"})).await {
             Err(failure) if failure.is(code::UNAVAILABLE) => return Err(failure),
@@ -49,19 +49,19 @@ impl Master {
         for framing in [Framing::Prefixed, Framing::Bare] {
             let socket = UnixStream::connect(&path).await;
             let socket = socket.map_err(|error| config.explain("write events to", &path, &error))?;
-            let mut speaker = Speaker { socket, framing };
+            let mut writer = EventWriter { socket, framing };
             let tag = format!("natron/probe/{}", unique_id());
             let probe = frame::body(&tag, &json!({"_stamp": super::stamp(natron_schemas::Time::now())}));
-            if self.say(&mut speaker, &tag, &probe, PROBE_LIMIT).await.is_ok() {
-                return Ok(speaker);
+            if self.write_event(&mut writer, &tag, &probe, PROBE_TIMEOUT).await.is_ok() {
+                return Ok(writer);
             }
         }
         Err(Failure::new(code::UNAVAILABLE, format!("events written to {} do not come back", path.display())))
     }
 
-    async fn say(
+    async fn write_event(
         &self,
-        speaker: &mut Speaker,
+        writer: &mut EventWriter,
         tag: &str,
         body: &[u8],
         limit: Duration,
@@ -69,7 +69,7 @@ impl Master {
         let mut echoes = self.subscribe(tag);
         let digest = Digest::of_bytes(body);
         let round_trip = async {
-            speaker.socket.write_all(&frame::encode(body, speaker.framing)).await?;
+            writer.socket.write_all(&frame::encode(body, writer.framing)).await?;
             while echoes.recv().await.is_some_and(|echo| echo.digest() != digest) {}
             Ok::<_, std::io::Error>(())
         };
