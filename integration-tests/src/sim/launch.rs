@@ -9,13 +9,7 @@ use super::Params;
 use super::blueprint::{Blueprint, InterfacePlan};
 use super::error::{AwsError, Reply};
 use super::model::*;
-use super::region::{Ec2, find, find_mut};
-
-pub(super) struct TokenUse {
-    request: Arc<Params>,
-    /// Empty if the request was refused for capacity, which binds the token all the same.
-    instances: Vec<String>,
-}
+use super::region::{Ec2, TokenUse, find, find_mut};
 
 impl Ec2<'_> {
     pub fn run_instances(&mut self, params: &Params) -> Reply {

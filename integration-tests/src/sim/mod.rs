@@ -162,7 +162,8 @@ impl Sim {
             let _inside = runtime.enter();
             socket.listen(4096)?
         };
-        runtime.spawn(axum::serve(listener, server::router(core.clone())).into_future());
+        let router = metadata::router().merge(digitalocean::router()).fallback(server::query);
+        runtime.spawn(axum::serve(listener, router.with_state(core.clone())).into_future());
         runtime.spawn(keep_time(core.clone()));
         Ok(Self { core, address, runtime: Some(runtime) })
     }

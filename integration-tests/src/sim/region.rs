@@ -1,6 +1,7 @@
 //! The state of one account in one region, and how it changes with time.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -8,10 +9,15 @@ use jiff::Timestamp;
 use super::addresses::Loopback;
 use super::error::{AwsError, Reply};
 use super::faults::Omitted;
-use super::launch::TokenUse;
 use super::model::*;
 use super::throttle::Buckets;
-use super::{Behaviour, Host, IMAGE};
+use super::{Behaviour, Host, IMAGE, Params};
+
+pub(super) struct TokenUse {
+    pub request: Arc<Params>,
+    /// Empty if the request was refused for capacity, which binds the token all the same.
+    pub instances: Vec<String>,
+}
 
 /// What all regions have in common.
 pub(super) struct Shared {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
@@ -13,13 +12,9 @@ use super::cloud::Cloud;
 use super::error::{AwsError, Reply};
 use super::faults::{Call, Fault, Garble, Omitted};
 use super::xml::xml;
-use super::{Core, Params, digitalocean, metadata};
+use super::{Core, Params};
 
 const REQUEST_ID: &str = "00000000-0000-4000-8000-000000000000";
-
-pub(super) fn router(core: Arc<Core>) -> Router {
-    Router::new().merge(metadata::router()).merge(digitalocean::router()).fallback(query).with_state(core)
-}
 
 pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
@@ -34,7 +29,12 @@ fn scope(headers: &HeaderMap) -> Option<[&str; 3]> {
     }
 }
 
-async fn query(State(core): State<Arc<Core>>, uri: Uri, headers: HeaderMap, body: Bytes) -> Response {
+pub(super) async fn query(
+    State(core): State<Arc<Core>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
         .chain(form_urlencoded::parse(&body));
     let mut params = Params(pairs.map(|(key, value)| (key.into(), value.into())).collect());

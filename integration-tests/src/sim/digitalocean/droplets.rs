@@ -6,7 +6,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::http::{not_found, unprocessable};
+use super::errors::{not_found, unprocessable};
 use super::{Team, catalogue};
 use crate::sim::Host;
 use crate::sim::error::Reply;

@@ -12,6 +12,7 @@ use axum::{Json, Router};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::errors::error;
 use super::routes::Request;
 use super::{TOKEN, Team};
 use crate::sim::cloud::Cloud;
@@ -23,18 +24,6 @@ const HOURLY: usize = 5000;
 
 pub(in crate::sim) fn router() -> Router<Arc<Core>> {
     Router::new().route("/v2/{*path}", any(handle))
-}
-
-fn error(status: u16, id: &str, message: &str) -> AwsError {
-    AwsError { status, code: id.into(), message: message.into() }
-}
-
-pub fn not_found() -> AwsError {
-    error(404, "not_found", "The resource you requested could not be found.")
-}
-
-pub fn unprocessable(message: &str) -> AwsError {
-    error(422, "unprocessable_entity", message)
 }
 
 async fn handle(

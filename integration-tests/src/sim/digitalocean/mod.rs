@@ -5,6 +5,7 @@
 
 mod catalogue;
 mod droplets;
+mod errors;
 mod http;
 mod routes;
 

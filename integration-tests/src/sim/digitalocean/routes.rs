@@ -4,7 +4,7 @@ use axum::http::Method;
 use serde_json::{Value, json};
 
 use super::droplets::{Droplet, check_tag};
-use super::http::{not_found, unprocessable};
+use super::errors::{not_found, unprocessable};
 use super::{DOMAIN, Team, catalogue};
 use crate::sim::Params;
 use crate::sim::error::Reply;
