@@ -1,5 +1,4 @@
-# Every cargo command takes --workspace: another set of packages means other features, and so a
-# rebuild of the AWS SDK.
+# What needs the AWS SDK is built with --workspace: another set of packages means other features, and so a rebuild of it.
 NATRON_CACHE ?= $(HOME)/.cache/natron
 export NATRON_CACHE
 export PATH := $(PATH):/usr/sbin
@@ -80,7 +79,7 @@ DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
 NATRON ?= $(RELEASE)
 IMAGE ?= natron
 
-.PHONY: deb image licences test-deploy $(RELEASE)
+.PHONY: deb image advisories licences test-deploy $(RELEASE)
 
 $(RELEASE):
 	cargo build --workspace --release --locked
@@ -90,6 +89,10 @@ deb: $(NATRON)
 
 image: $(NATRON)
 	deploy/image/build $(NATRON) $(IMAGE) $(BASE)
+
+# Fetches the database from GitHub, which is why .ci/run leaves it out.
+advisories:
+	cargo deny check advisories
 
 licences:
 	cargo deny check licenses
