@@ -40,7 +40,7 @@ impl Catalog {
         let mut catalog = Self { generator: settings.into_generator(), channels: Vec::new() };
         catalog.add_public();
         catalog.add_internal();
-        catalog.add_records_and_sealed_values();
+        catalog.add_stored_and_sealed_values();
         catalog
     }
 
@@ -73,7 +73,7 @@ impl Catalog {
         let cloud = |verb| format!("natron.v1.call.{{driver}}.{verb}");
         self.stored::<fact::Fact>("fact", format!("{}.{{record}}", subject::FACT));
         self.stored::<fact::Fact>("workerFact", format!("{}.{{record}}.{{service}}", subject::FACT));
-        self.stored::<command::Board>("board", subject::queue(subject::BOARDING_QUEUE));
+        self.stored::<fact::Enqueue>("board", subject::queue(subject::BOARDING_QUEUE));
         self.stored::<inventory::LookUp>("lookUp", lanes(subject::INVENTORY_QUEUE));
         self.stored::<cloud::CloudCommand>("cloudCommand", lanes("{driver}"));
         self.stored::<deploy::RegistrarCommand>("registrarCommand", subject::queue(subject::REGISTRAR_QUEUE));
@@ -81,6 +81,7 @@ impl Catalog {
         self.stored::<reactor::RunFiring>("runFiring", subject::queue(reactor::QUEUE));
         self.call::<resolve::Resolve>("resolve", subject::RESOLVE);
         self.call::<resolve::Sites>("sites", subject::SITES);
+        self.call::<resolve::Domains>("domains", resolve::Domains::SUBJECT);
         self.call::<inventory::Locate>("locate", subject::LOCATE);
         self.call::<inventory::Survey>("survey", subject::SURVEY);
         self.call::<inventory::CheckNames>("checkNames", subject::CHECK_NAMES);
@@ -95,10 +96,7 @@ impl Catalog {
         self.call::<salt::WatchJob>("watchSaltJob", subject::bridge_call("watch"));
     }
 
-    fn add_records_and_sealed_values(&mut self) {
-        self.generator.subschema_for::<record::Record<record::Job>>();
-        self.generator.subschema_for::<record::Record<record::Machine>>();
-        self.generator.subschema_for::<record::Record<record::Launch>>();
+    fn add_stored_and_sealed_values(&mut self) {
         self.generator.subschema_for::<salt::RelayWish>();
         self.generator.subschema_for::<broker::Envelope>();
         self.generator.subschema_for::<broker::CloudCredentials>();
@@ -112,7 +110,7 @@ impl Catalog {
 pub fn json_schema() -> Value {
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "Natron's messages and records",
+        "title": "Natron's messages",
         "definitions": Catalog::new("/definitions").generator.take_definitions(true),
     })
 }

@@ -1,11 +1,12 @@
 //! What the coordinator's records are told. Each fact is for one record, and may come twice, late or out of order.
 
 use crate::{
-    command::Board,
-    event::Event,
+    cloud::Prepared,
+    event::{Event, Kind},
     inventory::{NameStatus, Target},
     prelude::*,
-    record::{Member, Order},
+    request::MapEntry,
+    resolve::{Enrolment, OnFailure},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -85,16 +86,19 @@ pub enum MachineFact {
         ticket: Ticket,
         answer: Answer,
     },
-    /// A launch offers it a seat.
-    Seat {
+    /// A launch offers it a place.
+    #[serde(rename = "seat")]
+    Invite {
         ticket: Ticket,
         launch: LaunchId,
     },
-    /// What came of the launch for this seat.
-    Landed {
+    /// What came of the launch for this member.
+    #[serde(rename = "landed")]
+    Launched {
         ticket: Ticket,
         launch: LaunchId,
-        landing: Landing,
+        #[serde(rename = "landing")]
+        outcome: LaunchOutcome,
     },
     /// A sweep found that the instance has ended.
     Vanished {
@@ -130,7 +134,7 @@ impl MachineFact {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Landing {
+pub enum LaunchOutcome {
     Instance(Box<Instance>),
     /// Fewer were launched than asked for.
     LeftOver,
@@ -141,11 +145,13 @@ pub enum Landing {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LaunchFact {
-    /// These machines are offered a seat.
-    Open(Vec<Board>),
-    Seated {
+    /// These machines are to be invited.
+    Open(Vec<Enqueue>),
+    #[serde(rename = "seated")]
+    Replied {
         ticket: Ticket,
-        taken: bool,
+        #[serde(rename = "taken")]
+        joined: bool,
     },
     /// In the order of launch indexes, with no gap.
     Launched(Vec<Instance>),
@@ -154,7 +160,7 @@ pub enum LaunchFact {
         failure: Failure,
         capacity: bool,
     },
-    /// A machine has waited long for its landing.
+    /// A machine has waited long for its outcome.
     Inquire(Ticket),
     Tick,
 }
@@ -178,4 +184,71 @@ pub enum JobFact {
     Settled(Box<Event>),
     Cancel,
     Tick,
+}
+
+/// A job's wish for a machine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Order {
+    pub job: JobId,
+    pub profile: String,
+    pub placement: Placement,
+    /// None for an existing host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launch: Option<Prepared>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enrolment: Option<Enrolment>,
+    pub recipe: Sealed<Vec<MapEntry>>,
+    pub on_failure: OnFailure,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Vec<MachineName>,
+    /// Wait for a `Release`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub master_instance: Option<Instance>,
+    /// Which size and subnet or zone to try next.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub choice: u32,
+    /// Whether this order made the instance. Only then may its failure or cancellation end it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub launched: bool,
+}
+
+/// A machine of a job.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Member {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outcome: Option<Kind>,
+    /// Members that must end well before this one starts. Emptied when it has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requires: Vec<MachineName>,
+    /// The new master that it enrols with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub master: Option<MachineName>,
+    /// Kept for a new master.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instance: Option<Instance>,
+    /// What is to be destroyed or acted on. It is resolved once, and kept until the member has been told or,
+    /// if it waits for others, has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target: Option<Target>,
+}
+
+/// A machine's wish for a place in a launch. The coordinator gathers these into batches.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Enqueue {
+    pub ticket: Ticket,
+    pub labels: Labels,
+    pub launch: Prepared,
+    pub choice: u32,
+}
+
+impl Stored for Enqueue {
+    fn subject(&self) -> String {
+        subject::queue(subject::BOARDING_QUEUE)
+    }
+
+    fn id(&self) -> Option<String> {
+        Some(format!("board:{}", self.ticket))
+    }
 }

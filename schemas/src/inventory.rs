@@ -1,5 +1,7 @@
 //! What the coordinator asks of the inventory.
 
+use std::time::Duration;
+
 use crate::{call, prelude::*};
 
 /// Finds the one machine that each name or instance id means.
@@ -44,6 +46,23 @@ pub struct Target {
     /// With no record: the key on the master that is taken to be its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub minion: Option<String>,
+}
+
+/// What to say if the cloud shows a machine's instance under another name. `age` is that of the machine's phase.
+pub fn name_mismatch(name: &MachineName, seen: &Instance, age: Duration) -> Option<String> {
+    // For this long, a listing can lack the name that an instance has just been given.
+    const NAME_LAG: Duration = Duration::from_secs(300);
+    let shown = match &seen.name {
+        _ if seen.id == name.as_str() => return None,
+        Some(other) if other != name => format!("is named {other}"),
+        None if age > NAME_LAG => "has no name".into(),
+        _ => return None,
+    };
+    Some(format!(
+        "{} {shown} in the cloud, but Natron knows it as {name}; use that name, or settle on one with \
+         `natron cloud -a rename {name} newname=NAME`",
+        seen.id
+    ))
 }
 
 /// Is the name free?

@@ -7,7 +7,6 @@ pub mod broker;
 pub mod catalog;
 pub mod cloud;
 pub mod codec;
-pub mod command;
 pub mod deploy;
 pub mod digitalocean;
 pub mod ec2;
@@ -17,11 +16,11 @@ pub mod failure;
 pub mod inventory;
 pub mod query;
 pub mod reactor;
-pub mod record;
 pub mod request;
 pub mod resolve;
 pub mod salt;
 pub mod subject;
+pub mod summary;
 
 mod ids;
 mod placement;
@@ -71,10 +70,11 @@ mod prelude {
     pub use serde_json::Value;
 
     pub use crate::*;
+}
 
-    pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-        *value == T::default()
-    }
+/// For `skip_serializing_if`: a field that says nothing is left out.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// Implements [`Call`] for a question with a fixed subject.

@@ -102,7 +102,7 @@ async fn kill_around_every_effect(service: &'static str, names: &'static str, at
 
 #[tokio::test]
 async fn the_coordinator_can_die_at_any_write_publish_or_acknowledgement() -> Result<()> {
-    kill_around_every_effect("coordinator", "web1", 50).await
+    kill_around_every_effect("coordinator", "web1", 36).await
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use anyhow::Result;
 use natron_lab::{
-    sim::{Calls, Sim},
+    sim::Sim,
     stack::{Stack, binary, eventually},
 };
 use serde_json::json;
@@ -58,8 +58,9 @@ async fn a_map_is_destroyed_in_reverse_and_stops_at_a_machine_that_stays() -> Re
 #[tokio::test]
 async fn the_plan_of_a_failed_machine_shows_the_instance_that_it_keeps() -> Result<()> {
     let Served { sim, stack, services: _services, .. } = &Served::start().await?;
-    sim.deny(Calls::to("CreateTags"));
-    stack.run("create web web1 web2").await?.fails_with(&["UnauthorizedOperation"]);
+    stack.add_profile("web", "aws", "volumes: [{device: /dev/sdf, size: 10}]")?;
+    sim.deny("CreateVolume");
+    stack.run("create web web1").await?.fails_with(&["UnauthorizedOperation"]);
     sim.heal();
     stack.add_profile(
         "web",

@@ -7,17 +7,16 @@ use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use futures::{FutureExt, StreamExt};
+use natron_bus::{Bucket, Bus};
 use natron_schemas::{
     Bytes, Message, Settings,
     cloud::{CloudCommand, LaunchSettings},
     codec,
-    command::Board,
     deploy::{Deploy, RegistrarCommand},
     event::{DeadLetter, Event, LogEntry},
-    fact::Fact,
+    fact::{Enqueue, Fact, Order},
     inventory::LookUp,
     reactor::{Firing, RunFiring},
-    record::{Job, Launch, Machine, Record},
     request::{MapEntry, Request},
     salt::{RelayWish, RemoveKey, SaltEvent},
 };
@@ -51,7 +50,7 @@ impl Sample {
             ["log", ..] => again::<LogEntry>(body),
             ["dead", ..] => again::<DeadLetter>(body),
             ["fact", ..] => again::<Fact>(body),
-            ["command", "coordinator"] => again::<Board>(body),
+            ["command", "coordinator"] => again::<Enqueue>(body),
             ["command", "inventory", _] => again::<LookUp>(body),
             ["command", "ec2" | "digitalocean", _] => again::<CloudCommand>(body),
             ["command", "registrar"] => again::<RegistrarCommand>(body),
@@ -62,9 +61,9 @@ impl Sample {
             ["$KV", "natron_relay", _] => again::<RelayWish>(body),
             ["$KV", "natron_blobs", ..] => again::<Bytes>(body),
             ["sealed", "overrides"] => again::<Settings>(body),
-            ["$KV", "natron_jobs", _] => again::<Record<Job>>(body),
-            ["$KV", "natron_machines", _] => again::<Record<Machine>>(body),
-            ["$KV", "natron_launches", _] => again::<Record<Launch>>(body),
+            ["$KV", "natron_jobs", _] => Ok(natron_coordinator::rewrite(Bucket::Jobs, body)?),
+            ["$KV", "natron_machines", _] => Ok(natron_coordinator::rewrite(Bucket::Machines, body)?),
+            ["$KV", "natron_launches", _] => Ok(natron_coordinator::rewrite(Bucket::Launches, body)?),
             ["sealed", "launch"] => again::<LaunchSettings>(body),
             ["sealed", "deploy"] => again::<Deploy>(body),
             ["sealed", "recipe"] => again::<Vec<MapEntry>>(body),
@@ -153,8 +152,7 @@ async fn what_this_release_stores_opens_whole() -> Result<()> {
         {
             keep(&message.subject, message.payload.to_vec());
         }
-        let order =
-            codec::decode::<Record<Machine>>(&message.payload).ok().and_then(|record| record.state.order);
+        let order = order_in(&message.payload);
         if let Some((order, launch, enrolment)) =
             order.and_then(|order| Some((order.clone(), order.launch?, order.enrolment?)))
         {
@@ -175,4 +173,17 @@ async fn what_this_release_stores_opens_whole() -> Result<()> {
         fs::write(folder().join(name), shapes.into_values().collect::<String>())?;
     }
     Ok(())
+}
+
+fn order_in(record: &[u8]) -> Option<Order> {
+    state_field(&codec::decode(record).ok()?, "order")
+}
+
+/// A part of a machine's record that its summary leaves out.
+pub async fn private_field<T: Message>(bus: &Bus, machine: &str, field: &str) -> Option<T> {
+    state_field(&bus.store(Bucket::Machines).get(machine).await.ok()?.value?, field)
+}
+
+fn state_field<T: Message>(record: &Value, field: &str) -> Option<T> {
+    codec::decode(&codec::encode(&record["state"][field])).ok()
 }

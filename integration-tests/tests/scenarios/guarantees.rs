@@ -9,7 +9,7 @@ use natron_lab::{
 };
 use natron_schemas::{
     event::Kind,
-    record::{Machine, Phase},
+    summary::{MachineSummary, Phase},
 };
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
@@ -47,11 +47,13 @@ async fn a_cancel_or_destroy_during_a_launch_leaves_nothing() -> Result<()> {
         served.send("provision", json!({"job": job, "profile": "web", "names": names})).await?;
         launch.reached().await;
         for name in &names {
-            let is_launching = |machine: Machine| matches!(machine.phase, Phase::Launching(_)).then_some(());
+            let is_launching =
+                |machine: MachineSummary| matches!(machine.phase, Phase::Launching(_)).then_some(());
             eventually(name, async || is_launching(served.bus.machine(&name.into()).await.ok()??)).await?;
         }
         let interruption = stack.spawn(&command.split(' ').collect::<Vec<_>>())?;
-        let intends_to_end = async || served.bus.machine(&names[0].as_str().into()).await.ok()??.teardown;
+        let intends_to_end =
+            async || served.bus.machine(&names[0].as_str().into()).await.ok()??.is_ending().then_some(());
         eventually("the intent to be stored", intends_to_end).await?;
         launch.release();
         interruption.finish().await?.ok();

@@ -39,7 +39,9 @@ async fn the_key_is_rotated_during_a_job_and_the_old_one_is_missed_by_name() -> 
     let seals_to_the_new_key = async || {
         stack.run("destroy -y fresh").await.ok()?;
         stack.run("create web fresh").await.ok()?.ok();
-        bus.machine(&"fresh".into()).await.ok()??.recipe.filter(|recipe| recipe.to != old_public)
+        crate::golden::private_field::<natron_schemas::Sealed<()>>(&bus, "fresh", "recipe")
+            .await
+            .filter(|recipe| recipe.to != old_public)
     };
     eventually("the services to take the new key", seals_to_the_new_key).await?;
 

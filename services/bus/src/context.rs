@@ -85,6 +85,11 @@ impl Context {
         }));
     }
 
+    /// Runs the rest of some work in hand, which a shutdown waits for like any other.
+    pub fn finish(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.abandon.clone().run_until_cancelled_owned(work));
+    }
+
     /// Reports the service as ready. On shutdown, lets work in hand end, and gives back what does not end in time.
     pub async fn serve_until_stopped(&self) -> anyhow::Result<()> {
         self.serving.cancel();

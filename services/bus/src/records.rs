@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use natron_schemas::{
-    Failure, MachineName, Message, Ticket, Time, code, codec,
-    record::{FORMAT, Machine, Record},
+    Failure, LaunchId, MachineName, Message, Ticket, Time, code, codec, subject,
+    summary::{FORMAT, LaunchSummary, MachineSummary},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Bucket, Bus, Entry, Store, compression};
 
 /// Every record of a bucket. One that cannot be read hides no other.
 pub struct Listed<T> {
-    pub records: Vec<Record<T>>,
+    pub records: Vec<T>,
     pub unreadable: Vec<Unreadable>,
 }
 
@@ -23,9 +23,26 @@ pub struct Unreadable {
     pub failure: Failure,
 }
 
+/// As much of a record as others than the coordinator see.
+#[derive(Serialize, Deserialize)]
+struct View<T> {
+    state: T,
+}
+
 impl Bus {
-    pub async fn machine(&self, name: &MachineName) -> Result<Option<Machine>, Failure> {
-        self.store::<Record<Machine>>(Bucket::Machines).state(&name.token()).await
+    pub async fn machine(&self, name: &MachineName) -> Result<Option<MachineSummary>, Failure> {
+        Ok(self.store(Bucket::Machines).record(&name.token()).await?.map(|View { state }| state))
+    }
+
+    pub async fn machines(&self) -> Result<Listed<MachineSummary>, Failure> {
+        let Listed { records, unreadable } = self.store(Bucket::Machines).records().await?;
+        Ok(Listed { records: records.into_iter().map(|View { state }| state).collect(), unreadable })
+    }
+
+    pub async fn launch_is_settled(&self, id: &LaunchId) -> Result<bool, Failure> {
+        let launch =
+            self.store::<View<LaunchSummary>>(Bucket::Launches).record(&subject::token(id.as_str())).await?;
+        Ok(launch.is_some_and(|launch| launch.state.is_settled()))
     }
 
     /// Whether the machine has moved on from the step of this ticket, so that nobody awaits its answer.
@@ -34,20 +51,20 @@ impl Bus {
     }
 }
 
-impl<T: Message> Store<Record<T>> {
+impl<T: Message> Store<T> {
     /// Fails with `needs_upgrade` if this release cannot read it.
-    pub async fn state(&self, key: &str) -> Result<Option<T>, Failure> {
+    pub async fn record(&self, key: &str) -> Result<Option<T>, Failure> {
         let (body, _) = self.get_body(key).await?;
-        Ok(decode(key, &body, Purpose::Read)?.map(|record| record.state))
+        decode(key, &body, Purpose::Read)
     }
 
     /// Also fails with `needs_upgrade` if writing it back would lose a field.
-    pub async fn for_update(&self, key: &str) -> Result<Entry<Record<T>>, Failure> {
+    pub async fn for_update(&self, key: &str) -> Result<Entry<T>, Failure> {
         let (body, revision) = self.get_body(key).await?;
         Ok(Entry { value: decode(key, &body, Purpose::Update)?, revision })
     }
 
-    pub async fn list(&self) -> Result<Listed<T>, Failure> {
+    pub async fn records(&self) -> Result<Listed<T>, Failure> {
         let (mut reader, mut latest) = (self.reader(">"), BTreeMap::new());
         while let Some(item) = reader.next_stored().await? {
             let key = self.key_of(&item.subject);
@@ -77,7 +94,7 @@ struct Head {
     format: u32,
 }
 
-fn decode<T: Message>(key: &str, body: &[u8], purpose: Purpose) -> Result<Option<Record<T>>, Failure> {
+fn decode<T: Message>(key: &str, body: &[u8], purpose: Purpose) -> Result<Option<T>, Failure> {
     if body.is_empty() {
         return Ok(None);
     }
@@ -86,22 +103,20 @@ fn decode<T: Message>(key: &str, body: &[u8], purpose: Purpose) -> Result<Option
         Failure::new(code::NEEDS_UPGRADE, message)
     };
     let body = compression::unpack(body).map_err(|failure| later(failure.message))?;
-    let mut unknown = None;
-    let decoded = serde_ignored::deserialize(&mut rmp_serde::Deserializer::from_read_ref(&*body), |path| {
-        unknown.get_or_insert_with(|| path.to_string().replace(".?", ""));
-    });
-    // The format outranks whatever the rest seemed to be.
-    let format = match &decoded {
-        Ok(Record::<T> { format, .. }) => Some(*format),
-        Err(_) => codec::decode(&body).ok().map(|Head { format }| format),
-    };
-    if let Some(format) = format.filter(|format| *format > FORMAT) {
+    if let Ok(Head { format }) = codec::decode(&body)
+        && format > FORMAT
+    {
         return Err(later(format!("it has format {format}")));
     }
+    let (mut reader, mut unknown) = (rmp_serde::Deserializer::from_read_ref(&*body), None);
+    let decoded = match purpose {
+        Purpose::Read => T::deserialize(&mut reader),
+        Purpose::Update => serde_ignored::deserialize(&mut reader, |path| unknown = Some(path.to_string())),
+    };
     match (decoded, unknown) {
         (Err(error), _) => Err(later(format!("it is of an unknown kind, or damaged ({error})"))),
-        (Ok(_), Some(field)) if purpose == Purpose::Update => Err(later(format!("it has the field {field}"))),
-        (Ok(record), _) => Ok(Some(record)),
+        (Ok(_), Some(field)) => Err(later(format!("it has the field {}", field.replace(".?", "")))),
+        (Ok(record), None) => Ok(Some(record)),
     }
 }
 
@@ -117,9 +132,16 @@ mod tests {
     use super::*;
 
     fn read(purpose: Purpose, change: impl Fn(&mut Value)) -> Result<(), String> {
-        let mut record = json!({"format": 1, "state": Machine::vacant("web.1".into(), Time(0))});
+        #[derive(Serialize, Deserialize)]
+        struct Record {
+            format: u32,
+            state: MachineSummary,
+        }
+        let state =
+            json!({"name": "web.1", "generation": 1, "attempt": 1, "phase": "vacant", "since": Time(0)});
+        let mut record = json!({"format": 1, "state": state});
         change(&mut record);
-        let decoded = decode::<Machine>("web=2E1", &codec::encode(&record), purpose);
+        let decoded = decode::<Record>("web=2E1", &codec::encode(&record), purpose);
         decoded.map(drop).map_err(|failure| failure.message)
     }
 

@@ -8,7 +8,7 @@ use natron_schemas::{
     Digest, Failure, JobId, LaunchId, MachineName, Ticket, Time,
     cloud::{CloudCommand, Launch, Start, Terminate, step},
     event::{Event, Kind},
-    record::{Machine, Phase},
+    summary::{MachineSummary, Phase},
 };
 
 /// A fault that passes sooner is no news.
@@ -74,7 +74,7 @@ impl Waiters {
         let (news, event) = (&news, &event);
         let told = self.machines.iter().map(|name| async move {
             let machine = self.bus.machine(name).await?.filter(|machine| self.is_awaited_by(machine));
-            let Some(job) = machine.as_ref().and_then(Machine::job) else { return Ok(()) };
+            let Some(job) = machine.as_ref().and_then(MachineSummary::job) else { return Ok(()) };
             let id = format!("told:{}", Digest::of(&(job, name, news)));
             self.bus.publish_once(id, &event(job.clone(), name.clone())).await
         });
@@ -83,7 +83,7 @@ impl Waiters {
         }
     }
 
-    fn is_awaited_by(&self, machine: &Machine) -> bool {
+    fn is_awaited_by(&self, machine: &MachineSummary) -> bool {
         match &self.awaited {
             Awaited::Launch(id) => matches!(&machine.phase, Phase::Launching(own) if own == id),
             Awaited::Answer(ticket) => machine.ticket() == *ticket,

@@ -5,7 +5,7 @@ use natron_schemas::{
     cloud::{Act, Acted},
     event::{Event, Kind},
     fact::{JobFact, MachineFact},
-    inventory::{CheckNames, NameStatus, Target},
+    inventory::{CheckNames, NameCheck, NameStatus, Target},
     request::{Action, Request},
 };
 
@@ -100,7 +100,9 @@ impl Coordinator {
                 .map(drop);
         }
         // If this look fails, the next sweep makes up for it.
-        let check = machine.name_check(target.placement.clone());
+        let own = Some((target.placement.clone(), instance));
+        let check =
+            NameCheck { name: target.name.clone(), placement: target.placement.clone(), own, ended: None };
         if let Ok([Ok(NameStatus::Own(instance))]) = self.bus.call(&CheckNames(vec![check])).await.as_deref()
         {
             let seen = MachineFact::Seen { ticket: machine.ticket(), instance: instance.clone() };

@@ -10,7 +10,7 @@ use natron_bus::{Item, compression};
 use natron_schemas::{Time, code, codec};
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{lifecycle::Lifecycle, records::Records};
+use crate::{lifecycle::Lifecycle, store::Records};
 
 /// An outbox this old has lost its writer.
 const OUTBOX_GRACE: Duration = Duration::from_secs(10);
@@ -76,8 +76,8 @@ pub async fn watch<L: Lifecycle>(records: Records<L>) {
 
 /// Gives the key back if it must be looked at again. Otherwise the next write puts it back in the index.
 async fn visit<L: Lifecycle>(records: &Records<L>, key: String) -> Result<(), String> {
-    let outcome = match records.store.state(&key).await {
-        Ok(Some(state)) => records.revisit(state.id()).await,
+    let outcome = match records.store.record(&key).await {
+        Ok(Some(record)) => records.revisit(record.state.id()).await,
         outcome => outcome.map(drop),
     };
     if let Some(failure) = outcome.as_ref().err().filter(|failure| failure.is(code::NEEDS_UPGRADE)) {

@@ -10,15 +10,16 @@ use natron_bus::{Delivery, Setback, compression};
 use natron_schemas::{
     Digest, Failure, JobId, MachineName, Time, code, codec,
     event::{Counts, Event, Kind, step},
-    fact::{JobFact, MachineFact},
-    record::{Job, JobPhase, Member},
+    fact::{JobFact, MachineFact, Member},
     request::{DestroyInOrder, Request, Requirements},
 };
 
 use crate::{
-    Coordinator, TRIES_FOR_A_LATER_REPLICA, is_permanent,
+    Coordinator, TRIES_FOR_A_LATER_REPLICA,
+    facts::is_permanent,
     lifecycle::{finished_event, is_held_destroy},
     plan::{Plan, Purpose, Task, order},
+    record::{Job, JobPhase},
 };
 
 /// With 20 s of patience in each, about seven minutes for a missing service to come back.

@@ -1,33 +1,31 @@
 //! The coordinator owns every job, launch and machine record.
 //!
-//! [`lifecycle`] decides, purely. `records` stores each decision and then publishes it. The rest feeds them:
-//! requests through `intake` and `plan`, answers from the facts stream, and the passing of time from `deadlines`.
+//! [`lifecycle`] decides, purely. `store` saves each decision and then sends what follows from it. The rest feeds
+//! them: requests through `intake` and `plan`, answers through `facts`, and the passing of time from `deadlines`.
 
 mod actions;
 mod deadlines;
+mod facts;
 mod intake;
-pub mod lifecycle;
+mod lifecycle;
 mod plan;
 mod queries;
-mod records;
+mod record;
 mod senders;
+mod store;
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use natron_bus::{Batcher, Bucket, Bus, Context, Delivery, Queue, Setback, Stream, Window};
-use natron_schemas::{
-    Digest, Failure, LaunchId, Placement, code,
-    command::Board,
-    fact::{Fact, LaunchFact},
-    record::{Job, JobPhase, Launch, Machine, Record},
-    subject,
+use futures::FutureExt;
+use natron_bus::{Bucket, Bus, Context, Delivery, Queue, Stream};
+use natron_schemas::{Failure, Message, codec, fact::Enqueue, subject};
+use tokio::sync::Semaphore;
+
+use crate::{
+    facts::{FACTS_AT_ONCE, LaunchQueue},
+    record::{Claim, Job, JobPhase, Launch, Record},
+    store::{Records, Router},
 };
-
-use crate::records::Records;
-
-/// How long machines wait for others to share their launch.
-const BOARDING: Window =
-    Window { quiet: Duration::from_millis(50), longest: Duration::from_secs(1), size: 100 };
 
 /// About 15 s in which, during an upgrade, another replica can take a fact whose record this one may not touch.
 const TRIES_FOR_A_LATER_REPLICA: u32 = 7;
@@ -37,34 +35,42 @@ struct Coordinator {
     bus: Bus,
     installation: String,
     jobs: Records<Job>,
-    machines: Records<Machine>,
+    machines: Records<Claim>,
     launches: Records<Launch>,
+    launch_queue: LaunchQueue,
+    /// Bounds the facts that go from one record to another at once.
+    slots: Arc<Semaphore>,
 }
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
-    let bus = &context.bus;
+    let router = Router::default();
+    let launches = Records::new(&context, Bucket::Launches, &router);
     let coordinator = Coordinator {
-        bus: bus.clone(),
+        bus: context.bus.clone(),
         installation: context.installation.clone(),
-        jobs: Records::new(bus, Bucket::Jobs),
-        machines: Records::new(bus, Bucket::Machines),
-        launches: Records::new(bus, Bucket::Launches),
+        jobs: Records::new(&context, Bucket::Jobs, &router),
+        machines: Records::new(&context, Bucket::Machines, &router),
+        launch_queue: facts::launch_queue(launches.clone()),
+        launches,
+        slots: Arc::new(Semaphore::new(FACTS_AT_ONCE)),
     };
+    let this = coordinator.clone();
+    router.get_or_init(|| Box::new(move |effect| this.clone().route(effect).boxed()));
     queries::answer(&context, &coordinator).await?;
 
     let requests = Queue::new(Stream::Requests, "coordinator", format!("{}.>", subject::REQUEST), 256);
     let this = coordinator.clone();
     context.consume_bytes(requests, move |request| this.clone().take_request(request));
 
-    let facts = Queue::new(Stream::Facts, "coordinator", format!("{}.>", subject::FACT), 256);
+    let facts = Queue::new(Stream::Facts, "coordinator", format!("{}.>", subject::FACT), FACTS_AT_ONCE);
     let this = coordinator.clone();
-    context.consume(facts, move |fact: Delivery<Fact>| this.clone().take_fact(fact));
+    context.consume(facts, move |fact| this.clone().take_fact(fact));
 
-    let boarding = boarding(coordinator.launches.clone());
-    context.consume(Queue::commands(subject::BOARDING_QUEUE, 1000), move |board: Delivery<Board>| {
-        let (boarding, board) = (boarding.clone(), board.body);
-        let alike = (board.launch.placement.clone(), board.launch.alike.clone(), board.choice);
-        async move { Ok(boarding.submit(alike, board).await?) }
+    // Only coordinators of the first release publish these.
+    let this = coordinator.clone();
+    context.consume(Queue::commands(subject::BOARDING_QUEUE, 1000), move |wish: Delivery<Enqueue>| {
+        let this = this.clone();
+        async move { Ok(this.enqueue(wish.body).await?) }
     });
 
     context.spawn(deadlines::watch(coordinator.jobs));
@@ -81,50 +87,18 @@ pub async fn has_work(bus: &Bus) -> Result<bool, Failure> {
             return Ok(true);
         }
     }
-    let jobs = bus.store::<Record<Job>>(Bucket::Jobs).list().await?.records;
+    let jobs = bus.store::<Record<Job>>(Bucket::Jobs).records().await?.records;
     Ok(jobs.iter().any(|job| job.state.phase != JobPhase::Finished || !job.outbox.is_empty()))
 }
 
-impl Coordinator {
-    async fn take_fact(self, delivery: Delivery<Fact>) -> Result<(), Setback> {
-        if !senders::admits(&self.bus, &delivery).await? {
-            return Ok(());
-        }
-        let (Delivery { body: fact, tries, .. }, mut member) = (delivery, None);
-        let applied = match fact {
-            Fact::Machine(name, fact) => {
-                member = fact.job().map(|job| (job.clone(), name.clone()));
-                self.machines.apply(name, *fact).await.map(drop)
-            }
-            Fact::Launch(id, fact) => self.launches.apply(id, fact).await.map(drop),
-            Fact::Job(id, fact) => self.jobs.apply(id, fact).await.map(drop),
-        };
-        let Err(failure) = applied else { return Ok(()) };
-        match (failure.code.as_str(), member) {
-            (code::NEEDS_UPGRADE, _) if tries < TRIES_FOR_A_LATER_REPLICA => Err(Setback::Retry(failure)),
-            (code::NEEDS_UPGRADE, Some((job, name))) => Ok(self.fail_member(&job, name, failure).await?),
-            _ if is_permanent(&failure) => Err(Setback::Hopeless(failure)),
-            _ => Err(Setback::Retry(failure)),
-        }
+/// A stored record as this release would write it back, for tests that prove that nothing of it is lost.
+pub fn rewrite(bucket: Bucket, body: &[u8]) -> Result<Vec<u8>, Failure> {
+    fn again<T: Message>(body: &[u8]) -> Result<Vec<u8>, Failure> {
+        Ok(codec::encode(&codec::decode::<Record<T>>(body)?))
     }
-}
-
-/// Whether writing the record would fail in the same way again.
-fn is_permanent(failure: &Failure) -> bool {
-    matches!(failure.code.as_str(), code::TOO_LARGE | code::INTERNAL | code::NEEDS_UPGRADE)
-}
-
-/// Opens a launch for each batch of alike machines. A machine offered two seats takes only the first.
-fn boarding(launches: Records<Launch>) -> Batcher<(Placement, Digest, u32), Board, ()> {
-    Batcher::new(BOARDING, move |_, boards: Vec<Board>| {
-        let launches = launches.clone();
-        async move {
-            let most = boards.first().map_or(1, |board| board.launch.batch.max(1) as usize);
-            let open = |members: &[Board]| {
-                launches.apply(LaunchId(natron_bus::unique_id()), LaunchFact::Open(members.to_vec()))
-            };
-            futures::future::try_join_all(boards.chunks(most).map(open)).await?;
-            Ok(vec![(); boards.len()])
-        }
-    })
+    match bucket {
+        Bucket::Jobs => again::<Job>(body),
+        Bucket::Launches => again::<Launch>(body),
+        _ => again::<Claim>(body),
+    }
 }

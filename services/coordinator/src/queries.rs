@@ -5,14 +5,13 @@ use natron_bus::{Context, Listed, Unreadable};
 use natron_schemas::{
     Failure, JobId, code,
     query::{self, Inspect, Inspected, JobPage, JobView, Jobs, PlanPage},
-    record::Job,
     request::{Action, Request},
     subject,
 };
 
 use crate::{
     Coordinator,
-    lifecycle::{Lifecycle, summary},
+    lifecycle::summary,
     plan::{Purpose, Task},
 };
 
@@ -30,9 +29,9 @@ pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), 
 impl Coordinator {
     async fn list_jobs(self, question: Jobs) -> Result<JobPage, Failure> {
         let jobs = match &question.job {
-            Some(id) => self.jobs.store.state(&Job::key(id)).await?.iter().map(summary).collect(),
+            Some(id) => self.jobs.get(id).await?.iter().map(summary).collect(),
             None => {
-                let Listed { records, unreadable } = self.jobs.store.list().await?;
+                let Listed { records, unreadable } = self.jobs.store.records().await?;
                 let readable = records.iter().map(|record| summary(&record.state));
                 readable.chain(unreadable.into_iter().filter_map(unreadable_job)).collect()
             }

@@ -1,29 +1,29 @@
 //! Who may tell the records what. A fact's subject names its sender, and a locked-down bus enforces that.
 
-use natron_bus::{Bucket, Bus, Delivery, Setback};
+use natron_bus::{Delivery, Setback};
 use natron_schemas::{
     Failure, Worker, code,
     fact::{Fact, LaunchFact, MachineFact},
-    record::{Launch, Machine, Phase, Record},
     subject,
+    summary::{MachineSummary, Phase},
 };
 
-use crate::{TRIES_FOR_A_LATER_REPLICA, lifecycle::Lifecycle};
+use crate::{Coordinator, TRIES_FOR_A_LATER_REPLICA, record::Launch};
 
 /// Some ten seconds, for a cluster's read to catch up with the write that issued a ticket.
 const TRIES_FOR_EARLY_ANSWER: u32 = 7;
 
 /// Whether the fact is to be applied. One that its sender may not give becomes a dead letter.
-pub async fn admits(bus: &Bus, delivery: &Delivery<Fact>) -> Result<bool, Setback> {
+pub async fn admits(coordinator: &Coordinator, delivery: &Delivery<Fact>) -> Result<bool, Setback> {
     let Some(sender) = subject::sender_of(&delivery.subject).map_err(Setback::Hopeless)? else {
         return Ok(true);
     };
     let verdict = match &delivery.body {
         Fact::Machine(name, fact) => {
-            bus.machine(name).await.map(|machine| about_machine(sender, fact, machine.as_ref()))
+            coordinator.bus.machine(name).await.map(|machine| about_machine(sender, fact, machine.as_ref()))
         }
         Fact::Launch(id, fact) => {
-            let launch = bus.store::<Record<Launch>>(Bucket::Launches).state(&Launch::key(id)).await;
+            let launch = coordinator.launches.get(id).await;
             launch.map(|launch| about_launch(sender, fact, launch.as_ref()))
         }
         Fact::Job(..) => Ok(Verdict::Forbidden),
@@ -63,7 +63,7 @@ fn only_from(wanted: Option<Worker>, sender: Worker) -> Verdict {
 }
 
 /// A ticket belongs to one step for good, so the verdict still holds when the fact is applied.
-fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&Machine>) -> Verdict {
+fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&MachineSummary>) -> Verdict {
     match (fact, machine) {
         (MachineFact::Answer { ticket, .. }, Some(machine)) => match ticket.cmp(&machine.ticket()) {
             std::cmp::Ordering::Less => Verdict::Stale,
@@ -79,7 +79,7 @@ fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&Machine>) 
 }
 
 /// The worker that has the command of the machine's present step.
-fn awaited(machine: &Machine) -> Option<Worker> {
+fn awaited(machine: &MachineSummary) -> Option<Worker> {
     match machine.phase {
         Phase::Checking => Some(Worker::Inventory),
         Phase::Starting | Phase::Terminating => Some(Worker::Executor(machine.placement.as_ref()?.driver)),
@@ -118,7 +118,10 @@ mod tests {
             (Phase::Ready, None),
         ] {
             let placement = Some(site.clone().in_account("1"));
-            let machine = Machine { phase, placement, attempt: 2, ..Machine::vacant("web1".into(), Time(0)) };
+            let stored = serde_json::json!({
+                "name": "web1", "generation": 1, "attempt": 2, "phase": phase, "since": Time(0), "placement": placement,
+            });
+            let machine: MachineSummary = serde_json::from_value(stored).unwrap();
             let verdict = |sender, attempt| {
                 about_machine(sender, &failed(Ticket { attempt, ..machine.ticket() }), Some(&machine))
             };

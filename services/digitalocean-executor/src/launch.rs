@@ -14,7 +14,6 @@ use natron_schemas::{
     code,
     digitalocean::Settings,
     fact::{Fact, LaunchFact},
-    record::{self, LaunchPhase, Record},
     subject, tag,
 };
 use serde::{Deserialize, Serialize};
@@ -95,9 +94,7 @@ impl Executor {
     }
 
     async fn is_settled(&self, launch: &Launch) -> Result<bool, Failure> {
-        let records = self.context.bus.store::<Record<record::Launch>>(Bucket::Launches);
-        let record = records.get(&subject::token(launch.id.as_str())).await?.value;
-        Ok(record.is_some_and(|record| record.state.phase == LaunchPhase::Settled))
+        self.context.bus.launch_is_settled(&launch.id).await
     }
 }
 

@@ -140,7 +140,7 @@ impl Starting<'_> {
 
     async fn is_being_destroyed(&self) -> Result<bool, Failure> {
         let machine = self.executor.context.bus.machine(&self.command.ticket.machine).await?;
-        let kept = machine.filter(|machine| machine.teardown.is_none()).and_then(|machine| machine.instance);
+        let kept = machine.filter(|machine| !machine.is_ending()).and_then(|machine| machine.instance);
         Ok(kept.is_none_or(|instance| instance.id != self.command.instance.id))
     }
 }

@@ -2,14 +2,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use natron_bus::{Bucket, Setback};
+use natron_bus::Setback;
 use natron_cloud::{ABSENCE, Absence};
 use natron_schemas::{
     Failure, Instance,
     cloud::Launch,
     fact::{Fact, LaunchFact},
-    record::{self, LaunchPhase, Record},
-    subject,
 };
 
 use crate::{
@@ -56,9 +54,7 @@ impl Executor {
 
     /// The members of a rejected launch have gone on, and EC2 might not refuse a late repeat.
     async fn is_settled(&self, launch: &Launch) -> Result<bool, Failure> {
-        let records = self.context.bus.store::<Record<record::Launch>>(Bucket::Launches);
-        let record = records.get(&subject::token(launch.id.as_str())).await?.value;
-        Ok(record.is_some_and(|record| record.state.phase == LaunchPhase::Settled))
+        self.context.bus.launch_is_settled(&launch.id).await
     }
 
     async fn run_instances(

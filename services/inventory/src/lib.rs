@@ -1,10 +1,10 @@
 //! The inventory says what exists. The cloud is the truth, and a place that could not be read is never taken as empty.
 
 mod absence;
-mod census;
 mod locate;
 mod names;
 mod records;
+mod snapshot;
 mod sweep;
 mod view;
 

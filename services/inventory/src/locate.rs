@@ -8,13 +8,13 @@ use natron_schemas::{
     cloud::Selection,
     code,
     inventory::{Locate, Located, Survey, Surveyed, Target},
-    record::{Machine, Phase},
     resolve::Sites,
+    summary::{MachineSummary, Phase},
 };
 
 use crate::{
-    census::{self, Census, Sighting},
     records::Records,
+    snapshot::{self, Observed, Snapshot},
 };
 
 pub async fn locate(context: Context, question: Locate) -> Result<Vec<Located>, Failure> {
@@ -25,14 +25,15 @@ pub async fn locate(context: Context, question: Locate) -> Result<Vec<Located>, 
         by_record(&records, &scope, name).is_none() && !records.unreadable.contains_key(name)
     };
     let unknown: Vec<_> = names.iter().filter(is_unknown).cloned().collect();
-    let mut census = Census::default();
+    let mut snapshot = Snapshot::default();
     if !unknown.is_empty() {
         // The records may know of regions that no file names.
         records = Records::all(bus).await?;
         let ids = unknown.iter().map(MachineName::to_string).filter(|name| looks_like_an_id(name)).collect();
-        census = Census::take_twice(bus, &scope, &records, Some(Selection { names: unknown, ids })).await?;
+        snapshot =
+            Snapshot::take_twice(bus, &scope, &records, Some(Selection { names: unknown, ids })).await?;
     }
-    let world = World::new(&context.installation, &scope, &records, &census);
+    let world = World::new(&context.installation, &scope, &records, &snapshot);
     let mut located: Vec<_> =
         names.into_iter().map(|asked| Located { found: world.find(&asked), asked }).collect();
     if scope != Sites::default() || located.iter().any(|one| looks_like_an_id(one.asked.as_str())) {
@@ -54,10 +55,11 @@ async fn spare_shared_keys(
         return Ok(());
     }
     let (everywhere, only) = (Sites::default(), Some(Selection { names, ids: Vec::new() }));
-    let census = Census::take_twice(&context.bus, &everywhere, records, only).await?;
-    let world = World::new(&context.installation, &everywhere, records, &census);
+    let snapshot = Snapshot::take_twice(&context.bus, &everywhere, records, only).await?;
+    let world = World::new(&context.installation, &everywhere, records, &snapshot);
     for target in &mut targets {
-        if name_of(target).is_some_and(|name| !census.unreadable.is_empty() || !world.is_sole_bearer(&name)) {
+        if name_of(target).is_some_and(|name| !snapshot.unreadable.is_empty() || !world.is_sole_bearer(&name))
+        {
             target.minion = None;
         }
     }
@@ -67,13 +69,13 @@ async fn spare_shared_keys(
 pub async fn survey(context: Context, question: Survey) -> Result<Surveyed, Failure> {
     let scope = Sites { provider: question.provider, location: None };
     let records = Records::all(&context.bus).await?;
-    let census = Census::take_twice(&context.bus, &scope, &records, None).await?;
-    let world = World::new(&context.installation, &scope, &records, &census);
-    let in_scope = |target: &Target| census::is_within(&scope, &target.placement);
+    let snapshot = Snapshot::take_twice(&context.bus, &scope, &records, None).await?;
+    let world = World::new(&context.installation, &scope, &records, &snapshot);
+    let in_scope = |target: &Target| snapshot::is_within(&scope, &target.placement);
     let recorded = records.values().filter_map(recorded_target).filter(in_scope);
     let targets =
         recorded.chain(world.living.values().flatten().map(|seen| world.unrecorded_target(seen))).collect();
-    Ok(Surveyed { targets, unreadable: census.unreadable })
+    Ok(Surveyed { targets, unreadable: snapshot.unreadable })
 }
 
 /// EC2's form, and DigitalOcean's.
@@ -83,7 +85,7 @@ fn looks_like_an_id(text: &str) -> bool {
         || (text.len() >= 6 && text.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-fn recorded_target(machine: &Machine) -> Option<Target> {
+fn recorded_target(machine: &MachineSummary) -> Option<Target> {
     Some(Target {
         name: machine.name.clone(),
         generation: Some(machine.generation),
@@ -94,13 +96,13 @@ fn recorded_target(machine: &Machine) -> Option<Target> {
 }
 
 /// Whether the record is the last word on its name, so that no cloud need be asked.
-fn owns_its_name(machine: &Machine) -> bool {
+fn owns_its_name(machine: &MachineSummary) -> bool {
     machine.holds_something() || matches!(machine.phase, Phase::Launching(_))
 }
 
 fn by_record(records: &Records, scope: &Sites, name: &MachineName) -> Option<Target> {
     let target = recorded_target(records.get(name).filter(|machine| owns_its_name(machine))?)?;
-    census::is_within(scope, &target.placement).then_some(target)
+    snapshot::is_within(scope, &target.placement).then_some(target)
 }
 
 /// What is known, for deciding purely.
@@ -108,27 +110,28 @@ struct World<'a> {
     installation: &'a str,
     scope: &'a Sites,
     records: &'a Records,
-    census: &'a Census,
+    snapshot: &'a Snapshot,
     /// Living instances with no record, by name.
-    living: BTreeMap<Option<MachineName>, Vec<Sighting>>,
+    living: BTreeMap<Option<MachineName>, Vec<Observed>>,
     /// What to say of a name that the cloud shows on a machine which has another.
     misnamed: BTreeMap<MachineName, String>,
 }
 
 impl<'a> World<'a> {
-    fn new(installation: &'a str, scope: &'a Sites, records: &'a Records, census: &'a Census) -> Self {
+    fn new(installation: &'a str, scope: &'a Sites, records: &'a Records, snapshot: &'a Snapshot) -> Self {
         let mut living: BTreeMap<_, Vec<_>> = BTreeMap::new();
         let now = Time::now();
-        for seen in census.unrecorded(records, now).into_iter().filter(|seen| !seen.instance.state.is_over())
+        for seen in
+            snapshot.unrecorded(records, now).into_iter().filter(|seen| !seen.instance.state.is_over())
         {
             living.entry(seen.instance.name.clone()).or_default().push(seen);
         }
-        let misnamed = |machine: &Machine| {
-            let seen = census.seen(machine).filter(|seen| !seen.state.is_over())?;
+        let misnamed = |machine: &MachineSummary| {
+            let seen = snapshot.seen(machine).filter(|seen| !seen.state.is_over())?;
             seen.name.clone().zip(machine.name_mismatch(seen, now))
         };
         let misnamed = records.values().filter_map(misnamed).collect();
-        Self { installation, scope, records, census, living, misnamed }
+        Self { installation, scope, records, snapshot, living, misnamed }
     }
 
     fn find(&self, asked: &MachineName) -> Result<Target, Failure> {
@@ -149,8 +152,8 @@ impl<'a> World<'a> {
             return Err(Failure::new(code::RENAMED, message));
         }
         let namesakes = self.living.get(&Some(asked.clone())).map_or(&[][..], Vec::as_slice);
-        let place = |seen: &Sighting| format!("{} in {}", seen.instance.id, seen.placement);
-        match (namesakes, Failure::join(self.census.unreadable.clone())) {
+        let place = |seen: &Observed| format!("{} in {}", seen.instance.id, seen.placement);
+        match (namesakes, Failure::join(self.snapshot.unreadable.clone())) {
             ([_, _, ..], _) => {
                 let places: Vec<_> = namesakes.iter().map(place).collect();
                 let message =
@@ -164,12 +167,14 @@ impl<'a> World<'a> {
             ([seen], None) => self.if_ours(seen),
             ([], failure) => {
                 let unlaunched = self.records.get(asked).and_then(recorded_target);
-                match (unlaunched.filter(|target| census::is_within(self.scope, &target.placement)), failure)
-                {
+                match (
+                    unlaunched.filter(|target| snapshot::is_within(self.scope, &target.placement)),
+                    failure,
+                ) {
                     (_, Some(failure)) => Err(failure.context(format!("cannot tell whether {asked} exists"))),
                     (Some(target), None) => Ok(target),
                     (None, None) => {
-                        let places = self.census.read.len();
+                        let places = self.snapshot.read.len();
                         let message =
                             format!("no machine is named {asked} (accounts and regions searched: {places})");
                         Err(Failure::new(code::NOT_FOUND, message))
@@ -181,16 +186,17 @@ impl<'a> World<'a> {
 
     /// A recorded machine that was asked for by its id, or under another provider of the same account.
     fn recorded_and_seen(&self, asked: &MachineName) -> Option<Target> {
-        let is_seen = |machine: &&Machine| {
-            Census::key_of(machine).is_some_and(|key| self.census.sightings.contains_key(&key))
+        let is_seen = |machine: &&MachineSummary| {
+            Snapshot::key_of(machine).is_some_and(|key| self.snapshot.instances.contains_key(&key))
         };
-        let has_id =
-            |machine: &&Machine| machine.instance.as_ref().is_some_and(|held| held.id == asked.as_str());
+        let has_id = |machine: &&MachineSummary| {
+            machine.instance.as_ref().is_some_and(|held| held.id == asked.as_str())
+        };
         let by_id = || looks_like_an_id(asked.as_str()).then(|| self.records.values().find(has_id)).flatten();
         recorded_target(self.records.get(asked).or_else(by_id).filter(is_seen)?)
     }
 
-    fn if_ours(&self, seen: &Sighting) -> Result<Target, Failure> {
+    fn if_ours(&self, seen: &Observed) -> Result<Target, Failure> {
         let unreadable = seen.instance.name.as_ref().and_then(|name| self.records.unreadable.get(name));
         match &seen.instance.installation {
             Some(own)
@@ -215,7 +221,7 @@ impl<'a> World<'a> {
             && !self.records.get(name).is_some_and(owns_its_name)
     }
 
-    fn unrecorded_target(&self, Sighting { placement, instance }: &Sighting) -> Target {
+    fn unrecorded_target(&self, Observed { placement, instance }: &Observed) -> Target {
         // By id, a search has not seen the namesakes; `spare_shared_keys` looks for them.
         let own_name = instance.name.clone().filter(|name| self.is_sole_bearer(name));
         // salt-cloud names the key after the machine. Natron's own machines say what theirs is, if they have one.

@@ -9,7 +9,7 @@ use natron_schemas::{
     code,
     event::step,
     inventory::{NameCheck, NameStatus},
-    record::Machine,
+    summary::MachineSummary,
 };
 
 use crate::{absence, records::Records};
@@ -96,7 +96,7 @@ impl Names {
 
     async fn announce_wait(&self, check: &NameCheck, recorded: &Instance) {
         let machine = self.bus.machine(&check.name).await.ok().flatten();
-        if let Some(job) = machine.as_ref().and_then(Machine::job) {
+        if let Some(job) = machine.as_ref().and_then(MachineSummary::job) {
             let seconds = absence::CERTAIN_AFTER.as_secs();
             let message = format!(
                 "the cloud does not show {}; asking for {seconds} s, to be sure that it has ended",

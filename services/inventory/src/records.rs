@@ -1,28 +1,25 @@
-//! The coordinator's records of machines, as far as this release can read them.
+//! What the coordinator has on record of each machine, as far as this release can read it.
 
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
-use natron_bus::{Bucket, Bus, Listed};
-use natron_schemas::{
-    Failure, MachineName, code,
-    record::{Machine, Record},
-};
+use natron_bus::{Bus, Listed};
+use natron_schemas::{Failure, MachineName, code, summary::MachineSummary};
 
 const AT_ONCE: usize = 64;
 
 #[derive(Default)]
 pub struct Records {
-    pub machines: BTreeMap<MachineName, Machine>,
+    pub machines: BTreeMap<MachineName, MachineSummary>,
     /// The names whose records need a later Natron.
     pub unreadable: BTreeMap<MachineName, Failure>,
 }
 
 impl Records {
     pub async fn all(bus: &Bus) -> Result<Self, Failure> {
-        let Listed { records, unreadable } = bus.store::<Record<Machine>>(Bucket::Machines).list().await?;
+        let Listed { records, unreadable } = bus.machines().await?;
         let unreadable = unreadable.into_iter().map(|one| (one.name.into(), one.failure)).collect();
-        Ok(Self { unreadable, ..records.into_iter().map(|record| record.state).collect() })
+        Ok(Self { unreadable, ..records.into_iter().collect() })
     }
 
     pub async fn named(bus: &Bus, names: Vec<MachineName>) -> Result<Self, Failure> {
@@ -40,22 +37,22 @@ impl Records {
         Ok(records)
     }
 
-    pub fn get(&self, name: &MachineName) -> Option<&Machine> {
+    pub fn get(&self, name: &MachineName) -> Option<&MachineSummary> {
         self.machines.get(name)
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &Machine> {
+    pub fn values(&self) -> impl Iterator<Item = &MachineSummary> {
         self.machines.values()
     }
 
     /// Each machine that has an instance, by that instance's id.
-    pub fn by_instance(&self) -> BTreeMap<&str, &Machine> {
+    pub fn by_instance(&self) -> BTreeMap<&str, &MachineSummary> {
         self.values().filter_map(|machine| Some((machine.instance.as_ref()?.id.as_str(), machine))).collect()
     }
 }
 
-impl FromIterator<Machine> for Records {
-    fn from_iter<I: IntoIterator<Item = Machine>>(machines: I) -> Self {
+impl FromIterator<MachineSummary> for Records {
+    fn from_iter<I: IntoIterator<Item = MachineSummary>>(machines: I) -> Self {
         let machines = machines.into_iter().map(|machine| (machine.name.clone(), machine)).collect();
         Self { machines, unreadable: BTreeMap::new() }
     }

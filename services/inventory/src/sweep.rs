@@ -7,16 +7,16 @@ use natron_schemas::{
     Failure, Instance, JobId, Time,
     event::{Event, Kind},
     fact::{Fact, MachineFact},
-    record::Machine,
     resolve::Sites,
     subject,
+    summary::MachineSummary,
 };
 use tracing::Instrument;
 
 use crate::{
-    census::{Census, Sighting},
     names::Names,
     records::Records,
+    snapshot::{Observed, Snapshot},
 };
 
 const LAST_SWEEP: &str = "inventory.sweep";
@@ -57,34 +57,38 @@ async fn sweep(context: &Context, names: &Names) -> Result<(), Failure> {
     let bus = &context.bus;
     // Only a record from before the listing can be judged by it, and only one from after can clear an instance.
     let before = Records::all(bus).await?;
-    let census = Census::take(bus, &Sites::default(), &before, None, false).await?;
+    let snapshot = Snapshot::take(bus, &Sites::default(), &before, None, false).await?;
     let after = Records::all(bus).await?;
-    for failure in &census.unreadable {
+    for failure in &snapshot.unreadable {
         tracing::warn!("the sweep is incomplete: {failure}");
     }
     let at_rest = || before.values().filter(|machine| machine.phase.is_at_rest());
-    for (machine, seen) in at_rest().filter_map(|machine| Some((machine, census.seen(machine)?))) {
+    for (machine, seen) in at_rest().filter_map(|machine| Some((machine, snapshot.seen(machine)?))) {
         report_change(context, machine, seen.clone()).await?;
     }
-    for seen in census.unrecorded(&after, Time::now()) {
+    for seen in snapshot.unrecorded(&after, Time::now()) {
         let Instance { state, installation, name, .. } = &seen.instance;
         let has_record = name.as_ref().is_some_and(|name| after.unreadable.contains_key(name));
         if !state.is_over() && installation.as_ref() == Some(&context.installation) && !has_record {
             report_orphan(context, seen).await?;
         }
     }
-    let ask_after = async |machine: &Machine| {
+    let ask_after = async |machine: &MachineSummary| {
         let Some((placement, recorded)) = machine.placement.as_ref().zip(machine.instance.as_ref()) else {
             return Ok(());
         };
         report_change(context, machine, names.await_fate(placement, recorded).await?).await
     };
     let missing: Vec<_> =
-        at_rest().filter(|machine| census.lacks(machine, Time::now())).map(ask_after).collect();
+        at_rest().filter(|machine| snapshot.lacks(machine, Time::now())).map(ask_after).collect();
     futures::future::join_all(missing).await.into_iter().collect()
 }
 
-async fn report_change(context: &Context, machine: &Machine, instance: Instance) -> Result<(), Failure> {
+async fn report_change(
+    context: &Context,
+    machine: &MachineSummary,
+    instance: Instance,
+) -> Result<(), Failure> {
     let fact = match instance {
         _ if instance.state.is_over() => MachineFact::Vanished { generation: machine.generation, instance },
         _ if machine.instance.as_ref() == Some(&instance) => return Ok(()),
@@ -94,7 +98,7 @@ async fn report_change(context: &Context, machine: &Machine, instance: Instance)
 }
 
 /// Once a day, since that is how long the note of it lasts.
-async fn report_orphan(context: &Context, Sighting { placement, instance }: Sighting) -> Result<(), Failure> {
+async fn report_orphan(context: &Context, Observed { placement, instance }: Observed) -> Result<(), Failure> {
     let (notes, key) =
         (context.bus.store::<Time>(Bucket::Leases), format!("orphan.{}", subject::token(&instance.id)));
     if notes.get(&key).await?.value.is_some() {

@@ -7,15 +7,14 @@ use natron_schemas::{
     Driver, Failure, MachineName, Time,
     cloud::Selection,
     code,
-    event::Kind,
     query::{self, MachinePage, MachineView, Machines},
-    record::Machine,
     resolve::Sites,
+    summary::MachineSummary,
 };
 
 use crate::{
-    census::{self, Census, Sighting},
     records::Records,
+    snapshot::{self, Observed, Snapshot},
 };
 
 pub async fn machines(context: Context, question: Machines) -> Result<MachinePage, Failure> {
@@ -25,23 +24,24 @@ pub async fn machines(context: Context, question: Machines) -> Result<MachinePag
         true => Records::all(bus).await?,
         false => Records::named(bus, names.clone()).await?,
     };
-    let mut census = Census::default();
+    let mut snapshot = Snapshot::default();
     if !records_only {
         let is_narrowed = !names.is_empty();
         let only = is_narrowed.then(|| Selection { names, ids: ids_of(records.values()) });
-        census = Census::take(bus, &scope, &records, only, details).await?;
-        let missing = ids_of(records.values().filter(|machine| census.lacks(machine, now)));
+        snapshot = Snapshot::take(bus, &scope, &records, only, details).await?;
+        let missing = ids_of(records.values().filter(|machine| snapshot.lacks(machine, now)));
         if !missing.is_empty() {
             let only = Some(Selection { names: Vec::new(), ids: missing });
-            census.include(Census::take(bus, &scope, &records, only, details).await?);
+            snapshot.include(Snapshot::take(bus, &scope, &records, only, details).await?);
         }
-        if is_narrowed && census.unrecorded(&records, now).iter().any(|seen| !seen.instance.state.is_over()) {
-            add_holders(bus, &census, &mut records).await?;
+        if is_narrowed && snapshot.unrecorded(&records, now).iter().any(|seen| !seen.instance.state.is_over())
+        {
+            add_holders(bus, &snapshot, &mut records).await?;
         }
     }
     let recorded =
-        records.values().filter_map(|machine| recorded_view(machine, &census, &scope, records_only, now));
-    let unrecorded = census.unrecorded(&records, now).into_iter();
+        records.values().filter_map(|machine| recorded_view(machine, &snapshot, &scope, records_only, now));
+    let unrecorded = snapshot.unrecorded(&records, now).into_iter();
     let unrecorded = unrecorded.map(|seen| unrecorded_view(seen, &context.installation, &records.unreadable));
     let has_ended =
         |view: &MachineView| view.instance.as_ref().is_some_and(|instance| instance.state.is_over());
@@ -56,37 +56,37 @@ pub async fn machines(context: Context, question: Machines) -> Result<MachinePag
         )
     };
     let (machines, next) = query::page(shown.collect(), order, after.as_deref(), limit);
-    let unreadable = census.unreadable.into_iter().chain(records.unreadable.into_values()).collect();
+    let unreadable = snapshot.unreadable.into_iter().chain(records.unreadable.into_values()).collect();
     Ok(MachinePage { machines, unreadable, next })
 }
 
-fn ids_of<'a>(machines: impl Iterator<Item = &'a Machine>) -> Vec<String> {
+fn ids_of<'a>(machines: impl Iterator<Item = &'a MachineSummary>) -> Vec<String> {
     machines.filter_map(|machine| Some(machine.instance.as_ref()?.id.clone())).collect()
 }
 
 /// An instance that was found by its name can be on record under another.
-async fn add_holders(bus: &Bus, census: &Census, records: &mut Records) -> Result<(), Failure> {
+async fn add_holders(bus: &Bus, snapshot: &Snapshot, records: &mut Records) -> Result<(), Failure> {
     let all = Records::all(bus).await?.machines;
-    records.machines.extend(all.into_iter().filter(|(_, machine)| census.seen(machine).is_some()));
+    records.machines.extend(all.into_iter().filter(|(_, machine)| snapshot.seen(machine).is_some()));
     Ok(())
 }
 
 fn recorded_view(
-    machine: &Machine,
-    census: &Census,
+    machine: &MachineSummary,
+    snapshot: &Snapshot,
     scope: &Sites,
     records_only: bool,
     now: Time,
 ) -> Option<MachineView> {
     let placement = machine.placement.clone()?;
-    let seen = census.seen(machine);
-    if seen.is_none() && !census::is_within(scope, &placement) {
+    let seen = snapshot.seen(machine);
+    if seen.is_none() && !snapshot::is_within(scope, &placement) {
         return None;
     }
     let is_unverified =
-        !records_only && placement.driver != Driver::Saltify && !census.read.contains(&placement.lane());
+        !records_only && placement.driver != Driver::Saltify && !snapshot.read.contains(&placement.lane());
     let is_at_rest = machine.phase.is_at_rest();
-    let is_missing = is_at_rest && census.lacks(machine, now);
+    let is_missing = is_at_rest && snapshot.lacks(machine, now);
     let missing = || {
         let message =
             "the cloud does not show its instance; if that has ended, create or destroy the machine again";
@@ -97,15 +97,6 @@ fn recorded_view(
         let living = instance.filter(|instance| is_at_rest && !instance.state.is_over())?;
         Some(Failure::new(code::RENAMED, machine.name_mismatch(living, now)?))
     };
-    // Records of the first release have only their recent jobs.
-    let last_job = || {
-        machine.last_job.as_ref().or(machine
-            .past
-            .iter()
-            .rev()
-            .find(|past| past.outcome != Kind::Exists)
-            .map(|past| &past.job))
-    };
     Some(MachineView {
         name: machine.name.clone(),
         status: if is_unverified || is_missing { "unknown" } else { machine.phase.name() }.into(),
@@ -113,13 +104,13 @@ fn recorded_view(
         instance: instance.cloned(),
         profile: machine.profile.clone(),
         minion: machine.minion.as_ref().map(|minion| minion.id.clone()),
-        job: machine.job().or_else(|| last_job().filter(|_| is_at_rest)).cloned(),
+        job: machine.job().or(machine.last_job().filter(|_| is_at_rest)).cloned(),
         error: machine.failure.clone().or_else(missing).or_else(renamed),
     })
 }
 
 fn unrecorded_view(
-    Sighting { placement, instance }: Sighting,
+    Observed { placement, instance }: Observed,
     installation: &str,
     unreadable: &BTreeMap<MachineName, Failure>,
 ) -> MachineView {

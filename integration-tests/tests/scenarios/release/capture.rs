@@ -13,7 +13,7 @@ use natron_lab::{
     sim::Hosts,
     stack::{Process, Ran, eventually},
 };
-use natron_schemas::record::Machine;
+use natron_schemas::summary::MachineSummary;
 use nix::sys::signal::Signal;
 
 use super::{
@@ -48,14 +48,14 @@ impl Capture {
         spawn(&self.world, line)?.finish().await
     }
 
-    async fn reached(&self, name: &str, phase: &str) -> Result<Machine> {
-        let is_there = |machine: &Machine| machine.phase.name() == phase;
+    async fn reached(&self, name: &str, phase: &str) -> Result<MachineSummary> {
+        let is_there = |machine: &MachineSummary| machine.phase.name() == phase;
         let look = async || self.bus.machine(&name.into()).await.ok()?.filter(is_there);
         eventually(&format!("{name} to be {phase}"), look).await
     }
 
     /// Leaves the command's job under way.
-    async fn send(&self, line: &str, name: &str, phase: &str) -> Result<Machine> {
+    async fn send(&self, line: &str, name: &str, phase: &str) -> Result<MachineSummary> {
         let client = spawn(&self.world, line)?;
         self.reached(name, phase).await.map_err(|error| error.context(client.stderr()))
     }

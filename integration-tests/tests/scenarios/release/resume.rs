@@ -12,7 +12,7 @@ use natron_lab::{
 use natron_schemas::{
     Audience, Bytes, JobId, code, codec,
     reactor::{FiringStatus, Firings},
-    record::{Machine, Record},
+    summary::MachineSummary,
 };
 use rmpv::Value;
 
@@ -33,11 +33,15 @@ const PRIVATE: [&str; 5] = [
     "$KV.natron_reactor.",
 ];
 
-fn machines(fixture: &Fixture) -> Result<BTreeMap<String, Machine>> {
+fn machines(fixture: &Fixture) -> Result<BTreeMap<String, MachineSummary>> {
+    #[derive(serde::Deserialize)]
+    struct Record {
+        state: MachineSummary,
+    }
     let records =
         fixture.messages.iter().filter(|message| message.subject.starts_with("$KV.natron_machines."));
-    let states = records.map(|message| Ok(codec::decode::<Record<Machine>>(&message.msgpack.0)?.state));
-    states.map(|state: Result<Machine>| state.map(|state| (state.name.to_string(), state))).collect()
+    let states = records.map(|message| Ok(codec::decode::<Record>(&message.msgpack.0)?.state));
+    states.map(|state: Result<MachineSummary>| state.map(|state| (state.name.to_string(), state))).collect()
 }
 
 fn check_sealed(key: &XKey, value: &Value, kinds: &mut BTreeSet<&str>) -> Result<()> {
@@ -116,7 +120,7 @@ async fn the_jobs_that_were_under_way_go_on() -> Result<()> {
     let hostless: Vec<_> =
         early.iter().map(|stage| format!("winrm-{stage}")).chain(["saltify-waiting".into()]).collect();
     let mut jobs: BTreeMap<&JobId, bool> =
-        stored.values().filter_map(Machine::job).map(|job| (job, true)).collect();
+        stored.values().filter_map(MachineSummary::job).map(|job| (job, true)).collect();
     jobs.insert(stored["cancelled"].job().unwrap(), false);
     for name in &hostless {
         reaches(name, "enrolling").await?;

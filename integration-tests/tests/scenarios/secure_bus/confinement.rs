@@ -13,8 +13,8 @@ use natron_schemas::{
     event::{DeadLetter, Event, Kind},
     fact::{Answer, Fact, JobFact, LaunchFact, MachineFact},
     inventory::Target,
-    record::{Machine, Phase},
     subject,
+    summary::{MachineSummary, Phase},
 };
 
 use super::{User, bus_of, lock_down, lock_down_with, log_in, serve};
@@ -28,7 +28,11 @@ const SERVICES: [&str; 6] = [
     "digitalocean-executor",
 ];
 
-async fn in_phase(bus: &Bus, name: &str, phase: &str) -> Result<Machine> {
+async fn order_of(bus: &Bus, name: &str) -> Option<natron_schemas::fact::Order> {
+    crate::golden::private_field(bus, name, "order").await
+}
+
+async fn in_phase(bus: &Bus, name: &str, phase: &str) -> Result<MachineSummary> {
     let look = async || bus.machine(&name.into()).await.ok()?.filter(|machine| machine.phase.name() == phase);
     eventually(phase, look).await
 }
@@ -94,7 +98,11 @@ async fn on_its_own_subjects_a_worker_is_believed_only_about_its_own_work() -> R
     let mut creating = stack.spawn(&["create", "web", "coming"])?;
     launching.reached().await;
     let coming = in_phase(&admin, "coming", "launching").await?;
-    let (Phase::Launching(launch), Some(order)) = (coming.phase, coming.order) else { unreachable!() };
+    let (Phase::Launching(launch), Some(order)) =
+        (coming.phase, order_of(&admin, coming.name.as_str()).await)
+    else {
+        unreachable!()
+    };
 
     let target = Target {
         name: ready.name.clone(),
@@ -170,7 +178,8 @@ async fn an_executor_gets_only_its_own_clouds_credentials_and_settings() -> Resu
     let clouds =
         [(Driver::Ec2, "aws", "us-east-1", "web1"), (Driver::Digitalocean, "ocean", "ams3", "drop1")];
     for (driver, provider, region, name) in clouds {
-        let settings = in_phase(&admin, name, "launching").await?.order.unwrap().launch.unwrap().settings;
+        in_phase(&admin, name, "launching").await?;
+        let settings = order_of(&admin, name).await.unwrap().launch.unwrap().settings;
         let site = Site { driver, provider: provider.into(), region: region.into() };
         for (asker, ..) in clouds {
             let bus = bus_of(&stack, &Worker::Executor(asker).to_string()).await?;

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     event::{Counts, Event, Kind},
-    fact::{Fact, JobFact, MachineFact},
+    fact::{Fact, JobFact, MachineFact, Member},
     query::JobView,
-    record::{Effect, Job, JobPhase, Member},
 };
 
 use super::{Lifecycle, REMIND_EVERY, next_beat};
+use crate::record::{Effect, Job, JobPhase};
 
 /// Only a request that the bus has lost midway takes this long. Actions are run while the job is dispatched.
 const MAX_PLANNING_MINUTES: u32 = 30;
@@ -56,8 +56,8 @@ impl Lifecycle for Job {
         self.id.clone()
     }
 
-    fn key(id: &JobId) -> String {
-        natron_schemas::subject::token(id.as_str())
+    fn is_at_rest(&self) -> bool {
+        self.phase == JobPhase::Finished
     }
 
     fn job(&self) -> Option<&JobId> {

@@ -4,12 +4,11 @@ use natron_schemas::{
     Failure, Instance, JobId, LaunchId, Ticket, Time,
     cloud::{self, CloudCommand},
     code,
-    command::{Board, Command},
-    fact::{Fact, Landing, LaunchFact, MachineFact},
-    record::{Effect, Launch, LaunchPhase, Seat},
+    fact::{Enqueue, Fact, LaunchFact, LaunchOutcome, MachineFact},
 };
 
 use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
+use crate::record::{Command, Effect, Launch, LaunchMember, LaunchPhase};
 
 impl Lifecycle for Launch {
     type Id = LaunchId;
@@ -23,38 +22,42 @@ impl Lifecycle for Launch {
         fact: LaunchFact,
         now: Time,
     ) -> (Option<Launch>, Vec<Effect>) {
-        use LaunchPhase::{Boarding, Calling, Settled};
+        use LaunchPhase::{Calling, Gathering, Settled};
 
         let Some(mut launch) = launch else { return without_record(id, fact, now) };
         let effects = match (launch.phase, fact) {
-            (Boarding, LaunchFact::Seated { ticket, taken }) => {
+            (Gathering, LaunchFact::Replied { ticket, joined }) => {
                 launch
-                    .seats
+                    .members
                     .iter_mut()
-                    .filter(|seat| seat.ticket == ticket)
-                    .for_each(|seat| seat.taken |= taken);
-                launch.seats.retain(|seat| seat.taken || seat.ticket != ticket);
-                if launch.seats.is_empty() {
+                    .filter(|member| member.ticket == ticket)
+                    .for_each(|member| member.joined |= joined);
+                launch.members.retain(|member| member.joined || member.ticket != ticket);
+                if launch.members.is_empty() {
                     return (None, Vec::new());
                 }
-                if launch.seats.iter().any(|seat| !seat.taken) {
+                if launch.members.iter().any(|member| !member.joined) {
                     return (Some(launch), Vec::new());
                 }
                 (launch.phase, launch.since) = (Calling, now);
                 vec![call(&launch)]
             }
-            (Boarding, LaunchFact::Tick) => offers(&launch),
+            (Gathering, LaunchFact::Tick) => invitations(&launch),
             (Calling, LaunchFact::Launched(instances)) if !instances.is_empty() => {
-                let landings = instances.iter().map(|instance| Landing::Instance(Box::new(instance.clone())));
+                let outcomes =
+                    instances.iter().map(|instance| LaunchOutcome::Instance(Box::new(instance.clone())));
                 let mut effects =
-                    settle(&mut launch, landings.chain(std::iter::repeat(Landing::LeftOver)), now);
+                    settle(&mut launch, outcomes.chain(std::iter::repeat(LaunchOutcome::LeftOver)), now);
                 effects.extend(end_strays(&launch, instances));
                 effects
             }
             (Calling, LaunchFact::Rejected { failure, capacity }) => {
-                let landing =
-                    if capacity { Landing::NoCapacity(failure) } else { Landing::Rejected(failure) };
-                settle(&mut launch, std::iter::repeat(landing), now)
+                let outcome = if capacity {
+                    LaunchOutcome::NoCapacity(failure)
+                } else {
+                    LaunchOutcome::Rejected(failure)
+                };
+                settle(&mut launch, std::iter::repeat(outcome), now)
             }
             (Calling, LaunchFact::Tick) => {
                 launch.attempt = rounds_after(now.since(launch.since).as_secs() / 60);
@@ -62,20 +65,20 @@ impl Lifecycle for Launch {
             }
             (Settled, LaunchFact::Launched(instances)) => end_strays(&launch, instances),
             (Settled, LaunchFact::Inquire(ticket)) => launch
-                .seats
+                .members
                 .iter()
-                .filter(|seat| seat.ticket == ticket)
-                .filter_map(|seat| tell(id, seat))
+                .filter(|member| member.ticket == ticket)
+                .filter_map(|member| tell(id, member))
                 .collect(),
             (Settled, LaunchFact::Tick) if now.since(launch.since) >= LINGER => return (None, Vec::new()),
-            (Boarding | Calling | Settled, _) => Vec::new(),
+            (Gathering | Calling | Settled, _) => Vec::new(),
         };
         (Some(launch), effects)
     }
 
     fn due(&self, now: Time) -> Option<Time> {
         Some(match self.phase {
-            LaunchPhase::Boarding | LaunchPhase::Calling => next_beat(self.since, REMIND_EVERY, now),
+            LaunchPhase::Gathering | LaunchPhase::Calling => next_beat(self.since, REMIND_EVERY, now),
             LaunchPhase::Settled => self.since + LINGER,
         })
     }
@@ -88,8 +91,8 @@ impl Lifecycle for Launch {
         self.id.clone()
     }
 
-    fn key(id: &LaunchId) -> String {
-        natron_schemas::subject::token(id.as_str())
+    fn is_at_rest(&self) -> bool {
+        self.phase == LaunchPhase::Settled
     }
 
     fn job(&self) -> Option<&JobId> {
@@ -99,43 +102,44 @@ impl Lifecycle for Launch {
 
 fn without_record(id: &LaunchId, fact: LaunchFact, now: Time) -> (Option<Launch>, Vec<Effect>) {
     match fact {
-        LaunchFact::Open(boards) => {
-            let launch = open(id, boards, now);
-            let effects = launch.as_ref().map(offers).unwrap_or_default();
+        LaunchFact::Open(wishes) => {
+            let launch = open(id, wishes, now);
+            let effects = launch.as_ref().map(invitations).unwrap_or_default();
             (launch, effects)
         }
         LaunchFact::Inquire(ticket) => {
             let message =
                 "the bus lost the record of this launch; `natron ls` shows any instance that it made";
-            (None, vec![landed(id, ticket, Landing::Rejected(Failure::new(code::INTERNAL, message)))])
+            (None, vec![report(id, ticket, LaunchOutcome::Rejected(Failure::new(code::INTERNAL, message)))])
         }
         _ => (None, Vec::new()),
     }
 }
 
-fn open(id: &LaunchId, boards: Vec<Board>, now: Time) -> Option<Launch> {
-    let Board { launch: prepared, choice, .. } = boards.first()?.clone();
-    let seat = |Board { ticket, labels, .. }| Seat { ticket, labels, taken: false, landing: None };
-    let mut seats: Vec<_> = boards.into_iter().map(seat).collect();
-    seats.sort_by(|a, b| a.ticket.cmp(&b.ticket));
-    seats.dedup_by(|a, b| a.ticket == b.ticket);
+fn open(id: &LaunchId, wishes: Vec<Enqueue>, now: Time) -> Option<Launch> {
+    let Enqueue { launch: prepared, choice, .. } = wishes.first()?.clone();
+    let member =
+        |Enqueue { ticket, labels, .. }| LaunchMember { ticket, labels, joined: false, outcome: None };
+    let mut members: Vec<_> = wishes.into_iter().map(member).collect();
+    members.sort_by(|a, b| a.ticket.cmp(&b.ticket));
+    members.dedup_by(|a, b| a.ticket == b.ticket);
     Some(Launch {
         id: id.clone(),
-        phase: LaunchPhase::Boarding,
+        phase: LaunchPhase::Gathering,
         since: now,
         attempt: 0,
         prepared,
         choice,
-        seats,
+        members,
     })
 }
 
-fn offers(launch: &Launch) -> Vec<Effect> {
-    let offer = |seat: &Seat| {
-        let fact = MachineFact::Seat { ticket: seat.ticket.clone(), launch: launch.id.clone() };
-        Effect::Fact(Fact::machine(seat.ticket.machine.clone(), fact))
+fn invitations(launch: &Launch) -> Vec<Effect> {
+    let invite = |member: &LaunchMember| {
+        let fact = MachineFact::Invite { ticket: member.ticket.clone(), launch: launch.id.clone() };
+        Effect::Fact(Fact::machine(member.ticket.machine.clone(), fact))
     };
-    launch.seats.iter().filter(|seat| !seat.taken).map(offer).collect()
+    launch.members.iter().filter(|member| !member.joined).map(invite).collect()
 }
 
 fn call(launch: &Launch) -> Effect {
@@ -145,22 +149,22 @@ fn call(launch: &Launch) -> Effect {
         placement: launch.prepared.placement.clone(),
         settings: launch.prepared.settings.clone(),
         choice: launch.choice,
-        members: launch.seats.iter().map(|seat| seat.labels.clone()).collect(),
+        members: launch.members.iter().map(|member| member.labels.clone()).collect(),
     }))
 }
 
-fn settle(launch: &mut Launch, landings: impl Iterator<Item = Landing>, now: Time) -> Vec<Effect> {
+fn settle(launch: &mut Launch, outcomes: impl Iterator<Item = LaunchOutcome>, now: Time) -> Vec<Effect> {
     (launch.phase, launch.since) = (LaunchPhase::Settled, now);
-    launch.seats.iter_mut().zip(landings).for_each(|(seat, landing)| seat.landing = Some(landing));
-    launch.seats.iter().filter_map(|seat| tell(&launch.id, seat)).collect()
+    launch.members.iter_mut().zip(outcomes).for_each(|(member, outcome)| member.outcome = Some(outcome));
+    launch.members.iter().filter_map(|member| tell(&launch.id, member)).collect()
 }
 
-/// Instances of this launch that no seat holds: its members have gone on without them.
+/// Instances of this launch that no member holds: the members have gone on without them.
 fn end_strays(launch: &Launch, instances: Vec<Instance>) -> Vec<Effect> {
-    let holds =
-        |seat: &Seat, id: &str| matches!(&seat.landing, Some(Landing::Instance(held)) if held.id == id);
-    let strays =
-        instances.into_iter().filter(|instance| !launch.seats.iter().any(|seat| holds(seat, &instance.id)));
+    let holds = |member: &LaunchMember, id: &str| matches!(&member.outcome, Some(LaunchOutcome::Instance(held)) if held.id == id);
+    let strays = instances
+        .into_iter()
+        .filter(|instance| !launch.members.iter().any(|member| holds(member, &instance.id)));
     let terminate = |instance| {
         let placement = launch.prepared.placement.clone();
         command(CloudCommand::Terminate(cloud::Terminate {
@@ -173,13 +177,13 @@ fn end_strays(launch: &Launch, instances: Vec<Instance>) -> Vec<Effect> {
     strays.map(terminate).collect()
 }
 
-fn tell(launch: &LaunchId, seat: &Seat) -> Option<Effect> {
-    Some(landed(launch, seat.ticket.clone(), seat.landing.clone()?))
+fn tell(launch: &LaunchId, member: &LaunchMember) -> Option<Effect> {
+    Some(report(launch, member.ticket.clone(), member.outcome.clone()?))
 }
 
-fn landed(launch: &LaunchId, ticket: Ticket, landing: Landing) -> Effect {
+fn report(launch: &LaunchId, ticket: Ticket, outcome: LaunchOutcome) -> Effect {
     let name = ticket.machine.clone();
-    Effect::Fact(Fact::machine(name, MachineFact::Landed { ticket, launch: launch.clone(), landing }))
+    Effect::Fact(Fact::machine(name, MachineFact::Launched { ticket, launch: launch.clone(), outcome }))
 }
 
 fn command(command: CloudCommand) -> Effect {

@@ -6,11 +6,13 @@ mod machine;
 #[cfg(test)]
 mod tests;
 
-use std::{hash::Hash, time::Duration};
+use std::{fmt::Display, hash::Hash, time::Duration};
 
 pub use job::{finished_event, is_held_destroy, summary};
 pub use machine::stays_as_it_is;
-use natron_schemas::{JobId, Message, Time, record::Effect};
+use natron_schemas::{JobId, Message, Time, subject};
+
+use crate::record::Effect;
 
 /// How often whatever is awaited is asked for again.
 const REMIND_EVERY: Duration = Duration::from_secs(60);
@@ -18,7 +20,7 @@ const REMIND_EVERY: Duration = Duration::from_secs(60);
 const LINGER: Duration = Duration::from_secs(24 * 3600);
 
 pub trait Lifecycle: Message + Clone + PartialEq {
-    type Id: Clone + Eq + Hash + Send + Sync + 'static;
+    type Id: Clone + Display + Eq + Hash + Send + Sync + 'static;
     type Fact: Clone + Send + Sync + 'static;
 
     /// The fact that [`Lifecycle::due`] has come.
@@ -28,6 +30,9 @@ pub trait Lifecycle: Message + Clone + PartialEq {
     fn step(id: &Self::Id, state: Option<Self>, fact: Self::Fact, now: Time) -> (Option<Self>, Vec<Effect>);
 
     fn due(&self, now: Time) -> Option<Time>;
+
+    /// Whether no next step is to be expected.
+    fn is_at_rest(&self) -> bool;
 
     /// How often the present command has been asked for anew: see [`rounds_after`].
     fn round(&self) -> u32 {
@@ -41,7 +46,9 @@ pub trait Lifecycle: Message + Clone + PartialEq {
 
     fn id(&self) -> Self::Id;
 
-    fn key(id: &Self::Id) -> String;
+    fn key(id: &Self::Id) -> String {
+        subject::token(&id.to_string())
+    }
 
     /// The job whose trace the record's work belongs to.
     fn job(&self) -> Option<&JobId>;

@@ -1,21 +1,25 @@
 //! Plans for new machines. A mistake anywhere fails the whole plan, so that nothing is launched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_schemas::{
     Failure, MachineName, Time,
     cloud::{List, Prepare, Prepared, Selection},
     code, codec,
+    fact::Order,
     inventory::{CheckNames, NameCheck, NameStatus},
     query::Verb,
-    record::{Machine, Order, Phase},
     request::{Apply, MAX_MACHINES},
     resolve::{Resolve, Resolved, Spec, Template, Wanted},
 };
 
 use super::{Create, Plan, Purpose, Task};
-use crate::{Coordinator, lifecycle::stays_as_it_is};
+use crate::{
+    Coordinator,
+    lifecycle::stays_as_it_is,
+    record::{Assets, Claim, Machine, Status},
+};
 
 const AT_ONCE: usize = 64;
 /// Keeps a call well within one message.
@@ -66,13 +70,23 @@ impl Coordinator {
         resolved: Resolved,
     ) -> Result<Plan, Failure> {
         let Resolved { machines, launches, warnings, .. } = resolved;
-        let prepare =
-            |Template { site, settings }| async move { self.bus.call(&Prepare { site, settings }).await };
+        let prepare = |Template { site, settings }| async move {
+            let prepared = self.bus.call(&Prepare { site: site.clone(), settings }).await?;
+            // Else one cloud's executor could steer a launch to another cloud.
+            if prepared.placement.driver != site.driver {
+                return Err(Failure::new(
+                    code::FORBIDDEN,
+                    format!("the executor of {site} answered for another cloud"),
+                ));
+            }
+            Ok(prepared)
+        };
         let prepared: Vec<_> = stream::iter(launches).map(prepare).buffered(AT_ONCE).collect().await;
         let mut plan = Plan { warnings, ..Plan::default() };
         let wanted_instances =
             machines.iter().filter_map(|spec| Some((spec.name.clone(), spec.instance_id.clone()?)));
         let wanted_instances: Vec<_> = wanted_instances.collect();
+        let mut cloud_warnings = BTreeSet::new();
         let mut unlaunchable: BTreeMap<u32, (Failure, Vec<Spec>)> = BTreeMap::new();
         for spec in machines {
             let missing = || Err(Failure::new(code::INTERNAL, "the resolver left out a launch"));
@@ -84,11 +98,14 @@ impl Coordinator {
                     unlaunchable.entry(index).or_insert((failure, Vec::new())).1.push(spec)
                 }
                 launch => {
-                    let launch = launch.and_then(|(_, prepared)| prepared.ok());
+                    let mut launch = launch.and_then(|(_, prepared)| prepared.ok());
+                    let notes = launch.iter_mut().flat_map(|launch| std::mem::take(&mut launch.warnings));
+                    cloud_warnings.extend(notes.map(|note| format!("profile {}: {note}", spec.profile)));
                     plan.tasks.insert(spec.name.clone(), create(job, spec, launch));
                 }
             }
         }
+        plan.warnings.extend(cloud_warnings);
         let mut mistakes: Vec<_> =
             plan.tasks.iter().filter_map(|(name, task)| too_large(name, task)).collect();
         for (failure, specs) in unlaunchable.into_values() {
@@ -110,7 +127,7 @@ impl Coordinator {
         }
         let names: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
         let records = self.records_of(names.clone()).await.ok()?;
-        let is_whole = |machine: &Machine| matches!(machine.phase, Phase::Vacant | Phase::Ready);
+        let is_whole = |claim: &Claim| matches!(claim.status(), None | Some(Status::Ready(_)));
         if !records.values().all(|record| record.as_ref().is_ok_and(is_whole)) {
             return None;
         }
@@ -132,39 +149,40 @@ impl Coordinator {
             .iter()
             .filter(|(_, task)| matches!(task, Task::Create(_)))
             .map(|(name, _)| name.clone());
-        let mut open: Vec<(Machine, NameCheck)> = Vec::new();
+        let mut open: Vec<(Claim, NameCheck)> = Vec::new();
         for (name, record) in self.records_of(names.collect()).await? {
             let Some(task) = plan.tasks.get_mut(&name) else { continue };
             let Task::Create(create) = task else { continue };
-            let machine = match record {
-                Ok(machine) => machine,
-                Err(failure) => {
-                    *task = Task::Fail(failure);
-                    continue;
+            let is_host = create.order.launch.is_none();
+            match record.as_ref().map(|claim| (claim, &claim.machine)) {
+                Err(failure) => *task = Task::Fail(failure.clone()),
+                Ok((_, Some(Machine { status, .. }))) if !status.phase().is_at_rest() => {
+                    *task = Task::Fail(status.busy(&name))
                 }
-            };
-            match (&machine.phase, &machine.placement) {
-                (phase, _) if !phase.is_at_rest() => *task = Task::Fail(machine.busy()),
-                (Phase::Ready, Some(placement))
-                    if create.order.launch.is_none() || machine.instance.is_none() =>
+                Ok((_, Some(Machine { spec, status: status @ Status::Ready(assets) })))
+                    if is_host || matches!(assets, Assets::Key(_)) =>
                 {
-                    *task = Task::Keep { placement: placement.clone(), instance: machine.instance.clone() };
+                    *task = Task::Keep {
+                        placement: spec.placement.clone(),
+                        instance: status.instance().cloned(),
+                    };
                 }
-                _ if create.existing.is_some() => {}
-                _ if create.order.launch.is_none() && machine.holds_something() => create.verb = Verb::Resume,
-                _ if create.order.launch.is_none() => {}
-                _ => {
-                    let check = machine.name_check(create.order.placement.clone());
-                    open.push((machine, check));
+                Ok((claim, _)) if is_host && claim.status().and_then(Status::assets).is_some() => {
+                    create.verb = Verb::Resume
                 }
+                Ok(_) if is_host || create.existing.is_some() => {}
+                Ok((claim, machine)) => open.push((
+                    claim.clone(),
+                    claim.name_check(machine.as_ref(), create.order.placement.clone()),
+                )),
             }
         }
         for chunk in open.chunks(NAMES_PER_CALL) {
             let statuses =
                 self.bus.call(&CheckNames(chunk.iter().map(|(_, check)| check.clone()).collect())).await?;
-            for ((machine, check), status) in chunk.iter().zip(statuses) {
-                if let Some(task) = plan.tasks.get_mut(&machine.name) {
-                    plan.warnings.extend(foresee(task, machine, check, status));
+            for ((claim, check), status) in chunk.iter().zip(statuses) {
+                if let Some(task) = plan.tasks.get_mut(&claim.name) {
+                    plan.warnings.extend(foresee(task, claim, check, status));
                 }
             }
         }
@@ -175,13 +193,13 @@ impl Coordinator {
     pub(super) async fn records_of(
         &self,
         names: Vec<MachineName>,
-    ) -> Result<BTreeMap<MachineName, Result<Machine, Failure>>, Failure> {
+    ) -> Result<BTreeMap<MachineName, Result<Claim, Failure>>, Failure> {
         let read = |name: MachineName| async move {
             match self.machines.store.for_update(&name.token()).await {
                 Ok(entry) => {
-                    let vacant = || Machine::vacant(name.clone(), Time::now());
-                    let machine = entry.value.map_or_else(vacant, |record| record.state);
-                    Ok((name, Ok(machine)))
+                    let vacant = || Claim::vacant(name.clone(), Time::now());
+                    let claim = entry.value.map_or_else(vacant, |record| record.state);
+                    Ok((name, Ok(claim)))
                 }
                 Err(failure) if failure.is(code::NEEDS_UPGRADE) => Ok((name, Err(failure))),
                 Err(failure) => Err(failure),
@@ -235,7 +253,7 @@ fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> 
 /// Returns a warning, if the files say otherwise than what will be.
 fn foresee(
     task: &mut Task,
-    machine: &Machine,
+    claim: &Claim,
     check: &NameCheck,
     status: Result<NameStatus, Failure>,
 ) -> Option<String> {
@@ -244,8 +262,10 @@ fn foresee(
         instance: Some(instance),
     };
     match (status, &mut *task, &check.own) {
-        (Ok(NameStatus::Own(instance)), Task::Create(create), _) if machine.failure.is_some() => {
-            let warning = format!("{} is resumed: {}", machine.name, stays_as_it_is(&instance));
+        (Ok(NameStatus::Own(instance)), Task::Create(create), _)
+            if claim.status().and_then(Status::failure).is_some() =>
+        {
+            let warning = format!("{} is resumed: {}", claim.name, stays_as_it_is(&instance));
             (create.verb, create.kept) = (Verb::Resume, Some(instance));
             return Some(warning);
         }

@@ -11,9 +11,9 @@ use std::collections::BTreeMap;
 
 use natron_schemas::{
     Digest, Failure, Instance, MachineName, Placement, Site, code,
+    fact::{Member, Order},
     inventory::Target,
     query::{Change, Verb},
-    record::{Member, Order},
     request::{Apply, Destroy, Provision, Request},
     resolve::Preview,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use natron_schemas::{Failure, MachineName, code, record::Member, request::Requirements};
+use natron_schemas::{Failure, MachineName, code, fact::Member, request::Requirements};
 
 /// Makes each member wait for those that require it, also by way of machines that are not among the members.
 pub fn reverse(members: &mut BTreeMap<MachineName, Member>, requires: &Requirements) -> Result<(), Failure> {

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
     Failure, MachineName, Sealed, code,
-    record::{Machine, Phase},
     request::{MapEntry, Retry},
     resolve::{Resolve, Wanted},
 };
 
 use super::{Plan, Task};
-use crate::Coordinator;
+use crate::{
+    Coordinator,
+    record::{Declaration, Status},
+};
 
 /// Keeps a call well within one message.
 const RECIPE_BYTES_PER_CALL: usize = 512 * 1024;
@@ -23,12 +25,12 @@ impl Coordinator {
     pub(super) async fn plan_retry(&self, retry: &Retry) -> Result<Plan, Failure> {
         let (mut plan, mut recipes, mut requires) = (Plan::default(), Vec::new(), BTreeMap::new());
         for (name, record) in self.records_of(retry.names.clone()).await? {
-            match record {
-                Ok(Machine { recipe: Some(recipe), requires: required, .. }) => {
-                    recipes.push(recipe);
+            match record.map(|claim| claim.declaration().cloned()) {
+                Ok(Some(Declaration { entries, requires: required })) => {
+                    recipes.push(entries);
                     requires.insert(name, required);
                 }
-                Ok(_) => {
+                Ok(None) => {
                     let message =
                         format!("Natron has no record of how {name} was asked for; create it again");
                     plan.tasks.insert(name, Task::Fail(Failure::new(code::NOT_FOUND, message)));
@@ -58,7 +60,7 @@ impl Coordinator {
         let others = self.records_of(others.into_iter().collect()).await?;
         let is_unready = |name: &&MachineName| {
             others.get(name).is_some_and(|record| {
-                record.as_ref().is_ok_and(|other| !matches!(other.phase, Phase::Ready | Phase::Vacant))
+                record.as_ref().is_ok_and(|other| !matches!(other.status(), None | Some(Status::Ready(_))))
             })
         };
         for (name, required) in requires {

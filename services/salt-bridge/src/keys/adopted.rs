@@ -6,9 +6,9 @@ use natron_bus::Bucket;
 use natron_schemas::{
     Digest, Failure, MachineName,
     event::Event,
-    record::Machine,
     resolve::Domains,
     salt::{KEEPING_KEYS, RemoveKey},
+    summary::MachineSummary,
 };
 
 use super::{FOREIGN_PING_SECONDS, store::KeyStore};
@@ -83,7 +83,7 @@ impl Bridge {
         &self,
         ids: Vec<String>,
         name: &str,
-        machine: &Machine,
+        machine: &MachineSummary,
     ) -> Result<Vec<Candidate>, Failure> {
         let expected = self.expected_ids(name, machine).await;
         let addresses: Vec<_> =
@@ -102,7 +102,7 @@ impl Bridge {
         Ok(candidates)
     }
 
-    async fn expected_ids(&self, name: &str, machine: &Machine) -> BTreeSet<String> {
+    async fn expected_ids(&self, name: &str, machine: &MachineSummary) -> BTreeSet<String> {
         let provider =
             machine.placement.as_ref().map(|placement| placement.provider.clone()).unwrap_or_default();
         let domains = self.bus.call_within(&Domains { provider }, RESOLVER_TIMEOUT).await;
@@ -122,11 +122,11 @@ impl Bridge {
         false
     }
 
-    async fn announce_kept(&self, machine: &Machine, candidates: &[Candidate]) {
+    async fn announce_kept(&self, machine: &MachineSummary, candidates: &[Candidate]) {
         let ids: Vec<_> = candidates.iter().map(|candidate| candidate.id.as_str()).collect();
         let message =
             format!("left the keys that may be another machine's: {}; see `salt-key -d`", ids.join(", "));
-        for job in machine.teardown.iter().flat_map(|teardown| &teardown.jobs).filter(|_| !ids.is_empty()) {
+        for job in machine.destroy_jobs().iter().filter(|_| !ids.is_empty()) {
             let event = Event::progress(job.clone(), machine.name.clone(), KEEPING_KEYS, message.clone());
             if let Err(failure) = self.bus.publish_once(Digest::of(&(job, &message)).0, &event).await {
                 tracing::warn!(%job, machine = %machine.name, "a progress event was lost: {failure}");

@@ -8,9 +8,9 @@ mod store;
 use natron_bus::{Bucket, Entry, Store, Written};
 use natron_schemas::{
     Failure, MachineName, code,
-    record::Phase,
     salt::{AcceptKey, RemoveKey},
     subject::token,
+    summary::Phase,
 };
 
 pub use self::store::check;

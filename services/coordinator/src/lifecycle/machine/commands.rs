@@ -3,74 +3,80 @@
 use natron_schemas::{
     Labels,
     cloud::{CloudCommand, Start, Terminate},
-    command::{Board, Command},
     deploy::{Enrol, RegistrarCommand},
-    fact::{Fact, LaunchFact},
+    fact::{Enqueue, Fact, LaunchFact, Order},
     inventory::LookUp,
-    record::{Cause, Effect, Machine, Order, Phase},
     salt::RemoveKey,
 };
 
-pub fn for_phase(machine: &Machine) -> Vec<Effect> {
-    if let Phase::Launching(launch) = &machine.phase {
-        return vec![Effect::Fact(Fact::Launch(launch.clone(), LaunchFact::Inquire(machine.ticket())))];
+use crate::record::{Cause, Claim, Command, Effect, Machine, Status};
+
+pub fn awaited(claim: &Claim, machine: &Machine) -> Vec<Effect> {
+    match &machine.status {
+        Status::Launching { launch, .. } | Status::Abandoning { launch, .. } => {
+            vec![Effect::Fact(Fact::Launch(launch.clone(), LaunchFact::Inquire(claim.ticket())))]
+        }
+        status => {
+            command(claim, machine).into_iter().chain(key_hint(claim, status)).map(Effect::Command).collect()
+        }
     }
-    [awaited(machine), key_hint(machine)].into_iter().flatten().map(Effect::Command).collect()
 }
 
-fn awaited(machine: &Machine) -> Option<Command> {
-    let (ticket, order) = (machine.ticket(), machine.order.as_ref());
-    Some(match machine.phase {
-        Phase::Vacant | Phase::Waiting | Phase::Launching(_) | Phase::Ready | Phase::Failed => return None,
-        Phase::Checking => {
-            Command::LookUp(Box::new(LookUp { ticket, check: machine.name_check(order?.placement.clone()) }))
-        }
-        Phase::Queued => Command::Board(Box::new(Board {
+fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
+    let (ticket, placement) = (claim.ticket(), machine.spec.placement.clone());
+    let labels = |order: &Order| Labels {
+        name: claim.name.clone(),
+        profile: order.profile.clone(),
+        minion: order.enrolment.as_ref().map(|enrolment| enrolment.minion.clone()),
+    };
+    Some(match &machine.status {
+        Status::Checking { order, .. } => Command::LookUp(Box::new(LookUp {
             ticket,
-            labels: labels(machine, order?),
-            launch: order?.launch.clone()?,
-            choice: order?.choice,
+            check: claim.name_check(Some(machine), order.placement.clone()),
         })),
-        Phase::Starting => Command::Cloud(Box::new(CloudCommand::Start(Start {
+        Status::Queued { order } => {
+            let launch = order.launch.clone()?;
+            Command::Enqueue(Box::new(Enqueue {
+                ticket,
+                labels: labels(order),
+                launch,
+                choice: order.choice,
+            }))
+        }
+        Status::Starting { order, instance, .. } => Command::Cloud(Box::new(CloudCommand::Start(Start {
             ticket,
-            job: order?.job.clone(),
-            placement: machine.placement.clone()?,
-            instance: machine.instance.clone()?,
-            labels: labels(machine, order?),
-            settings: order?.launch.as_ref()?.settings.clone(),
+            job: order.job.clone(),
+            placement,
+            instance: instance.clone(),
+            labels: labels(order),
+            settings: order.launch.as_ref()?.settings.clone(),
         }))),
-        Phase::Enrolling => Command::Registrar(RegistrarCommand::Enrol(Box::new(Enrol {
-            ticket,
-            job: order?.job.clone(),
-            placement: machine.placement.clone()?,
-            instance: machine.instance.clone(),
-            enrolment: order?.enrolment.clone()?,
-            master_instance: order?.master_instance.clone(),
-        }))),
-        Phase::Terminating => Command::Cloud(Box::new(CloudCommand::Terminate(Terminate {
-            ticket: Some(ticket),
-            placement: machine.placement.clone()?,
-            instance: machine.instance.clone()?,
-            leftovers_only: machine.teardown.as_ref()?.cause == Cause::Vanished,
-        }))),
-        Phase::RemovingKey => {
-            let minion = machine.minion.as_ref()?;
+        Status::Enrolling { order, instance, .. } => {
+            Command::Registrar(RegistrarCommand::Enrol(Box::new(Enrol {
+                ticket,
+                job: order.job.clone(),
+                placement,
+                instance: instance.clone(),
+                enrolment: order.enrolment.clone()?,
+                master_instance: order.master_instance.clone(),
+            })))
+        }
+        Status::Terminating { teardown, instance, .. } => {
+            let (instance, leftovers_only) = (instance.clone(), teardown.cause == Cause::Vanished);
+            let terminate = Terminate { ticket: Some(ticket), placement, instance, leftovers_only };
+            Command::Cloud(Box::new(CloudCommand::Terminate(terminate)))
+        }
+        Status::RemovingKey { minion, .. } => {
             Command::RemoveKey(RemoveKey { ticket, minion: minion.id.clone(), adopted: minion.adopted })
         }
+        Status::Waiting { .. } | Status::Launching { .. } | Status::Abandoning { .. } => return None,
+        Status::Ready(_) | Status::Failed { .. } => return None,
     })
 }
 
 /// Lets the registrar generate the key while the machine boots.
-fn key_hint(machine: &Machine) -> Option<Command> {
-    let keysize = machine.order.as_ref()?.enrolment.as_ref()?.keysize;
-    let hint = RegistrarCommand::Expect { ticket: machine.ticket(), keysize };
-    (machine.phase == Phase::Starting).then_some(Command::Registrar(hint))
-}
-
-fn labels(machine: &Machine, order: &Order) -> Labels {
-    Labels {
-        name: machine.name.clone(),
-        profile: order.profile.clone(),
-        minion: order.enrolment.as_ref().map(|enrolment| enrolment.minion.clone()),
-    }
+fn key_hint(claim: &Claim, status: &Status) -> Option<Command> {
+    let Status::Starting { order, .. } = status else { return None };
+    let keysize = order.enrolment.as_ref()?.keysize;
+    Some(Command::Registrar(RegistrarCommand::Expect { ticket: claim.ticket(), keysize }))
 }

@@ -2,228 +2,273 @@
 
 use natron_schemas::{
     Failure, Instance, JobId, LaunchId, Ticket, code,
-    event::Kind,
-    fact::{Fact, Landing, LaunchFact},
+    event::{Event, Kind},
+    fact::{Fact, LaunchFact, LaunchOutcome, Order},
     inventory::NameStatus,
-    record::{Cause, Effect, Minion, Order, Phase},
     resolve::OnFailure,
+    summary::{Minion, Phase},
 };
 
-use super::Turn;
+use super::transition::Transition;
+use crate::record::{Assets, Cause, Effect, Existing, Machine, Spec, Status, Teardown};
 
 /// What to tell whoever expects a resumed machine to get today's launch settings.
 pub fn stays_as_it_is(Instance { id, image, size, .. }: &Instance) -> String {
     format!("it keeps the instance {id} ({image}, {size}); for another image or size, destroy it first")
 }
 
-impl Turn {
-    pub(super) fn admit(&mut self, order: Order) {
-        if self.has_order_of(&order.job) {
-            return;
-        }
-        if !self.machine.phase.is_at_rest() {
-            return self.refuse(order.job, self.machine.busy());
-        }
-        self.machine.order = Some(order);
-        self.claim();
-    }
-
-    /// Starts the order, as a new generation unless there is a machine already.
-    pub(super) fn claim(&mut self) {
-        if !self.machine.holds_something() {
-            self.new_generation();
-            self.take_on_order();
-        }
-        match &self.machine.order {
-            Some(order) if order.held => self.enter(Phase::Waiting),
-            _ => self.begin(),
-        }
-    }
-
-    pub(super) fn release(&mut self, job: &JobId, master: Option<Instance>) {
-        if let Some(order) = self.machine.order.as_mut().filter(|order| order.job == *job && order.held) {
-            (order.held, order.master_instance) = (false, master);
-            self.begin();
-        }
-    }
-
-    fn begin(&mut self) {
-        let launches = self.machine.order.as_ref().is_some_and(|order| order.launch.is_some());
-        let is_ready = self.machine.holds_something() && self.machine.failure.is_none();
-        let is_existing_host = self.machine.instance.is_none();
-        match (launches, is_ready, is_existing_host) {
-            (true, true, true) | (false, true, _) => self.exists(None),
-            (true, _, _) => self.enter(Phase::Checking),
-            (false, false, _) => self.resume(),
-        }
-    }
-
-    pub(super) fn looked_up(&mut self, status: NameStatus) {
-        match status {
-            // A key has outlived its machine.
-            NameStatus::Free if self.machine.holds_something() => self.begin_teardown(Cause::Vanished),
-            NameStatus::Free => self.enter(Phase::Queued),
-            NameStatus::Namesake(instance) => self.exists(Some(instance)),
-            NameStatus::OwnEnded(instance) => {
-                self.machine.instance = Some(instance);
-                self.begin_teardown(Cause::Vanished);
+impl Transition {
+    pub fn admit(&mut self, machine: Option<Machine>, order: Order) -> Option<Machine> {
+        let Some(Machine { spec, status }) = machine else { return self.claim_anew(order) };
+        let existing = match status {
+            Status::Ready(assets) => Existing { assets, failure: None },
+            Status::Failed { assets: Some(assets), failure } => Existing { assets, failure: Some(failure) },
+            Status::Failed { assets: None, .. } => return self.claim_anew(order),
+            status if status.order().is_some_and(|own| own.job == order.job) => {
+                return Some(Machine { spec, status });
             }
-            NameStatus::Own(instance) => {
-                self.observe(instance);
-                if self.machine.failure.is_some() { self.resume() } else { self.exists(None) }
+            status => {
+                let busy = status.busy(&self.claim.name);
+                return self.refuse(Some(Machine { spec, status }), &order.job, busy);
+            }
+        };
+        self.begin(spec, order, Some(existing))
+    }
+
+    pub fn claim_anew(&mut self, order: Order) -> Option<Machine> {
+        self.new_generation();
+        self.begin(Spec::of(&order), order, None)
+    }
+
+    pub fn release(
+        &mut self,
+        Machine { spec, status }: Machine,
+        job: &JobId,
+        master: Option<Instance>,
+    ) -> Option<Machine> {
+        match status {
+            Status::Waiting { order, existing } if order.job == *job => {
+                self.begin(spec, Order { held: false, master_instance: master, ..order }, existing)
+            }
+            status => Some(Machine { spec, status }),
+        }
+    }
+
+    fn begin(&mut self, spec: Spec, order: Order, existing: Option<Existing>) -> Option<Machine> {
+        match existing {
+            existing if order.held => self.enter(spec, Status::Waiting { order, existing }),
+            // Only an instance can have ended meanwhile.
+            Some(Existing { assets, failure: None })
+                if order.launch.is_none() || matches!(assets, Assets::Key(_)) =>
+            {
+                self.exists(spec, &order, assets)
+            }
+            existing if order.launch.is_some() => self.enter(spec, Status::Checking { order, existing }),
+            existing => self.resume(spec, order, existing),
+        }
+    }
+
+    pub fn looked_up(
+        &mut self,
+        spec: Spec,
+        order: Order,
+        existing: Option<Existing>,
+        found: NameStatus,
+    ) -> Option<Machine> {
+        let (assets, failure) = existing.map(|it| (it.assets, it.failure)).unzip();
+        let (failure, (held, minion)) =
+            (failure.flatten(), assets.clone().map(Assets::into_parts).unwrap_or_default());
+        let vanished = |order, failure| Teardown {
+            cause: Cause::Vanished,
+            jobs: Vec::new(),
+            order: Some(order),
+            failure,
+        };
+        match found {
+            NameStatus::Free if assets.is_none() => self.enter(spec, Status::Queued { order }),
+            // A key has outlived its machine.
+            NameStatus::Free => self.terminate(spec, vanished(order, failure), assets),
+            NameStatus::OwnEnded(instance) => {
+                self.terminate(spec, vanished(order, failure), Some(Assets::Instance(instance, minion)))
+            }
+            NameStatus::Namesake(other) => {
+                let (profile, minion, placement) =
+                    (other.profile.clone(), other.minion.clone(), Some(order.placement));
+                self.settle(Event {
+                    profile,
+                    minion,
+                    placement,
+                    instance: Some(other),
+                    ..self.bare_event(&order.job, Kind::Exists)
+                });
+                self.rest(spec, assets, failure)
+            }
+            NameStatus::Own(seen) => {
+                let assets = self.observe(&spec, held.as_ref(), minion, seen);
+                match failure {
+                    Some(_) => self.resume(spec, order, Some(Existing { assets, failure })),
+                    None => self.exists(spec, &order, assets),
+                }
             }
         }
     }
 
     /// Goes on with what there is, under today's settings.
-    fn resume(&mut self) {
-        let (Some(order), Some(placement)) = (&self.machine.order, &self.machine.placement) else { return };
-        if order.placement.lane() != placement.lane() || order.placement.region != placement.region {
-            let message = format!(
-                "{} failed in {placement}, but its profile now leads to {}; destroy it first",
-                self.machine.name, order.placement
-            );
-            return self.fail(Failure::new(code::BAD_CONFIG, message));
+    fn resume(&mut self, spec: Spec, order: Order, existing: Option<Existing>) -> Option<Machine> {
+        let (was, now) = (&spec.placement, &order.placement);
+        if was.lane() != now.lane() || was.region != now.region {
+            let name = &self.claim.name;
+            let message =
+                format!("{name} failed in {was}, but its profile now leads to {now}; destroy it first");
+            let status = Status::Checking { order, existing };
+            return self.fail(Machine { spec, status }, Failure::new(code::BAD_CONFIG, message));
         }
-        self.take_on_order();
-        let Some(kept) = self.machine.instance.as_ref().map(stays_as_it_is) else { return self.enrol() };
-        self.announce_with(Some(kept));
-        self.enter(Phase::Starting);
+        let spec = Spec::of(&order);
+        match existing {
+            Some(Existing { assets: Assets::Instance(instance, minion), failure }) => {
+                let kept = stays_as_it_is(&instance);
+                let machine =
+                    self.enter(spec, Status::Starting { order, instance, minion, earlier: failure })?;
+                self.announce(&machine, Some(kept));
+                Some(machine)
+            }
+            Some(Existing { assets: Assets::Key(minion), failure }) => {
+                self.enrol(spec, order, None, Some(minion), failure)
+            }
+            None => self.enrol(spec, order, None, None, None),
+        }
     }
 
-    fn take_on_order(&mut self) {
-        if let Some(order) = &self.machine.order {
-            self.machine.placement = Some(order.placement.clone());
-            self.machine.profile = Some(order.profile.clone());
-            self.machine.recipe = Some(order.recipe.clone());
-            self.machine.requires = order.requires.clone();
-            self.machine.last_job = Some(order.job.clone());
-        }
-    }
-
-    /// A seat keeps the ticket: that is how the launch knows its member.
-    pub(super) fn take_seat(&mut self, ticket: Ticket, launch: LaunchId) {
-        let is_current = ticket == self.machine.ticket();
-        if is_current && self.machine.phase == Phase::Queued {
-            self.move_to(Phase::Launching(launch.clone()));
-            self.announce();
-        }
-        let taken = is_current && self.machine.phase == Phase::Launching(launch.clone());
-        self.effects.push(Effect::Fact(Fact::Launch(launch, LaunchFact::Seated { ticket, taken })));
-    }
-
-    pub(super) fn land(&mut self, landing: Landing) {
-        if let Landing::Instance(instance) = &landing {
-            self.machine.instance = Some((**instance).clone());
-        }
-        let Some(order) = self.machine.order.as_mut().filter(|_| self.machine.teardown.is_none()) else {
-            return self.terminate();
+    /// Joining keeps the ticket: that is how the launch knows its member.
+    pub fn join(&mut self, machine: Option<Machine>, ticket: Ticket, launch: LaunchId) -> Option<Machine> {
+        let is_current = ticket == self.claim.ticket();
+        let machine = match machine {
+            Some(Machine { spec, status: Status::Queued { order } }) if is_current => {
+                let machine = Machine { spec, status: Status::Launching { order, launch: launch.clone() } };
+                self.begin_phase(&machine);
+                Some(machine)
+            }
+            machine => machine,
         };
-        let choices = order.launch.as_ref().map_or(1, |launch| launch.choices);
-        match landing {
-            Landing::Instance(_) => {
-                order.launched = true;
-                self.enter(Phase::Starting);
+        let joined = is_current
+            && machine.as_ref().is_some_and(|it| it.status.phase() == Phase::Launching(launch.clone()));
+        self.effects.push(Effect::Fact(Fact::Launch(launch, LaunchFact::Replied { ticket, joined })));
+        machine
+    }
+
+    pub fn launched(
+        &mut self,
+        Machine { spec, status }: Machine,
+        from: &LaunchId,
+        outcome: LaunchOutcome,
+    ) -> Option<Machine> {
+        match (status, outcome) {
+            (status, _) if status.phase() != Phase::Launching(from.clone()) => Some(Machine { spec, status }),
+            (Status::Abandoning { teardown, .. }, LaunchOutcome::Instance(instance)) => {
+                self.terminate(spec, teardown, Some(Assets::Instance(*instance, None)))
             }
-            Landing::LeftOver => self.enter(Phase::Queued),
-            Landing::NoCapacity(_) if order.choice + 1 < choices => {
-                order.choice += 1;
-                self.enter(Phase::Queued);
+            (Status::Abandoning { teardown, .. }, _) => self.terminate(spec, teardown, None),
+            (Status::Launching { order, .. }, LaunchOutcome::Instance(instance)) => {
+                let order = Order { launched: true, ..order };
+                self.enter(spec, Status::Starting { order, instance: *instance, minion: None, earlier: None })
             }
-            Landing::NoCapacity(failure) | Landing::Rejected(failure) => self.fail(failure),
+            (Status::Launching { order, .. }, LaunchOutcome::LeftOver) => {
+                self.enter(spec, Status::Queued { order })
+            }
+            (Status::Launching { order, .. }, LaunchOutcome::NoCapacity(_))
+                if order.launch.as_ref().is_some_and(|launch| order.choice + 1 < launch.choices) =>
+            {
+                self.enter(spec, Status::Queued { order: Order { choice: order.choice + 1, ..order } })
+            }
+            (status, LaunchOutcome::NoCapacity(why) | LaunchOutcome::Rejected(why)) => {
+                self.fail(Machine { spec, status }, why)
+            }
+            (status, _) => Some(Machine { spec, status }),
         }
     }
 
-    pub(super) fn enrol(&mut self) {
-        let Some(enrolment) = self.machine.order.as_ref().and_then(|order| order.enrolment.as_ref()) else {
-            return self.succeed();
+    pub fn enrol(
+        &mut self,
+        spec: Spec,
+        order: Order,
+        instance: Option<Instance>,
+        minion: Option<Minion>,
+        earlier: Option<Failure>,
+    ) -> Option<Machine> {
+        let Some(enrolment) = &order.enrolment else {
+            return self.succeed(spec, &order, Assets::of(instance, minion));
         };
         // Noted before any key exists, so that no key can outlive the machine unnoticed.
         let minion =
             Minion { id: enrolment.minion.clone(), local_master: enrolment.local_master, adopted: false };
-        self.machine.minion = Some(minion);
-        self.enter(Phase::Enrolling);
+        self.enter(spec, Status::Enrolling { order, instance, minion, earlier })
     }
 
-    pub(super) fn succeed(&mut self) {
-        self.machine.failure = None;
-        if let Some(order) = self.machine.order.take() {
-            self.settle(self.event(order.job, Kind::Ready));
-        }
-        self.rest();
+    pub fn succeed(&mut self, spec: Spec, order: &Order, assets: Option<Assets>) -> Option<Machine> {
+        self.settle(self.event_of(&spec, assets.clone(), &order.job, Kind::Ready));
+        self.rest(spec, assets, None)
     }
 
-    fn exists(&mut self, namesake: Option<Instance>) {
-        if let Some(order) = self.machine.order.take() {
-            let mut event = self.event(order.job, Kind::Exists);
-            if let Some(namesake) = namesake {
-                (event.profile, event.minion) = (namesake.profile.clone(), namesake.minion.clone());
-                (event.placement, event.instance) = (Some(order.placement), Some(namesake));
-            }
-            self.settle(event);
-        }
-        self.rest();
+    fn exists(&mut self, spec: Spec, order: &Order, assets: Assets) -> Option<Machine> {
+        self.settle(self.event_of(&spec, Some(assets.clone()), &order.job, Kind::Exists));
+        self.rest(spec, Some(assets), None)
     }
 
-    pub(super) fn fail(&mut self, failure: Failure) {
-        let Some(order) = &self.machine.order else { return };
-        let rolls_back = order.on_failure == OnFailure::Destroy;
-        let has_worked_on_it = self.has_begun_work();
-        if rolls_back && has_worked_on_it && self.machine.holds_something() {
-            return self.begin_teardown(Cause::Rollback(failure));
-        }
-        // A machine that was only looked at is no worse than before.
-        if self.machine.holds_something() && has_worked_on_it
-            || !self.machine.holds_something() && !rolls_back
-        {
-            self.machine.failure = Some(failure.clone());
-        }
-        self.drop_order(failure);
-        self.rest();
-    }
-
-    pub(super) fn withdraw(&mut self, job: JobId, why: Failure, if_unknown: bool) {
-        if self.is_destroyed_by(&job) {
-            return;
-        }
-        let Some(order) = self.machine.order.as_ref().filter(|order| order.job == job) else {
-            return self.refuse(job, why);
+    pub fn fail(&mut self, machine: Machine, why: Failure) -> Option<Machine> {
+        let rolls_back = machine.status.order().is_some_and(|order| order.on_failure == OnFailure::Destroy);
+        let assets = machine.status.assets();
+        let failure = match (&assets, has_begun_work(&machine.status)) {
+            (Some(_), true) if rolls_back => return self.roll_back(machine, why),
+            (None, _) if rolls_back => None,
+            // A machine that was only looked at is no worse than before.
+            (Some(_), false) => machine.status.failure().cloned(),
+            (Some(_), true) | (None, _) => Some(why.clone()),
         };
-        match self.machine.teardown.as_ref().map(|teardown| &teardown.cause) {
-            _ if if_unknown => {}
-            Some(Cause::Rollback(_)) => {}
-            Some(_) => self.drop_order(why),
-            None if order.launched || matches!(self.machine.phase, Phase::Launching(_)) => {
-                self.begin_teardown(Cause::Rollback(why));
+        self.fail_order(&machine, &why);
+        self.rest(machine.spec, assets, failure)
+    }
+
+    pub fn withdraw(
+        &mut self,
+        machine: Option<Machine>,
+        job: &JobId,
+        why: Failure,
+        if_unknown: bool,
+    ) -> Option<Machine> {
+        let mut machine = match machine {
+            Some(it) if it.status.teardown().is_some_and(|teardown| teardown.jobs.contains(job)) => {
+                return Some(it);
             }
+            Some(it) if it.status.order().is_some_and(|order| order.job == *job) => it,
+            other => return self.refuse(other, job, why),
+        };
+        let has_launched = matches!(machine.status, Status::Launching { .. })
+            || machine.status.order().is_some_and(|order| order.launched);
+        match machine.status.teardown().map(|teardown| &teardown.cause) {
+            _ if if_unknown => Some(machine),
+            Some(Cause::Rollback(_)) => Some(machine),
+            Some(_) => {
+                self.fail_order(&machine, &why);
+                machine.status.teardown_mut()?.order = None;
+                Some(machine)
+            }
+            None if has_launched => self.roll_back(machine, why),
             // It stays on record as failed, to be seen and retried.
-            None if why.is(code::REQUIREMENT_FAILED) => self.fail(why),
+            None if why.is(code::REQUIREMENT_FAILED) => self.fail(machine, why),
             None => {
-                self.interrupt(why);
-                self.rest();
+                let failure = self.interrupt(&machine, why);
+                self.rest(machine.spec, machine.status.assets(), failure)
             }
         }
     }
 
-    /// Ends the order early. A machine that it leaves half made counts as failed.
-    pub(super) fn interrupt(&mut self, why: Failure) {
-        if self.has_begun_work() {
-            self.machine.failure.get_or_insert(why.clone());
-        }
-        self.drop_order(why);
+    /// Ends the order early, and returns the machine's failure: one that is left half made counts as failed.
+    pub fn interrupt(&mut self, machine: &Machine, why: Failure) -> Option<Failure> {
+        self.fail_order(machine, &why);
+        machine.status.failure().cloned().or(has_begun_work(&machine.status).then_some(why))
     }
+}
 
-    pub(super) fn drop_order(&mut self, why: Failure) {
-        if let Some(order) = self.machine.order.take() {
-            self.settle_failed(order.job, why);
-        }
-    }
-
-    pub(super) fn has_order_of(&self, job: &JobId) -> bool {
-        self.machine.order.as_ref().is_some_and(|order| order.job == *job)
-    }
-
-    fn has_begun_work(&self) -> bool {
-        matches!(self.machine.phase, Phase::Launching(_) | Phase::Starting | Phase::Enrolling)
-    }
+fn has_begun_work(status: &Status) -> bool {
+    matches!(status.phase(), Phase::Launching(_) | Phase::Starting | Phase::Enrolling)
 }

@@ -1,98 +1,110 @@
 //! Instances that exist already: taking one on record, following what becomes of it, and letting it go.
 
 use natron_schemas::{
-    Failure, Instance, JobId, Ticket, code,
+    Failure, Instance, JobId, code,
     event::{Event, Kind, step},
-    inventory::Target,
-    record::{Effect, Minion, Order},
+    fact::Order,
+    inventory::{Target, name_mismatch},
     resolve::OnFailure,
+    summary::Minion,
 };
 
-use super::Turn;
+use super::transition::Transition;
+use crate::record::{Assets, Machine, Spec, Status};
 
-impl Turn {
-    pub(super) fn adopt(&mut self, job: JobId, target: Target) {
-        if self.holds_target(&target) && self.machine.phase.is_at_rest() {
-            self.settle(self.event(job, Kind::Exists));
-        } else if let Some(obstacle) = self.obstacle_to(&target) {
-            self.refuse(job, obstacle);
-        } else {
-            self.take_over(target);
-            self.machine.last_job = Some(job.clone());
-            self.settle(self.event(job, Kind::Adopted));
-            self.rest();
+impl Transition {
+    pub fn adopt(&mut self, machine: Option<Machine>, job: &JobId, target: Target) -> Option<Machine> {
+        if let Some(own) = machine.as_ref().filter(|it| holds(it, &target) && it.status.phase().is_at_rest())
+        {
+            self.settle(self.event(own, job, Kind::Exists));
+            return machine;
         }
+        if let Some(obstacle) = self.obstacle(machine.as_ref(), &target) {
+            return self.refuse(machine, job, obstacle);
+        }
+        let (spec, assets) = self.take_over(target, Some(job.clone()));
+        self.settle(self.event_of(&spec, assets.clone(), job, Kind::Adopted));
+        self.rest(spec, assets, None)
     }
 
     /// The instance goes on record as a failed machine, which the order then resumes as it would any other.
-    pub(super) fn admit_existing(&mut self, order: Order, target: Target) {
-        if !self.has_order_of(&order.job) && !self.holds_target(&target) {
-            if let Some(obstacle) = self.obstacle_to(&target) {
-                return self.refuse(order.job, obstacle);
+    pub fn admit_existing(
+        &mut self,
+        mut machine: Option<Machine>,
+        order: Order,
+        target: Target,
+    ) -> Option<Machine> {
+        if !machine.as_ref().is_some_and(|it| holds(it, &target) || it.status.job() == Some(&order.job)) {
+            if let Some(obstacle) = self.obstacle(machine.as_ref(), &target) {
+                return self.refuse(machine, &order.job, obstacle);
             }
-            self.take_over(Target { minion: None, ..target });
-            self.machine.failure =
-                Some(Failure::new(code::ENROLMENT, "it has been taken over, but is not set up yet"));
+            let (spec, assets) = self.take_over(Target { minion: None, ..target }, None);
+            let failure = Failure::new(code::ENROLMENT, "it has been taken over, but is not set up yet");
+            machine = Some(Machine { spec, status: Status::Failed { failure, assets } });
         }
         // What Natron did not launch, no failure may end.
-        self.admit(Order { on_failure: OnFailure::Keep, ..order });
+        self.admit(machine, Order { on_failure: OnFailure::Keep, ..order })
     }
 
     /// Makes the record speak for a machine that had none.
-    pub(super) fn take_over(&mut self, target: Target) {
+    pub fn take_over(&mut self, target: Target, last_job: Option<JobId>) -> (Spec, Option<Assets>) {
         self.new_generation();
-        self.machine.profile = target.instance.as_ref().and_then(|instance| instance.profile.clone());
-        self.machine.minion = target.minion.map(|id| Minion { id, local_master: true, adopted: true });
-        (self.machine.placement, self.machine.instance) = (Some(target.placement), target.instance);
+        let Target { placement, instance, minion, .. } = target;
+        let profile = instance.as_ref().and_then(|instance| instance.profile.clone());
+        let minion = minion.map(|id| Minion { id, local_master: true, adopted: true });
+        (Spec { placement, profile, declaration: None, last_job }, Assets::of(instance, minion))
     }
 
-    pub(super) fn refresh(&mut self, ticket: &Ticket, seen: Instance) {
-        if *ticket == self.machine.ticket() && self.machine.phase.is_at_rest() && self.holds(&seen.id) {
-            self.observe(seen);
+    pub fn refresh(&mut self, Machine { spec, status }: Machine, seen: Instance) -> Option<Machine> {
+        if !(status.phase().is_at_rest() && status.holds(&seen.id)) {
+            return Some(Machine { spec, status });
         }
+        let assets = self.observe(&spec, status.instance(), status.minion().cloned(), seen);
+        Some(Machine { spec, status: Status::at_rest(Some(assets), status.failure().cloned())? })
     }
 
-    /// Stores what the cloud now says of the machine's instance, and reports a change of its name once.
-    pub(super) fn observe(&mut self, mut seen: Instance) {
-        let known = self.machine.instance.as_ref().and_then(|held| held.name.clone());
-        let mismatch = self.machine.name_mismatch(&seen, self.now);
+    /// Takes what the cloud now says of the machine's instance, and reports a change of its name once.
+    pub fn observe(
+        &mut self,
+        spec: &Spec,
+        held: Option<&Instance>,
+        minion: Option<Minion>,
+        mut seen: Instance,
+    ) -> Assets {
+        let known = held.and_then(|held| held.name.clone());
+        let mismatch = name_mismatch(&self.claim.name, &seen, self.now.since(self.claim.since));
         if mismatch.is_none() {
             seen.name = seen.name.or(known.clone());
         }
-        let news = mismatch.filter(|_| seen.name != known);
-        self.machine.instance = Some(seen);
-        if news.is_some() {
-            let event = self.event(JobId::system(), Kind::Progress);
-            self.effects.push(Effect::Event(Box::new(Event {
-                step: Some(step::RENAMED.into()),
-                message: news,
-                ..event
-            })));
+        let message = mismatch.filter(|_| seen.name != known);
+        let assets = Assets::Instance(seen, minion);
+        if message.is_some() {
+            let event = self.event_of(spec, Some(assets.clone()), &JobId::system(), Kind::Progress);
+            self.publish(Event { step: Some(step::RENAMED.into()), message, ..event });
         }
+        assets
     }
 
     /// The instance goes on under another name, and is found by that.
-    pub(super) fn let_go(&mut self, instance: &str) {
-        if self.machine.phase.is_at_rest() && self.holds(instance) {
-            self.clear();
-            self.rest();
-        }
-    }
-
-    fn holds_target(&self, target: &Target) -> bool {
-        target.instance.as_ref().is_some_and(|instance| self.holds(&instance.id))
+    pub fn let_go(&mut self, machine: Machine, instance: &str) -> Option<Machine> {
+        let is_meant = machine.status.phase().is_at_rest() && machine.status.holds(instance);
+        if is_meant { self.rest(machine.spec, None, None) } else { Some(machine) }
     }
 
     /// Why this record cannot speak for the target.
-    fn obstacle_to(&self, target: &Target) -> Option<Failure> {
-        if !self.machine.phase.is_at_rest() {
-            Some(self.machine.busy())
-        } else if target.instance.as_ref().map(|instance| &instance.id) == self.machine.ended.as_ref() {
-            Some(Failure::new(code::NOT_FOUND, "it has just been destroyed"))
-        } else {
-            self.machine
-                .holds_something()
-                .then(|| Failure::new(code::AMBIGUOUS, "another machine has this name"))
+    fn obstacle(&self, machine: Option<&Machine>, target: &Target) -> Option<Failure> {
+        match machine.map(|machine| &machine.status) {
+            Some(status) if !status.phase().is_at_rest() => Some(status.busy(&self.claim.name)),
+            _ if target.instance.as_ref().map(|instance| &instance.id) == self.claim.ended.as_ref() => {
+                Some(Failure::new(code::NOT_FOUND, "it has just been destroyed"))
+            }
+            status => {
+                status?.assets().map(|_| Failure::new(code::AMBIGUOUS, "another machine has this name"))
+            }
         }
     }
+}
+
+fn holds(machine: &Machine, target: &Target) -> bool {
+    target.instance.as_ref().is_some_and(|instance| machine.status.holds(&instance.id))
 }

@@ -4,177 +4,214 @@ use natron_schemas::{
     Failure, Instance, InstanceState, JobId, code,
     event::{Event, Kind},
     inventory::Target,
-    record::{Cause, Effect, Phase, Teardown},
+    summary::{Minion, Phase},
 };
 
-use super::Turn;
+use super::transition::Transition;
+use crate::record::{Assets, Cause, Machine, Spec, Status, Teardown};
 
-impl Turn {
-    pub(super) fn destroy(&mut self, job: JobId, target: Target) {
-        if self.is_destroyed_by(&job) {
-            return;
+impl Transition {
+    pub fn destroy(&mut self, machine: Option<Machine>, job: JobId, target: Target) -> Option<Machine> {
+        let is_meant = |machine: &Machine| match target.generation {
+            Some(generation) => generation == self.claim.generation,
+            None => target.instance.as_ref().is_some_and(|wanted| machine.status.holds(&wanted.id)),
+        };
+        let is_told = |machine: &Machine| machine.status.teardown().is_some_and(|it| it.jobs.contains(&job));
+        let machine = match machine {
+            Some(machine) if is_told(&machine) => return Some(machine),
+            Some(machine) if is_meant(&machine) => machine,
+            other => return self.destroy_another(other, job, target),
+        };
+        let failure = self.interrupt(&machine, superseded_by(&job));
+        let (cause, mut jobs) = machine
+            .status
+            .teardown()
+            .map_or((Cause::Destroy, Vec::new()), |it| (it.cause.clone(), it.jobs.clone()));
+        jobs.push(job);
+        // Only leftovers were being removed, and a destroy always terminates.
+        let escalates = cause == Cause::Vanished && matches!(machine.status, Status::Terminating { .. });
+        let teardown =
+            Teardown { cause: if escalates { Cause::Destroy } else { cause }, jobs, order: None, failure };
+        let mut machine = machine;
+        match machine.status.teardown_mut() {
+            Some(under_way) if !escalates => *under_way = teardown,
+            _ => return self.tear_down(machine, teardown),
         }
+        Some(machine)
+    }
+
+    /// The target is not the machine that has the name now, if any has.
+    fn destroy_another(&mut self, machine: Option<Machine>, job: JobId, target: Target) -> Option<Machine> {
         let wanted = target.instance.as_ref().map(|instance| instance.id.as_str());
-        let is_own = match target.generation {
-            Some(generation) => generation == self.machine.generation && self.machine.phase != Phase::Vacant,
-            None => wanted.is_some_and(|id| self.holds(id)),
-        };
-        let was_terminated = wanted.is_some() && wanted == self.machine.ended.as_deref();
+        let was_terminated = wanted.is_some() && wanted == self.claim.ended.as_deref();
         let has_gone = match target.generation {
-            Some(generation) if generation == self.machine.generation => wanted.is_none() || was_terminated,
-            Some(generation) => generation < self.machine.generation,
+            Some(generation) if generation == self.claim.generation => wanted.is_none() || was_terminated,
+            Some(generation) => generation < self.claim.generation,
             // If it is seen again and nothing stands in the way, it is terminated again.
-            None => was_terminated && self.machine.phase != Phase::Vacant,
+            None => was_terminated && machine.is_some(),
         };
-        if !is_own && has_gone {
-            // Whatever has the name now is not ours to end.
-            let gone = Event::new(job, Kind::Destroyed, self.now);
-            let (machine, placement) = (Some(target.name), Some(target.placement));
-            return self.settle(Event { machine, placement, instance: target.instance, ..gone });
+        if has_gone {
+            let (placement, instance) = (Some(target.placement), target.instance);
+            self.settle(Event { placement, instance, ..self.bare_event(&job, Kind::Destroyed) });
+            return machine;
         }
-        if !is_own && target.generation.is_some() {
+        if target.generation.is_some() {
             let message = "its record changed while the job was being started; run the command again";
-            return self.refuse(job, Failure::new(code::PLAN_CHANGED, message));
+            return self.refuse(machine, &job, Failure::new(code::PLAN_CHANGED, message));
         }
-        if !is_own && (self.machine.holds_something() || matches!(self.machine.phase, Phase::Launching(_))) {
-            return self.refuse(job, self.machine.busy());
-        }
-        self.interrupt(Failure::new(code::SUPERSEDED, format!("the job {job} destroys it")));
-        if let Some(teardown) = &mut self.machine.teardown {
-            teardown.jobs.push(job);
-            // Only leftovers were being removed, and a destroy always terminates.
-            if teardown.cause == Cause::Vanished && self.machine.phase == Phase::Terminating {
-                teardown.cause = Cause::Destroy;
-                self.terminate();
-            }
-            return;
-        }
-        if !is_own {
-            self.take_over(target);
-        }
-        let cause = if is_own { Cause::Destroy } else { Cause::DestroyUnrecorded };
-        self.machine.teardown = Some(Teardown { cause, jobs: vec![job] });
-        self.terminate_unless_launching();
-    }
-
-    pub(super) fn vanish(&mut self, generation: u64, instance: Instance) {
-        if self.machine.phase.is_at_rest()
-            && generation == self.machine.generation
-            && self.holds(&instance.id)
+        if let Some(Machine { status, .. }) = &machine
+            && (status.assets().is_some() || matches!(status.phase(), Phase::Launching(_)))
         {
-            self.machine.instance = Some(instance);
-            self.begin_teardown(Cause::Vanished);
+            let busy = status.busy(&self.claim.name);
+            return self.refuse(machine, &job, busy);
         }
+        machine.iter().for_each(|machine| self.fail_order(machine, &superseded_by(&job)));
+        let (spec, assets) = self.take_over(target, None);
+        self.terminate(
+            spec,
+            Teardown { cause: Cause::DestroyUnrecorded, jobs: vec![job], order: None, failure: None },
+            assets,
+        )
     }
 
-    pub(super) fn begin_teardown(&mut self, cause: Cause) {
-        if let Cause::Rollback(why) = &cause {
-            self.machine.failure = Some(why.clone());
+    pub fn vanish(&mut self, machine: Machine, generation: u64, instance: Instance) -> Option<Machine> {
+        let Machine { spec, status } = &machine;
+        if !(status.phase().is_at_rest() && generation == self.claim.generation && status.holds(&instance.id))
+        {
+            return Some(machine);
         }
-        self.machine.teardown = Some(Teardown { cause, jobs: Vec::new() });
-        self.terminate_unless_launching();
+        let teardown = Teardown {
+            cause: Cause::Vanished,
+            jobs: Vec::new(),
+            order: None,
+            failure: status.failure().cloned(),
+        };
+        self.terminate(spec.clone(), teardown, Some(Assets::Instance(instance, status.minion().cloned())))
+    }
+
+    pub fn roll_back(&mut self, machine: Machine, why: Failure) -> Option<Machine> {
+        let (order, failure) = (machine.status.order().cloned(), Some(why.clone()));
+        self.tear_down(machine, Teardown { cause: Cause::Rollback(why), jobs: Vec::new(), order, failure })
     }
 
     /// Lets the jobs end. The record keeps the name, and terminates the instance if one ever arrives.
-    pub(super) fn stop_waiting_for_launch(&mut self, failure: Failure) {
-        self.interrupt(failure.clone());
-        let rollback = Teardown { cause: Cause::Rollback(failure.clone()), jobs: Vec::new() };
-        for job in std::mem::take(&mut self.machine.teardown.get_or_insert(rollback).jobs) {
-            self.settle_failed(job, failure.clone());
-        }
+    pub fn stop_waiting_for_launch(&mut self, machine: Machine, why: Failure) -> Option<Machine> {
+        let (failure, under_way) = (self.interrupt(&machine, why.clone()), machine.status.teardown());
+        under_way
+            .iter()
+            .flat_map(|it| &it.jobs)
+            .for_each(|job| self.settle_failed(&machine, job, why.clone()));
+        let cause = under_way.map_or(Cause::Rollback(why), |it| it.cause.clone());
+        self.tear_down(machine, Teardown { cause, jobs: Vec::new(), order: None, failure })
     }
 
-    fn terminate_unless_launching(&mut self) {
-        if !matches!(self.machine.phase, Phase::Launching(_)) {
-            self.terminate();
-        }
-    }
-
-    pub(super) fn terminate(&mut self) {
-        if self.machine.instance.is_some() { self.enter(Phase::Terminating) } else { self.remove_key() }
-    }
-
-    pub(super) fn terminated(&mut self, previous: Option<InstanceState>) {
-        if let Some(instance) = &mut self.machine.instance {
-            instance.state = previous.unwrap_or(instance.state);
-            // One that was merely not found is not hidden, should it turn up again.
-            if previous.is_some()
-                || self.machine.teardown.as_ref().is_some_and(|it| it.cause != Cause::Vanished)
-            {
-                self.machine.ended = Some(instance.id.clone());
+    fn tear_down(&mut self, Machine { spec, status }: Machine, teardown: Teardown) -> Option<Machine> {
+        match status.phase() {
+            Phase::Launching(launch) => {
+                Some(Machine { spec, status: Status::Abandoning { teardown, launch } })
             }
-        }
-        self.remove_key();
-    }
-
-    fn remove_key(&mut self) {
-        match &self.machine.minion {
-            Some(minion) if minion.local_master => self.enter(Phase::RemovingKey),
-            _ => self.end_teardown(),
+            _ => self.terminate(spec, teardown, status.assets()),
         }
     }
 
-    pub(super) fn end_teardown(&mut self) {
-        let Some(Teardown { cause, jobs }) = self.machine.teardown.take() else { return };
-        let is_destroyed = !jobs.is_empty();
-        for job in jobs {
-            self.settle(self.event(job, Kind::Destroyed));
-        }
-        let has_vanished = cause == Cause::Vanished && !is_destroyed;
-        let asked_as = (self.machine.recipe.clone(), self.machine.requires.clone());
-        match cause {
-            Cause::Destroy | Cause::DestroyUnrecorded => {}
-            Cause::Rollback(why) => self.drop_order(why),
-            Cause::Vanished => self.report_vanished(),
-        }
-        self.clear();
-        if self.machine.order.is_some() {
-            return self.claim();
-        }
-        self.rest();
-        if has_vanished {
-            (self.machine.recipe, self.machine.requires) = asked_as;
+    pub fn terminate(&mut self, spec: Spec, teardown: Teardown, assets: Option<Assets>) -> Option<Machine> {
+        match assets.map(Assets::into_parts).unwrap_or_default() {
+            (Some(instance), minion) => self.enter(spec, Status::Terminating { teardown, instance, minion }),
+            (None, minion) => self.remove_key(spec, teardown, None, minion),
         }
     }
 
-    pub(super) fn fail_teardown(&mut self, mut failure: Failure) {
-        let Some(Teardown { cause, jobs }) = self.machine.teardown.take() else { return };
-        let instance_is_gone = self.machine.phase == Phase::RemovingKey;
-        if instance_is_gone {
-            failure =
-                failure.context("the machine is gone, but its key is still on the master; destroy it again");
+    pub fn terminated(
+        &mut self,
+        spec: Spec,
+        teardown: Teardown,
+        instance: Instance,
+        minion: Option<Minion>,
+        previous: Option<InstanceState>,
+    ) -> Option<Machine> {
+        // One that was merely not found is not hidden, should it turn up again.
+        if previous.is_some() || teardown.cause != Cause::Vanished {
+            self.claim.ended = Some(instance.id.clone());
         }
-        for job in jobs {
-            self.settle_failed(job, failure.clone());
-        }
-        self.drop_order(match &cause {
-            Cause::Rollback(why) => {
-                Failure::new(&why.code, format!("{why}; rolling back failed too: {failure}"))
+        let instance = Instance { state: previous.unwrap_or(instance.state), ..instance };
+        self.remove_key(spec, teardown, Some(instance), minion)
+    }
+
+    fn remove_key(
+        &mut self,
+        spec: Spec,
+        teardown: Teardown,
+        instance: Option<Instance>,
+        minion: Option<Minion>,
+    ) -> Option<Machine> {
+        match minion {
+            Some(minion) if minion.local_master => {
+                self.enter(spec, Status::RemovingKey { teardown, instance, minion })
             }
-            _ => failure.clone(),
-        });
-        if instance_is_gone {
-            if cause == Cause::Vanished {
-                self.report_vanished();
-            }
-            (self.machine.instance, self.machine.failure) = (None, Some(failure));
-        } else if cause == Cause::DestroyUnrecorded {
-            self.clear();
+            minion => self.end_teardown(spec, teardown, Assets::of(instance, minion)),
         }
-        self.rest();
     }
 
-    fn report_vanished(&mut self) {
-        let Some(instance) = &self.machine.instance else { return };
-        let reason = instance.state_reason.clone();
+    /// `ended` is what the machine had.
+    pub fn end_teardown(&mut self, spec: Spec, teardown: Teardown, ended: Option<Assets>) -> Option<Machine> {
+        let Teardown { cause, jobs, order, .. } = teardown;
+        for job in &jobs {
+            self.settle(self.event_of(&spec, ended.clone(), job, Kind::Destroyed));
+        }
+        if cause == Cause::Vanished {
+            self.report_vanished(&spec, ended.clone());
+            self.claim.vanished = spec.declaration.clone().filter(|_| jobs.is_empty());
+        }
+        match (order, cause) {
+            (Some(order), Cause::Rollback(why)) => {
+                self.settle(Event {
+                    error: Some(why),
+                    ..self.event_of(&spec, ended, &order.job, Kind::Failed)
+                });
+            }
+            (Some(order), _) => return self.claim_anew(order),
+            (None, _) => {}
+        }
+        self.rest(spec, None, None)
+    }
+
+    pub fn fail_teardown(&mut self, machine: Machine, mut why: Failure) -> Option<Machine> {
+        let Teardown { cause, jobs, failure, .. } = machine.status.teardown()?.clone();
+        if let Status::RemovingKey { .. } = machine.status {
+            why = why.context("the machine is gone, but its key is still on the master; destroy it again");
+        }
+        jobs.iter().for_each(|job| self.settle_failed(&machine, job, why.clone()));
+        let both =
+            |first: &Failure| Failure::new(&first.code, format!("{first}; rolling back failed too: {why}"));
+        self.fail_order(
+            &machine,
+            &if let Cause::Rollback(first) = &cause { both(first) } else { why.clone() },
+        );
+        let Machine { spec, status } = machine;
+        match (status.assets(), status) {
+            (ended, Status::RemovingKey { minion, .. }) => {
+                if cause == Cause::Vanished {
+                    self.report_vanished(&spec, ended);
+                }
+                self.rest(spec, Some(Assets::Key(minion)), Some(why))
+            }
+            _ if cause == Cause::DestroyUnrecorded => self.rest(spec, None, None),
+            (assets, _) => self.rest(spec, assets, failure),
+        }
+    }
+
+    fn report_vanished(&mut self, spec: &Spec, ended: Option<Assets>) {
+        let Some(Assets::Instance(Instance { state_reason: reason, .. }, _)) = &ended else { return };
         let taken_back = reason.as_deref().is_some_and(|reason| reason.starts_with("Server.SpotInstance"));
         for kind in [Kind::Interrupted, Kind::Vanished].into_iter().skip(usize::from(!taken_back)) {
-            let event = Event { message: reason.clone(), ..self.event(JobId::system(), kind) };
-            self.effects.push(Effect::Event(Box::new(event)));
+            self.publish(Event {
+                message: reason.clone(),
+                ..self.event_of(spec, ended.clone(), &JobId::system(), kind)
+            });
         }
     }
+}
 
-    pub(super) fn is_destroyed_by(&self, job: &JobId) -> bool {
-        self.machine.teardown.as_ref().is_some_and(|teardown| teardown.jobs.contains(job))
-    }
+fn superseded_by(job: &JobId) -> Failure {
+    Failure::new(code::SUPERSEDED, format!("the job {job} destroys it"))
 }

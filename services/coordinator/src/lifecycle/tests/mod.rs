@@ -7,14 +7,14 @@ use natron_schemas::{
     Failure,
     cloud::CloudCommand,
     code,
-    command::Command,
     event::Kind,
     fact::{Fact, LaunchFact, MachineFact},
-    record::{Effect, Phase},
+    summary::Phase,
 };
 use proptest::prelude::*;
 
 use self::world::{Fate, Move, World};
+use crate::record::{Command, Effect};
 
 fn moves() -> impl Strategy<Value = Vec<Move>> {
     let fate = prop_oneof![16 => Just(Fate::Once), 3 => Just(Fate::Repeated), 1 => Just(Fate::Lost)];
@@ -103,8 +103,8 @@ fn losing_any_one_message_costs_at_most_two_minutes() {
         assert_eq!(world.outcomes(2)[1..], [Kind::Failed; 2], "message {position}");
         world.assert_settled();
     }
-    let expected = "Admit Board Destroy Enrol Enrolled Expect KeyRemoved Landed Launch Launched LookUp LookedUp \
-                    Release RemoveKey Seat Seated Settled Start Started Terminate Terminated Withdraw";
+    let expected = "Admit Destroy Enqueue Enrol Enrolled Expect Invite KeyRemoved Launch Launched LookUp LookedUp \
+                    Release RemoveKey Replied Settled Start Started Terminate Terminated Withdraw";
     assert_eq!(Vec::from_iter(kinds).join(" "), expected);
 }
 
@@ -116,7 +116,7 @@ fn a_cancel_or_destroy_at_every_moment_leaves_nothing_half_made() {
             let mut world = World::default();
             world.make(create(1));
             (0..moment).for_each(|_| world.deliver_next());
-            interrupted_in.extend(world.machines.values().map(|machine| machine.phase.name()));
+            interrupted_in.extend(world.machines.values().map(|machine| machine.phase().name()));
             world.make(interruption.clone());
             world.calm_down();
             world.assert_settled();
@@ -161,7 +161,7 @@ fn a_launch_that_never_settles_ends_its_job_but_keeps_the_name() {
     }
     let error = world.events.iter().find_map(|event| event.error.as_ref()).unwrap();
     assert!(error.is(code::TIMEOUT) && error.message.contains("whether it has launched"), "{error}");
-    assert!(world.machines.values().all(|machine| machine.phase == Phase::Launching(launch.id.clone())));
+    assert!(world.machines.values().all(|machine| machine.phase() == Phase::Launching(launch.id.clone())));
 
     world.calm_down();
     assert_eq!((world.cloud.instances.len(), world.cloud.living().count()), (1, 0));

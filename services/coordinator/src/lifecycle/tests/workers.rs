@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use natron_schemas::{
     Failure, Instance, InstanceState, LaunchId, MachineName, Ticket,
     cloud::{CloudCommand, Launch},
-    command::Command,
     deploy::RegistrarCommand,
     fact::{Answer, Fact, LaunchFact},
     inventory::{NameCheck, NameStatus},
 };
 
+use crate::record::Command;
+
 #[derive(Default)]
 pub struct Cloud {
-    /// Each is named for the seat that it was launched for.
+    /// Each is named for the member that it was launched for.
     pub instances: BTreeMap<String, Instance>,
     /// A token always gets its first answer again.
     pub launches: BTreeMap<LaunchId, LaunchFact>,
@@ -39,7 +40,7 @@ impl Cloud {
 
     pub fn work(&mut self, command: Command, luck: u8) -> Option<Fact> {
         let (ticket, outcome) = match command {
-            Command::Board(_) | Command::Registrar(RegistrarCommand::Expect { .. }) => return None,
+            Command::Enqueue(_) | Command::Registrar(RegistrarCommand::Expect { .. }) => return None,
             Command::LookUp(look_up) => (look_up.ticket, Answer::LookedUp(self.look_up(&look_up.check))),
             Command::Registrar(RegistrarCommand::Enrol(enrol)) => {
                 let ticket = enrol.ticket;

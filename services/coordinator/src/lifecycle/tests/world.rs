@@ -8,16 +8,19 @@ use std::{
 use natron_schemas::{
     Digest, Driver, JobId, LaunchId, MachineName, Placement, Sealed, Time,
     cloud::{self, CloudCommand, Prepared},
-    command::Command,
+    codec,
     event::{Event, Kind},
-    fact::{Fact, JobFact, LaunchFact, MachineFact},
+    fact::{Fact, JobFact, LaunchFact, MachineFact, Member, Order},
     inventory::Target,
-    record::{Effect, Job, JobPhase, Launch, Machine, Member, Order, Phase},
     resolve::{Enrolment, OnFailure},
+    summary::{MachineSummary, Phase},
 };
 
 use super::workers::Cloud;
-use crate::lifecycle::Lifecycle;
+use crate::{
+    lifecycle::Lifecycle,
+    record::{Claim, Command, Effect, Job, JobPhase, Launch, Status},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fate {
@@ -42,12 +45,14 @@ pub enum Move {
 #[derive(Default)]
 pub struct World {
     now: Time,
-    pub machines: BTreeMap<MachineName, Machine>,
+    pub machines: BTreeMap<MachineName, Claim>,
     launches: BTreeMap<LaunchId, Launch>,
     jobs: BTreeMap<JobId, Job>,
     pub bus: Vec<Effect>,
     pub events: Vec<Event>,
     pub cloud: Cloud,
+    /// Each change of phase that any machine has made.
+    pub transitions: BTreeSet<(&'static str, &'static str)>,
     /// The members that each job's request handler has still to tell.
     untold: BTreeMap<JobId, BTreeSet<MachineName>>,
     /// The generations that a destroy has resolved to.
@@ -73,6 +78,27 @@ fn sealed<T>() -> Sealed<T> {
 
 fn placement() -> Placement {
     Placement { driver: Driver::Ec2, provider: "aws".into(), account: "1".into(), region: "here".into() }
+}
+
+fn instance_of(claim: &Claim) -> Option<&natron_schemas::Instance> {
+    claim.status()?.instance()
+}
+
+/// Every state comes back whole from its stored form, and other services see the same in it.
+fn assert_storable(claim: &Claim) {
+    let stored = codec::encode(claim);
+    assert_eq!(&codec::decode::<Claim>(&stored).unwrap(), claim);
+    let summary: MachineSummary = codec::decode(&stored).unwrap();
+    let seen = (summary.ticket(), summary.job(), summary.instance.as_ref(), summary.is_ending());
+    assert_eq!(
+        seen,
+        (
+            claim.ticket(),
+            claim.job(),
+            instance_of(claim),
+            claim.status().and_then(Status::teardown).is_some()
+        )
+    );
 }
 
 fn step<L: Lifecycle<Id: Ord>>(
@@ -172,7 +198,7 @@ impl World {
     fn destroy(&mut self, names: u8, in_order: bool) {
         let (job, mut members, mut facts) = (job_id(self.jobs.len()), BTreeMap::new(), Vec::new());
         for name in names_in(names) {
-            let Some(machine) = self.machines.get(&name).filter(|machine| machine.phase != Phase::Vacant)
+            let Some(machine) = self.machines.get(&name).filter(|machine| machine.phase() != Phase::Vacant)
             else {
                 continue;
             };
@@ -196,7 +222,7 @@ impl World {
 
     fn sweep(&mut self, names: u8) {
         for machine in names_in(names).iter().filter_map(|name| self.machines.get(name)) {
-            let listed = machine.instance.as_ref().map(|held| self.cloud.instances[&held.id].clone());
+            let listed = instance_of(machine).map(|held| self.cloud.instances[&held.id].clone());
             if let Some(instance) = listed.filter(|instance| instance.state.is_over()) {
                 let vanished = MachineFact::Vanished { generation: machine.generation, instance };
                 self.bus.push(Effect::Fact(Fact::machine(machine.name.clone(), vanished)));
@@ -208,7 +234,7 @@ impl World {
         let (before, now) = (self.now, self.now + time);
         self.now = now;
         let machines =
-            due(&self.machines, before, now).into_iter().map(|name| Fact::machine(name, Machine::TICK));
+            due(&self.machines, before, now).into_iter().map(|name| Fact::machine(name, Claim::TICK));
         let launches = due(&self.launches, before, now).into_iter().map(|id| Fact::Launch(id, Launch::TICK));
         let jobs = due(&self.jobs, before, now).into_iter().map(|id| Fact::Job(id, Job::TICK));
         machines.chain(launches).chain(jobs).for_each(|tick| self.apply(tick));
@@ -231,19 +257,19 @@ impl World {
             }
             _ if fate == Fate::Lost => {}
             Effect::Fact(fact) => self.apply(fact),
-            Effect::Command(Command::Board(first)) => {
+            Effect::Command(Command::Enqueue(first)) => {
                 let choice = first.choice;
-                let alike = |message: &mut Effect| matches!(message, Effect::Command(Command::Board(board)) if board.choice == choice);
-                let mut boards = vec![*first];
+                let alike = |message: &mut Effect| matches!(message, Effect::Command(Command::Enqueue(wish)) if wish.choice == choice);
+                let mut wishes = vec![*first];
                 for other in self.bus.extract_if(.., alike).take(usize::from(!luck % 4)) {
-                    if let Effect::Command(Command::Board(board)) = other {
-                        boards.push(*board);
+                    if let Effect::Command(Command::Enqueue(wish)) = other {
+                        wishes.push(*wish);
                     }
                 }
                 self.launches_opened += 1;
                 self.apply(Fact::Launch(
                     LaunchId(self.launches_opened.to_string()),
-                    LaunchFact::Open(boards),
+                    LaunchFact::Open(wishes),
                 ));
             }
             Effect::Command(command) => {
@@ -276,16 +302,31 @@ impl World {
 
     pub fn apply(&mut self, fact: Fact) {
         let effects = match fact {
-            Fact::Machine(name, fact) => step(&mut self.machines, name, *fact, self.now),
+            Fact::Machine(name, fact) => {
+                let phase =
+                    |world: &Self| world.machines.get(&name).map_or(Phase::Vacant, Claim::phase).name();
+                let before = phase(self);
+                let effects = step(&mut self.machines, name.clone(), *fact, self.now);
+                self.transitions.insert((before, phase(self)));
+                self.machines.get(&name).into_iter().for_each(assert_storable);
+                effects
+            }
             Fact::Launch(id, fact) => step(&mut self.launches, id, fact, self.now),
             Fact::Job(id, fact) => step(&mut self.jobs, id, fact, self.now),
         };
         for machine in self.machines.values() {
-            if let Some(instance) = &machine.instance {
+            if let Some(instance) = instance_of(machine) {
                 let (_, jobs) =
                     self.history.entry(instance.id.clone()).or_insert((machine.generation, BTreeSet::new()));
-                let is_at_work = !matches!(machine.phase, Phase::Waiting | Phase::Checking);
-                jobs.extend(machine.order.iter().filter(|_| is_at_work).map(|order| order.job.clone()));
+                let is_at_work = !matches!(machine.phase(), Phase::Waiting | Phase::Checking);
+                jobs.extend(
+                    machine
+                        .status()
+                        .and_then(Status::order)
+                        .iter()
+                        .filter(|_| is_at_work)
+                        .map(|order| order.job.clone()),
+                );
             }
         }
         for effect in effects {
@@ -323,7 +364,7 @@ impl World {
                 }
                 self.deliver_next();
             }
-            let machines_rest = self.machines.values().all(|machine| machine.phase.is_at_rest());
+            let machines_rest = self.machines.values().all(|machine| machine.phase().is_at_rest());
             if machines_rest && self.jobs.values().all(|job| job.phase == JobPhase::Finished) {
                 return;
             }
@@ -355,12 +396,13 @@ impl World {
 
     pub fn assert_settled(&self) {
         for instance in self.cloud.living() {
-            let held = self.machines[instance.name.as_ref().unwrap()].instance.as_ref();
+            let held = instance_of(&self.machines[instance.name.as_ref().unwrap()]);
             assert_eq!(held.map(|held| &held.id), Some(&instance.id), "an orphan");
         }
         for (name, generation) in &self.cloud.keys {
             assert!(
-                self.machines[name].minion.is_some() && self.machines[name].generation == *generation,
+                self.machines[name].status().and_then(Status::minion).is_some()
+                    && self.machines[name].generation == *generation,
                 "a stray key"
             );
         }

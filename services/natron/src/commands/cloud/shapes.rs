@@ -6,7 +6,7 @@ use natron_schemas::{
     Driver, Instance, InstanceState, MachineName,
     event::{Event, Kind},
     query::MachineView,
-    record::Phase,
+    summary::Phase,
 };
 use serde_json::{Value, json};
 

@@ -8,8 +8,8 @@ use natron_schemas::{
     Driver, Failure, Instance, Placement, Site, Time,
     cloud::{List, Selection},
     digitalocean::EVERY_REGION,
-    record::Machine,
     resolve::Sites,
+    summary::MachineSummary,
 };
 
 use crate::{absence, records::Records};
@@ -27,21 +27,21 @@ pub fn is_within(scope: &Sites, placement: &Placement) -> bool {
 }
 
 #[derive(Debug, Clone)]
-pub struct Sighting {
+pub struct Observed {
     pub placement: Placement,
     pub instance: Instance,
 }
 
 #[derive(Debug, Default)]
-pub struct Census {
+pub struct Snapshot {
     /// By lane and instance id, so that two providers of one account do not count a machine twice.
-    pub sightings: BTreeMap<(String, String), Sighting>,
+    pub instances: BTreeMap<(String, String), Observed>,
     /// The lanes that answered in full.
     pub read: BTreeSet<String>,
     pub unreadable: Vec<Failure>,
 }
 
-impl Census {
+impl Snapshot {
     /// Lists every site that the files name, and every placement that a record has.
     pub async fn take(
         bus: &Bus,
@@ -67,32 +67,37 @@ impl Census {
                 bus.call(&List { site: site.clone(), account: None, only: only.clone(), details }).await;
             (site, listing)
         };
-        let mut census = Self { unreadable: configured.unreadable, ..Self::default() };
+        let mut snapshot = Self { unreadable: configured.unreadable, ..Self::default() };
         let mut failed = Vec::new();
         for (site, listing) in stream::iter(sites).map(list).buffered(AT_ONCE).collect::<Vec<_>>().await {
             match listing {
-                Ok(listing) => census.add(listing.placement, listing.instances),
+                // An executor speaks only for its own cloud.
+                Ok(listing) if listing.placement.driver != site.driver => {
+                    let message = format!("the executor of {site} answered for another cloud");
+                    snapshot.unreadable.push(Failure::new(natron_schemas::code::FORBIDDEN, message));
+                }
+                Ok(listing) => snapshot.add(listing.placement, listing.instances),
                 Err(failure) => {
-                    census.unreadable.push(failure.context(format!("could not list {site}")));
+                    snapshot.unreadable.push(failure.context(format!("could not list {site}")));
                     failed.push(site);
                 }
             }
         }
         // A listing can cover more regions than were asked for.
-        census
-            .sightings
+        snapshot
+            .instances
             .retain(|_, seen| scope.location.as_ref().is_none_or(|it| *it == seen.placement.region));
         for placement in recorded {
-            if !census.read.contains(&placement.lane()) && !failed.contains(&placement.listed_under()) {
+            if !snapshot.read.contains(&placement.lane()) && !failed.contains(&placement.listed_under()) {
                 let message =
                     format!("could not list {placement}: the provider now leads to another account");
-                census.unreadable.push(Failure::new(natron_schemas::code::WRONG_ACCOUNT, message));
+                snapshot.unreadable.push(Failure::new(natron_schemas::code::WRONG_ACCOUNT, message));
             }
         }
-        Ok(census)
+        Ok(snapshot)
     }
 
-    /// As [`Census::take`], for a decision that rests on what is not there. One reply can leave an instance out, so
+    /// As [`Snapshot::take`], for a decision that rests on what is not there. One reply can leave an instance out, so
     /// this is the sum of two.
     pub async fn take_twice(
         bus: &Bus,
@@ -107,10 +112,10 @@ impl Census {
         Ok(second)
     }
 
-    /// Adds the instances that only the other census has.
+    /// Adds the instances that only the other snapshot has.
     pub fn include(&mut self, other: Self) {
-        for (key, seen) in other.sightings {
-            self.sightings.entry(key).or_insert(seen);
+        for (key, seen) in other.instances {
+            self.instances.entry(key).or_insert(seen);
         }
     }
 
@@ -122,40 +127,40 @@ impl Census {
             if let Some(region) = instance.zone.as_ref().filter(|_| placement.region == EVERY_REGION) {
                 placement.region = region.clone();
             }
-            self.sightings.entry(key).or_insert(Sighting { placement, instance });
+            self.instances.entry(key).or_insert(Observed { placement, instance });
         }
         self.read.insert(lane);
     }
 
-    /// The key in [`Census::sightings`] of the instance that a record holds.
-    pub fn key_of(machine: &Machine) -> Option<(String, String)> {
+    /// The key in [`Snapshot::instances`] of the instance that a record holds.
+    pub fn key_of(machine: &MachineSummary) -> Option<(String, String)> {
         Some((machine.placement.as_ref()?.lane(), machine.instance.as_ref()?.id.clone()))
     }
 
-    pub fn seen(&self, machine: &Machine) -> Option<&Instance> {
-        Some(&self.sightings.get(&Self::key_of(machine)?)?.instance)
+    pub fn seen(&self, machine: &MachineSummary) -> Option<&Instance> {
+        Some(&self.instances.get(&Self::key_of(machine)?)?.instance)
     }
 
     /// Whether the record's instance should have been listed, and was not. That alone does not mean that it has ended.
-    pub fn lacks(&self, machine: &Machine, now: Time) -> bool {
+    pub fn lacks(&self, machine: &MachineSummary, now: Time) -> bool {
         Self::key_of(machine)
-            .is_some_and(|key| self.read.contains(&key.0) && !self.sightings.contains_key(&key))
+            .is_some_and(|key| self.read.contains(&key.0) && !self.instances.contains_key(&key))
             && machine.instance.as_ref().is_some_and(|instance| absence::had_time_to_show(instance, now))
     }
 
     /// Instances that no record holds or is waiting for. Natron's own just-terminated ones count as ended.
-    pub fn unrecorded(&self, records: &Records, now: Time) -> Vec<Sighting> {
+    pub fn unrecorded(&self, records: &Records, now: Time) -> Vec<Observed> {
         let held: BTreeSet<_> = records.values().filter_map(Self::key_of).collect();
-        let is_recent = |machine: &&Machine| now.since(machine.since) < absence::LAG;
+        let is_recent = |machine: &&MachineSummary| now.since(machine.since) < absence::LAG;
         let ended: BTreeSet<_> =
             records.values().filter(is_recent).filter_map(|machine| machine.ended.as_ref()).collect();
-        let launching = |machine: &'_ Machine| match &machine.phase {
-            natron_schemas::record::Phase::Launching(launch) => Some(launch.clone()),
+        let launching = |machine: &'_ MachineSummary| match &machine.phase {
+            natron_schemas::summary::Phase::Launching(launch) => Some(launch.clone()),
             _ => None,
         };
         let awaited: BTreeSet<_> = records.values().filter_map(launching).collect();
         let mut unrecorded = Vec::new();
-        for (_, seen) in self.sightings.iter().filter(|(key, _)| !held.contains(key)) {
+        for (_, seen) in self.instances.iter().filter(|(key, _)| !held.contains(key)) {
             if seen.instance.launch.as_ref().is_none_or(|launch| !awaited.contains(launch)) {
                 let mut seen = seen.clone();
                 if ended.contains(&seen.instance.id) && !seen.instance.state.is_over() {
@@ -170,7 +175,7 @@ impl Census {
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{InstanceState, LaunchId, record::Phase};
+    use natron_schemas::{InstanceState, LaunchId, summary::Phase};
 
     use super::*;
 
@@ -190,28 +195,38 @@ mod tests {
         }
     }
 
-    fn record(name: &str, instance: Option<Instance>) -> Machine {
-        Machine { placement: Some(account("aws")), instance, ..Machine::vacant(name.into(), Time(0)) }
+    fn record(name: &str, instance: Option<Instance>) -> MachineSummary {
+        let stored = serde_json::json!({
+            "name": name, "generation": 1, "attempt": 1, "phase": "ready", "since": Time(0),
+            "placement": account("aws"), "instance": instance,
+        });
+        serde_json::from_value(stored).unwrap()
     }
 
-    fn listing(instances: Vec<Instance>) -> Census {
-        let mut census = Census::default();
-        census.add(account("aws"), instances);
-        census
+    fn ended(name: &str, id: &str) -> MachineSummary {
+        let mut machine = record(name, None);
+        machine.ended = Some(id.into());
+        machine
+    }
+
+    fn listing(instances: Vec<Instance>) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        snapshot.add(account("aws"), instances);
+        snapshot
     }
 
     #[test]
     fn two_providers_of_one_account_count_a_machine_once() {
-        let mut census = listing(vec![running("i-1")]);
-        census.add(account("other"), vec![running("i-1")]);
-        assert_eq!(census.unrecorded(&Records::default(), Time(0)).len(), 1);
+        let mut snapshot = listing(vec![running("i-1")]);
+        snapshot.add(account("other"), vec![running("i-1")]);
+        assert_eq!(snapshot.unrecorded(&Records::default(), Time(0)).len(), 1);
     }
 
     #[test]
     fn an_instance_is_missed_only_in_a_place_that_was_read_and_after_time_to_show() {
         let web1 = record("web1", Some(running("i-1")));
-        let lacks = |census: Census, minutes| census.lacks(&web1, Time(minutes * MINUTE));
-        assert!(!lacks(Census::default(), 11));
+        let lacks = |snapshot: Snapshot, minutes| snapshot.lacks(&web1, Time(minutes * MINUTE));
+        assert!(!lacks(Snapshot::default(), 11));
         assert!(!lacks(listing(Vec::new()), 9));
         assert!(!lacks(listing(vec![running("i-1")]), 11));
         assert!(lacks(listing(Vec::new()), 11));
@@ -219,7 +234,7 @@ mod tests {
 
     #[test]
     fn a_terminated_instance_that_runs_on_is_not_hidden_for_long() {
-        let records = [Machine { ended: Some("i-1".into()), ..record("web1", None) }].into_iter().collect();
+        let records = [ended("web1", "i-1")].into_iter().collect();
         let state = |minutes| {
             listing(vec![running("i-1")]).unrecorded(&records, Time(minutes * MINUTE))[0].instance.state
         };
@@ -229,15 +244,13 @@ mod tests {
     #[test]
     fn an_instance_that_a_record_holds_awaits_or_has_ended_is_no_stray() {
         let launch = LaunchId("launch".into());
-        let machines = [
-            record("held", Some(running("i-held"))),
-            Machine { phase: Phase::Launching(launch.clone()), ..record("awaited", None) },
-            Machine { ended: Some("i-ended".into()), ..record("ended", None) },
-        ];
+        let mut awaited = record("awaited", None);
+        awaited.phase = Phase::Launching(launch.clone());
+        let machines = [record("held", Some(running("i-held"))), awaited, ended("ended", "i-ended")];
         let records = machines.into_iter().collect();
         let awaited = Instance { launch: Some(launch), ..running("i-awaited") };
-        let census = listing(vec![running("i-held"), awaited, running("i-ended"), running("i-stray")]);
-        let unrecorded = census.unrecorded(&records, Time(0));
+        let snapshot = listing(vec![running("i-held"), awaited, running("i-ended"), running("i-stray")]);
+        let unrecorded = snapshot.unrecorded(&records, Time(0));
         let states: Vec<_> =
             unrecorded.iter().map(|seen| (seen.instance.id.as_str(), seen.instance.state)).collect();
         assert_eq!(states, [("i-ended", InstanceState::ShuttingDown), ("i-stray", InstanceState::Running)]);

@@ -1,0 +1,99 @@
+//! Facts on their way to the records: from workers over the bus, and from one record to another directly.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use natron_bus::{Batcher, Delivery, Setback, Window};
+use natron_schemas::{
+    Digest, Failure, LaunchId, Placement, code,
+    fact::{Enqueue, Fact, LaunchFact},
+};
+
+use crate::{
+    Coordinator, TRIES_FOR_A_LATER_REPLICA,
+    record::{Command, Effect, Launch},
+    senders,
+    store::Records,
+};
+
+pub const FACTS_AT_ONCE: usize = 256;
+/// How long machines wait for others to share their launch.
+const GATHERING: Window =
+    Window { quiet: Duration::from_millis(50), longest: Duration::from_secs(1), size: 100 };
+
+pub type LaunchQueue = Batcher<(Placement, Digest, u32), Enqueue, ()>;
+
+impl Coordinator {
+    pub(crate) async fn take_fact(self, delivery: Delivery<Fact>) -> Result<(), Setback> {
+        if !senders::admits(&self, &delivery).await? {
+            return Ok(());
+        }
+        let Delivery { body: fact, tries, .. } = delivery;
+        let Err(failure) = self.apply(fact.clone()).await else { return Ok(()) };
+        match &fact {
+            _ if failure.is(code::NEEDS_UPGRADE) && tries < TRIES_FOR_A_LATER_REPLICA => {
+                Err(Setback::Retry(failure))
+            }
+            Fact::Machine(name, fact)
+                if failure.is(code::NEEDS_UPGRADE)
+                    && let Some(job) = fact.job() =>
+            {
+                Ok(self.fail_member(job, name.clone(), failure).await?)
+            }
+            _ if is_permanent(&failure) => Err(Setback::Hopeless(failure)),
+            _ => Err(Setback::Retry(failure)),
+        }
+    }
+
+    /// The sender's outbox keeps an internal effect until this has returned, so it needs no stream of its own.
+    pub(crate) async fn route(self, effect: Effect) -> Result<(), Failure> {
+        match effect {
+            Effect::Fact(fact) => self.hand_over(fact).await,
+            Effect::Broadcast(names, fact) => {
+                let tell = |name| self.hand_over(Fact::Machine(name, fact.clone()));
+                stream::iter(names).map(tell).buffer_unordered(FACTS_AT_ONCE).try_collect().await
+            }
+            Effect::Command(Command::Enqueue(wish)) => self.enqueue(*wish).await,
+            Effect::Command(_) | Effect::Event(_) => Ok(()),
+        }
+    }
+
+    pub(crate) async fn enqueue(&self, wish: Enqueue) -> Result<(), Failure> {
+        let alike = (wish.launch.placement.clone(), wish.launch.alike.clone(), wish.choice);
+        self.launch_queue.submit(alike, wish).await
+    }
+
+    /// A fact that cannot be applied now goes on the bus after all, to be retried or end as a dead letter.
+    async fn hand_over(&self, fact: Fact) -> Result<(), Failure> {
+        let _slot = self.slots.acquire().await;
+        if self.apply(fact.clone()).await.is_ok() { Ok(()) } else { self.bus.publish(&fact).await }
+    }
+
+    async fn apply(&self, fact: Fact) -> Result<(), Failure> {
+        match fact {
+            Fact::Machine(name, fact) => self.machines.apply(name, *fact).await.map(drop),
+            Fact::Launch(id, fact) => self.launches.apply(id, fact).await.map(drop),
+            Fact::Job(id, fact) => self.jobs.apply(id, fact).await.map(drop),
+        }
+    }
+}
+
+/// Whether writing the record would fail in the same way again.
+pub fn is_permanent(failure: &Failure) -> bool {
+    matches!(failure.code.as_str(), code::TOO_LARGE | code::INTERNAL | code::NEEDS_UPGRADE)
+}
+
+/// Opens a launch for each batch of alike machines. A machine that is invited to two joins only the first.
+pub fn launch_queue(launches: Records<Launch>) -> LaunchQueue {
+    Batcher::new(GATHERING, move |_, wishes: Vec<Enqueue>| {
+        let launches = launches.clone();
+        async move {
+            let size = wishes.first().map_or(1, |wish| wish.launch.batch.max(1) as usize);
+            let open = |members: &[Enqueue]| {
+                launches.apply(LaunchId(natron_bus::unique_id()), LaunchFact::Open(members.to_vec()))
+            };
+            futures::future::try_join_all(wishes.chunks(size).map(open)).await?;
+            Ok(vec![(); wishes.len()])
+        }
+    })
+}

@@ -1,0 +1,119 @@
+//! What every transition of a machine does: begin a phase, come to rest, and tell its job.
+
+use natron_schemas::{
+    Failure, JobId, Time,
+    event::{Event, Kind},
+    fact::{Fact, JobFact},
+};
+
+use super::commands;
+use crate::{
+    lifecycle::LINGER,
+    record::{Assets, Claim, Effect, Machine, PastJob, Spec, Status},
+};
+
+const MAX_PAST_JOBS: usize = 128;
+const MAX_PAST_ERROR_BYTES: usize = 2048;
+
+pub struct Transition {
+    /// Its machine has been taken out, and is handed from step to step.
+    pub claim: Claim,
+    pub now: Time,
+    pub effects: Vec<Effect>,
+}
+
+impl Transition {
+    /// Starts a step, under a new ticket.
+    pub fn enter(&mut self, spec: Spec, status: Status) -> Option<Machine> {
+        let machine = Machine { spec, status };
+        self.claim.attempt += 1;
+        self.begin_phase(&machine);
+        self.send_commands(&machine);
+        Some(machine)
+    }
+
+    pub fn begin_phase(&mut self, machine: &Machine) {
+        (self.claim.since, self.claim.reminders) = (self.now, 0);
+        self.announce(machine, None);
+    }
+
+    pub fn announce(&mut self, machine: &Machine, message: Option<String>) {
+        if let Some(job) = machine.status.job() {
+            let step = Some(machine.status.phase().name().into());
+            self.publish(Event { step, message, ..self.event(machine, job, Kind::Progress) });
+        }
+    }
+
+    pub fn send_commands(&mut self, machine: &Machine) {
+        self.effects.extend(commands::awaited(&self.claim, machine));
+    }
+
+    /// Ends whatever was under way. With neither assets nor a failure, the name is free.
+    pub fn rest(&mut self, spec: Spec, assets: Option<Assets>, failure: Option<Failure>) -> Option<Machine> {
+        self.claim.attempt += 1;
+        (self.claim.since, self.claim.reminders) = (self.now, 0);
+        Status::at_rest(assets, failure).map(|status| Machine { spec, status })
+    }
+
+    /// Taken from the clock, so that it still grows after the record has expired or been lost.
+    pub fn new_generation(&mut self) {
+        (self.claim.generation, self.claim.vanished) = (self.now.0.max(self.claim.generation + 1), None);
+    }
+
+    pub fn bare_event(&self, job: &JobId, kind: Kind) -> Event {
+        Event { machine: Some(self.claim.name.clone()), ..Event::new(job.clone(), kind, self.now) }
+    }
+
+    pub fn event(&self, machine: &Machine, job: &JobId, kind: Kind) -> Event {
+        self.event_of(&machine.spec, machine.status.assets(), job, kind)
+    }
+
+    pub fn event_of(&self, spec: &Spec, assets: Option<Assets>, job: &JobId, kind: Kind) -> Event {
+        let (instance, minion) = assets.map(Assets::into_parts).unwrap_or_default();
+        let (profile, placement) = (spec.profile.clone(), Some(spec.placement.clone()));
+        Event {
+            profile,
+            placement,
+            instance,
+            minion: minion.map(|minion| minion.id),
+            ..self.bare_event(job, kind)
+        }
+    }
+
+    pub fn publish(&mut self, event: Event) {
+        self.effects.push(Effect::Event(Box::new(event)));
+    }
+
+    /// The job is done with this name, for good: whatever else it sends gets the same outcome again.
+    pub fn settle(&mut self, event: Event) {
+        let (past, time) = (&mut self.claim.past, self.now);
+        past.retain(|past| time.since(past.time) < LINGER);
+        if past.len() == MAX_PAST_JOBS {
+            past.remove(0);
+        }
+        let error = event.error.clone().map(|error| error.within(MAX_PAST_ERROR_BYTES));
+        past.push(PastJob { job: event.job.clone(), time, outcome: event.kind, error });
+        self.tell_job(event);
+    }
+
+    pub fn settle_failed(&mut self, machine: &Machine, job: &JobId, why: Failure) {
+        self.settle(Event { error: Some(why), ..self.event(machine, job, Kind::Failed) });
+    }
+
+    /// Fails the job of the machine's order, if it has one.
+    pub fn fail_order(&mut self, machine: &Machine, why: &Failure) {
+        if let Some(order) = machine.status.order() {
+            self.settle_failed(machine, &order.job, why.clone());
+        }
+    }
+
+    /// Turns away a job that has had nothing to do with the machine, which stays as it is.
+    pub fn refuse(&mut self, machine: Option<Machine>, job: &JobId, why: Failure) -> Option<Machine> {
+        self.settle(Event { error: Some(why), ..self.bare_event(job, Kind::Failed) });
+        machine
+    }
+
+    pub fn tell_job(&mut self, event: Event) {
+        self.effects.push(Effect::Fact(Fact::Job(event.job.clone(), JobFact::Settled(Box::new(event)))));
+    }
+}

@@ -1,0 +1,36 @@
+//! One request and what has come of it.
+
+use std::collections::BTreeMap;
+
+use natron_schemas::{Digest, Failure, JobId, MachineName, Time, fact::Member, is_default};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub kind: String,
+    /// Tells a repeat of the request from a conflict.
+    pub request: Digest,
+    pub phase: JobPhase,
+    pub created: Time,
+    /// Minutes spent before it ran. They are counted, so that time with no service running is free.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reminders: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finished: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub members: BTreeMap<MachineName, Member>,
+    /// Why the job as a whole was refused or stopped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<Failure>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobPhase {
+    Planning,
+    /// The members are fixed, and are being told.
+    Dispatching,
+    Running,
+    Finished,
+}

@@ -1,0 +1,14 @@
+//! What the coordinator keeps in KV. These are stored formats: see [`natron_schemas::summary::FORMAT`].
+//!
+//! No other service may know these types. The others read a [`natron_schemas::summary::MachineSummary`].
+
+mod job;
+mod launch;
+mod machine;
+mod outbox;
+mod stored;
+
+pub use job::{Job, JobPhase};
+pub use launch::{Launch, LaunchMember, LaunchPhase};
+pub use machine::{Assets, Cause, Claim, Declaration, Existing, Machine, PastJob, Spec, Status, Teardown};
+pub use outbox::{Command, Effect, Outgoing, Record};

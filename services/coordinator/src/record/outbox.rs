@@ -1,0 +1,98 @@
+//! A stored state, together with what follows from it.
+
+use natron_schemas::{
+    MachineName, Stored, Time,
+    cloud::CloudCommand,
+    codec,
+    deploy::RegistrarCommand,
+    event::Event,
+    fact::{Enqueue, Fact, MachineFact},
+    inventory::LookUp,
+    is_default,
+    salt::RemoveKey,
+};
+use serde::{Deserialize, Serialize};
+
+/// Saved in one revision-checked write.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record<T> {
+    pub format: u32,
+    pub state: T,
+    /// Decided, but perhaps not yet sent. Whoever reads it here may send it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outbox: Vec<Outgoing>,
+    /// When any replica should look at the record again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub due: Option<Time>,
+    /// The `traceparent` of the job at work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outgoing {
+    /// Keeps an event from being stored twice.
+    pub id: String,
+    pub effect: Effect,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    Event(Box<Event>),
+    Command(Command),
+    Fact(Fact),
+    /// The same fact for many machines.
+    Broadcast(Vec<MachineName>, Box<MachineFact>),
+}
+
+impl Effect {
+    /// Whether it is for another of the coordinator's own records.
+    pub fn is_internal(&self) -> bool {
+        matches!(self, Self::Fact(_) | Self::Broadcast(..) | Self::Command(Command::Enqueue(_)))
+    }
+}
+
+/// Everything that the coordinator can ask to have done. On the bus, it is the inner message alone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    LookUp(Box<LookUp>),
+    #[serde(rename = "board")]
+    Enqueue(Box<Enqueue>),
+    Cloud(Box<CloudCommand>),
+    Registrar(RegistrarCommand),
+    RemoveKey(RemoveKey),
+}
+
+/// Evaluates `$body` on the message inside, whichever it is.
+macro_rules! inner {
+    ($command:expr, $message:ident => $body:expr) => {
+        match $command {
+            Command::LookUp($message) => $body,
+            Command::Enqueue($message) => $body,
+            Command::Cloud($message) => $body,
+            Command::Registrar($message) => $body,
+            Command::RemoveKey($message) => $body,
+        }
+    };
+}
+
+impl Command {
+    pub fn subject(&self) -> String {
+        inner!(self, message => message.subject())
+    }
+
+    pub fn id(&self) -> Option<String> {
+        inner!(self, message => message.id())
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        inner!(self, message => codec::encode(message))
+    }
+
+    /// False for a mere hint.
+    pub fn is_answered(&self) -> bool {
+        !matches!(self, Self::Registrar(RegistrarCommand::Expect { .. }))
+    }
+}

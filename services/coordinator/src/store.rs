@@ -1,0 +1,297 @@
+//! Decide, store, then act: the only code that writes a record.
+//!
+//! A step costs one write. What it sends stays in the outbox until the record's next step drops it, or for a moment if
+//! none comes. Whatever a dead replica has left there, another sends again.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use futures::future::{BoxFuture, join_all, try_join_all};
+use natron_bus::{Batcher, Bucket, Context, Store, Window, Written, lock, metrics, telemetry};
+use natron_schemas::{Failure, Time, code, event::Kind, summary::FORMAT};
+use tracing::Instrument;
+
+use crate::{
+    lifecycle::Lifecycle,
+    record::{Effect, Outgoing, Record},
+};
+
+/// Facts for one record that arrive together are saved in one write.
+const FACTS_PER_WRITE: usize = 128;
+/// How long a next step is awaited before the outbox is emptied by a write of its own.
+const CLEAR_AFTER: Duration = Duration::from_secs(2);
+
+/// A fact, or with none a look at the outbox and at whether the record is due; and the trace that it came in.
+type Input<L> = (Option<<L as Lifecycle>::Fact>, Option<String>);
+
+/// Hands an internal effect to the record that it is for. It is set once all three kinds of record exist.
+pub type Router = Arc<OnceLock<Box<dyn Fn(Effect) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>>>;
+
+#[derive(Clone)]
+pub struct Records<L: Lifecycle> {
+    pub store: Store<Record<L>>,
+    batcher: Batcher<L::Id, Input<L>, Option<Arc<L>>>,
+}
+
+impl<L: Lifecycle> Records<L> {
+    pub fn new(context: &Context, bucket: Bucket, router: &Router) -> Self {
+        let store = context.bus.store(bucket);
+        let (context, router) = (context.clone(), router.clone());
+        let writer = Arc::new(Writer {
+            context,
+            router,
+            store: store.clone(),
+            sent: Mutex::default(),
+            records: OnceLock::new(),
+        });
+        let shared = writer.clone();
+        let batcher = Batcher::new(Window::eager(FACTS_PER_WRITE), move |id, inputs: Vec<Input<L>>| {
+            let writer = shared.clone();
+            async move { Ok(vec![writer.apply(&id, &inputs).await?.map(Arc::new); inputs.len()]) }
+        });
+        writer.records.get_or_init(|| Self { store, batcher }).clone()
+    }
+
+    /// Returns the state once it is saved, and its events and commands are published.
+    pub async fn apply(&self, id: L::Id, fact: L::Fact) -> Result<Option<Arc<L>>, Failure> {
+        self.batcher.submit(id, (Some(fact), telemetry::current())).await
+    }
+
+    /// Sees to the outbox, and ticks the record if it is due.
+    pub async fn revisit(&self, id: L::Id) -> Result<(), Failure> {
+        self.batcher.submit(id, (None, None)).await.map(drop)
+    }
+
+    pub async fn get(&self, id: &L::Id) -> Result<Option<L>, Failure> {
+        Ok(self.store.record(&L::key(id)).await?.map(|record| record.state))
+    }
+}
+
+#[derive(PartialEq)]
+enum Sending {
+    UnderWay,
+    Done,
+}
+
+struct Writer<L: Lifecycle> {
+    context: Context,
+    router: Router,
+    store: Store<Record<L>>,
+    /// What this replica has taken on of the stored outboxes, by id.
+    sent: Mutex<HashMap<String, Sending>>,
+    records: OnceLock<Records<L>>,
+}
+
+impl<L: Lifecycle> Writer<L> {
+    async fn apply(self: &Arc<Self>, id: &L::Id, inputs: &[Input<L>]) -> Result<Option<L>, Failure> {
+        match self.apply_together(id, inputs).await {
+            // What overflows may be the outbox, so that is sent first, and then each input is saved by itself.
+            Err(failure) if failure.is(code::TOO_LARGE) => {
+                let mut state = self.apply_together(id, &[]).await?;
+                for input in inputs.chunks(1) {
+                    state = self.apply_together(id, input).await?;
+                }
+                Ok(state)
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn apply_together(self: &Arc<Self>, id: &L::Id, inputs: &[Input<L>]) -> Result<Option<L>, Failure> {
+        let key = L::key(id);
+        let mut conflicts = 0;
+        loop {
+            let mut stored = self.store.for_update(&key).await?;
+            let is_done =
+                |outgoing: &mut Outgoing| lock(&self.sent).get(&outgoing.id) == Some(&Sending::Done);
+            let done: Vec<_> =
+                stored.value.iter_mut().flat_map(|record| record.outbox.extract_if(.., is_done)).collect();
+            let carried = stored.value.as_ref().map_or(0, |record| record.outbox.len());
+            let step_before = stored.value.as_ref().and_then(|record| record.state.timed_step());
+            let (record, unsaved) = decide(id, stored.value, inputs, Time::now());
+            let Some(record) = record else {
+                self.send(id, unsaved, None).await?;
+                if stored.revision > 0 {
+                    self.store.forget(&key, stored.revision).await?;
+                }
+                return Ok(None);
+            };
+            // Written even when nothing has changed: only a write proves that the read was current.
+            if let Written::At(_) = self.store.update(&key, &record, stored.revision).await? {
+                done.iter().for_each(|outgoing| _ = lock(&self.sent).remove(&outgoing.id));
+                measure(&record, step_before, carried);
+                let mut outbox = record.outbox.clone();
+                outbox.retain(|outgoing| !lock(&self.sent).contains_key(&outgoing.id));
+                let span = match &record.trace {
+                    Some(trace) if !outbox.is_empty() => {
+                        telemetry::span_in("coordinator", "step", Some(trace))
+                    }
+                    _ => tracing::Span::current(),
+                };
+                self.send(id, outbox, Some(&record.state)).instrument(span).await?;
+                return Ok(Some(record.state));
+            }
+            // Whoever wrote in between has carried the outbox on, and empties it in turn.
+            if inputs.iter().all(|(fact, _)| fact.is_none()) {
+                return Ok(None);
+            }
+            conflicts += 1;
+            tokio::time::sleep(natron_bus::backoff(
+                conflicts,
+                Duration::from_millis(2),
+                Duration::from_millis(200),
+            ))
+            .await;
+        }
+    }
+
+    /// Publishes, and leaves the rest to a task: other records may answer, and this one must be free for that.
+    async fn send(
+        self: &Arc<Self>,
+        id: &L::Id,
+        outbox: Vec<Outgoing>,
+        state: Option<&L>,
+    ) -> Result<(), Failure> {
+        if outbox.is_empty() {
+            return Ok(());
+        }
+        let ids: Vec<_> = outbox.iter().map(|outgoing| outgoing.id.clone()).collect();
+        let (internal, published): (Vec<_>, Vec<_>) =
+            outbox.into_iter().partition(|it| it.effect.is_internal());
+        self.publish(&published, state.is_some_and(|state| state.has_waited(Time::now()))).await?;
+        lock(&self.sent).extend(published.into_iter().map(|outgoing| (outgoing.id, Sending::Done)));
+        lock(&self.sent).extend(internal.iter().map(|outgoing| (outgoing.id.clone(), Sending::UnderWay)));
+        let (this, id, is_at_rest) = (self.clone(), id.clone(), state.map(L::is_at_rest));
+        let rest = async move {
+            join_all(internal.into_iter().map(|outgoing| this.route(outgoing))).await;
+            if is_at_rest == Some(false) {
+                this.context.shutdown.run_until_cancelled(tokio::time::sleep(CLEAR_AFTER)).await;
+            }
+            let is_left =
+                is_at_rest.is_some() && ids.iter().any(|id| lock(&this.sent).get(id) == Some(&Sending::Done));
+            if let Some(records) = this.records.get().filter(|_| is_left) {
+                // If this fails, the outbox is sent once more, which is safe.
+                let _ = records.revisit(id).await;
+            }
+            ids.iter().for_each(|id| _ = lock(&this.sent).remove(id));
+        };
+        self.context.finish(rest.in_current_span());
+        Ok(())
+    }
+
+    async fn route(&self, Outgoing { id, effect }: Outgoing) {
+        let Some(route) = self.router.get() else { return };
+        match route(effect).await {
+            Ok(()) => drop(lock(&self.sent).insert(id, Sending::Done)),
+            Err(failure) => tracing::warn!("a step will be repeated: {failure}"),
+        }
+    }
+
+    /// Events go first, so that no consequence is announced before its cause, and `finished` goes last.
+    async fn publish(&self, outbox: &[Outgoing], is_reminder: bool) -> Result<(), Failure> {
+        let bus = &self.context.bus;
+        let publish = async |Outgoing { id, effect }: &Outgoing| match effect {
+            Effect::Event(event) => bus.publish_once(id.clone(), &**event).await,
+            Effect::Command(command) if is_reminder && command.is_answered() => {
+                bus.repeat_command(command.subject(), id, command.encode()).await
+            }
+            Effect::Command(command) => {
+                bus.publish_bytes(command.subject(), Some(id.clone()), command.encode()).await
+            }
+            Effect::Fact(_) | Effect::Broadcast(..) => Ok(()),
+        };
+        let goes_first = |outgoing: &&Outgoing| matches!(&outgoing.effect, Effect::Event(event) if event.kind != Kind::Finished);
+        let (first, rest): (Vec<_>, Vec<_>) = outbox.iter().partition(goes_first);
+        for stage in [first, rest] {
+            let sending: Vec<_> = stage.into_iter().map(&publish).collect();
+            try_join_all(sending).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Counts the step that has ended, and the events that are new in the outbox.
+fn measure<L: Lifecycle>(record: &Record<L>, step_before: Option<(&'static str, Time)>, carried: usize) {
+    if let Some((step, since)) = step_before.filter(|_| record.state.timed_step() != step_before) {
+        metrics::STEP_SECONDS.record([step], Time::now().since(since).as_secs_f64());
+    }
+    for outgoing in &record.outbox[carried..] {
+        if let Effect::Event(event) = &outgoing.effect {
+            metrics::count(event);
+        }
+    }
+}
+
+/// The record to save. If there is none, what must be published without one.
+fn decide<L: Lifecycle>(
+    id: &L::Id,
+    stored: Option<Record<L>>,
+    inputs: &[Input<L>],
+    now: Time,
+) -> (Option<Record<L>>, Vec<Outgoing>) {
+    let (mut state, mut outbox, due, mut trace) = match stored {
+        Some(record) => (Some(record.state), record.outbox, record.due, record.trace),
+        None => (None, Vec::new(), None, None),
+    };
+    let tick = (Some(L::TICK), None);
+    for (fact, came_in) in
+        inputs.iter().chain(due.is_some_and(|due| due <= now && !inputs.is_empty()).then_some(&tick))
+    {
+        let Some(fact) = fact else { continue };
+        let job_before = state.as_ref().and_then(L::job).cloned();
+        let effects;
+        (state, effects) = L::step(id, state, fact.clone(), now);
+        if state.as_ref().and_then(L::job).is_some_and(|job| Some(job) != job_before.as_ref()) {
+            trace = came_in.clone();
+        }
+        let round = state.as_ref().map_or(0, L::round);
+        outbox.extend(effects.into_iter().map(|effect| Outgoing { id: id_of(&effect, round), effect }));
+    }
+    match state {
+        Some(state) => {
+            let due = if inputs.is_empty() { due } else { state.due(now) };
+            (Some(Record { format: FORMAT, due, state, outbox, trace }), Vec::new())
+        }
+        None => (None, outbox),
+    }
+}
+
+/// A command that is repeated within one round keeps its id. Everything else is new each time.
+fn id_of(effect: &Effect, round: u32) -> String {
+    let own = match effect {
+        Effect::Command(command) => command.id(),
+        Effect::Event(_) | Effect::Fact(_) | Effect::Broadcast(..) => None,
+    };
+    own.map_or_else(natron_bus::unique_id, |own| format!("{own}:{round}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use natron_schemas::{Driver, Site, summary::Minion};
+
+    use super::*;
+    use crate::record::{Cause, Claim, Machine, Spec, Status, Teardown};
+
+    #[test]
+    fn an_unanswered_command_gets_a_new_id_ever_more_rarely() {
+        let placement =
+            Site { driver: Driver::Ec2, provider: "aws".into(), region: "here".into() }.in_account("1");
+        let spec = Spec { placement, profile: None, declaration: None, last_job: None };
+        let minion = Minion { id: "web1".into(), local_master: true, adopted: false };
+        let teardown = Teardown { cause: Cause::Vanished, jobs: Vec::new(), order: None, failure: None };
+        let machine =
+            Some(Machine { spec, status: Status::RemovingKey { teardown, instance: None, minion } });
+        let state = Claim { machine, ..Claim::vacant("web1".into(), Time(0)) };
+        let mut record =
+            Record { format: FORMAT, due: state.due(Time(0)), state, outbox: Vec::new(), trace: None };
+        for minute in 1..=8 {
+            record = decide(&"web1".into(), Some(record), &[(None, None)], Time(minute * 60_000)).0.unwrap();
+        }
+        let rounds: Vec<_> =
+            record.outbox.iter().map(|one| one.id.trim_start_matches("remove-key:web1:0:0:")).collect();
+        assert_eq!(rounds, ["0", "1", "1", "2", "2", "2", "2", "3"]);
+    }
+}
