@@ -8,6 +8,7 @@ mod chaos;
 mod client_library;
 mod config;
 mod conformance;
+mod contract;
 mod crashes;
 mod credentials;
 mod daily_work;

@@ -11,8 +11,8 @@ pub const LONGEST_LAG: Duration = Duration::from_secs(300);
 pub const ABSENCE: Duration = Duration::from_secs(60);
 /// The same, for an instance that has been found to have ended before.
 const ABSENCE_AFTER_END: Duration = Duration::from_secs(3);
-const FEWEST_LOOKS: u32 = 3;
-const SHORTEST_GAP: Duration = Duration::from_millis(500);
+const MIN_LOOKS: u32 = 3;
+const MIN_GAP: Duration = Duration::from_millis(500);
 
 /// An unbroken run of answers in which the cloud does not know something.
 pub struct Absence {
@@ -38,7 +38,7 @@ impl Absence {
     /// Counts one more such answer, and says whether the run is proof by now.
     pub fn count(&mut self) -> bool {
         self.looks += 1;
-        self.since.get_or_insert_with(Instant::now).elapsed() >= self.proof && self.looks >= FEWEST_LOOKS
+        self.since.get_or_insert_with(Instant::now).elapsed() >= self.proof && self.looks >= MIN_LOOKS
     }
 
     /// The cloud has shown it after all.
@@ -48,7 +48,7 @@ impl Absence {
 
     /// Waits until another look is worth its request.
     pub async fn pause(&self) {
-        sleep((self.proof / 10).max(SHORTEST_GAP)).await;
+        sleep((self.proof / 10).max(MIN_GAP)).await;
     }
 }
 

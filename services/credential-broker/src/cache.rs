@@ -11,7 +11,7 @@ use natron_schemas::{Digest, Failure};
 use tokio::time::Instant;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const MAX_PAUSE: Duration = Duration::from_secs(15);
 /// A failure after so long without an attempt begins a new outage.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 const UNUSED_FOR: Duration = Duration::from_secs(3600);
@@ -47,14 +47,14 @@ impl<T> Lease<T> {
 struct Slot<T> {
     lease: Option<Lease<T>>,
     /// The last failure, and when the next attempt may be made.
-    setback: Option<(Failure, Instant)>,
+    last_failure: Option<(Failure, Instant)>,
     failures: u32,
     failing_since: Instant,
 }
 
 impl<T> Slot<T> {
     fn holding(lease: Option<Lease<T>>) -> Self {
-        Self { lease, setback: None, failures: 0, failing_since: Instant::now() }
+        Self { lease, last_failure: None, failures: 0, failing_since: Instant::now() }
     }
 }
 
@@ -83,35 +83,37 @@ impl<T: Clone> Cache<T> {
         if let Some(lease) = slot.lease.as_ref().filter(|lease| Instant::now() < lease.renew) {
             return Ok(lease.clone());
         }
-        let (failure, next_attempt) = match slot.setback.clone().filter(|(_, next)| Instant::now() < *next) {
-            Some(setback) => setback,
-            None => match Box::pin(fetch).await {
-                Ok(lease) => {
-                    *slot = Slot::holding(Some(lease.clone()));
-                    return Ok(lease);
-                }
-                Err(failure) => {
-                    if slot.setback.as_ref().is_none_or(|(_, next)| next.elapsed() > FORGOTTEN_AFTER) {
-                        (slot.failures, slot.failing_since) = (0, Instant::now());
+        let (failure, next_attempt) =
+            match slot.last_failure.clone().filter(|(_, next)| Instant::now() < *next) {
+                Some(last_failure) => last_failure,
+                None => match Box::pin(fetch).await {
+                    Ok(lease) => {
+                        *slot = Slot::holding(Some(lease.clone()));
+                        return Ok(lease);
                     }
-                    slot.failures += 1;
-                    let pause = backoff(slot.failures, FIRST_PAUSE, LONGEST_PAUSE);
-                    slot.setback.insert((failure, Instant::now() + pause)).clone()
-                }
-            },
-        };
+                    Err(failure) => {
+                        if slot.last_failure.as_ref().is_none_or(|(_, next)| next.elapsed() > FORGOTTEN_AFTER)
+                        {
+                            (slot.failures, slot.failing_since) = (0, Instant::now());
+                        }
+                        slot.failures += 1;
+                        let pause = backoff(slot.failures, FIRST_PAUSE, MAX_PAUSE);
+                        slot.last_failure.insert((failure, Instant::now() + pause)).clone()
+                    }
+                },
+            };
         let lease = slot.lease.clone().filter(|lease| Instant::now() < lease.expires);
         let lease = lease.ok_or_else(|| failure.clone())?;
         tracing::warn!("keeping credentials that could not be renewed: {failure}");
         Ok(Lease { renew: next_attempt.min(lease.expires), ..lease })
     }
 
-    /// When to ask again after a failure. None once fetches have been failing for longer than `patience`.
-    pub async fn next_attempt(&self, key: &Digest, patience: Duration) -> Option<Instant> {
+    /// When to ask again after a failure. None once fetches have been failing for longer than `timeout`.
+    pub async fn next_attempt(&self, key: &Digest, timeout: Duration) -> Option<Instant> {
         let slot = self.slot(key);
         let slot = slot.lock().await;
-        let Some((_, next)) = &slot.setback else { return Some(Instant::now()) };
-        (slot.failing_since.elapsed() < patience).then_some(*next)
+        let Some((_, next)) = &slot.last_failure else { return Some(Instant::now()) };
+        (slot.failing_since.elapsed() < timeout).then_some(*next)
     }
 
     /// Drops a value that its issuer no longer honours.
@@ -163,7 +165,7 @@ mod tests {
         assert_eq!((get().await, get().await, fetches.get()), (None, None, 4));
 
         healthy.set(true);
-        sleep(LONGEST_PAUSE).await;
+        sleep(MAX_PAUSE).await;
         assert_eq!(get().await, Some(5));
     }
 }

@@ -10,34 +10,33 @@ mod keyring;
 mod password;
 mod sdb;
 
-use std::{error::Error, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use natron_bus::{Bus, Context};
+use natron_cloud::{Cloud, root_cause};
 use natron_salt_config::{ConfigDir, Problem};
 use natron_schemas::{
     Audience::{self, Executor, Reactor, Registrar, Resolver},
-    Driver, Failure, Message, Sealed, SecretSource, Worker,
+    Driver, Failure, Message, Sealed, SecretSource,
     broker::{Ask, Want},
-    cloud::LaunchSettings,
     code, codec,
     query::SealingKey,
     subject,
 };
+use serde::de::IgnoredAny;
 
 use crate::{cloud::Clouds, keyring::Keyring};
 pub use crate::{keyring::sealing_key, sdb::Sdb};
 
-pub async fn serve(context: Context) -> anyhow::Result<()> {
+pub async fn serve(context: Context, clouds: &'static [&'static Cloud]) -> anyhow::Result<()> {
     let config = ConfigDir::new(&context.config_dir);
     let config = if context.on_demand { config } else { config.keeping_last_good() };
     let keyring = Keyring::open(&context)?;
     let (bus, sdb) = (context.bus.clone(), Sdb::new(config.clone()));
-    let broker = Arc::new(Broker { bus, config, keyring, sdb, clouds: Clouds::default() });
+    let broker = Arc::new(Broker { bus, config, keyring, sdb, clouds: Clouds::new(clouds) });
     let kinds = [Resolver, Executor, Registrar, Reactor].map(|asker| (subject::broker(asker), asker, None));
-    let executors = Worker::ALL.into_iter().filter_map(|worker| match worker {
-        Worker::Executor(cloud) => Some((subject::broker_for_executor(cloud), Executor, Some(cloud))),
-        _ => None,
-    });
+    let executors =
+        clouds.iter().map(|it| (subject::broker_for_executor(it.driver), Executor, Some(it.driver)));
     for (subject, asker, cloud) in kinds.into_iter().chain(executors).collect::<Vec<_>>() {
         let broker = broker.clone();
         context.answer(subject, move |ask: Ask| broker.clone().answer(asker, cloud, ask)).await?;
@@ -80,7 +79,9 @@ impl Broker {
             (Want::Cloud(site), _) if is_foreign(Some(site.driver)) => {
                 forbidden("another cloud's credentials")
             }
-            (Want::Password { .. }, _) if is_foreign(Some(Driver::Ec2)) => forbidden("EC2's passwords"),
+            (Want::Password { .. }, _) if cloud.is_some_and(|cloud| !self.clouds.has_console(cloud)) => {
+                forbidden("another cloud's passwords")
+            }
             (Want::Cloud(site), Executor) => {
                 self.reply(to, self.clouds.credentials(&self.config, &self.sdb, &site).await?)
             }
@@ -108,10 +109,9 @@ impl Broker {
 }
 
 fn cloud_of(settings: &[u8]) -> Option<Driver> {
-    Some(match codec::decode(&natron_bus::compression::unpack(settings).ok()?).ok()? {
-        LaunchSettings::Ec2(_) => Driver::Ec2,
-        LaunchSettings::Digitalocean(_) => Driver::Digitalocean,
-    })
+    let by_driver: BTreeMap<Driver, IgnoredAny> =
+        codec::decode(&natron_bus::compression::unpack(settings).ok()?).ok()?;
+    by_driver.into_keys().next()
 }
 
 /// Reads configuration files without holding up other answers.
@@ -130,14 +130,4 @@ fn bad_config(problem: Problem) -> Failure {
 
 fn unreadable(problem: Problem) -> Failure {
     Failure::new(code::UNREADABLE_FILE, problem.to_string())
-}
-
-/// The innermost cause, such as "Connection refused". The outer ones add little, and can hold a URL's password.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
-}
-
-/// An empty variable counts as unset.
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

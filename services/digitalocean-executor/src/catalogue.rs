@@ -7,19 +7,16 @@ use std::{
 };
 
 use natron_bus::lock;
-use natron_schemas::Failure;
+use natron_schemas::{Failure, Placement};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{
-    client::{Account, Api},
-    request::Request,
-};
+use crate::{client::Api, request::Request};
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Shelf {
+pub enum Collection {
     Domains,
     Images,
     Keys,
@@ -28,7 +25,7 @@ pub enum Shelf {
     Vpcs,
 }
 
-impl Shelf {
+impl Collection {
     /// Today's items, from every page.
     pub async fn fetch(self, api: &Api) -> Result<Vec<Value>, Failure> {
         let (route, key) = match self {
@@ -47,18 +44,18 @@ impl Shelf {
 type Slot = Arc<tokio::sync::Mutex<Option<(Vec<Value>, Instant)>>>;
 
 #[derive(Default)]
-pub struct Catalogue(Mutex<HashMap<(Account, Shelf), Slot>>);
+pub struct Catalogue(Mutex<HashMap<(Placement, Collection), Slot>>);
 
 impl Catalogue {
     /// What `choose` makes of the items. A refusal counts only if they are fresh, so what is new is found at once.
     pub async fn pick<T>(
         &self,
         api: &Api,
-        shelf: Shelf,
+        collection: Collection,
         choose: impl Fn(&[Value]) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let arrived = Instant::now();
-        let slot = lock(&self.0).entry((api.account.clone(), shelf)).or_default().clone();
+        let slot = lock(&self.0).entry((api.account.clone(), collection)).or_default().clone();
         let mut slot = slot.lock().await;
         if let Some((items, fetched)) =
             slot.as_ref().filter(|(_, fetched)| fetched.elapsed() < REMEMBERED_FOR)
@@ -68,10 +65,10 @@ impl Catalogue {
                 return chosen;
             }
         }
-        choose(&slot.insert((shelf.fetch(api).await?, Instant::now())).0)
+        choose(&slot.insert((collection.fetch(api).await?, Instant::now())).0)
     }
 
-    pub fn forget(&self, api: &Api, shelf: Shelf) {
-        lock(&self.0).remove(&(api.account.clone(), shelf));
+    pub fn forget(&self, api: &Api, collection: Collection) {
+        lock(&self.0).remove(&(api.account.clone(), collection));
     }
 }

@@ -7,11 +7,11 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use natron_bus::{Batcher, Window};
 use natron_cloud::look_again;
-use natron_schemas::Failure;
+use natron_schemas::{Failure, Placement};
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Account, Api, Connector},
+    client::{Api, Clients},
     error::if_present,
     request::Request,
     tags,
@@ -55,11 +55,11 @@ impl Record {
 }
 
 /// Reads the notes. Droplets that end together share one listing of the tags.
-pub struct Notes(Batcher<Account, String, Vec<Record>>);
+pub struct Notes(Batcher<Placement, String, Vec<Record>>);
 
 impl Notes {
-    pub fn new(connector: Arc<Connector>) -> Self {
-        Self(Batcher::new(WINDOW, move |account, droplets| noted(connector.to(account), droplets)))
+    pub fn new(clients: Arc<Clients>) -> Self {
+        Self(Batcher::new(WINDOW, move |account, droplets| noted(clients.to(&account), droplets)))
     }
 
     pub async fn remove_records_of(&self, api: &Api, droplet: &str) -> Result<(), Failure> {

@@ -27,6 +27,12 @@ struct Essentials {
     tags: Option<Vec<String>>,
 }
 
+impl AsRef<Instance> for Droplet {
+    fn as_ref(&self) -> &Instance {
+        &self.instance
+    }
+}
+
 impl TryFrom<Value> for Droplet {
     type Error = serde_json::Error;
 

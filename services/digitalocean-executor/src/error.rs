@@ -1,51 +1,37 @@
 //! What a failure means, decided once: from a reply's status to a code, and from the code to a class.
 
+use natron_cloud::{Class, NO_REPLY, root_cause};
 use natron_schemas::{Failure, code};
 use reqwest::StatusCode;
 
-/// The request may or may not have had its effect.
-pub const NO_REPLY: &str = "cloud_unreachable";
-/// No connection was made, so the request had no effect.
-pub const NOT_SENT: &str = "cloud_not_connected";
-/// DigitalOcean has not finished with something that it has accepted.
-pub const NOT_YET: &str = "not_visible_yet";
-pub const THROTTLED: &str = "too_many_requests";
+const NOT_SENT: &str = "cloud_not_connected";
+const THROTTLED: &str = "too_many_requests";
 /// The limit will not lift for minutes.
 pub const QUOTA_SPENT: &str = "rate_limit_spent";
-pub const UNAUTHORIZED: &str = "unauthorized";
+const UNAUTHORIZED: &str = "unauthorized";
 pub const UNPROCESSABLE: &str = "unprocessable_entity";
 /// Not Natron's own `not_found`, which says that a machine is nowhere.
 const MISSING: &str = "resource_not_found";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Class {
-    OutcomeUnknown,
-    /// Nothing was done, and the same request can succeed later.
-    NotYet,
-    Missing,
-    Refused,
-}
-
-impl Class {
-    pub fn of(failure: &Failure) -> Self {
-        match failure.code.as_str() {
-            NO_REPLY => Self::OutcomeUnknown,
-            THROTTLED | QUOTA_SPENT | NOT_SENT | NOT_YET | code::UNAVAILABLE => Self::NotYet,
-            MISSING => Self::Missing,
-            _ => Self::Refused,
+pub fn classify(failure: &Failure) -> Class {
+    match failure.code.as_str() {
+        THROTTLED => Class::Throttled,
+        NOT_SENT => Class::NotSent,
+        QUOTA_SPENT => Class::NotYet,
+        UNAUTHORIZED => Class::StaleCredentials,
+        MISSING => Class::Missing,
+        // Only the message tells this refusal from others.
+        UNPROCESSABLE | code::FORBIDDEN if failure.message.to_lowercase().contains("droplet limit") => {
+            Class::OverQuota
         }
+        _ => Class::of_common(failure),
     }
-}
-
-/// Whether waiting can mend it.
-pub fn is_passing(failure: &Failure) -> bool {
-    matches!(Class::of(failure), Class::OutcomeUnknown | Class::NotYet)
 }
 
 /// None if DigitalOcean does not know what the request names.
 pub fn if_present<T>(outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match outcome {
-        Err(failure) if Class::of(&failure) == Class::Missing => Ok(None),
+        Err(failure) if classify(&failure) == Class::Missing => Ok(None),
         outcome => outcome.map(Some),
     }
 }
@@ -72,8 +58,7 @@ pub fn from_transport(request: &str, error: &reqwest::Error) -> Failure {
         _ if error.is_connect() => NOT_SENT,
         _ => NO_REPLY,
     };
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let cause = root_cause(error);
     Failure::new(
         code,
         format!("DigitalOcean did not answer {request}: {cause}. Check the network and `api_root`."),
@@ -85,11 +70,6 @@ pub fn not_whole(request: &str, status: StatusCode, cause: impl std::fmt::Displa
         NO_REPLY,
         format!("DigitalOcean's reply to {request}, with status {status}, is unreadable: {cause}."),
     )
-}
-
-/// Only the message tells this refusal from others.
-pub fn is_over_droplet_limit(failure: &Failure) -> bool {
-    Class::of(failure) == Class::Refused && failure.message.to_lowercase().contains("droplet limit")
 }
 
 /// A reply that says yes, but not in the documented shape.

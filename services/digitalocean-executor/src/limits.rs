@@ -18,9 +18,9 @@ use crate::error::QUOTA_SPENT;
 /// Reads and changes queue apart, so that a listing does not wait behind a thousand deletions.
 const IN_FLIGHT: usize = 4;
 /// Outlasts the limit per minute. A longer pause is the hourly one, and is reported instead of waited for.
-const PATIENCE: Duration = Duration::from_secs(75);
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(75);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(3600);
 /// After a 429 that names no time.
 const USUAL_PAUSE: Duration = Duration::from_secs(5);
 
@@ -49,7 +49,7 @@ impl Limits {
             let until = *lock(&self.paused_until);
             match until.saturating_duration_since(Instant::now()) {
                 Duration::ZERO => return Ok(()),
-                left if left <= PATIENCE => sleep_until(until).await,
+                left if left <= WAIT_TIMEOUT => sleep_until(until).await,
                 left => {
                     let message = format!(
                         "DigitalOcean's rate limit for this token is spent until {}",
@@ -76,7 +76,7 @@ fn pause_after(status: StatusCode, headers: &HeaderMap, now: Time) -> Option<Dur
     let reset = number("ratelimit-reset").map(|seconds| Time(seconds.saturating_mul(1000)).since(now));
     let hourly = reset.filter(|_| number("ratelimit-remaining") == Some(0));
     let pause = per_minute.or(hourly).or(is_throttled.then_some(USUAL_PAUSE))?;
-    Some(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+    Some(pause.clamp(MIN_PAUSE, MAX_PAUSE))
 }
 
 #[cfg(test)]

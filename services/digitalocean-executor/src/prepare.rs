@@ -1,68 +1,62 @@
 //! The `prepare` call: turns names into ids, and finds mistakes before anything is launched.
 
-use std::sync::Arc;
-
-use natron_schemas::{
-    Digest, Failure, Site,
-    cloud::{LaunchSettings, Prepare, Prepared},
-    code,
-    digitalocean::Settings,
-};
+use natron_cloud::Plan;
+use natron_schemas::{Failure, Placement, code, digitalocean::Settings};
 use serde_json::Value;
 
-use crate::{Executor, catalogue::Shelf, client::Api};
+use crate::{
+    catalogue::{Catalogue, Collection},
+    client::Api,
+};
 
 /// The most names in one create.
-const LARGEST_BATCH: u32 = 10;
+const MAX_BATCH: u32 = 10;
 
-impl Executor {
-    pub async fn prepare(self: Arc<Self>, question: Prepare) -> Result<Prepared, Failure> {
-        let (api, given) =
-            tokio::try_join!(self.connector.locate(&question.site, None), self.open(&question.settings))?;
-        let region =
-            self.catalogue.pick(&api, Shelf::Regions, |all| region(all, &question.site.region)).await?;
-        let settings = self.resolve(&api, &region, given).await?;
-        Ok(Prepared {
-            placement: Site { region, ..question.site }.in_account(api.account.id),
-            alike: Digest::of(&settings),
-            choices: 1,
-            batch: LARGEST_BATCH,
-            warnings: Vec::new(),
-            settings: self.context.bus.seal(&LaunchSettings::Digitalocean(Box::new(settings))).await?,
-        })
-    }
+pub async fn plan(
+    catalogue: &Catalogue,
+    api: &Api,
+    asked: Placement,
+    given: Settings,
+) -> Result<Plan<Settings>, Failure> {
+    let region = catalogue.pick(api, Collection::Regions, |all| region(all, &asked.region)).await?;
+    let settings = resolve(catalogue, api, &region, given).await?;
+    let placement = Placement { region, ..asked };
+    Ok(Plan { placement, settings, choices: 1, batch: MAX_BATCH, warnings: Vec::new() })
+}
 
-    /// The look-ups run together, and all their mistakes are reported together.
-    async fn resolve(&self, api: &Api, region: &str, given: Settings) -> Result<Settings, Failure> {
-        let catalogue = &self.catalogue;
-        let (image, size, keys, vpc, domain) = tokio::join!(
-            catalogue.pick(api, Shelf::Images, |all| image(all, &given.image, region)),
-            catalogue.pick(api, Shelf::Sizes, |all| check_size(all, &given.size, region)),
-            async {
-                let fingerprint =
-                    |all: &[Value], name: &String| key(all, name).map(|key| text(&key["fingerprint"]));
-                let choose =
-                    |all: &[Value]| given.ssh_keys.iter().map(|name| fingerprint(all, name)).collect();
-                if given.ssh_keys.is_empty() {
-                    Ok(Vec::new())
-                } else {
-                    catalogue.pick(api, Shelf::Keys, choose).await
-                }
-            },
-            async {
-                let Some(name) = &given.vpc else { return Ok(None) };
-                catalogue.pick(api, Shelf::Vpcs, |all| vpc(all, name, region)).await.map(Some)
-            },
-            async {
-                let Some(dns) = &given.dns else { return Ok(()) };
-                catalogue.pick(api, Shelf::Domains, |all| named(all, "domain", &dns.domain).map(drop)).await
-            },
-        );
-        let mistakes = [image.clone().err(), size.err(), keys.clone().err(), vpc.clone().err(), domain.err()];
-        match Failure::join(mistakes.into_iter().flatten()) {
-            Some(failure) => Err(failure),
-            None => Ok(Settings { image: image?, ssh_keys: keys?, vpc: vpc?, ..given }),
-        }
+/// The look-ups run together, and all their mistakes are reported together.
+async fn resolve(
+    catalogue: &Catalogue,
+    api: &Api,
+    region: &str,
+    given: Settings,
+) -> Result<Settings, Failure> {
+    let (image, size, keys, vpc, domain) = tokio::join!(
+        catalogue.pick(api, Collection::Images, |all| image(all, &given.image, region)),
+        catalogue.pick(api, Collection::Sizes, |all| check_size(all, &given.size, region)),
+        async {
+            let fingerprint =
+                |all: &[Value], name: &String| key(all, name).map(|key| text(&key["fingerprint"]));
+            let choose = |all: &[Value]| given.ssh_keys.iter().map(|name| fingerprint(all, name)).collect();
+            if given.ssh_keys.is_empty() {
+                Ok(Vec::new())
+            } else {
+                catalogue.pick(api, Collection::Keys, choose).await
+            }
+        },
+        async {
+            let Some(name) = &given.vpc else { return Ok(None) };
+            catalogue.pick(api, Collection::Vpcs, |all| vpc(all, name, region)).await.map(Some)
+        },
+        async {
+            let Some(dns) = &given.dns else { return Ok(()) };
+            catalogue.pick(api, Collection::Domains, |all| named(all, "domain", &dns.domain).map(drop)).await
+        },
+    );
+    let mistakes = [image.clone().err(), size.err(), keys.clone().err(), vpc.clone().err(), domain.err()];
+    match Failure::join(mistakes.into_iter().flatten()) {
+        Some(failure) => Err(failure),
+        None => Ok(Settings { image: image?, ssh_keys: keys?, vpc: vpc?, ..given }),
     }
 }
 

@@ -1,5 +1,6 @@
 //! One request, before it has a host or a token.
 
+use natron_cloud::Repeat;
 use reqwest::{Method, Url};
 use serde_json::Value;
 
@@ -47,9 +48,12 @@ impl Request {
         Self { expected: Some(field), ..self.clone() }
     }
 
-    /// Whether sending it again is harmless, whatever came of the first time.
-    pub fn is_repeatable(&self) -> bool {
-        self.method != Method::POST || self.route.starts_with("tags")
+    pub fn repeat(&self) -> Repeat {
+        match self.method {
+            Method::GET => Repeat::Read,
+            Method::POST if !self.route.starts_with("tags") => Repeat::UnlessDone,
+            _ => Repeat::Idempotent,
+        }
     }
 
     pub fn expects_no_content(&self) -> bool {

@@ -1,19 +1,16 @@
-//! Finding droplets, and the `list` call. Requests are scarce, so those who ask together share them.
+//! Finding and deleting droplets. Requests are scarce, so those who ask together share them.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
 use natron_bus::{Batcher, Window};
-use natron_schemas::{
-    Failure, Instance,
-    cloud::{List, Listing, Selection},
-};
+use natron_cloud::NOT_VISIBLE_YET;
+use natron_schemas::{Failure, Placement};
 
 use crate::{
-    Executor,
-    client::{Account, Api, Connector},
+    client::{Api, Clients},
     droplet::Droplet,
-    error::if_present,
+    error::{UNPROCESSABLE, if_present},
     request::Request,
 };
 
@@ -23,60 +20,57 @@ const WINDOW: Window =
 const FEW: usize = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Sought {
+pub enum Query {
     All,
-    Named(String),
-    Numbered(String),
+    Name(String),
+    Id(String),
 }
 
-impl Sought {
+impl Query {
     fn covers(&self, droplet: &Droplet) -> bool {
         match self {
             Self::All => true,
-            Self::Named(name) => droplet.name == *name,
-            Self::Numbered(id) => droplet.instance.id == *id,
+            Self::Name(name) => droplet.name == *name,
+            Self::Id(id) => droplet.instance.id == *id,
         }
     }
 }
 
-pub struct Search(Batcher<Account, Vec<Sought>, Vec<Arc<Droplet>>>);
+#[derive(Clone)]
+pub struct Search(Batcher<Placement, Vec<Query>, Vec<Arc<Droplet>>>);
 
 impl Search {
-    pub fn new(connector: Arc<Connector>) -> Self {
-        Self(Batcher::new(WINDOW, move |account, searches| search(connector.to(account), searches)))
+    pub fn new(clients: Arc<Clients>) -> Self {
+        Self(Batcher::new(WINDOW, move |account, searches| search(clients.to(&account), searches)))
     }
 
     /// What DigitalOcean shows now, in any region.
-    pub async fn find(&self, api: &Api, sought: Vec<Sought>) -> Result<Vec<Arc<Droplet>>, Failure> {
-        self.0.submit(api.account.clone(), sought).await
-    }
-
-    pub async fn by_id(&self, api: &Api, id: &str) -> Result<Option<Arc<Droplet>>, Failure> {
-        Ok(self.find(api, vec![Sought::Numbered(id.into())]).await?.pop())
+    pub async fn find(&self, api: &Api, query: Vec<Query>) -> Result<Vec<Arc<Droplet>>, Failure> {
+        self.0.submit(api.account.clone(), query).await
     }
 }
 
-async fn search(api: Api, searches: Vec<Vec<Sought>>) -> Result<Vec<Vec<Arc<Droplet>>>, Failure> {
+async fn search(api: Api, searches: Vec<Vec<Query>>) -> Result<Vec<Vec<Arc<Droplet>>>, Failure> {
     let mut distinct: HashSet<_> = searches.iter().flatten().collect();
-    if distinct.len() > FEW || distinct.contains(&Sought::All) {
-        distinct = [&Sought::All].into();
+    if distinct.len() > FEW || distinct.contains(&Query::All) {
+        distinct = [&Query::All].into();
     }
-    let found = try_join_all(distinct.into_iter().map(|sought| api.droplets(sought))).await?;
+    let found = try_join_all(distinct.into_iter().map(|query| api.droplets(query))).await?;
     let mut seen = HashSet::new();
     let found = found.into_iter().flatten().filter(|droplet| seen.insert(droplet.instance.id.clone()));
     let found: Vec<_> = found.map(Arc::new).collect();
-    let answer = |search: &Vec<Sought>| {
-        found.iter().filter(|droplet| search.iter().any(|sought| sought.covers(droplet))).cloned().collect()
+    let answer = |search: &Vec<Query>| {
+        found.iter().filter(|droplet| search.iter().any(|query| query.covers(droplet))).cloned().collect()
     };
     Ok(searches.iter().map(answer).collect())
 }
 
 impl Api {
-    async fn droplets(&self, sought: &Sought) -> Result<Vec<Droplet>, Failure> {
-        let ordinary = match sought {
-            Sought::All => Request::get("droplets"),
-            Sought::Named(name) => Request::get("droplets").with("name", name),
-            Sought::Numbered(id) => return Ok(self.droplet(id).await?.into_iter().collect()),
+    async fn droplets(&self, query: &Query) -> Result<Vec<Droplet>, Failure> {
+        let ordinary = match query {
+            Query::All => Request::get("droplets"),
+            Query::Name(name) => Request::get("droplets").with("name", name),
+            Query::Id(id) => return Ok(self.droplet(id).await?.into_iter().collect()),
         };
         // Unless they are asked for, GPU droplets are left out.
         let gpus = ordinary.clone().with("type", "gpus");
@@ -87,28 +81,22 @@ impl Api {
     }
 
     /// Asks for this very droplet, which settles whether it exists as no listing in pages can.
-    pub async fn droplet(&self, id: &str) -> Result<Option<Droplet>, Failure> {
+    async fn droplet(&self, id: &str) -> Result<Option<Droplet>, Failure> {
         if_present(self.fetch(&Request::get("droplets/*").of(id), "droplet").await)
     }
-}
 
-impl Executor {
-    /// Covers the whole account whichever region is named, as names do.
-    pub async fn list(self: Arc<Self>, question: List) -> Result<Listing, Failure> {
-        let api = self.connector.locate(&question.site, question.account).await?;
-        let sought = question.only.map_or_else(
-            || vec![Sought::All],
-            |Selection { names, ids }| {
-                // The ids of other clouds come here too.
-                let ids = ids.into_iter().filter(|id| id.parse::<u64>().is_ok()).map(Sought::Numbered);
-                names.iter().map(|name| Sought::Named(name.to_string())).chain(ids).collect()
-            },
-        );
-        let instance = |droplet: &Arc<Droplet>| Instance {
-            details: question.details.then(|| droplet.raw.clone()),
-            ..droplet.instance.clone()
+    /// False if DigitalOcean does not know the droplet.
+    pub async fn delete_droplet(&self, id: &str) -> Result<bool, Failure> {
+        let delete =
+            || async { Ok(if_present(self.call(&Request::delete("droplets/*").of(id)).await)?.is_some()) };
+        let outcome: Result<bool, Failure> = delete().await;
+        let Some(refusal) = outcome.as_ref().err().filter(|failure| failure.is(UNPROCESSABLE)) else {
+            return outcome;
         };
-        let instances = self.search.find(&api, sought).await?.iter().map(instance).collect();
-        Ok(Listing { placement: question.site.in_account(api.account.id), instances })
+        // A droplet takes no orders while it is being made or changed. It may also have just finished.
+        match self.droplet(id).await? {
+            Some(droplet) if !droplet.is_busy => delete().await,
+            _ => Err(Failure::new(NOT_VISIBLE_YET, &refusal.message)),
+        }
     }
 }

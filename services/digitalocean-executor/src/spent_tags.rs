@@ -9,11 +9,11 @@ use std::{
 use futures::future::join_all;
 use natron_bus::{Batcher, Window, lock};
 use natron_cloud::LONGEST_LAG;
-use natron_schemas::{Failure, Instance, tag};
+use natron_schemas::{Failure, Instance, Placement, tag};
 use tokio::time::Instant;
 
 use crate::{
-    client::{Account, Api, Connector},
+    client::{Api, Clients},
     droplet::Droplet,
     error::if_present,
     request::Request,
@@ -28,14 +28,14 @@ type Deleted = Mutex<HashMap<String, Instant>>;
 
 pub struct SpentTags {
     deleted: Arc<Deleted>,
-    removals: Batcher<Account, Vec<String>, ()>,
+    removals: Batcher<Placement, Vec<String>, ()>,
 }
 
 impl SpentTags {
-    pub fn new(connector: Arc<Connector>) -> Self {
+    pub fn new(clients: Arc<Clients>) -> Self {
         let deleted = Arc::<Deleted>::default();
         let shared = deleted.clone();
-        let remove = move |account, tags| remove_all(connector.to(account), shared.clone(), tags);
+        let remove = move |account, tags| remove_all(clients.to(&account), shared.clone(), tags);
         Self { deleted, removals: Batcher::new(WINDOW, remove) }
     }
 
@@ -44,15 +44,11 @@ impl SpentTags {
         let launch = droplet.launch.iter().map(|launch| tags::join(tag::LAUNCH, &[launch.as_str()]));
         let minion =
             droplet.minion.iter().filter(|id| droplet.name.as_ref().is_none_or(|name| name.as_str() != *id));
-        let own = launch.chain(minion.map(|id| tags::join(tag::MINION, &[id]))).collect();
-        self.clear(api, std::slice::from_ref(&droplet.id), own).await;
-    }
-
-    /// Removes those of `tags` that no droplet has but the `deleted` ones. A tag that stays does no harm.
-    pub async fn clear(&self, api: &Api, deleted: &[String], tags: Vec<String>) {
-        lock(&self.deleted).extend(deleted.iter().map(|id| (id.clone(), Instant::now())));
-        if !tags.is_empty() {
-            let _ = self.removals.submit(api.account.clone(), tags).await;
+        let own: Vec<_> = launch.chain(minion.map(|id| tags::join(tag::MINION, &[id]))).collect();
+        lock(&self.deleted).insert(droplet.id.clone(), Instant::now());
+        if !own.is_empty() {
+            // A tag that stays does no harm.
+            let _ = self.removals.submit(api.account.clone(), own).await;
         }
     }
 }

@@ -5,14 +5,11 @@
 
 use std::fmt::Write;
 
+use natron_cloud::NOT_VISIBLE_YET;
 use natron_schemas::{Failure, Labels, tag};
 use serde_json::{Value, json};
 
-use crate::{
-    client::Api,
-    error::{NOT_YET, if_present},
-    request::Request,
-};
+use crate::{client::Api, error::if_present, request::Request};
 
 /// Bare, on a droplet: its end must be followed by a look for DNS records. With values: see [`crate::dns`].
 pub const DNS: &str = "natron:dns";
@@ -74,8 +71,9 @@ impl Api {
         self.create_tag(tag).await?;
         let resources = json!({"resources": [{"resource_id": id, "resource_type": "droplet"}]});
         let tagged = if_present(self.call(&Request::post("tags/*/resources", resources).of(tag)).await)?;
-        let unknown =
-            || Failure::new(NOT_YET, format!("DigitalOcean does not know droplet {id} or its tag yet"));
+        let unknown = || {
+            Failure::new(NOT_VISIBLE_YET, format!("DigitalOcean does not know droplet {id} or its tag yet"))
+        };
         tagged.map(drop).ok_or_else(unknown)
     }
 }

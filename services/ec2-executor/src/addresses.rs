@@ -4,18 +4,13 @@
 use std::time::Duration;
 
 use aws_sdk_ec2::types::{Address, DomainType, Filter, ResourceType};
-use natron_cloud::Absence;
+use natron_cloud::{Absence, Class, NOT_VISIBLE_YET};
 use natron_schemas::{Failure, ec2::ElasticIp, tag};
 
-use crate::{
-    client::Ec2,
-    describe::Interface,
-    error::{Class, NOT_VISIBLE_YET},
-    tags,
-};
+use crate::{client::Ec2, describe::Interface, error::classify, tags};
 
 /// After so many, the command goes back to its queue.
-const MOST_REFUSALS: u32 = 6;
+const MAX_REFUSALS: u32 = 6;
 
 impl Ec2 {
     async fn addresses(&self, filter: Filter) -> Result<Vec<Address>, Failure> {
@@ -60,7 +55,7 @@ impl Ec2 {
                 (Some(public_ip), _) => public_ips.push(public_ip),
                 // An address of ours goes missing when it is too new, or when a twin of this command gave it back.
                 (None, Err(failure))
-                    if matches!(kind, ElasticIp::Existing(_)) || Class::of(&failure) != Class::Missing =>
+                    if matches!(kind, ElasticIp::Existing(_)) || classify(&failure) != Class::Missing =>
                 {
                     return Err(failure);
                 }
@@ -131,7 +126,7 @@ impl Ec2 {
                 absence.reset();
                 match self.release(&address).await {
                     Ok(()) => released.push(address.allocation_id),
-                    Err(failure) if failure.is(NOT_VISIBLE_YET) && refusals < MOST_REFUSALS => refusals += 1,
+                    Err(failure) if failure.is(NOT_VISIBLE_YET) && refusals < MAX_REFUSALS => refusals += 1,
                     Err(failure) => return Err(failure),
                 }
             }
@@ -143,7 +138,7 @@ impl Ec2 {
         if let Some(id) = association(address) {
             let send = |ec2: aws_sdk_ec2::Client| ec2.disassociate_address().association_id(id).send();
             match self.call("DisassociateAddress", send).await {
-                Err(failure) if Class::of(&failure) != Class::Missing => return Err(failure),
+                Err(failure) if classify(&failure) != Class::Missing => return Err(failure),
                 // If it is associated all the same, the release says so.
                 _ => {}
             }
@@ -153,7 +148,7 @@ impl Ec2 {
             request.set_network_border_group(address.network_border_group.clone()).send()
         };
         self.call("ReleaseAddress", send).await.map(drop).map_err(|failure| {
-            match Class::of(&failure) == Class::Missing || failure.is("InvalidIPAddress.InUse") {
+            match classify(&failure) == Class::Missing || failure.is("InvalidIPAddress.InUse") {
                 true => Failure::new(NOT_VISIBLE_YET, failure.message),
                 false => failure,
             }

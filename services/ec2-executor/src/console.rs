@@ -1,14 +1,10 @@
 //! The `console` call.
 
-use std::sync::Arc;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
-use natron_schemas::{
-    Bytes, Failure,
-    cloud::{Console, ConsoleOutput},
-};
+use natron_cloud::Class;
+use natron_schemas::{Bytes, Failure, cloud::ConsoleOutput};
 
-use crate::{Executor, client::Ec2, error::Class};
+use crate::{client::Ec2, error::classify};
 
 /// EC2 breaks its base64 into lines. None if there is nothing yet.
 pub fn decode(base64: Option<&str>) -> Option<Vec<u8>> {
@@ -34,20 +30,17 @@ impl Ec2 {
         };
         Ok(decode_text(reply.output()))
     }
-}
 
-impl Executor {
-    pub async fn console(self: Arc<Self>, question: Console) -> Result<ConsoleOutput, Failure> {
-        let (ec2, id) = (self.connector.to(&question.site.in_account(question.account)), &question.instance);
-        let text = match ec2.console_text(id).await {
+    pub async fn console(&self, id: &str, wants_password: bool) -> Result<ConsoleOutput, Failure> {
+        let text = match self.console_text(id).await {
             // Whoever wants the password can do without the console.
-            Err(failure) if question.password && Class::of(&failure) == Class::Forbidden => String::new(),
+            Err(failure) if wants_password && classify(&failure) == Class::Forbidden => String::new(),
             text => text?,
         };
         let mut encrypted_password = None;
-        if question.password {
+        if wants_password {
             let reply =
-                ec2.call("GetPasswordData", |ec2| ec2.get_password_data().instance_id(id).send()).await?;
+                self.call("GetPasswordData", |ec2| ec2.get_password_data().instance_id(id).send()).await?;
             encrypted_password = decode(reply.password_data()).map(Bytes);
         }
         Ok(ConsoleOutput { text, encrypted_password })

@@ -1,20 +1,15 @@
-//! Finding instances, and the `list` call.
+//! Finding instances.
 
-use std::{collections::HashSet, sync::Arc, time::SystemTime};
+use std::{collections::HashSet, time::SystemTime};
 
 use aws_sdk_ec2::types::{self, Filter, InstanceLifecycleType, InstanceStateName};
 use futures::future::try_join_all;
-use natron_schemas::{
-    Failure, Instance, InstanceState, LaunchId,
-    cloud::{List, Listing, Selection},
-    tag,
-};
+use natron_schemas::{Failure, Instance, InstanceState, LaunchId, cloud::Selection, tag};
 use serde_json::{Value, json};
 
 use crate::{
-    Executor,
     client::Ec2,
-    tags::{self, MOST_FILTER_VALUES},
+    tags::{self, MAX_FILTER_VALUES},
     xml::into_items,
 };
 
@@ -22,7 +17,7 @@ pub const PAGE: i32 = 1000;
 
 /// An instance, with the details that only this crate needs.
 #[derive(Debug, Clone)]
-pub struct Sighting {
+pub struct Described {
     pub instance: Instance,
     pub launch_index: i32,
     pub spot_request: Option<String>,
@@ -48,7 +43,13 @@ pub struct Volume {
     pub delete_on_termination: bool,
 }
 
-impl Sighting {
+impl AsRef<Instance> for Described {
+    fn as_ref(&self) -> &Instance {
+        &self.instance
+    }
+}
+
+impl Described {
     pub fn asks_for(&self, step_on_destroy: &str) -> bool {
         self.on_destroy.split(' ').any(|step| step == step_on_destroy)
     }
@@ -77,7 +78,7 @@ pub fn state(state: Option<&types::InstanceState>) -> InstanceState {
     }
 }
 
-impl From<&types::Instance> for Sighting {
+impl From<&types::Instance> for Described {
     fn from(found: &types::Instance) -> Self {
         let tag = |key| text(tags::value(found.tags(), key));
         let instance = Instance {
@@ -154,7 +155,7 @@ fn node(mut item: Value, instance: &Instance) -> Value {
 
 impl Ec2 {
     /// Every page. Ids go in a filter too, because one unknown id would fail a call that lists them.
-    async fn describe(&self, filter: Option<Filter>, details: bool) -> Result<Vec<Sighting>, Failure> {
+    async fn describe(&self, filter: Option<Filter>, details: bool) -> Result<Vec<Described>, Failure> {
         let (mut found, mut token) = (Vec::new(), None);
         loop {
             let send = |ec2: aws_sdk_ec2::Client| {
@@ -173,10 +174,11 @@ impl Ec2 {
             };
             let mut items =
                 reservations.iter_mut().filter_map(|it| it.get_mut("instancesSet")).flat_map(into_items);
-            for described in page.reservations().iter().flat_map(types::Reservation::instances) {
-                let mut sighting = Sighting::from(described);
-                sighting.instance.details = items.next().map(|item| node(item, &sighting.instance));
-                found.push(sighting);
+            for mut described in
+                page.reservations().iter().flat_map(types::Reservation::instances).map(Described::from)
+            {
+                described.instance.details = items.next().map(|item| node(item, &described.instance));
+                found.push(described);
             }
             token = text(page.next_token());
             if token.is_none() {
@@ -190,18 +192,18 @@ impl Ec2 {
         filter: &str,
         values: &[&str],
         details: bool,
-    ) -> Result<Vec<Sighting>, Failure> {
+    ) -> Result<Vec<Described>, Failure> {
         let calls = values
-            .chunks(MOST_FILTER_VALUES)
+            .chunks(MAX_FILTER_VALUES)
             .map(|some| self.describe(Some(tags::filter(filter, some)), details));
         Ok(try_join_all(calls).await?.into_iter().flatten().collect())
     }
 
-    pub async fn instances_by_id(&self, ids: &[&str]) -> Result<Vec<Sighting>, Failure> {
+    pub async fn instances_by_id(&self, ids: &[&str]) -> Result<Vec<Described>, Failure> {
         self.describe_by("instance-id", ids, false).await
     }
 
-    pub async fn instances_by_launch(&self, launches: &[&str]) -> Result<Vec<Sighting>, Failure> {
+    pub async fn instances_by_launch(&self, launches: &[&str]) -> Result<Vec<Described>, Failure> {
         self.describe_by(&tags::filter_on(tag::LAUNCH), launches, false).await
     }
 
@@ -229,13 +231,5 @@ impl Ec2 {
             .map(|it| it.instance)
             .filter(|instance| seen.insert(instance.id.clone()))
             .collect())
-    }
-}
-
-impl Executor {
-    pub async fn list(self: Arc<Self>, question: List) -> Result<Listing, Failure> {
-        let ec2 = self.connector.locate(question.site, question.account).await?;
-        let instances = ec2.select(question.only.as_ref(), question.details).await?;
-        Ok(Listing { placement: ec2.placement, instances })
     }
 }

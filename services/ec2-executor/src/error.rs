@@ -4,64 +4,35 @@ use aws_sdk_ec2::{
     config::http::HttpResponse,
     error::{ProvideErrorMetadata, SdkError},
 };
+use natron_cloud::{Class, NO_REPLY, root_cause};
 use natron_schemas::{Failure, Placement, code};
 
-/// EC2 did not answer, or not in a way that can be read. The call may or may not have had its effect.
-pub const NO_REPLY: &str = "cloud_unreachable";
-
-/// EC2 does not show yet what it has just made.
-pub const NOT_VISIBLE_YET: &str = "not_visible_yet";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Class {
-    Throttled,
-    OutcomeUnknown,
-    /// Nothing was done, and the same call can succeed later.
-    NotYet,
-    /// The broker may have better credentials.
-    StaleCredentials,
-    /// Another size, zone or subnet, or a smaller count, can succeed.
-    NoCapacity,
-    /// The account may have no more of this kind. Another size can count against another quota.
-    OverQuota,
-    /// A resource that the call names is unknown.
-    Missing,
-    Forbidden,
-    Refused,
-}
-
-impl Class {
-    pub fn of(failure: &Failure) -> Self {
-        match failure.code.as_str() {
-            "RequestLimitExceeded"
-            | "EC2ThrottledException"
-            | "Throttling"
-            | "ThrottlingException"
-            | "RequestThrottled"
-            | "RequestResourceCountExceeded" => Self::Throttled,
-            NO_REPLY | "InternalError" | "InternalFailure" | "ServerInternal" | "Unavailable"
-            | "ServiceUnavailable" => Self::OutcomeUnknown,
-            NOT_VISIBLE_YET | code::UNAVAILABLE => Self::NotYet,
-            "RequestExpired" | "ExpiredToken" | "AuthFailure" => Self::StaleCredentials,
-            "InsufficientInstanceCapacity"
-            | "InsufficientCapacity"
-            | "InsufficientHostCapacity"
-            | "InsufficientReservedInstanceCapacity"
-            | "InsufficientVolumeCapacity"
-            | "InsufficientFreeAddressesInSubnet"
-            | "UnfulfillableCapacity"
-            | "SpotMaxPriceTooLow"
-            | "Unsupported" => Self::NoCapacity,
-            "InstanceLimitExceeded" | "VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded" => Self::OverQuota,
-            "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" => Self::Forbidden,
-            other if other.contains("NotFound") => Self::Missing,
-            _ => Self::Refused,
+pub fn classify(failure: &Failure) -> Class {
+    match failure.code.as_str() {
+        "RequestLimitExceeded"
+        | "EC2ThrottledException"
+        | "Throttling"
+        | "ThrottlingException"
+        | "RequestThrottled"
+        | "RequestResourceCountExceeded" => Class::Throttled,
+        "InternalError" | "InternalFailure" | "ServerInternal" | "Unavailable" | "ServiceUnavailable" => {
+            Class::OutcomeUnknown
         }
-    }
-
-    /// Whether waiting can mend it.
-    pub fn is_passing(self) -> bool {
-        matches!(self, Self::Throttled | Self::OutcomeUnknown | Self::NotYet)
+        "RequestExpired" | "ExpiredToken" | "AuthFailure" => Class::StaleCredentials,
+        "InsufficientInstanceCapacity"
+        | "InsufficientCapacity"
+        | "InsufficientHostCapacity"
+        | "InsufficientReservedInstanceCapacity"
+        | "InsufficientVolumeCapacity"
+        | "InsufficientFreeAddressesInSubnet"
+        | "UnfulfillableCapacity"
+        | "SpotMaxPriceTooLow"
+        | "Unsupported" => Class::NoCapacity,
+        "InstanceLimitExceeded" | "VcpuLimitExceeded" | "MaxSpotInstanceCountExceeded" => Class::OverQuota,
+        "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" => Class::Forbidden,
+        other if other.starts_with("Idempotent") => Class::TokenUsed,
+        other if other.contains("NotFound") => Class::Missing,
+        _ => Class::of_common(failure),
     }
 }
 
@@ -70,8 +41,7 @@ where
     E: ProvideErrorMetadata + std::error::Error + 'static,
 {
     let Some(aws_code) = error.code() else {
-        let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let cause = root_cause(error);
         let cause = match error.raw_response().map(HttpResponse::status) {
             Some(status) => format!("its reply, with HTTP status {status}, is unreadable: {cause:.200}"),
             None => cause,
@@ -86,7 +56,7 @@ where
     };
     let mut failure = refusal(action, placement, aws_code, error.message().unwrap_or_default());
     let is_server_fault = error.raw_response().is_some_and(|reply| reply.status().is_server_error());
-    if is_server_fault && Class::of(&failure) == Class::Refused && !aws_code.starts_with("Insufficient") {
+    if is_server_fault && classify(&failure) == Class::Refused && !aws_code.starts_with("Insufficient") {
         failure.code = NO_REPLY.into();
     }
     failure
@@ -104,7 +74,7 @@ pub fn refusal(action: &str, placement: &Placement, aws_code: &str, said: &str) 
 }
 
 fn remedy(action: &str, failure: &Failure) -> Option<String> {
-    let advice = match (Class::of(failure), failure.code.split('.').next().unwrap_or_default()) {
+    let advice = match (classify(failure), failure.code.split('.').next().unwrap_or_default()) {
         (Class::Forbidden, _) => return Some(format!("Allow ec2:{action} for this provider's credentials.")),
         (Class::Throttled, _) => "Something else is using up the account's request rate; try again later.",
         (Class::StaleCredentials, _) => {
@@ -145,7 +115,7 @@ mod tests {
 
     #[test]
     fn only_faults_that_waiting_mends_are_passing() {
-        let is_passing = |aws_code| Class::of(&refused(aws_code, "")).is_passing();
+        let is_passing = |aws_code| classify(&refused(aws_code, "")).is_passing();
         assert!(["RequestLimitExceeded", "InternalError", NO_REPLY].into_iter().all(is_passing));
         let lasting =
             ["InsufficientInstanceCapacity", "VcpuLimitExceeded", "InvalidAMIID.NotFound", "AuthFailure"];

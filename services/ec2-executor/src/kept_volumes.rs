@@ -8,18 +8,17 @@ use natron_schemas::{Failure, InstanceState, MachineName, tag};
 
 use crate::{
     client::Ec2,
-    describe::Sighting,
-    tags::{self, MOST_FILTER_VALUES},
+    describe::Described,
+    tags::{self, MAX_FILTER_VALUES},
 };
 
 /// An instance that is about to be terminated.
-pub struct Holder<'a> {
+pub struct Owner<'a> {
     pub id: &'a str,
     pub name: Option<&'a MachineName>,
-    pub seen: Option<&'a Sighting>,
+    pub seen: Option<&'a Described>,
 }
 
-#[derive(Clone)]
 pub struct KeptVolume {
     pub instance: String,
     id: String,
@@ -29,7 +28,7 @@ pub struct KeptVolume {
     untagged: Option<Failure>,
 }
 
-impl Holder<'_> {
+impl Owner<'_> {
     /// A pending instance shows no volumes yet.
     fn may_leave_volumes(&self) -> bool {
         self.seen.is_none_or(|seen| {
@@ -39,34 +38,32 @@ impl Holder<'_> {
     }
 }
 
-pub fn describe(kept: &[KeptVolume]) -> String {
+/// None if there are none.
+pub fn describe(kept: &[&KeptVolume]) -> Option<String> {
     let listed: Vec<_> = kept.iter().map(|volume| format!("{} ({})", volume.id, volume.device)).collect();
     let tagging = match kept.iter().find_map(|volume| volume.untagged.as_ref()) {
         None => format!("tagged {}", tags::MACHINE),
         Some(failure) => format!("not tagged: {failure}"),
     };
-    format!("kept the volume{} {}, {tagging}", if kept.len() == 1 { "" } else { "s" }, listed.join(", "))
+    let noun = if kept.len() == 1 { "volume" } else { "volumes" };
+    (!kept.is_empty()).then(|| format!("kept the {noun} {}, {tagging}", listed.join(", ")))
 }
 
 impl Ec2 {
     /// A failure here never keeps an instance running.
-    pub async fn tag_kept_volumes(
-        &self,
-        installation: &str,
-        mut holders: Vec<Holder<'_>>,
-    ) -> Vec<KeptVolume> {
-        holders.retain(Holder::may_leave_volumes);
+    pub async fn tag_kept_volumes(&self, installation: &str, mut owners: Vec<Owner<'_>>) -> Vec<KeptVolume> {
+        owners.retain(Owner::may_leave_volumes);
         let mut attached = Vec::new();
-        for some in holders.chunks(MOST_FILTER_VALUES) {
-            match self.volumes_attached_to(some.iter().map(|holder| holder.id).collect()).await {
+        for some in owners.chunks(MAX_FILTER_VALUES) {
+            match self.volumes_attached_to(some.iter().map(|owner| owner.id).collect()).await {
                 Ok(volumes) => attached.extend(volumes),
                 Err(failure) => tracing::warn!("could not list the volumes that are kept: {failure}"),
             }
         }
         let mut tagging = Vec::new();
-        for holder in &holders {
-            for volume in kept_by(holder, &attached) {
-                tagging.push(self.tag_kept_volume(installation, holder.name, volume));
+        for owner in &owners {
+            for volume in kept_by(owner, &attached) {
+                tagging.push(self.tag_kept_volume(installation, owner.name, volume));
             }
         }
         join_all(tagging).await
@@ -96,16 +93,16 @@ impl Ec2 {
 }
 
 /// What either listing shows, in the order of the devices.
-fn kept_by(holder: &Holder, attached: &[types::Volume]) -> Vec<KeptVolume> {
-    let seen = holder.seen.iter().flat_map(|seen| &seen.volumes).filter(|it| !it.delete_on_termination);
+fn kept_by(owner: &Owner, attached: &[types::Volume]) -> Vec<KeptVolume> {
+    let seen = owner.seen.iter().flat_map(|seen| &seen.volumes).filter(|it| !it.delete_on_termination);
     let listed = attached.iter().filter_map(|volume| {
-        let here = volume.attachments().iter().find(|it| it.instance_id() == Some(holder.id))?;
+        let here = volume.attachments().iter().find(|it| it.instance_id() == Some(owner.id))?;
         here.device().zip(volume.volume_id()).filter(|_| here.delete_on_termination == Some(false))
     });
     let by_device: BTreeMap<_, _> =
         seen.map(|it| (it.device.as_str(), it.id.as_str())).chain(listed).collect();
     let kept = by_device.into_iter().map(|(device, id)| KeptVolume {
-        instance: holder.id.into(),
+        instance: owner.id.into(),
         id: id.into(),
         device: device.into(),
         is_nameless: attached

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 const BOOKED_AT_ONCE: usize = 25;
 /// EC2 starts refilling when the first call of a burst arrives, which is later than it was booked.
 const TRANSIT_MS: f64 = 300.0;
-const SLOWEST: f64 = 8.0;
+const MAX_SLOWDOWN: f64 = 8.0;
 /// After being throttled, the rate recovers by half in this time.
 const RECOVERY_MS: f64 = 10_000.0;
 
@@ -77,7 +77,7 @@ impl Level {
                 // Someone else has emptied the bucket. The refusals of one burst count as one warning.
                 self.full_at = self.full_at.max(now + rate.burst * gap);
                 if now - self.throttled_at > 1000.0 {
-                    self.caution = (self.caution(now) * 1.5 + 0.25).min(SLOWEST - 1.0);
+                    self.caution = (self.caution(now) * 1.5 + 0.25).min(MAX_SLOWDOWN - 1.0);
                     self.throttled_at = now;
                 }
                 0.0

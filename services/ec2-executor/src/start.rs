@@ -1,71 +1,52 @@
 //! The `Start` command: from a launched instance to a running one with all that its settings ask for.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, NetworkInterfaceAttachmentChanges};
-use natron_bus::{Setback, backoff};
-use natron_cloud::LONGEST_LAG;
+use natron_bus::{Bus, backoff};
+use natron_cloud::{Boot, Class, LONGEST_LAG, NOT_VISIBLE_YET};
 use natron_schemas::{
-    Failure, Instance, InstanceState, Time,
+    Failure, Instance, InstanceState,
     cloud::Start,
-    code,
     ec2::{self, Settings},
     event::{Event, step},
-    fact::{Answer, Fact},
     tag,
 };
 use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    Executor,
     client::Ec2,
-    describe::{Interface, Sighting},
-    error::{Class, NOT_VISIBLE_YET},
+    describe::{Described, Interface},
+    error::classify,
     tags,
 };
 
 const DEFAULT_BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// The gap between polls grows with the time waited, so that a quick boot is seen at once and a slow one is cheap.
-const SHORTEST_GAP: Duration = Duration::from_millis(500);
-const LONGEST_GAP: Duration = Duration::from_secs(3);
-/// A sighting this old will do to begin with. It spares a call for each member that asks late.
-const FIRST_SIGHTING_AGE: Duration = Duration::from_secs(5);
+const MIN_GAP: Duration = Duration::from_millis(500);
+const MAX_GAP: Duration = Duration::from_secs(3);
+/// A description this old will do to begin with. It spares a call for each member that asks late.
+const FIRST_DESCRIPTION_AGE: Duration = Duration::from_secs(5);
 
-struct Starting<'a> {
-    executor: &'a Executor,
-    command: &'a Start,
-    ec2: Ec2,
-    settings: Arc<Settings>,
-    began: Time,
-    is_repeat: bool,
-}
-
-impl Executor {
-    pub async fn start(&self, command: Start, began: Time, is_repeat: bool) -> Result<(), Setback> {
-        let outcome = async {
-            let (ec2, settings) =
-                (self.connector.to(&command.placement), self.settings.open(&command.settings).await?);
-            Starting { executor: self, command: &command, ec2, settings, began, is_repeat }.run().await
-        };
-        let answer = match outcome.await {
-            Ok(instance) => Answer::Started(instance),
-            Err(failure) if Class::of(&failure).is_passing() => return Err(failure.into()),
-            Err(failure) => Answer::Failed(failure),
-        };
-        Ok(self.context.bus.publish(&Fact::answer(command.ticket, answer)).await?)
-    }
+pub struct Starting<'a> {
+    pub boot: &'a Boot<'a, Described>,
+    pub command: &'a Start,
+    pub settings: &'a Settings,
+    pub bus: &'a Bus,
+    pub installation: &'a str,
+    pub ec2: Ec2,
 }
 
 impl Starting<'_> {
-    async fn run(&self) -> Result<Instance, Failure> {
+    pub async fn run(&self) -> Result<Instance, Failure> {
         let mut elastic_ips = Vec::new();
         let outcome = self.bring_up(&mut elastic_ips).await;
         if outcome.is_ok() && !self.settings.allocates_addresses() {
             return outcome;
         }
         // A terminate that overtook this cannot have seen an address that was allocated after it looked.
-        let now = self.see(Duration::ZERO).await?;
+        let now = self.boot.describe(Duration::ZERO).await?;
         let id = &self.command.instance.id;
         let ended = now.filter(|now| now.instance.state.is_over());
         match (self.settings.allocates_addresses(), &ended) {
@@ -73,25 +54,31 @@ impl Starting<'_> {
             (true, None) => self.ec2.release_spare_addresses(id, &elastic_ips).await?,
             (false, _) => {}
         }
-        ended.map_or(outcome, |ended| Err(died(&ended.instance)))
+        ended.map_or(outcome, |ended| Err(self.boot.died(&ended.instance)))
     }
 
     async fn bring_up(&self, elastic_ips: &mut Vec<String>) -> Result<Instance, Failure> {
         let Start { labels, instance: Instance { id, .. }, .. } = self.command;
-        let age = if self.is_repeat { Duration::ZERO } else { FIRST_SIGHTING_AGE };
-        let first = self.wait_until("appear", age, self.time_to_appear(), |_| true).await?;
-        let installation = &self.executor.context.installation;
+        let age = if self.boot.is_repeat { Duration::ZERO } else { FIRST_DESCRIPTION_AGE };
+        let first = self.boot.wait_until("appear", self.time_to_appear(), (age, gap), |_| true).await?;
+        let installation = self.installation;
         let is_foreign = self.settings.adopts || first.instance.launch.is_none();
         let needs_labels = is_foreign || first.instance.name.is_none() || first.instance.profile.is_none();
         if needs_labels {
             let mut tags =
-                if is_foreign { tags::of_settings(&self.settings, installation) } else { ec2::Tags::new() };
+                if is_foreign { tags::of_settings(self.settings, installation) } else { ec2::Tags::new() };
             tags.extend(tags::of_labels(labels));
             self.once_visible(|| self.ec2.create_tags(id, &tags)).await?;
         }
         let running = match self.is_up(&first) {
             true => first,
-            false => self.wait_until("run", self.gap(), self.time_allowed(), |now| self.is_up(now)).await?,
+            false => {
+                self.boot
+                    .wait_until("run", self.time_allowed(), (gap(self.boot.waited()), gap), |now| {
+                        self.is_up(now)
+                    })
+                    .await?
+            }
         };
         self.announce_volumes().await?;
         self.once_visible(|| self.set_up(&running)).await?;
@@ -109,7 +96,7 @@ impl Starting<'_> {
             instance.name = Some(labels.name.clone());
             instance.profile = Some(labels.profile.clone());
             instance.minion = labels.minion.clone();
-            instance.installation = Some(installation.clone());
+            instance.installation = Some(installation.into());
         }
         Ok(instance)
     }
@@ -127,22 +114,14 @@ impl Starting<'_> {
         let event =
             Event::progress(job.clone(), ticket.machine.clone(), step::ATTACHING_VOLUMES, devices.join(", "));
         let event = Event { result: Some(listed.into()), ..event };
-        self.executor.context.bus.publish_once(format!("volumes:{ticket}"), &event).await
+        self.bus.publish_once(format!("volumes:{ticket}"), &event).await
     }
 
     /// EC2 can show an instance as running before it shows its volumes.
-    fn is_up(&self, now: &Sighting) -> bool {
+    fn is_up(&self, now: &Described) -> bool {
         now.instance.state == InstanceState::Running
             && (self.settings.adopts
                 || self.device_tags().iter().all(|(device, _)| now.volume(device).is_some()))
-    }
-
-    async fn see(&self, age: Duration) -> Result<Option<Arc<Sighting>>, Failure> {
-        self.executor.watcher.see(&self.command.placement, &self.command.instance, age).await
-    }
-
-    fn gap(&self) -> Duration {
-        (Time::now().since(self.began) / 4).clamp(SHORTEST_GAP, LONGEST_GAP)
     }
 
     fn time_allowed(&self) -> Duration {
@@ -165,45 +144,17 @@ impl Starting<'_> {
         let mut failures = 0;
         let failure = loop {
             match step().await {
-                Err(failure) if Class::of(&failure) != Class::Missing => return Err(failure),
+                Err(failure) if classify(&failure) != Class::Missing => return Err(failure),
                 Err(failure) if failures == 4 => break failure,
                 Err(_) => failures += 1,
                 Ok(()) => return Ok(()),
             }
-            sleep(backoff(failures, SHORTEST_GAP, LONGEST_GAP)).await;
+            sleep(backoff(failures, MIN_GAP, MAX_GAP)).await;
         };
         let mut brought = self.settings.volumes.iter().filter_map(|volume| volume.id.as_deref());
-        let is_lag = Time::now().since(self.began) < self.time_to_appear()
-            && !brought.any(|id| failure.message.contains(id));
+        let is_lag =
+            self.boot.waited() < self.time_to_appear() && !brought.any(|id| failure.message.contains(id));
         Err(if is_lag { Failure::new(NOT_VISIBLE_YET, failure.message) } else { failure })
-    }
-
-    async fn wait_until(
-        &self,
-        goal: &str,
-        mut age: Duration,
-        allowed: Duration,
-        is_there: impl Fn(&Sighting) -> bool,
-    ) -> Result<Arc<Sighting>, Failure> {
-        let id = &self.command.instance.id;
-        loop {
-            match self.see(age).await? {
-                Some(now) if now.instance.state.is_over() => return Err(died(&now.instance)),
-                Some(now) if now.instance.state == InstanceState::Stopped => return Err(died(&now.instance)),
-                Some(now) if is_there(&now) => return Ok(now),
-                _ => {}
-            }
-            if Time::now().since(self.began) >= allowed {
-                let message = format!(
-                    "waited {} s for instance {id} to {goal} in {}. wait_for_ip_timeout sets this limit.",
-                    allowed.as_secs(),
-                    self.command.placement,
-                );
-                return Err(Failure::new(code::TIMEOUT, message));
-            }
-            age = self.gap();
-            sleep(age).await;
-        }
     }
 
     /// As in salt-cloud, a tagged entry of `block_device_mappings` is also named after the machine.
@@ -218,7 +169,7 @@ impl Starting<'_> {
         mapped.chain(new_volumes.map(|it| (it.device.as_str(), it.tags.clone()))).collect()
     }
 
-    async fn set_up(&self, now: &Sighting) -> Result<(), Failure> {
+    async fn set_up(&self, now: &Described) -> Result<(), Failure> {
         for (device, tags) in self.device_tags() {
             if let Some(volume) = now.volume(device) {
                 self.ec2.create_tags(&volume.id, &tags).await?;
@@ -237,7 +188,7 @@ impl Starting<'_> {
         for volume in &self.settings.volumes {
             let Some(id) = &volume.id else {
                 if self.settings.adopts {
-                    self.ec2.ensure_new_volume(now, volume, &self.settings).await?;
+                    self.ec2.ensure_new_volume(now, volume, self.settings).await?;
                 }
                 continue;
             };
@@ -249,7 +200,7 @@ impl Starting<'_> {
         Ok(())
     }
 
-    async fn set_up_interface(&self, wanted: &ec2::Interface, now: &Sighting) -> Result<(), Failure> {
+    async fn set_up_interface(&self, wanted: &ec2::Interface, now: &Described) -> Result<(), Failure> {
         const ACTION: &str = "ModifyNetworkInterfaceAttribute";
         let found = || interface(now, wanted);
         if let Some(name) = &wanted.name {
@@ -273,7 +224,7 @@ impl Starting<'_> {
     }
 }
 
-fn interface<'a>(now: &'a Sighting, wanted: &ec2::Interface) -> Result<&'a Interface, Failure> {
+fn interface<'a>(now: &'a Described, wanted: &ec2::Interface) -> Result<&'a Interface, Failure> {
     now.interface(wanted.device_index).ok_or_else(|| {
         Failure::new(
             NOT_VISIBLE_YET,
@@ -282,7 +233,6 @@ fn interface<'a>(now: &'a Sighting, wanted: &ec2::Interface) -> Result<&'a Inter
     })
 }
 
-fn died(Instance { id, state, state_reason, .. }: &Instance) -> Failure {
-    let reason = state_reason.as_deref().unwrap_or("EC2 gives no reason");
-    Failure::new(code::INSTANCE_DIED, format!("instance {id} is {state} instead of running: {reason}"))
+fn gap(waited: Duration) -> Duration {
+    (waited / 4).clamp(MIN_GAP, MAX_GAP)
 }

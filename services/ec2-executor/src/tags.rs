@@ -27,8 +27,8 @@ pub const MACHINE: &str = "natron:machine";
 pub const REQUEST: &str = "natron:request";
 
 /// EC2 takes this many filter values in one call, over all its filters.
-pub const MOST_FILTER_VALUES: usize = 200;
-const LONGEST_FILTER_VALUE: usize = 255;
+pub const MAX_FILTER_VALUES: usize = 200;
+const MAX_FILTER_VALUE: usize = 255;
 
 pub fn one(key: &str, value: impl ToString) -> Tags {
     Tags::from([(key.into(), value.to_string())])
@@ -80,7 +80,7 @@ pub fn filter_on(key: &str) -> String {
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
     for character in text.chars() {
-        if escaped.len() + character.len_utf8() + 2 > LONGEST_FILTER_VALUE {
+        if escaped.len() + character.len_utf8() + 2 > MAX_FILTER_VALUE {
             return escaped + "*";
         }
         if matches!(character, '*' | '?' | '\\') {

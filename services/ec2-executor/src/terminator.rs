@@ -10,79 +10,77 @@ use std::{
 
 use aws_sdk_ec2::{Client, types::InstanceStateChange};
 use natron_bus::{Batcher, Window};
-use natron_cloud::{Absence, look_again};
-use natron_schemas::{Failure, InstanceState, MachineName, Placement, code};
+use natron_cloud::{Absence, Class, Ended, NOT_VISIBLE_YET, look_again};
+use natron_schemas::{Failure, InstanceState, MachineName, Placement, cloud::Terminate};
 
 use crate::{
-    client::{Connector, Ec2},
-    describe::{self, Sighting},
-    error::{Class, NOT_VISIBLE_YET},
-    kept_volumes::{Holder, KeptVolume},
-    tags::{self, MOST_FILTER_VALUES},
+    client::{Clients, Ec2},
+    describe::{self, Described},
+    error::classify,
+    kept_volumes::{self, Owner},
+    tags::{self, MAX_FILTER_VALUES},
 };
 
 const WINDOW: Window =
     Window { quiet: Duration::from_millis(100), longest: Duration::from_secs(3), size: 1000 };
 
-#[derive(Clone)]
-pub struct Doomed {
-    pub id: String,
-    pub name: Option<MachineName>,
-    pub is_spot: bool,
-    pub leftovers_only: bool,
-}
-
-#[derive(Default)]
-pub struct Ended {
-    pub previous: Option<InstanceState>,
-    /// None if no listing showed it.
-    pub before: Option<Sighting>,
-    pub kept: Vec<KeptVolume>,
+struct Target {
+    id: String,
+    name: Option<MachineName>,
+    is_spot: bool,
 }
 
 /// None if no call knew the instance.
-type Outcome = Result<Option<Ended>, Failure>;
-type Sightings = HashMap<String, Sighting>;
+type Outcome = Result<Option<Ended<Described>>, Failure>;
+type ById = HashMap<String, Arc<Described>>;
 
-pub struct Terminator(Batcher<Placement, Doomed, Outcome>);
+pub struct Terminator(Batcher<Placement, Target, Outcome>);
 
 impl Terminator {
-    pub fn new(connector: Arc<Connector>, installation: &str) -> Self {
+    pub fn new(clients: Arc<Clients>, installation: &str) -> Self {
         let installation = installation.to_owned();
         Self(Batcher::new(WINDOW, move |placement, batch| {
-            end_all(connector.to(&placement), installation.clone(), batch)
+            end_all(clients.to(&placement), installation.clone(), batch)
         }))
     }
 
-    pub async fn end(&self, placement: &Placement, doomed: Doomed) -> Outcome {
-        self.0.submit(placement.clone(), doomed).await?
+    pub async fn end(&self, Terminate { ticket, placement, instance, .. }: &Terminate) -> Outcome {
+        let name = ticket.as_ref().map(|ticket| ticket.machine.clone()).or(instance.name.clone());
+        self.0
+            .submit(placement.clone(), Target { id: instance.id.clone(), name, is_spot: instance.spot })
+            .await?
     }
 }
 
-async fn end_all(ec2: Ec2, installation: String, batch: Vec<Doomed>) -> Result<Vec<Outcome>, Failure> {
-    let mut seen = Sightings::new();
-    let looked = ec2.sight(batch.iter().map(|doomed| doomed.id.as_str()).collect(), &mut seen).await;
+async fn end_all(ec2: Ec2, installation: String, batch: Vec<Target>) -> Result<Vec<Outcome>, Failure> {
+    let mut seen = ById::new();
+    let looked = ec2.describe_all(batch.iter().map(|target| target.id.as_str()).collect(), &mut seen).await;
     // A persistent spot request would replace its instance, so it goes first.
-    let uncancelled = ec2.cancel_spot_requests(&batch, &seen).await;
-    let ending = || batch.iter().filter(|it| !it.leftovers_only && !uncancelled.contains_key(&it.id));
-    let holders = ending().map(|it| Holder { id: &it.id, name: it.name.as_ref(), seen: seen.get(&it.id) });
-    let kept = ec2.tag_kept_volumes(&installation, holders.collect()).await;
-    let ids = ending().map(|doomed| doomed.id.clone()).collect();
+    let uncancelled = ec2.cancel_requests_of(&batch, &seen).await;
+    let ending = || batch.iter().filter(|it| !uncancelled.contains_key(&it.id));
+    let owners = ending().map(|it| Owner {
+        id: &it.id,
+        name: it.name.as_ref(),
+        seen: seen.get(&it.id).map(|seen| &**seen),
+    });
+    let kept = ec2.tag_kept_volumes(&installation, owners.collect()).await;
+    let ids = ending().map(|target| target.id.clone()).collect();
     let (changes, refused) = each_of(ids, |ids| ec2.terminate_instances(ids)).await;
     let refused: HashMap<_, _> = refused.into_iter().collect();
 
     let changes: HashMap<_, _> = changes.iter().filter_map(|it| Some((it.instance_id()?, it))).collect();
-    let outcome = |doomed: &Doomed| {
-        let (id, before) = (&doomed.id, seen.get(&doomed.id));
+    let outcome = |target: &Target| {
+        let (id, before) = (&target.id, seen.get(&target.id));
         if let Some(failure) = uncancelled.get(id) {
             return Err(failure.clone());
         }
         let reply = refused.get(id).map_or(Ok(changes.get(id.as_str()).copied()), Err);
-        let Some(previous) = judge(doomed, before.map(|before| before.instance.state), reply)? else {
+        let Some(previous) = judge(id, before.map(|before| before.instance.state), reply)? else {
             // Unreadable is not absent.
             return looked.clone().map(|()| None);
         };
-        let kept = kept.iter().filter(|volume| volume.instance == *id).cloned().collect();
+        let kept =
+            kept_volumes::describe(&Vec::from_iter(kept.iter().filter(|volume| volume.instance == *id)));
         Ok(Some(Ended { previous: Some(previous), before: before.cloned(), kept }))
     };
     Ok(batch.iter().map(outcome).collect())
@@ -90,23 +88,18 @@ async fn end_all(ec2: Ec2, installation: String, batch: Vec<Doomed>) -> Result<V
 
 /// The state that the instance was in, if EC2 says that it is over now. None if EC2 does not know it.
 fn judge(
-    Doomed { id, leftovers_only, .. }: &Doomed,
+    id: &str,
     listed: Option<InstanceState>,
     reply: Result<Option<&InstanceStateChange>, &Failure>,
 ) -> Result<Option<InstanceState>, Failure> {
     let is_listed_as_over = listed.is_some_and(InstanceState::is_over);
     match reply {
-        Ok(_) if *leftovers_only && listed.is_some() && !is_listed_as_over => Err(Failure::new(
-            code::PLAN_CHANGED,
-            format!("{id} was missing from a listing, but it exists and is left alone"),
-        )),
-        Ok(_) if *leftovers_only => Ok(listed),
         Ok(Some(change)) if describe::state(change.current_state()).is_over() => {
             Ok(listed.or(Some(describe::state(change.previous_state()))))
         }
         Ok(_) if is_listed_as_over => Ok(listed),
         Ok(_) => Err(Failure::new(NOT_VISIBLE_YET, format!("EC2 did not confirm that {id} is ending"))),
-        Err(failure) => match (Class::of(failure), listed) {
+        Err(failure) => match (classify(failure), listed) {
             (class, _) if class.is_passing() => Err(failure.clone()),
             _ if is_listed_as_over => Ok(listed),
             // A policy that goes by tags forbids ending what has none any more.
@@ -138,11 +131,11 @@ async fn each_of<T: Default, F: Future<Output = Result<T, Failure>>>(
 
 impl Ec2 {
     /// Asks again for those that a reply leaves out.
-    async fn sight(&self, mut ids: BTreeSet<&str>, seen: &mut Sightings) -> Result<(), Failure> {
+    async fn describe_all(&self, mut ids: BTreeSet<&str>, seen: &mut ById) -> Result<(), Failure> {
         let mut absence = Absence::lasting(Duration::ZERO);
         loop {
             let found = self.instances_by_id(&Vec::from_iter(ids.iter().copied())).await?;
-            seen.extend(found.into_iter().map(|it| (it.instance.id.clone(), it)));
+            seen.extend(found.into_iter().map(|it| (it.instance.id.clone(), Arc::new(it))));
             ids.retain(|id| !seen.contains_key(*id));
             if ids.is_empty() || absence.count() {
                 return Ok(());
@@ -158,40 +151,43 @@ impl Ec2 {
     }
 
     /// Returns the failures, by the id of the instance.
-    async fn cancel_spot_requests(&self, batch: &[Doomed], seen: &Sightings) -> HashMap<String, Failure> {
+    async fn cancel_requests_of(&self, batch: &[Target], seen: &ById) -> HashMap<String, Failure> {
         let (mut requests, mut unseen, mut failures) = (HashMap::new(), Vec::new(), HashMap::new());
-        for Doomed { id, is_spot, leftovers_only, .. } in batch {
+        for Target { id, is_spot, .. } in batch {
             match seen.get(id) {
-                Some(before) if *leftovers_only && !before.instance.state.is_over() => {}
                 Some(before) => {
                     requests.extend(before.spot_request.clone().map(|request| (request, id.clone())))
                 }
-                None if *is_spot && !leftovers_only => unseen.push(id),
-                None => {}
+                None => unseen.extend(is_spot.then_some(id)),
             }
         }
-        for ids in unseen.chunks(MOST_FILTER_VALUES) {
+        for ids in unseen.chunks(MAX_FILTER_VALUES) {
             match self.spot_requests_of(ids).await {
                 Ok(found) => requests.extend(found),
-                Err(failure) if Class::of(&failure).is_passing() => {
+                Err(failure) if classify(&failure).is_passing() => {
                     failures.extend(ids.iter().map(|id| ((*id).clone(), failure.clone())));
                 }
                 Err(failure) => tracing::warn!("a spot request may remain: {failure}"),
             }
         }
+        for (request, failure) in self.cancel_spot_requests(requests.keys().cloned().collect()).await {
+            failures.extend(requests.get(&request).map(|id| (id.clone(), failure)));
+        }
+        failures
+    }
+
+    /// Returns the requests that remain. One that EC2 goes on not knowing is as good as cancelled.
+    pub async fn cancel_spot_requests(&self, requests: BTreeSet<String>) -> Vec<(String, Failure)> {
         let cancel = |ids: Vec<String>| async move {
             let send = |ec2: Client| {
                 ec2.cancel_spot_instance_requests().set_spot_instance_request_ids(Some(ids.clone())).send()
             };
             self.call("CancelSpotInstanceRequests", send).await.map(drop)
         };
-        let is_unknown = |failure: &Failure| Class::of(failure) == Class::Missing;
-        let cancel_all = || async { Ok(each_of(requests.keys().cloned().collect(), cancel).await.1) };
-        let refused = look_again(cancel_all, |refused| !refused.iter().any(|(_, it)| is_unknown(it))).await;
-        for (request, failure) in refused.into_iter().flatten().filter(|(_, failure)| !is_unknown(failure)) {
-            failures.extend(requests.get(&request).map(|id| (id.clone(), failure)));
-        }
-        failures
+        let is_unknown = |(_, failure): &(String, Failure)| classify(failure) == Class::Missing;
+        let cancel_all = || async { Ok(each_of(requests.clone(), cancel).await.1) };
+        let refused = look_again(cancel_all, |refused| !refused.iter().any(is_unknown)).await;
+        refused.into_iter().flatten().filter(|refusal| !is_unknown(refusal)).collect()
     }
 
     /// Each is the id of a request, and that of its instance.

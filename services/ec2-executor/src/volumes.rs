@@ -11,19 +11,13 @@ use aws_sdk_ec2::{
     },
 };
 use natron_bus::backoff;
-use natron_cloud::look_again;
+use natron_cloud::{Class, NOT_VISIBLE_YET, look_again};
 use natron_schemas::{Digest, Failure, code, ec2};
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    client::Ec2,
-    describe::Sighting,
-    error::{Class, NOT_VISIBLE_YET},
-    request::number,
-    tags,
-};
+use crate::{client::Ec2, describe::Described, error::classify, request::number, tags};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+const VOLUME_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl Ec2 {
     /// AttachVolume is not idempotent, so after any failure it is the volume's state that counts.
@@ -43,7 +37,7 @@ impl Ec2 {
     /// For an adopted instance, what a launch would have made of a new entry of `volumes`.
     pub async fn ensure_new_volume(
         &self,
-        now: &Sighting,
+        now: &Described,
         wanted: &ec2::Volume,
         settings: &ec2::Settings,
     ) -> Result<(), Failure> {
@@ -91,7 +85,7 @@ impl Ec2 {
         self.await_volume(&id).await?;
         if let Err(failure) = self.ensure_attached(&id, instance, device).await {
             // It is empty and of no use. EC2 refuses to delete it if it was attached after all.
-            let is_deleted = !Class::of(&failure).is_passing()
+            let is_deleted = !classify(&failure).is_passing()
                 && self.call("DeleteVolume", |ec2| ec2.delete_volume().volume_id(&id).send()).await.is_ok();
             return Err(if is_deleted {
                 failure
@@ -112,16 +106,16 @@ impl Ec2 {
                     Ok(found) if found.volumes().iter().any(|it| it.state != Some(VolumeState::Creating)) => {
                         break;
                     }
-                    Err(failure) if Class::of(&failure) != Class::Missing => return Err(failure),
+                    Err(failure) if classify(&failure) != Class::Missing => return Err(failure),
                     _ => sleep(backoff(polls, Duration::from_millis(500), Duration::from_secs(5))).await,
                 }
             }
             Ok(())
         };
         let late = |_| {
-            Failure::new(code::TIMEOUT, format!("waited {} s for {id} to be made", LONGEST_WAIT.as_secs()))
+            Failure::new(code::TIMEOUT, format!("waited {} s for {id} to be made", VOLUME_TIMEOUT.as_secs()))
         };
-        timeout(LONGEST_WAIT, wait).await.map_err(late)?
+        timeout(VOLUME_TIMEOUT, wait).await.map_err(late)?
     }
 
     pub async fn set_deletion(&self, instance: &str, devices: &[&str], delete: bool) -> Result<(), Failure> {

@@ -11,16 +11,16 @@ use natron_schemas::{Failure, Instance, LaunchId, Placement};
 use tokio::time::Instant;
 
 use crate::{
-    client::{Connector, Ec2},
-    describe::Sighting,
+    client::{Clients, Ec2},
+    describe::Described,
 };
 
 const WINDOW: Window =
     Window { quiet: Duration::from_millis(10), longest: Duration::from_millis(100), size: 10_000 };
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
 
-/// The latest sighting of each instance, and when it was asked for.
-type Recent = Mutex<HashMap<String, (Instant, Arc<Sighting>)>>;
+/// The latest description of each instance, and when it was asked for.
+type Recent = Mutex<HashMap<String, (Instant, Arc<Described>)>>;
 
 struct Question {
     id: String,
@@ -30,15 +30,15 @@ struct Question {
 
 pub struct Watcher {
     recent: Arc<Recent>,
-    polls: Batcher<Placement, Question, Option<Arc<Sighting>>>,
+    polls: Batcher<Placement, Question, Option<Arc<Described>>>,
 }
 
 impl Watcher {
-    pub fn new(connector: Arc<Connector>) -> Self {
+    pub fn new(clients: Arc<Clients>) -> Self {
         let recent = Arc::<Recent>::default();
         let shared = recent.clone();
         let polls = Batcher::new(WINDOW, move |placement, questions| {
-            poll(connector.to(&placement), shared.clone(), questions)
+            poll(clients.to(&placement), shared.clone(), questions)
         });
         Self { recent, polls }
     }
@@ -49,22 +49,24 @@ impl Watcher {
         placement: &Placement,
         instance: &Instance,
         age: Duration,
-    ) -> Result<Option<Arc<Sighting>>, Failure> {
+    ) -> Result<Option<Arc<Described>>, Failure> {
         let since = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
-        let question = Question { id: instance.id.clone(), launch: instance.launch.clone(), since };
+        // Who takes no earlier answer needs certainty, and an id cannot be edited as a tag can.
+        let launch = instance.launch.clone().filter(|_| !age.is_zero());
+        let question = Question { id: instance.id.clone(), launch, since };
         match question.answer(&self.recent) {
-            Some(sighting) => Ok(Some(sighting)),
+            Some(described) => Ok(Some(described)),
             None => self.polls.submit(placement.clone(), question).await,
         }
     }
 }
 
 impl Question {
-    fn answer(&self, recent: &Recent) -> Option<Arc<Sighting>> {
+    fn answer(&self, recent: &Recent) -> Option<Arc<Described>> {
         lock(recent)
             .get(&self.id)
             .filter(|(asked, _)| *asked >= self.since)
-            .map(|(_, sighting)| sighting.clone())
+            .map(|(_, described)| described.clone())
     }
 }
 
@@ -72,7 +74,7 @@ async fn poll(
     ec2: Ec2,
     recent: Arc<Recent>,
     questions: Vec<Question>,
-) -> Result<Vec<Option<Arc<Sighting>>>, Failure> {
+) -> Result<Vec<Option<Arc<Described>>>, Failure> {
     let (mut launches, mut ids) = (BTreeSet::new(), BTreeSet::new());
     for question in questions.iter().filter(|question| question.answer(&recent).is_none()) {
         match &question.launch {

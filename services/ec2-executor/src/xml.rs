@@ -11,14 +11,13 @@ use aws_sdk_ec2::{
     error::BoxError,
 };
 use natron_bus::lock;
+use natron_cloud::NO_REPLY;
 use natron_schemas::Failure;
 use quick_xml::{Reader, escape::resolve_xml_entity, events::Event};
 use serde_json::{Map, Value};
 
-use crate::error::NO_REPLY;
-
 /// Far deeper than any reply of EC2.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 pub struct Document {
     /// The children of the root element.
@@ -109,7 +108,7 @@ fn parse(xml: &str) -> Result<Value, BoxError> {
     let (mut current, mut parents) = (Element::default(), Vec::new());
     loop {
         match reader.read_event()? {
-            Event::Start(_) if parents.len() == DEEPEST => return Err("it is nested too deeply".into()),
+            Event::Start(_) if parents.len() == MAX_DEPTH => return Err("it is nested too deeply".into()),
             Event::Start(_) => parents.push(std::mem::take(&mut current)),
             Event::Text(text) => current.text.push_str(&text),
             Event::CData(text) => current.text.push_str(&text),

@@ -5,6 +5,7 @@ mod stderr;
 
 mod cli;
 mod client;
+mod clouds;
 mod commands;
 mod local;
 mod output;

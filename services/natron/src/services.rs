@@ -1,58 +1,69 @@
 //! Running services in this process. Even here they meet only on the bus.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{
+    io::Write,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use backon::Retryable;
-use clap::ValueEnum;
+use clap::{ValueEnum, builder::PossibleValue};
 use futures::{FutureExt, future::BoxFuture};
 use natron_bus::{Address, Bus, Context, Environment, Stream, health, metrics, permissions};
-use natron_schemas::{Failure, code};
+use natron_schemas::{Failure, Worker, code};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Service {
-    ConfigResolver,
-    CredentialBroker,
-    Coordinator,
-    Inventory,
-    Ec2Executor,
-    DigitaloceanExecutor,
-    MinionRegistrar,
-    SaltBridge,
-    Reactor,
-}
+use crate::clouds::CLOUDS;
+
+const COORDINATOR: &str = "coordinator";
 
 type Serve = fn(Context) -> BoxFuture<'static, anyhow::Result<()>>;
 
+/// By name, in the order in which they are listed.
+static SERVICES: LazyLock<Vec<(String, Serve)>> = LazyLock::new(|| {
+    let before: [(&str, Serve); 4] = [
+        ("config-resolver", |context| natron_config_resolver::serve(context).boxed()),
+        ("credential-broker", |context| natron_credential_broker::serve(context, CLOUDS).boxed()),
+        (COORDINATOR, |context| natron_coordinator::serve(context).boxed()),
+        ("inventory", |context| natron_inventory::serve(context).boxed()),
+    ];
+    let executors = CLOUDS.iter().map(|cloud| (Worker::Executor(cloud.driver).to_string(), cloud.serve));
+    let after: [(&str, Serve); 3] = [
+        ("minion-registrar", |context| natron_minion_registrar::serve(context).boxed()),
+        ("salt-bridge", |context| natron_salt_bridge::serve(context).boxed()),
+        ("reactor", |context| natron_reactor::serve(context).boxed()),
+    ];
+    let named = |(name, serve): (&str, Serve)| (name.to_owned(), serve);
+    before.map(named).into_iter().chain(executors).chain(after.map(named)).collect()
+});
+
+/// A position in [`SERVICES`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Service(usize);
+
 impl Service {
     pub fn all() -> &'static [Self] {
-        Self::value_variants()
+        static ALL: LazyLock<Vec<Service>> = LazyLock::new(|| (0..SERVICES.len()).map(Service).collect());
+        &ALL
     }
 
     fn entry(self) -> (&'static str, Serve) {
-        match self {
-            Self::ConfigResolver => {
-                ("config-resolver", |context| natron_config_resolver::serve(context).boxed())
-            }
-            Self::CredentialBroker => {
-                ("credential-broker", |context| natron_credential_broker::serve(context).boxed())
-            }
-            Self::Coordinator => ("coordinator", |context| natron_coordinator::serve(context).boxed()),
-            Self::Inventory => ("inventory", |context| natron_inventory::serve(context).boxed()),
-            Self::Ec2Executor => ("ec2-executor", |context| natron_ec2_executor::serve(context).boxed()),
-            Self::DigitaloceanExecutor => {
-                ("digitalocean-executor", |context| natron_digitalocean_executor::serve(context).boxed())
-            }
-            Self::MinionRegistrar => {
-                ("minion-registrar", |context| natron_minion_registrar::serve(context).boxed())
-            }
-            Self::Reactor => ("reactor", |context| natron_reactor::serve(context).boxed()),
-            Self::SaltBridge => ("salt-bridge", |context| natron_salt_bridge::serve(context).boxed()),
-        }
+        let (name, serve) = &SERVICES[self.0];
+        (name, *serve)
+    }
+}
+
+impl ValueEnum for Service {
+    fn value_variants<'a>() -> &'a [Self] {
+        Self::all()
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(self.entry().0.into())
     }
 }
 
@@ -91,7 +102,7 @@ impl Running {
         if let [alone] = services {
             address.inbox_prefix.get_or_insert_with(|| permissions::inbox_prefix(alone.entry().0));
         }
-        let coordinates = services.contains(&Service::Coordinator);
+        let coordinates = services.iter().any(|service| service.entry().0 == COORDINATOR);
         let bus = until_available(|| join(&address, &environment, coordinates)).await?;
         let mut running = Self { bus, environment, services: JoinSet::new() };
         let mut contexts = Vec::new();

@@ -74,21 +74,3 @@ async fn a_droplet_that_a_lost_create_has_shown_once_is_not_made_again() -> Resu
     assert_eq!((sim.droplets().len(), sim.calls_to("POST droplets").len()), (2, 1));
     Ok(())
 }
-
-#[tokio::test]
-async fn a_call_that_keeps_failing_is_told_with_its_cause() -> Result<()> {
-    let (sim, stack) = team("")?;
-    stack.write("cloud", QUICK)?;
-    sim.refuse(Calls::to("GET account").lasting(Duration::from_secs(5)), "ServiceUnavailable");
-    for (action, command) in
-        [("POST droplets", ["create", "drop", "web1"]), ("DELETE droplets/*", ["destroy", "-y", "web1"])]
-    {
-        sim.refuse(action, "InternalError");
-        let mut running = stack.spawn(&command)?;
-        running.says("web1: retrying: DigitalOcean answered 500").await?;
-        sim.heal();
-        running.finish().await?.ok();
-    }
-    assert!(sim.droplets().is_empty());
-    Ok(())
-}

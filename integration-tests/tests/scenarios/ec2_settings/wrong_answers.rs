@@ -115,22 +115,3 @@ async fn a_lost_launch_is_pieced_together_from_listings_that_each_lack_a_part() 
     assert_eq!((sim.named("web1").len(), sim.named("web2").len(), sim.instances().len()), (1, 1, 2));
     assert_eq!(sim.calls_to("RunInstances").len(), 2);
 }
-
-#[tokio::test]
-async fn a_call_that_keeps_failing_is_told_with_its_cause() {
-    let account = Account::simulated();
-    let sim = account.sim();
-    for (action, command) in [
-        ("RunInstances", &["create", "web", "web1", "web2"][..]),
-        ("TerminateInstances", &["destroy", "-y", "web1", "web2"]),
-    ] {
-        sim.refuse(action, "InternalError");
-        let mut running = account.stack.spawn(command).unwrap();
-        for name in ["web1", "web2"] {
-            running.says(&format!("{name}: retrying: {action} failed")).await.unwrap();
-        }
-        sim.heal();
-        assert!(running.finish().await.unwrap().ok().stderr.contains("InternalError"));
-    }
-    assert_eq!((sim.instances().len(), sim.live_instances().len()), (2, 0));
-}

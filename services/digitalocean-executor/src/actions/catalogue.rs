@@ -1,26 +1,27 @@
 //! What there is to choose from, and what it costs.
 
+use natron_cloud::operation::Outcome;
 use serde_json::json;
 
-use super::{Call, Outcome, by};
-use crate::{catalogue::Shelf, prepare};
+use super::call::{Call, by};
+use crate::{catalogue::Collection, prepare};
 
 impl Call {
     pub async fn avail_images(&self) -> Outcome {
-        Ok(by("name", Shelf::Images.fetch(&self.api).await?))
+        Ok(by("name", Collection::Images.fetch(&self.api).await?))
     }
 
     pub async fn avail_locations(&self) -> Outcome {
-        Ok(by("name", Shelf::Regions.fetch(&self.api).await?))
+        Ok(by("name", Collection::Regions.fetch(&self.api).await?))
     }
 
     pub async fn avail_sizes(&self) -> Outcome {
-        Ok(by("slug", Shelf::Sizes.fetch(&self.api).await?))
+        Ok(by("slug", Collection::Sizes.fetch(&self.api).await?))
     }
 
     /// An executor knows no profiles, so the command line adds the size of the one that is named.
     pub async fn show_pricing(&self) -> Outcome {
-        let (slug, sizes) = (self.required("size")?, Shelf::Sizes.fetch(&self.api).await?);
+        let (slug, sizes) = (self.required("size")?, Collection::Sizes.fetch(&self.api).await?);
         let size = prepare::size(&sizes, slug)?;
         let for_hours =
             |hours: f64| size["price_hourly"].as_f64().map(|price| (price * hours * 1e5).round() / 1e5);

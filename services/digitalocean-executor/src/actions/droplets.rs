@@ -1,10 +1,11 @@
 //! Showing droplets, and switching them on and off.
 
+use natron_cloud::operation::Outcome;
 use natron_schemas::{Failure, InstanceState};
 use serde_json::{Value, json};
 
-use super::{Call, Outcome, by};
-use crate::{droplet::Droplet, request::Request, search::Sought};
+use super::call::{Call, by};
+use crate::{droplet::Droplet, request::Request, search::Query};
 
 impl Call {
     pub async fn start(&self) -> Outcome {
@@ -43,7 +44,7 @@ impl Call {
     }
 
     async fn nodes(&self, shape: fn(&Droplet) -> Value) -> Outcome {
-        let droplets = self.executor.search.find(&self.api, vec![Sought::All]).await?;
+        let droplets = self.search.find(&self.api, vec![Query::All]).await?;
         Ok(by("name", droplets.iter().map(|droplet| shape(droplet))))
     }
 

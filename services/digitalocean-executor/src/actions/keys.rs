@@ -1,18 +1,19 @@
 //! The team's SSH keys.
 
+use natron_cloud::operation::Outcome;
 use serde_json::json;
 
-use super::{Call, Outcome, by};
-use crate::{catalogue::Shelf, prepare, request::Request};
+use super::call::{Call, by};
+use crate::{catalogue::Collection, prepare, request::Request};
 
 impl Call {
     pub async fn list_keypairs(&self) -> Outcome {
-        Ok(by("name", Shelf::Keys.fetch(&self.api).await?))
+        Ok(by("name", Collection::Keys.fetch(&self.api).await?))
     }
 
     pub async fn show_keypair(&self) -> Outcome {
         let name = self.required("keyname")?;
-        Ok(json!({"ssh_key": prepare::key(&Shelf::Keys.fetch(&self.api).await?, name)?}))
+        Ok(json!({"ssh_key": prepare::key(&Collection::Keys.fetch(&self.api).await?, name)?}))
     }
 
     pub async fn import_keypair(&self) -> Outcome {
@@ -32,14 +33,14 @@ impl Call {
     async fn add_key(&self, name: &str) -> Outcome {
         let public_key = self.required("public_key")?;
         if public_key.contains("PRIVATE KEY") {
-            return Err(self.operation.mistake("was given a private key; give the public one"));
+            return Err(self.args.mistake("was given a private key; give the public one"));
         }
         self.change_keys(Request::post("account/keys", json!({"name": name, "public_key": public_key}))).await
     }
 
     async fn change_keys(&self, request: Request) -> Outcome {
         let outcome = self.api.call(&request).await;
-        self.executor.catalogue.forget(&self.api, Shelf::Keys);
+        self.catalogue.forget(&self.api, Collection::Keys);
         outcome
     }
 }

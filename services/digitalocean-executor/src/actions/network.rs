@@ -1,9 +1,10 @@
 //! DNS records, and the floating IPs that DigitalOcean now calls reserved. Results keep salt-cloud's word.
 
+use natron_cloud::operation::Outcome;
 use natron_schemas::Failure;
 use serde_json::{Value, json};
 
-use super::{Call, Outcome, by};
+use super::call::{Call, by};
 use crate::request::Request;
 
 impl Call {
@@ -19,7 +20,7 @@ impl Call {
         let body = match (self.optional("droplet_id"), self.optional("region")) {
             (Some(_), _) => json!({"droplet_id": self.number("droplet_id")?}),
             (None, Some(region)) => json!({"region": region.to_lowercase()}),
-            (None, None) => return Err(self.operation.mistake("needs droplet_id= or region=")),
+            (None, None) => return Err(self.args.mistake("needs droplet_id= or region=")),
         };
         self.floating_ip(Request::post("reserved_ips", body)).await
     }

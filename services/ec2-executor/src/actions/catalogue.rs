@@ -1,9 +1,10 @@
 //! What there is to choose from: images, regions and sizes.
 
 use aws_sdk_ec2::{Client, types::InstanceTypeInfo};
+use natron_cloud::operation::Outcome;
 use serde_json::{Map, Value, json};
 
-use super::{Call, Outcome};
+use super::call::Call;
 use crate::describe::PAGE;
 
 impl Call {

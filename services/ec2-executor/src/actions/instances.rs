@@ -1,12 +1,13 @@
 //! The life cycle and attributes of instances, and lists of them.
 
 use aws_sdk_ec2::{Client, types::InstanceAttributeName};
+use natron_cloud::operation::Outcome;
 use natron_schemas::{
     Audience, Bytes, Failure, Instance, Secret, SecretSource, broker::Want, cloud::Selection, code,
 };
 use serde_json::{Map, Value, json};
 
-use super::{Call, Outcome};
+use super::call::Call;
 use crate::console;
 
 impl Call {

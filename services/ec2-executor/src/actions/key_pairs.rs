@@ -2,7 +2,9 @@
 
 use aws_sdk_ec2::{Client, primitives::Blob};
 
-use super::{Call, Outcome, reply_with_url, with_url};
+use natron_cloud::operation::Outcome;
+
+use super::call::{Call, reply_with_url, with_url};
 
 impl Call {
     pub async fn create_keypair(&self) -> Outcome {

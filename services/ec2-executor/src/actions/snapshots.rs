@@ -4,10 +4,11 @@ use aws_sdk_ec2::{
     Client,
     types::{BlockDeviceMapping, EbsBlockDevice, ResourceType, TagSpecification},
 };
+use natron_cloud::operation::Outcome;
 use natron_schemas::Failure;
 use serde_json::Value;
 
-use super::{Call, Outcome, reply_with_url, with_url};
+use super::call::{Call, reply_with_url, with_url};
 use crate::tags;
 
 impl Call {

@@ -1,10 +1,11 @@
 //! Tags, on an instance or on any other resource.
 
 use aws_sdk_ec2::{Client, types::Tag};
+use natron_cloud::operation::Outcome;
 use natron_schemas::{Failure, MachineName, tag};
 use serde_json::Value;
 
-use super::{Call, Outcome};
+use super::call::Call;
 use crate::tags;
 
 const TARGETS: [&str; 2] = ["resource_id", "instance_id"];

@@ -3,10 +3,11 @@
 use aws_sdk_ec2::{
     Client, operation::create_volume::builders::CreateVolumeInputBuilder, types::ResourceType,
 };
+use natron_cloud::{Args, operation::Outcome};
 use natron_schemas::Failure;
 use serde_json::{Value, json};
 
-use super::{Args, Call, Outcome, reply_with_url, with_url};
+use super::call::{Call, reply_with_url, with_url};
 use crate::{describe::Volume, tags};
 
 const ENTRY_TAKES: &str = "device volume_id size snapshot type iops throughput encrypted kmskeyid tags";
@@ -131,7 +132,7 @@ impl Call {
                 && id.as_ref().is_none_or(|id| *id == it.id)
         };
         let found = self.ec2.instances_by_id(&[self.id()]).await?;
-        Ok(found.into_iter().flat_map(|sighting| sighting.volumes).filter(is_chosen).collect())
+        Ok(found.into_iter().flat_map(|described| described.volumes).filter(is_chosen).collect())
     }
 }
 

@@ -12,7 +12,7 @@ use super::{if_allowed, mistake};
 use crate::{client::Ec2, error::refusal, tags};
 
 /// So that a wide pattern does not fill the screen.
-const MOST_OWNERS_SHOWN: usize = 5;
+const MAX_OWNERS_SHOWN: usize = 5;
 
 #[derive(Clone, Default)]
 pub struct Found {
@@ -100,8 +100,7 @@ fn trusted<'a>(
         return Ok((newest, Some(warning)));
     }
     let newest_of_each: BTreeMap<_, _> = matches.iter().rev().map(|image| (owner(image), image)).collect();
-    let mut lines: Vec<_> =
-        newest_of_each.values().take(MOST_OWNERS_SHOWN).map(|it| owner_line(it)).collect();
+    let mut lines: Vec<_> = newest_of_each.values().take(MAX_OWNERS_SHOWN).map(|it| owner_line(it)).collect();
     if newest_of_each.len() > lines.len() {
         lines.push(format!("or one of {} more accounts", newest_of_each.len() - lines.len()));
     }

@@ -11,15 +11,15 @@ use super::mistake;
 use crate::tags;
 
 /// Of EC2's 50, six are for the name and Natron's own.
-const MOST_TAGS: usize = 44;
-const LARGEST_USER_DATA: usize = 16 * 1024;
+const MAX_TAGS: usize = 44;
+const MAX_USER_DATA: usize = 16 * 1024;
 
 pub fn check(settings: &Settings, region: &str) -> Result<(), Failure> {
     let mut problems = Vec::new();
     let mut forbid = |is_broken: bool, problem: &str| problems.extend(is_broken.then(|| problem.to_owned()));
     if let Some(data) = &settings.user_data {
-        let problem = format!("the user data is {} bytes, and EC2 takes {LARGEST_USER_DATA}", data.0.len());
-        forbid(data.0.len() > LARGEST_USER_DATA, &problem);
+        let problem = format!("the user data is {} bytes, and EC2 takes {MAX_USER_DATA}", data.0.len());
+        forbid(data.0.len() > MAX_USER_DATA, &problem);
     }
     for zone in &settings.zones {
         forbid(!zone.starts_with(region), &format!("availability_zone {zone} is not in the region {region}"));
@@ -59,7 +59,7 @@ pub fn check(settings: &Settings, region: &str) -> Result<(), Failure> {
 }
 
 fn tag_problems(tags: &Tags) -> Vec<String> {
-    let too_many = format!("there are {} tags, and room for {MOST_TAGS} beside Natron's own", tags.len());
+    let too_many = format!("there are {} tags, and room for {MAX_TAGS} beside Natron's own", tags.len());
     let each = tags.iter().filter_map(|(key, value)| {
         let problem = if key.to_lowercase().starts_with("aws:") || key.starts_with(tags::PREFIX) {
             "has a reserved prefix"
@@ -72,7 +72,7 @@ fn tag_problems(tags: &Tags) -> Vec<String> {
         };
         Some(format!("the tag \"{key:.60}\" {problem}"))
     });
-    each.chain((tags.len() > MOST_TAGS).then_some(too_many)).collect()
+    each.chain((tags.len() > MAX_TAGS).then_some(too_many)).collect()
 }
 
 #[cfg(test)]
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn settings_at_the_limits_pass() {
-        let tags = (0..MOST_TAGS).map(|n| (format!("{n:0128}"), "é".repeat(256))).collect();
+        let tags = (0..MAX_TAGS).map(|n| (format!("{n:0128}"), "é".repeat(256))).collect();
         let settings = Settings { user_data: Some(Bytes(vec![0; 16_384])), tags, ..Settings::default() };
         assert_eq!(check(&settings, "us-east-1"), Ok(()));
     }

@@ -11,22 +11,20 @@ mod template;
 use std::{mem, sync::Arc, time::Duration};
 
 use natron_bus::{Batcher, Window};
+use natron_cloud::{Class, Plan};
 use natron_schemas::{
-    Digest, Failure, Placement, Site,
-    cloud::{LaunchSettings, Prepare, Prepared},
-    code,
+    Digest, Failure, Placement, Site, code,
     ec2::{ElasticIp, Interface, Settings},
 };
 
 use crate::{
-    Executor,
-    client::{Connector, Ec2},
-    error::Class,
+    client::{Clients, Ec2},
+    error::classify,
     request,
 };
 
 /// AWS suggests batches of about this size.
-const LARGEST_BATCH: u32 = 100;
+const MAX_BATCH: u32 = 100;
 const WINDOW: Window =
     Window { quiet: Duration::from_millis(15), longest: Duration::from_millis(300), size: 1000 };
 
@@ -41,38 +39,29 @@ struct Resolved {
 pub struct LookUps(Batcher<(Site, Digest), Settings, Resolved>);
 
 impl LookUps {
-    pub fn new(connector: Arc<Connector>) -> Self {
+    pub fn new(clients: Arc<Clients>) -> Self {
         Self(Batcher::new(WINDOW, move |(site, _), same: Vec<Settings>| {
-            let connector = connector.clone();
+            let clients = clients.clone();
             async move {
                 let Some(settings) = same.first() else { return Ok(Vec::new()) };
-                let ec2 = connector.locate(site, None).await?;
+                let ec2 = clients.to(&clients.connector.locate(site, None).await?);
                 Ok(vec![Box::pin(resolve(&ec2, settings.clone())).await?; same.len()])
             }
         }))
     }
 
-    async fn resolve(&self, site: Site, mut settings: Settings) -> Result<Resolved, Failure> {
-        let (user_data, tags) = (settings.user_data.take(), mem::take(&mut settings.tags));
-        let resolved = self.0.submit((site, Digest::of(&settings)), settings).await?;
-        Ok(Resolved { settings: Settings { user_data, tags, ..resolved.settings }, ..resolved })
-    }
-}
-
-impl Executor {
-    pub async fn prepare(self: Arc<Self>, question: Prepare) -> Result<Prepared, Failure> {
-        let given = Settings::clone(&*self.settings.open(&question.settings).await?);
-        let settings = if given.adopts { for_adoption(given) } else { given };
-        limits::check(&settings, &question.site.region)?;
+    pub async fn prepare(&self, site: Site, given: Settings) -> Result<Plan<Settings>, Failure> {
+        let mut given = if given.adopts { for_adoption(given) } else { given };
+        limits::check(&given, &site.region)?;
+        let (user_data, tags) = (given.user_data.take(), mem::take(&mut given.tags));
         let Resolved { placement, settings, warnings } =
-            self.look_ups.resolve(question.site, settings).await?;
-        Ok(Prepared {
+            self.0.submit((site, Digest::of(&given)), given).await?;
+        Ok(Plan {
             placement,
             warnings,
-            alike: Digest::of(&settings),
             choices: request::choices(&settings).try_into().unwrap_or(u32::MAX),
-            batch: if claims_something_unique(&settings) { 1 } else { LARGEST_BATCH },
-            settings: self.context.bus.seal(&LaunchSettings::Ec2(Box::new(settings))).await?,
+            batch: if claims_something_unique(&settings) { 1 } else { MAX_BATCH },
+            settings: Settings { user_data, tags, ..settings },
         })
     }
 }
@@ -140,7 +129,7 @@ fn mistake(message: impl Into<String>) -> Failure {
 /// For a look-up that only checks. A policy written for salt-cloud need not allow it, and the launch checks again.
 fn if_allowed<T>(outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {
     match outcome {
-        Err(failure) if Class::of(&failure) == Class::Forbidden || failure.is("InvalidAction") => Ok(None),
+        Err(failure) if classify(&failure) == Class::Forbidden || failure.is("InvalidAction") => Ok(None),
         outcome => outcome.map(Some),
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use natron_bus::permissions::{self, Role, Serving};
-use natron_schemas::Driver;
 use serde_json::{Value, json};
 
-use crate::output::{Format, Output};
+use crate::{
+    clouds::CLOUDS,
+    output::{Format, Output},
+};
 
 const SERVICES_ACCOUNT: &str = "NATRON";
 
@@ -45,7 +47,7 @@ impl Permissions {
 
     fn roles(&self) -> Vec<(Role, permissions::Permissions)> {
         let serving = if self.upgrade { Serving::DuringUpgrade } else { Serving::ThisVersion };
-        permissions::all(serving, &[Driver::Ec2, Driver::Digitalocean])
+        permissions::all(serving, &Vec::from_iter(CLOUDS.iter().map(|cloud| cloud.driver)))
     }
 
     fn server_config(&self) -> String {

@@ -8,13 +8,13 @@ use aws_sdk_sts::{
     config::{BehaviorVersion, http::HttpResponse, retry::RetryConfig},
     error::{ProvideErrorMetadata, SdkError},
 };
+use natron_cloud::{
+    login::{UNREACHABLE, refusal, variable},
+    root_cause,
+};
 use natron_schemas::{Failure, code};
 
-use super::{Endpoints, is_account, timeouts};
-use crate::{
-    cloud::{UNREACHABLE, refusal},
-    root_cause, variable,
-};
+use super::endpoints::{Endpoints, timeouts};
 
 const SESSION_NAME: &str = "natron";
 /// With these codes STS says that it does not accept the credentials.
@@ -94,6 +94,10 @@ impl Sts<'_> {
             reply.map_err(|error| explain(&format!("assume {role} by web identity"), &error))?.credentials,
         )
     }
+}
+
+pub fn is_account(text: &str) -> bool {
+    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn not_whole() -> Failure {

@@ -1,10 +1,11 @@
 //! From a provider's settings to credentials, and to the account that they belong to.
 
-mod aws;
-mod digitalocean;
-
 use std::{collections::BTreeMap, time::Duration};
 
+use natron_cloud::{
+    Cloud,
+    login::{Login, UNREACHABLE, refusal},
+};
 use natron_salt_config::{ConfigDir, Provider};
 use natron_schemas::{Digest, Driver, Failure, Secret, Site, Time, broker::CloudCredentials, code};
 use tokio::time::{Instant, sleep_until};
@@ -18,27 +19,29 @@ use crate::{
 const ASK_AGAIN: Duration = Duration::from_secs(60);
 /// How often the account of a key that never expires is checked.
 const LASTING: Duration = Duration::from_secs(3600);
-const DEADLINE: Duration = Duration::from_secs(25);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(25);
 /// Those who ask wait for this long into an outage of the source. After that they are told at once.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// Either an outage or a wrong address: it is waited for as the one, and then reported as the other.
-const UNREACHABLE: &str = "unreachable";
+const OUTAGE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The settings of a provider that bear on its credentials, with `sdb://` resolved.
-struct Login(BTreeMap<&'static str, Secret>);
-
-impl Login {
-    fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(|value| value.expose().trim()).filter(|value| !value.is_empty())
-    }
-}
-
-#[derive(Default)]
 pub struct Clouds {
+    all: &'static [&'static Cloud],
     cache: Cache<CloudCredentials>,
 }
 
 impl Clouds {
+    pub fn new(all: &'static [&'static Cloud]) -> Self {
+        Self { all, cache: Cache::default() }
+    }
+
+    pub fn has_console(&self, driver: Driver) -> bool {
+        self.find(driver).is_ok_and(|cloud| cloud.capabilities.console)
+    }
+
+    fn find(&self, driver: Driver) -> Result<&'static Cloud, Failure> {
+        let found = self.all.iter().copied().find(|cloud| cloud.driver == driver);
+        found.ok_or_else(|| Failure::new(code::UNSUPPORTED, format!("{driver} has no cloud")))
+    }
+
     pub async fn credentials(
         &self,
         config: &ConfigDir,
@@ -47,12 +50,13 @@ impl Clouds {
     ) -> Result<CloudCredentials, Failure> {
         let about = |failure: Failure| failure.context(format!("no credentials for {site}"));
         let provider = provider(config, site).await.map_err(about)?;
-        let login = login(&provider, sdb, site).await.map_err(about)?;
+        let cloud = self.find(site.driver).map_err(about)?;
+        let login = login(cloud, &provider, sdb).await.map_err(about)?;
         let (key, asked) = (Digest::of(&(site, &login.0)), Instant::now());
-        let get = || async { self.lease(&key, &login, site).await.map_err(about) };
+        let get = || async { self.lease(cloud, &key, &login, site).await.map_err(about) };
         let mut lease = get().await?;
         // Executors keep what they get and come back early only when it is refused, so a look costs little.
-        if lease.obtained < asked && aws::session_has_ended(&login, &site.region, &lease.value).await {
+        if lease.obtained < asked && cloud.authenticator.has_ended(&login, &site.region, &lease.value).await {
             self.cache.discard(&key, |cached| *cached == lease.value).await;
             lease = get().await?;
         }
@@ -66,16 +70,17 @@ impl Clouds {
 
     async fn lease(
         &self,
+        cloud: &Cloud,
         key: &Digest,
         login: &Login,
         site: &Site,
     ) -> Result<Lease<CloudCredentials>, Failure> {
         loop {
-            let failure = match self.cache.get(key, fetch(login, site)).await {
+            let failure = match self.cache.get(key, fetch(cloud, login, site)).await {
                 Err(failure) if failure.is(code::UNAVAILABLE) || failure.is(UNREACHABLE) => failure,
                 outcome => return outcome,
             };
-            match self.cache.next_attempt(key, PATIENCE).await {
+            match self.cache.next_attempt(key, OUTAGE_TIMEOUT).await {
                 Some(time) => sleep_until(time).await,
                 None if failure.is(UNREACHABLE) => return Err(refusal(failure.message)),
                 None => return Err(failure),
@@ -84,16 +89,12 @@ impl Clouds {
     }
 }
 
-async fn fetch(login: &Login, site: &Site) -> Result<Lease<CloudCredentials>, Failure> {
-    let lease = async {
-        match site.driver {
-            Driver::Ec2 => aws::credentials(login, &site.region).await,
-            Driver::Digitalocean => digitalocean::credentials(login).await,
-            Driver::Saltify => Err(Failure::new(code::UNSUPPORTED, "saltify has no cloud")),
-        }
-    };
-    let late = |_| refusal(format!("no answer within {DEADLINE:?}; check this host's route to the cloud"));
-    tokio::time::timeout(DEADLINE, lease).await.map_err(late)?
+async fn fetch(cloud: &Cloud, login: &Login, site: &Site) -> Result<Lease<CloudCredentials>, Failure> {
+    let late =
+        |_| refusal(format!("no answer within {LOGIN_TIMEOUT:?}; check this host's route to the cloud"));
+    let grant = tokio::time::timeout(LOGIN_TIMEOUT, cloud.authenticator.log_in(login, &site.region));
+    let (credentials, lifetime) = grant.await.map_err(late)??;
+    Ok(Lease::expiring(credentials, lifetime.unwrap_or(LASTING)))
 }
 
 async fn provider(config: &ConfigDir, site: &Site) -> Result<Provider, Failure> {
@@ -118,17 +119,12 @@ async fn image_owners(config: &ConfigDir, provider: &Provider, sdb: &Sdb) -> Vec
     owners
 }
 
-async fn login(provider: &Provider, sdb: &Sdb, site: &Site) -> Result<Login, Failure> {
-    let keys = if site.driver == Driver::Ec2 { aws::SETTINGS } else { digitalocean::SETTINGS };
+async fn login(cloud: &Cloud, provider: &Provider, sdb: &Sdb) -> Result<Login, Failure> {
     let mut login = BTreeMap::new();
-    for key in keys {
+    for key in cloud.authenticator.keys() {
         if let Some(setting) = provider.settings.get(key) {
             login.insert(*key, Secret::new(sdb.text(setting).await?));
         }
     }
     Ok(Login(login))
-}
-
-fn refusal(message: impl Into<String>) -> Failure {
-    Failure::new(code::CREDENTIALS, message)
 }

@@ -2,20 +2,32 @@
 
 use std::time::Duration;
 
+use futures::{FutureExt, future::BoxFuture};
+use natron_cloud::{
+    login::{Authenticator, Grant, Login, UNREACHABLE},
+    root_cause,
+};
 use natron_schemas::{Failure, Secret, Time, broker::CloudCredentials, code};
 use reqwest::{Response, StatusCode};
 use serde_json::Value;
 
-use super::{LASTING, Login, UNREACHABLE};
-use crate::{cache::Lease, root_cause};
-
-pub const SETTINGS: &[&str] = &["personal_access_token", "api_root"];
-
 const API_ROOT: &str = "https://api.digitalocean.com/v2";
 /// Within the deadline of a request for credentials.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(10);
 
-pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failure> {
+pub struct Token;
+
+impl Authenticator for Token {
+    fn keys(&self) -> &'static [&'static str] {
+        &["personal_access_token", "api_root"]
+    }
+
+    fn log_in<'a>(&'a self, login: &'a Login, _: &'a str) -> BoxFuture<'a, Result<Grant, Failure>> {
+        credentials(login).boxed()
+    }
+}
+
+async fn credentials(login: &Login) -> Result<Grant, Failure> {
     let token = login.get("personal_access_token");
     let token = token.ok_or_else(|| Failure::new(code::BAD_CONFIG, "it has no `personal_access_token`"))?;
     let root = login.get("api_root").unwrap_or(API_ROOT).trim_end_matches('/');
@@ -28,7 +40,7 @@ pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failu
     let ask =
         async || client.get(format!("{root}/account")).bearer_auth(token).send().await.map_err(unreachable);
     let (mut reply, mut waited) = (ask().await?, Duration::ZERO);
-    while let Some(pause) = pause_asked_by(&reply).filter(|pause| waited + *pause <= LONGEST_WAIT) {
+    while let Some(pause) = pause_asked_by(&reply).filter(|pause| waited + *pause <= MAX_WAIT) {
         tokio::time::sleep(pause).await;
         (reply, waited) = (ask().await?, waited + pause);
     }
@@ -57,7 +69,7 @@ pub async fn credentials(login: &Login) -> Result<Lease<CloudCredentials>, Failu
         endpoint: Some(root.into()),
         image_owners: Vec::new(),
     };
-    Ok(Lease::expiring(value, LASTING))
+    Ok((value, None))
 }
 
 fn pause_asked_by(reply: &Response) -> Option<Duration> {

@@ -9,9 +9,8 @@ use aws_sdk_ec2::{
 use natron_schemas::Failure;
 
 use super::{
-    Endpoints,
-    sts::{Denial, Sts},
-    timeouts,
+    endpoints::{Endpoints, timeouts},
+    sts::{Denial, Sts, is_account},
 };
 
 pub async fn find(endpoints: &Endpoints, credentials: &Credentials) -> Result<String, Failure> {
@@ -43,8 +42,5 @@ async fn as_ec2_shows_it(endpoints: &Endpoints, credentials: &Credentials) -> Op
     let vpcs = vpcs.into_iter().flat_map(|reply| reply.vpcs).flatten();
     let reservations = instances.into_iter().flat_map(|reply| reply.reservations).flatten();
     let owners = vpcs.filter(|vpc| vpc.is_default == Some(true)).map(|vpc| vpc.owner_id);
-    owners
-        .chain(reservations.map(|reservation| reservation.owner_id))
-        .flatten()
-        .find(|id| super::is_account(id))
+    owners.chain(reservations.map(|reservation| reservation.owner_id)).flatten().find(|id| is_account(id))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use natron_bus::{Bus, Setback};
+use natron_bus::Bus;
 use natron_schemas::{
     Digest, Failure, JobId, LaunchId, MachineName, Ticket, Time,
     cloud::{CloudCommand, Launch, Start, Terminate, step},
@@ -21,15 +21,15 @@ enum Awaited {
     Nothing,
 }
 
-/// The machines that wait for one command. Work goes on even if their jobs cannot be told.
-pub struct Waiters {
+/// Of one command, for the machines that wait for it. Work goes on even if their jobs cannot be told.
+pub struct Progress {
     bus: Bus,
     machines: Vec<MachineName>,
     awaited: Awaited,
     began: Time,
 }
 
-impl Waiters {
+impl Progress {
     pub fn of(bus: &Bus, command: &CloudCommand, began: Time) -> Self {
         let (machines, awaited) = match command {
             CloudCommand::Launch(Launch { id, members, .. }) => {
@@ -44,14 +44,11 @@ impl Waiters {
         Self { bus: bus.clone(), machines, awaited, began }
     }
 
-    /// Passes the command's outcome on, after telling its cause if the command is to be tried again.
-    pub async fn report(&self, outcome: Result<(), Setback>) -> Result<(), Setback> {
-        if let Err(Setback::Retry(failure)) = &outcome
-            && Time::now().since(self.began) >= WORTH_TELLING_AFTER
-        {
-            self.retrying(failure).await;
+    /// The command is to be tried again.
+    pub async fn failed(&self, cause: &Failure) {
+        if Time::now().since(self.began) >= WORTH_TELLING_AFTER {
+            self.retrying(cause).await;
         }
-        outcome
     }
 
     pub async fn retrying(&self, cause: &Failure) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use natron_schemas::{Failure, code, ec2::Tags};
+use natron_schemas::{Failure, code};
 use serde_json::{Map, Value};
 
 pub struct Args {
@@ -79,9 +79,9 @@ impl Args {
     }
 
     /// A YAML mapping, such as `{Use: data}`.
-    pub fn tags(&self, name: &str) -> Result<Tags, Failure> {
+    pub fn tags(&self, name: &str) -> Result<BTreeMap<String, String>, Failure> {
         match self.yaml(name)? {
-            Value::Null => Ok(Tags::new()),
+            Value::Null => Ok(BTreeMap::new()),
             Value::Object(mapping) => Ok(into_text(mapping)),
             _ => Err(self.mistake(format!("needs a mapping such as {{Use: data}} for {name}="))),
         }

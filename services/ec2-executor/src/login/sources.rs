@@ -10,27 +10,30 @@ use aws_credential_types::{
     Credentials,
     provider::{ProvideCredentials, error::CredentialsError},
 };
-use aws_smithy_http_client::{Connector, proxy::ProxyConfig, tls};
 use aws_smithy_runtime_api::client::{
     http::{HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector, http_client_fn},
     orchestrator::HttpRequest,
 };
 use natron_bus::lock;
+use natron_cloud::{
+    login::{UNREACHABLE, refusal, variable},
+    root_cause,
+};
 use natron_salt_config::file;
 use natron_schemas::{Failure, code};
 
-use super::{Endpoints, OWN_ROLE, sts::Sts};
-use crate::{
-    cloud::{UNREACHABLE, refusal},
-    root_cause, variable,
-};
+use super::{endpoints::Endpoints, sts::Sts};
+use crate::client::connections;
+
+pub const OWN_ROLE: &str = "use-instance-role-credentials";
 
 /// A source that is set up but fails is an error: falling back to the node's role would act as someone else.
 pub async fn own_role(endpoints: &Endpoints) -> Result<Credentials, Failure> {
     if let (Some(token_file), Some(role)) =
         (variable("AWS_WEB_IDENTITY_TOKEN_FILE"), variable("AWS_ROLE_ARN"))
     {
-        let token = file::read_text(token_file.as_ref()).map_err(crate::unreadable)?;
+        let token = file::read_text(token_file.as_ref())
+            .map_err(|problem| Failure::new(code::UNREADABLE_FILE, problem.to_string()))?;
         return Sts(endpoints).assume_with_web_identity(&role, token.trim()).await;
     }
     let attempt = Attempt::default();
@@ -76,7 +79,7 @@ impl Attempt {
     fn config(&self, endpoints: &Endpoints) -> ProviderConfig {
         let attempt = self.clone();
         let client = http_client_fn(move |settings, _| {
-            SharedHttpConnector::new(Watched { attempt: attempt.clone(), settings: settings.clone() })
+            SharedHttpConnector::new(Observed { attempt: attempt.clone(), settings: settings.clone() })
         });
         ProviderConfig::without_region().with_use_fips(Some(endpoints.fips)).with_http_client(client)
     }
@@ -95,24 +98,15 @@ impl Attempt {
 }
 
 #[derive(Debug)]
-struct Watched {
+struct Observed {
     attempt: Attempt,
     settings: HttpConnectorSettings,
 }
 
-impl HttpConnector for Watched {
+impl HttpConnector for Observed {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         // Only instance metadata and a container's agent speak plain HTTP. A proxy would answer with its own role.
-        let proxy = if request.uri().starts_with("http:") {
-            ProxyConfig::disabled()
-        } else {
-            ProxyConfig::from_env()
-        };
-        let connector = Connector::builder()
-            .connector_settings(self.settings.clone())
-            .proxy_config(proxy)
-            .tls_provider(tls::Provider::Rustls(tls::rustls_provider::CryptoMode::AwsLc))
-            .build();
+        let connector = connections(self.settings.clone(), !request.uri().starts_with("http:"));
         let (reply, outage) = (connector.call(request), self.attempt.outage.clone());
         HttpConnectorFuture::new(async move {
             // It stays set if the SDK stops waiting.

@@ -1,90 +1,35 @@
-//! AWS: a key, the workload's role or the SDK's chain, and then perhaps another role.
+//! Where EC2 and STS are, and how long to wait for them.
 
-mod account;
-mod sources;
-mod sts;
-
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use aws_config::{
     default_provider::use_fips::use_fips_provider, provider_config::ProviderConfig, timeout::TimeoutConfig,
 };
-use aws_credential_types::Credentials;
 use aws_sdk_ec2::config::{
     Region,
     endpoint::{DefaultResolver, Params, ResolveEndpoint},
 };
-use natron_schemas::{Failure, Secret, Time, broker::CloudCredentials, code};
+use natron_cloud::{
+    login::{Login, variable},
+    root_cause,
+};
+use natron_schemas::{Failure, code};
 
-use self::sts::Sts;
-use super::{LASTING, Login};
-use crate::{cache::Lease, root_cause, variable};
-
-pub const SETTINGS: &[&str] = &["id", "key", "role_arn", "external_id", "endpoint", "service_url"];
-
-const OWN_ROLE: &str = "use-instance-role-credentials";
-
-pub async fn credentials(login: &Login, region: &str) -> Result<Lease<CloudCredentials>, Failure> {
-    // It becomes part of a host name, and may come from a request.
-    if region.is_empty() || !region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
-        return Err(Failure::new(code::BAD_CONFIG, format!("{region:?} is not the name of a region")));
-    }
-    let endpoints = Endpoints::new(login, region).await?;
-    let mut credentials = match (login.get("id"), login.get("key")) {
-        (Some(OWN_ROLE), _) | (_, Some(OWN_ROLE)) => sources::own_role(&endpoints).await?,
-        (Some(id), Some(key)) => Credentials::new(id, key, None, None, "provider"),
-        (None, None) => sources::default_chain(&endpoints).await?,
-        _ => {
-            return Err(Failure::new(
-                code::BAD_CONFIG,
-                "set both `id` and `key` in the provider, or neither",
-            ));
-        }
-    };
-    if let Some(role) = login.get("role_arn") {
-        credentials = Sts(&endpoints).assume(credentials, role, login.get("external_id")).await?;
-    }
-    let value = CloudCredentials {
-        account: account::find(&endpoints, &credentials).await?,
-        access_key: Secret::new(credentials.access_key_id()),
-        secret: Secret::new(credentials.secret_access_key()),
-        session_token: credentials.session_token().map(Secret::new),
-        renew: Time::default(),
-        endpoint: endpoints.ec2,
-        image_owners: Vec::new(),
-    };
-    // With a clock that runs ahead, they look expired on arrival; STS has just accepted them all the same.
-    let left = |end: SystemTime| end.duration_since(SystemTime::now()).unwrap_or(Duration::from_secs(60));
-    Ok(Lease::expiring(value, credentials.expiry().map_or(LASTING, left)))
-}
-
-/// Whether STS refuses temporary credentials before their time.
-pub async fn session_has_ended(login: &Login, region: &str, held: &CloudCredentials) -> bool {
-    let Some(token) = &held.session_token else { return false };
-    let (id, secret, token) = (held.access_key.expose(), held.secret.expose(), token.expose().to_owned());
-    let Ok(endpoints) = Endpoints::new(login, region).await else { return false };
-    Sts(&endpoints).has_ended(Credentials::new(id, secret, Some(token), None, "held")).await
-}
-
-fn is_account(text: &str) -> bool {
-    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-fn timeouts() -> TimeoutConfig {
+pub fn timeouts() -> TimeoutConfig {
     let timeouts = TimeoutConfig::builder().connect_timeout(Duration::from_secs(3));
     timeouts.operation_attempt_timeout(Duration::from_secs(6)).build()
 }
 
-struct Endpoints {
-    region: Region,
+pub struct Endpoints {
+    pub region: Region,
     /// As AWS_USE_FIPS_ENDPOINT or `use_fips_endpoint` in ~/.aws/config says.
-    fips: bool,
-    ec2: Option<String>,
-    sts: Option<String>,
+    pub fips: bool,
+    pub ec2: Option<String>,
+    pub sts: Option<String>,
 }
 
 impl Endpoints {
-    async fn new(login: &Login, region: &str) -> Result<Self, Failure> {
+    pub async fn new(login: &Login, region: &str) -> Result<Self, Failure> {
         let fips = use_fips_provider(&ProviderConfig::without_region()).await.unwrap_or(false);
         let [ec2, sts] = ["ec2", "sts"].map(|service| endpoint(service, login, region, variable));
         // Executors have none of this host's AWS settings, so they are given the URL.
@@ -119,6 +64,8 @@ fn endpoint(
 
 #[cfg(test)]
 mod tests {
+    use natron_schemas::Secret;
+
     use super::*;
 
     fn endpoints(settings: &[(&'static str, &str)], variables: &[(&str, &str)]) -> [String; 2] {

@@ -1,0 +1,35 @@
+//! All that the rest of Natron knows of a cloud.
+
+use futures::future::BoxFuture;
+use natron_bus::Context;
+use natron_schemas::{Driver, Failure};
+
+use crate::{class::Class, login::Authenticator};
+
+pub struct Cloud {
+    pub driver: Driver,
+    pub capabilities: Capabilities,
+    pub terms: Terms,
+    pub classify: fn(&Failure) -> Class,
+    /// Runs in the credential broker.
+    pub authenticator: &'static dyn Authenticator,
+    /// Runs the executor: [`crate::serve`], for the cloud's driver.
+    pub serve: fn(Context) -> BoxFuture<'static, anyhow::Result<()>>,
+}
+
+pub struct Capabilities {
+    /// It takes a token with which a repeated call has its effect only once. Without one, the executor stores each
+    /// launch and action on the bus before it is sent.
+    pub idempotency_tokens: bool,
+    /// It shows an instance's console, and its encrypted Windows password.
+    pub console: bool,
+}
+
+/// The cloud's own words, for messages.
+pub struct Terms {
+    pub cloud: &'static str,
+    pub instance: &'static str,
+    pub account: &'static str,
+    /// The settings of a provider that decide its account.
+    pub login: &'static str,
+}

@@ -1,0 +1,118 @@
+//! What a cloud supplies to the executor. Any method may be called twice, even at once.
+
+use std::{sync::Arc, time::Duration};
+
+use natron_bus::Context;
+use natron_schemas::{
+    Failure, Instance, InstanceState, Labels, Message, Placement, Site,
+    cloud::{ConsoleOutput, Launch, Selection, Terminate},
+    code,
+};
+
+use crate::{
+    boot::Boot,
+    cloud::Cloud,
+    operation::{Invocation, Operations},
+};
+
+/// Launch settings with nothing left to look up. [`natron_schemas::cloud::Prepared`] explains the fields.
+pub struct Plan<S> {
+    pub placement: Placement,
+    pub settings: S,
+    pub choices: u32,
+    pub batch: u32,
+    pub warnings: Vec<String>,
+}
+
+/// An instance of a launch.
+pub struct Launched {
+    /// Its place in the launch, on a cloud that numbers them. Elsewhere its name says whose it is.
+    pub index: i32,
+    pub instance: Instance,
+}
+
+/// The cloud has said that an instance is over.
+pub struct Ended<T> {
+    pub previous: Option<InstanceState>,
+    /// None if no listing showed it.
+    pub before: Option<Arc<T>>,
+    /// What outlives it, for the user.
+    pub kept: Option<String>,
+}
+
+impl<T> Default for Ended<T> {
+    fn default() -> Self {
+        Self { previous: None, before: None, kept: None }
+    }
+}
+
+/// The result of a call, from a future that any thread can run.
+pub trait Reply<T>: Future<Output = Result<T, Failure>> + Send {}
+impl<T, F: Future<Output = Result<T, Failure>> + Send> Reply<T> for F {}
+
+/// A reply that is not whole must fail with [`crate::NO_REPLY`]. An instance that a reply lacks is only left out: the
+/// executor decides when it has gone.
+pub trait Driver: Sized + Send + Sync + 'static {
+    type Settings: Message;
+    /// An instance, with the details that only the driver needs.
+    type Described: AsRef<Instance> + Send + Sync + 'static;
+    /// One run of an action or function.
+    type Call: Send + Sync + 'static;
+
+    const OPERATIONS: Operations<Self::Call>;
+
+    fn new(cloud: &'static Cloud, context: &Context) -> anyhow::Result<Self>;
+
+    /// How long what the cloud has accepted may take to show.
+    fn lag(&self) -> Duration;
+
+    /// See [`crate::Connector::locate`].
+    fn locate(&self, site: Site, account: Option<String>) -> impl Reply<Placement>;
+
+    /// Turns names into ids, and finds every mistake that can be found without changing anything.
+    fn prepare(&self, site: Site, settings: &Self::Settings) -> impl Reply<Plan<Self::Settings>>;
+
+    /// Through every page.
+    fn list(&self, at: &Placement, only: Option<Selection>, details: bool) -> impl Reply<Vec<Instance>>;
+
+    /// The instance as the cloud showed it at most `age` ago. Those who ask together should share a call.
+    fn describe(
+        &self,
+        at: &Placement,
+        of: &Instance,
+        age: Duration,
+    ) -> impl Reply<Option<Arc<Self::Described>>>;
+
+    /// Sends one request for these members, tagged with the installation and the launch. `before_sending` must run
+    /// when nothing is left to wait for, and can call the request off.
+    fn launch(
+        &self,
+        launch: &Launch,
+        members: &[Labels],
+        settings: &Self::Settings,
+        before_sending: impl Reply<()>,
+    ) -> impl Reply<Vec<Launched>>;
+
+    /// The instances that the launch has made. Where its tags come late, all that have its members' names.
+    fn find_launched(&self, launch: &Launch) -> impl Reply<Vec<Launched>>;
+
+    /// Labels the instance, waits until it runs, and does all that must follow a launch.
+    fn start(&self, boot: &Boot<'_, Self::Described>, settings: &Self::Settings) -> impl Reply<Instance>;
+
+    /// One try, by id, whatever a listing says. None if no call knew the instance.
+    fn terminate(&self, command: &Terminate) -> impl Reply<Option<Ended<Self::Described>>>;
+
+    /// Whether an instance, as it was last seen, is so new that the cloud's not knowing it means nothing.
+    fn may_yet_appear(&self, instance: &Instance) -> bool;
+
+    /// Removes what Natron made for an instance that is over.
+    fn clean_up(&self, command: &Terminate, before: Option<&Self::Described>) -> impl Reply<()>;
+
+    fn call(&self, invocation: Invocation) -> Self::Call;
+
+    /// For a cloud with [`crate::Capabilities::console`].
+    fn console(&self, at: &Placement, _id: &str, _password: bool) -> impl Reply<ConsoleOutput> {
+        let message = format!("the {} driver cannot show an instance's console", at.driver);
+        async { Err(Failure::new(code::UNSUPPORTED, message)) }
+    }
+}

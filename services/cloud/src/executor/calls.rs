@@ -1,0 +1,87 @@
+//! The four calls.
+
+use std::sync::Arc;
+
+use natron_bus::{Bucket, Written};
+use natron_schemas::{
+    Digest, Failure,
+    cloud::{Act, Acted, Console, ConsoleOutput, List, Listing, Prepare, Prepared},
+    code,
+};
+use serde_json::Value;
+
+use super::state::Executor;
+use crate::{
+    args::Args,
+    class::NO_REPLY,
+    driver::{Driver, Plan},
+    operation::{Effect, Invocation, Outcome},
+};
+
+impl<D: Driver> Executor<D> {
+    pub async fn prepare(self: Arc<Self>, question: Prepare) -> Result<Prepared, Failure> {
+        let given = self.open(&question.settings).await?;
+        let Plan { placement, settings, choices, batch, warnings } =
+            self.driver.prepare(question.site, &given).await?;
+        let alike = Digest::of(&settings);
+        Ok(Prepared { placement, settings: self.seal(settings).await?, alike, choices, batch, warnings })
+    }
+
+    pub async fn list(self: Arc<Self>, question: List) -> Result<Listing, Failure> {
+        let placement = self.driver.locate(question.site, question.account).await?;
+        let instances = self.driver.list(&placement, question.only, question.details).await?;
+        Ok(Listing { placement, instances })
+    }
+
+    pub async fn console(self: Arc<Self>, question: Console) -> Result<ConsoleOutput, Failure> {
+        let placement = question.site.in_account(question.account);
+        self.driver.console(&placement, &question.instance, question.password).await
+    }
+
+    pub async fn act(self: Arc<Self>, question: Act) -> Result<Acted, Failure> {
+        let Act { site, account, instance, action, args, token, reply_key } = question;
+        let operation = D::OPERATIONS.find(self.cloud.terms.cloud, &action, instance.is_some())?;
+        let args = Args::new(operation.name, args).only(operation.takes)?;
+        if operation.effect != Effect::Reads && token.is_none() {
+            return Err(Failure::new(code::NOT_READ_ONLY, format!("{action} must be run as a job")));
+        }
+        let seal_to = reply_key.filter(|_| operation.effect == Effect::YieldsSecret);
+        if operation.effect == Effect::YieldsSecret {
+            // A key that is made and then cannot be sealed would be lost for good.
+            let missing = || args.mistake("yields a secret, so it needs a reply_key");
+            self.bus.seal_reply(seal_to.as_ref().ok_or_else(missing)?, &Value::Null)?;
+        }
+        let placement = self.driver.locate(site, account).await?;
+        let call = self.driver.call(Invocation {
+            placement: placement.clone(),
+            args,
+            instance,
+            token: token.clone(),
+        });
+        let needs_record = operation.effect == Effect::Changes && !self.cloud.capabilities.idempotency_tokens;
+        let result = match token.filter(|_| needs_record) {
+            Some(token) => self.run_once(&action, &token, (operation.run)(&call)).await?,
+            None => (operation.run)(&call).await?,
+        };
+        let sealed_result = seal_to.map(|key| self.bus.seal_reply(&key, &result)).transpose()?;
+        Ok(Acted { placement, result: sealed_result.is_none().then_some(result), sealed_result })
+    }
+
+    /// A repeat gets the first run's outcome. If that run died, it says so rather than, say, buy a second address.
+    async fn run_once(&self, action: &str, token: &Digest, run: impl Future<Output = Outcome>) -> Outcome {
+        let outcomes = self.bus.store::<Outcome>(Bucket::Leases);
+        let key = format!("{}.act.{token}", self.cloud.driver);
+        let doubt = Err(Failure::new(
+            NO_REPLY,
+            format!("{action} was interrupted, and may or may not have been done"),
+        ));
+        if outcomes.update(&key, &doubt, 0).await? == Written::Conflict {
+            return outcomes.get(&key).await?.value.unwrap_or(doubt);
+        }
+        let outcome = run.await;
+        if let Err(failure) = outcomes.put(&key, &outcome).await {
+            tracing::warn!("the outcome of {action} could not be stored: {failure}");
+        }
+        outcome
+    }
+}

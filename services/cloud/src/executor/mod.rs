@@ -1,0 +1,94 @@
+//! The one executor, for any driver. [`natron_schemas::cloud`] is its contract.
+
+mod calls;
+mod intent;
+mod launch;
+mod state;
+mod terminate;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use natron_bus::{Context, Delivery, Queue, Setback};
+use natron_schemas::{
+    Failure, Ticket,
+    cloud::{CloudCommand, Start},
+    fact::{Answer, Fact},
+    subject,
+};
+
+use self::state::Executor;
+use crate::{
+    boot::{Boot, Describe},
+    cloud::Cloud,
+    driver::Driver,
+    progress::Progress,
+};
+
+/// Commands in hand for each account. They mostly wait, and those that are in hand together share calls.
+const CONCURRENCY: usize = 2000;
+
+pub fn serve<D: Driver>(cloud: &'static Cloud, context: Context) -> BoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(async move {
+        let executor = Arc::new(Executor::<D>::new(cloud, &context)?);
+        let call = |verb| subject::cloud_call(cloud.driver, verb);
+        context.answer(call("prepare"), executor.handler(Executor::prepare)).await?;
+        context.answer(call("list"), executor.handler(Executor::list)).await?;
+        context.answer(call("act"), executor.handler(Executor::act)).await?;
+        context.answer(call("console"), executor.handler(Executor::console)).await?;
+        context
+            .consume_lanes(Queue::commands(cloud.driver, CONCURRENCY), executor.handler(Executor::obey))
+            .await?;
+        context.serve_until_stopped().await
+    })
+}
+
+impl<D: Driver> Describe<D::Described> for Executor<D> {
+    fn poll<'a>(
+        &'a self,
+        command: &'a Start,
+        age: Duration,
+    ) -> BoxFuture<'a, Result<Option<Arc<D::Described>>, Failure>> {
+        self.driver.describe(&command.placement, &command.instance, age).boxed()
+    }
+}
+
+impl<D: Driver> Executor<D> {
+    fn handler<M, F>(self: &Arc<Self>, method: fn(Arc<Self>, M) -> F) -> impl Fn(M) -> F + use<D, M, F> {
+        let executor = self.clone();
+        move |message| method(executor.clone(), message)
+    }
+
+    async fn obey(self: Arc<Self>, delivery: Delivery<CloudCommand>) -> Result<(), Setback> {
+        let Delivery { body, tries, stored: began, .. } = delivery;
+        let (progress, is_repeat) = (Progress::of(&self.bus, &body, began), tries > 1);
+        let outcome = match body {
+            CloudCommand::Launch(launch) => self.launch(&launch, is_repeat, &progress).boxed().await,
+            CloudCommand::Start(command) => {
+                let (lag, terms) = (self.driver.lag(), &self.cloud.terms);
+                let boot = Boot { command: &command, is_repeat, began, lag, terms, source: &*self };
+                let start = async { self.driver.start(&boot, &*self.open(&command.settings).await?).await };
+                self.answer(Some(&command.ticket), start.boxed().await.map(Answer::Started)).await
+            }
+            CloudCommand::Terminate(command) => {
+                let ticket = command.ticket.clone();
+                let previous = self.terminate(command, is_repeat, &progress).boxed().await;
+                self.answer(ticket.as_ref(), previous.map(|previous| Answer::Terminated { previous })).await
+            }
+        };
+        if let Err(failure) = &outcome {
+            progress.failed(failure).await;
+        }
+        Ok(outcome?)
+    }
+
+    /// Fails if the command is to be tried again. With nobody to answer, it is never given up.
+    async fn answer(&self, to: Option<&Ticket>, outcome: Result<Answer, Failure>) -> Result<(), Failure> {
+        let Some(ticket) = to else { return outcome.map(drop) };
+        let answer = match outcome {
+            Err(failure) if self.class(&failure).is_passing() => return Err(failure),
+            outcome => outcome.unwrap_or_else(Answer::Failed),
+        };
+        self.bus.publish(&Fact::answer(ticket.clone(), answer)).await
+    }
+}

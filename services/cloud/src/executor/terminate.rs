@@ -1,0 +1,81 @@
+//! The `Terminate` command: ends the instance, makes sure of that, and cleans up after it.
+
+use std::time::Duration;
+
+use natron_schemas::{
+    Failure, InstanceState,
+    cloud::{Terminate, step},
+    code,
+};
+
+use super::state::Executor;
+use crate::{
+    absence::Absence,
+    class::NOT_VISIBLE_YET,
+    driver::{Driver, Ended},
+    progress::Progress,
+};
+
+impl<D: Driver> Executor<D> {
+    /// Returns the state that the instance was in, if the cloud knew it.
+    pub async fn terminate(
+        &self,
+        mut command: Terminate,
+        is_repeat: bool,
+        progress: &Progress,
+    ) -> Result<Option<InstanceState>, Failure> {
+        if let Some(ticket) = command.ticket.as_ref().filter(|_| is_repeat) {
+            // Once a destroy has been given up, its machine may be wanted again.
+            command.leftovers_only |= self.bus.is_stale(ticket).await?;
+        }
+        let Ended { previous, before, kept } = self.await_end(&command, progress).await?;
+        if let Some(kept) = kept {
+            progress.note(step::KEEPING_VOLUMES, &kept).await;
+        }
+        self.driver.clean_up(&command, before.as_deref()).await.map(|()| previous)
+    }
+
+    /// Asks until the cloud says that the instance has ended, or has not known it for longer than it can lag.
+    async fn await_end(
+        &self,
+        command: &Terminate,
+        progress: &Progress,
+    ) -> Result<Ended<D::Described>, Failure> {
+        let (instance, cloud) = (&command.instance, self.cloud.terms.cloud);
+        let unknown =
+            |then| Failure::new(NOT_VISIBLE_YET, format!("{cloud} does not know {}; {then}", instance.id));
+        let mut absence = Absence::of(instance, self.driver.lag());
+        loop {
+            let ended = match command.leftovers_only {
+                true => self.check_end(command).await?,
+                false => self.driver.terminate(command).await?,
+            };
+            if let Some(ended) = ended {
+                return Ok(ended);
+            }
+            if !instance.state.is_over() && self.driver.may_yet_appear(instance) {
+                return Err(unknown("it is new, and may yet appear"));
+            }
+            if !absence.has_begun() {
+                progress.retrying(&unknown("making sure that it has gone")).await;
+            }
+            if absence.count() {
+                return Ok(Ended::default());
+            }
+            absence.pause().await;
+        }
+    }
+
+    /// For an instance that is said to have ended by itself. Its key and leftovers must not go on a guess.
+    async fn check_end(&self, command: &Terminate) -> Result<Option<Ended<D::Described>>, Failure> {
+        let described = self.driver.describe(&command.placement, &command.instance, Duration::ZERO).await?;
+        let Some(before) = described else { return Ok(None) };
+        let state = D::Described::as_ref(&before).state;
+        if !state.is_over() {
+            let (noun, id) = (self.cloud.terms.instance, &command.instance.id);
+            let message = format!("{noun} {id} was missing from a listing, but it exists and is left alone");
+            return Err(Failure::new(code::PLAN_CHANGED, message));
+        }
+        Ok(Some(Ended { previous: Some(state), before: Some(before), kept: None }))
+    }
+}

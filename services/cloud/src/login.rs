@@ -1,0 +1,48 @@
+//! From a provider's settings to credentials. The credential broker reads the settings and caches the result.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures::future::BoxFuture;
+use natron_schemas::{Failure, Secret, broker::CloudCredentials, code};
+
+/// The code for what is either an outage or a wrong address: it is waited for as the one, and then reported as the
+/// other. A certain outage has the code `unavailable`.
+pub const UNREACHABLE: &str = "unreachable";
+
+pub trait Authenticator: Sync {
+    /// The settings of a provider that bear on its credentials.
+    fn keys(&self) -> &'static [&'static str];
+
+    fn log_in<'a>(&'a self, login: &'a Login, region: &'a str) -> BoxFuture<'a, Result<Grant, Failure>>;
+
+    /// Whether the cloud refuses these credentials before their time.
+    fn has_ended<'a>(
+        &'a self,
+        _: &'a Login,
+        _region: &'a str,
+        _: &'a CloudCredentials,
+    ) -> BoxFuture<'a, bool> {
+        Box::pin(async { false })
+    }
+}
+
+/// The values of [`Authenticator::keys`], with `sdb://` resolved.
+pub struct Login(pub BTreeMap<&'static str, Secret>);
+
+impl Login {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(|value| value.expose().trim()).filter(|value| !value.is_empty())
+    }
+}
+
+/// Credentials, and how long they last if they expire.
+pub type Grant = (CloudCredentials, Option<Duration>);
+
+pub fn refusal(message: impl Into<String>) -> Failure {
+    Failure::new(code::CREDENTIALS, message)
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}

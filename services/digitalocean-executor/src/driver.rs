@@ -1,0 +1,180 @@
+//! DigitalOcean's calls, as the executor asks for them.
+
+use std::{sync::Arc, time::Duration};
+
+use natron_bus::{Bus, Context};
+use natron_cloud::{
+    Boot, Cloud, Driver, Ended, Launched, NOT_VISIBLE_YET, Plan,
+    operation::{Invocation, Operations},
+};
+use natron_schemas::{
+    Failure, Instance, InstanceState, Labels, Placement, Site, Time,
+    cloud::{Launch, Selection, Terminate},
+    digitalocean::Settings,
+};
+
+use crate::{
+    actions::{Call, OPERATIONS},
+    catalogue::Catalogue,
+    client::Clients,
+    dns::Notes,
+    droplet::Droplet,
+    launch, prepare,
+    request::Request,
+    search::{Query, Search},
+    spent_tags::SpentTags,
+    start::Starting,
+    tags,
+};
+
+const DEFAULT_SETTLING_SECONDS: u64 = 120;
+
+pub struct DigitalOcean {
+    bus: Bus,
+    installation: String,
+    settling_time: Duration,
+    clients: Arc<Clients>,
+    catalogue: Arc<Catalogue>,
+    search: Search,
+    dns_notes: Notes,
+    spent_tags: SpentTags,
+}
+
+impl Driver for DigitalOcean {
+    type Settings = Settings;
+    type Described = Droplet;
+    type Call = Call;
+
+    const OPERATIONS: Operations<Call> = OPERATIONS;
+
+    fn new(cloud: &'static Cloud, context: &Context) -> anyhow::Result<Self> {
+        let clients = Clients::new(cloud, context.bus.clone())?;
+        let settling_seconds = context.settings.get("digitalocean_settling_seconds")?;
+        Ok(Self {
+            bus: context.bus.clone(),
+            installation: context.installation.clone(),
+            settling_time: Duration::from_secs(settling_seconds.unwrap_or(DEFAULT_SETTLING_SECONDS)),
+            catalogue: Arc::default(),
+            search: Search::new(clients.clone()),
+            dns_notes: Notes::new(clients.clone()),
+            spent_tags: SpentTags::new(clients.clone()),
+            clients,
+        })
+    }
+
+    fn lag(&self) -> Duration {
+        self.settling_time
+    }
+
+    async fn locate(&self, site: Site, account: Option<String>) -> Result<Placement, Failure> {
+        self.clients.connector.locate(site, account).await
+    }
+
+    async fn prepare(&self, site: Site, settings: &Settings) -> Result<Plan<Settings>, Failure> {
+        let placement = self.locate(site, None).await?;
+        prepare::plan(&self.catalogue, &self.clients.to(&placement), placement, settings.clone()).await
+    }
+
+    /// Covers the whole account whichever region is named, as names do.
+    async fn list(
+        &self,
+        at: &Placement,
+        only: Option<Selection>,
+        details: bool,
+    ) -> Result<Vec<Instance>, Failure> {
+        let queries = only.map_or_else(
+            || vec![Query::All],
+            |Selection { names, ids }| {
+                // The ids of other clouds come here too.
+                let ids = ids.into_iter().filter(|id| id.parse::<u64>().is_ok()).map(Query::Id);
+                names.iter().map(|name| Query::Name(name.to_string())).chain(ids).collect()
+            },
+        );
+        let instance = |droplet: &Arc<Droplet>| Instance {
+            details: details.then(|| droplet.raw.clone()),
+            ..droplet.instance.clone()
+        };
+        Ok(self.search.find(&self.clients.to(at), queries).await?.iter().map(instance).collect())
+    }
+
+    async fn describe(
+        &self,
+        at: &Placement,
+        of: &Instance,
+        _: Duration,
+    ) -> Result<Option<Arc<Droplet>>, Failure> {
+        Ok(self.search.find(&self.clients.to(at), vec![Query::Id(of.id.clone())]).await?.pop())
+    }
+
+    async fn launch(
+        &self,
+        launch: &Launch,
+        members: &[Labels],
+        settings: &Settings,
+        before_sending: impl Future<Output = Result<(), Failure>> + Send,
+    ) -> Result<Vec<Launched>, Failure> {
+        let request = Request::post("droplets", launch::body(launch, members, settings, &self.installation));
+        let reply = self.clients.to(&launch.placement).call_once(&request, before_sending).await?;
+        Ok(launch::created(reply)?
+            .into_iter()
+            .map(|it| Launched { index: 0, instance: it.instance })
+            .collect())
+    }
+
+    /// By name, because tags are applied only after a droplet is made.
+    async fn find_launched(&self, launch: &Launch) -> Result<Vec<Launched>, Failure> {
+        let names = launch.members.iter().map(|member| member.name.clone()).collect();
+        let found = self.list(&launch.placement, Some(Selection { names, ids: Vec::new() }), false).await?;
+        Ok(found
+            .into_iter()
+            .filter(|it| !it.state.is_over())
+            .map(|instance| Launched { index: 0, instance })
+            .collect())
+    }
+
+    async fn start(&self, boot: &Boot<'_, Droplet>, settings: &Settings) -> Result<Instance, Failure> {
+        let api = self.clients.to(&boot.command.placement);
+        Starting { boot, command: boot.command, settings, bus: &self.bus, api }.run().await
+    }
+
+    async fn terminate(&self, command: &Terminate) -> Result<Option<Ended<Droplet>>, Failure> {
+        let Terminate { placement, instance, .. } = command;
+        let described = self.describe(placement, instance, Duration::ZERO).await;
+        let before = described.clone().ok().flatten();
+        let previous = before.as_ref().map(|before| before.instance.state);
+        if self.clients.to(placement).delete_droplet(&instance.id).await?
+            || previous.is_some_and(InstanceState::is_over)
+        {
+            return Ok(Some(Ended { previous, before, kept: None }));
+        }
+        // Unreadable is not absent.
+        let doubt = format!(
+            "DigitalOcean shows droplet {}, but did not know it when asked to delete it",
+            instance.id
+        );
+        described?.map_or(Ok(None), |_| Err(Failure::new(NOT_VISIBLE_YET, doubt)))
+    }
+
+    fn may_yet_appear(&self, instance: &Instance) -> bool {
+        instance.state == InstanceState::Pending
+            && instance.launched.is_some_and(|at| Time::now().since(at) < self.settling_time)
+    }
+
+    async fn clean_up(&self, command: &Terminate, before: Option<&Droplet>) -> Result<(), Failure> {
+        let (api, instance) = (self.clients.to(&command.placement), &command.instance);
+        // With the droplet unseen, so is the tag that says whether it had records.
+        if before.is_none_or(|before| before.tags.iter().any(|tag| tag == tags::DNS)) {
+            self.dns_notes.remove_records_of(&api, &instance.id).await.map_err(|failure| {
+                failure.context(format!("droplet {} has gone, but its DNS records may remain", instance.id))
+            })?;
+        }
+        let tagged = before.map(|before| &before.instance).filter(|seen| seen.launch.is_some());
+        self.spent_tags.clear_after(&api, tagged.unwrap_or(instance)).await;
+        Ok(())
+    }
+
+    fn call(&self, Invocation { placement, args, instance, .. }: Invocation) -> Call {
+        let (catalogue, search) = (self.catalogue.clone(), self.search.clone());
+        Call { api: self.clients.to(&placement), catalogue, search, args, instance }
+    }
+}

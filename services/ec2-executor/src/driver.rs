@@ -1,0 +1,149 @@
+//! EC2's calls, as the executor asks for them.
+
+use std::{sync::Arc, time::Duration};
+
+use natron_bus::{Bus, Context};
+use natron_cloud::{
+    Boot, Cloud, Driver, Ended, LONGEST_LAG, Launched, NO_REPLY, Plan,
+    operation::{Invocation, Operations},
+};
+use natron_schemas::{
+    Failure, Instance, Labels, Placement, Site, Time,
+    cloud::{ConsoleOutput, Launch, Selection, Terminate},
+    ec2::Settings,
+};
+
+use crate::{
+    actions::{Call, OPERATIONS},
+    client::Clients,
+    describe::Described,
+    prepare::LookUps,
+    request,
+    start::Starting,
+    terminator::Terminator,
+    watch::Watcher,
+};
+
+pub struct Ec2Driver {
+    bus: Bus,
+    installation: String,
+    clients: Arc<Clients>,
+    look_ups: LookUps,
+    watcher: Watcher,
+    terminator: Terminator,
+}
+
+impl Driver for Ec2Driver {
+    type Settings = Settings;
+    type Described = Described;
+    type Call = Call;
+
+    const OPERATIONS: Operations<Call> = OPERATIONS;
+
+    fn new(cloud: &'static Cloud, context: &Context) -> anyhow::Result<Self> {
+        let clients = Clients::new(cloud, context)?;
+        Ok(Self {
+            bus: context.bus.clone(),
+            installation: context.installation.clone(),
+            look_ups: LookUps::new(clients.clone()),
+            watcher: Watcher::new(clients.clone()),
+            terminator: Terminator::new(clients.clone(), &context.installation),
+            clients,
+        })
+    }
+
+    fn lag(&self) -> Duration {
+        LONGEST_LAG
+    }
+
+    async fn locate(&self, site: Site, account: Option<String>) -> Result<Placement, Failure> {
+        self.clients.connector.locate(site, account).await
+    }
+
+    async fn prepare(&self, site: Site, settings: &Settings) -> Result<Plan<Settings>, Failure> {
+        self.look_ups.prepare(site, settings.clone()).await
+    }
+
+    async fn list(
+        &self,
+        at: &Placement,
+        only: Option<Selection>,
+        details: bool,
+    ) -> Result<Vec<Instance>, Failure> {
+        self.clients.to(at).select(only.as_ref(), details).await
+    }
+
+    async fn describe(
+        &self,
+        at: &Placement,
+        of: &Instance,
+        age: Duration,
+    ) -> Result<Option<Arc<Described>>, Failure> {
+        self.watcher.see(at, of, age).await
+    }
+
+    /// The request always has all the launch's members, since a repeat under its ClientToken must be the same.
+    async fn launch(
+        &self,
+        launch: &Launch,
+        _: &[Labels],
+        settings: &Settings,
+        before_sending: impl Future<Output = Result<(), Failure>> + Send,
+    ) -> Result<Vec<Launched>, Failure> {
+        let ec2 = self.clients.to(&launch.placement);
+        ec2.pace_instances("RunInstances", launch.members.len()).await;
+        before_sending.await?;
+        let send = |ec2: aws_sdk_ec2::Client| {
+            request::run_instances(ec2.run_instances(), launch, settings, &self.installation).send()
+        };
+        let made = ec2.call("RunInstances", send).await?.instances.unwrap_or_default();
+        if made.is_empty() || made.iter().any(|it| it.instance_id.is_none()) {
+            let message = format!("EC2's reply to RunInstances for {} names no instance", launch.placement);
+            return Err(Failure::new(NO_REPLY, message));
+        }
+        Ok(made.iter().map(Described::from).map(launched).collect())
+    }
+
+    async fn find_launched(&self, launch: &Launch) -> Result<Vec<Launched>, Failure> {
+        let found = self.clients.to(&launch.placement).instances_by_launch(&[launch.id.as_str()]).await?;
+        Ok(found.into_iter().map(launched).collect())
+    }
+
+    async fn start(&self, boot: &Boot<'_, Described>, settings: &Settings) -> Result<Instance, Failure> {
+        let (Self { bus, installation, .. }, command) = (self, boot.command);
+        Starting { boot, command, settings, bus, installation, ec2: self.clients.to(&command.placement) }
+            .run()
+            .await
+    }
+
+    async fn terminate(&self, command: &Terminate) -> Result<Option<Ended<Described>>, Failure> {
+        match self.terminator.end(command).await {
+            // No machine wanted it, so its protection is only what our own launch gave it.
+            Err(failure) if command.ticket.is_none() && failure.is("OperationNotPermitted") => {
+                let ec2 = self.clients.to(&command.placement);
+                ec2.set_termination_protection(&command.instance.id, false).await.and(Err(failure))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn may_yet_appear(&self, instance: &Instance) -> bool {
+        instance.launched.is_some_and(|at| Time::now().since(at) < LONGEST_LAG)
+    }
+
+    async fn clean_up(&self, command: &Terminate, before: Option<&Described>) -> Result<(), Failure> {
+        self.clients.to(&command.placement).clean_up(command, before).await
+    }
+
+    fn call(&self, Invocation { placement, args, instance, token }: Invocation) -> Call {
+        Call { ec2: self.clients.to(&placement), bus: self.bus.clone(), args, instance, token }
+    }
+
+    async fn console(&self, at: &Placement, id: &str, password: bool) -> Result<ConsoleOutput, Failure> {
+        self.clients.to(at).console(id, password).await
+    }
+}
+
+fn launched(described: Described) -> Launched {
+    Launched { index: described.launch_index, instance: described.instance }
+}
