@@ -36,7 +36,7 @@ impl Input {
 
     /// Its text with Unix line ends, unless it is binary.
     pub fn text(&self) -> Option<String> {
-        file::decode(&self.bytes).ok().filter(|text| !text.contains('\0'))
+        file::decode(&self.bytes).ok()
     }
 }
 

@@ -17,6 +17,6 @@ mod service;
 mod trigger;
 
 pub use rehearsal::{Rehearsal, Verdict};
-pub use rules::{Rules, parse_duration};
+pub use rules::{Rules, parse_age, parse_duration};
 pub use service::serve;
 pub use trigger::Trigger;

@@ -21,35 +21,23 @@ pub fn read_bytes(path: &Path, limit: usize) -> Result<Vec<u8>, Problem> {
     Ok(bytes)
 }
 
-/// The file's text, from UTF-8 or UTF-16, without a byte-order mark and with Unix line ends.
+/// The file's text, with Unix line ends. It is UTF-8, unless a byte-order mark says UTF-16.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
     decode(&read_bytes(path, limits::FILE_BYTES)?).map_err(|line| {
         let mut origin = Origin::named(path.display().to_string());
         origin.line = line;
-        Problem::at(&origin, "this is neither UTF-8 nor UTF-16 text").help("save the file as UTF-8")
+        Problem::at(&origin, "this is neither UTF-8 nor UTF-16 with a byte-order mark").help("save the file as UTF-8")
     })
 }
 
 /// Like [`read_text`], for bytes in hand. The error is the line at which they stop being text.
 pub fn decode(bytes: &[u8]) -> Result<String, usize> {
-    // Without a byte-order mark, UTF-16 shows by the zero half of its first character.
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes)
-            .map_err(|error| bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count())?
-            .to_owned(),
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize> {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| text.split('\n').count())?);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let flaw = text.find(|letter| letter == '\0' || (is_malformed && letter == char::REPLACEMENT_CHARACTER));
+    match flaw {
+        Some(flaw) => Err(text[..flaw].split('\n').count()),
+        None => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
     }
-    if odd.is_empty() { Ok(text) } else { Err(text.split('\n').count()) }
 }
 
 /// Resolves `~` and makes a relative path start at `base`.

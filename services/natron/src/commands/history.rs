@@ -37,19 +37,11 @@ pub struct Events {
     #[arg(long)]
     salt: bool,
     /// Start this long ago, such as 90s, 15m, 2h or 7d
-    #[arg(long, value_name = "AGE", value_parser = age)]
+    #[arg(long, value_name = "AGE", value_parser = natron_reactor::parse_age)]
     since: Option<Duration>,
     /// Print the stored events and stop
     #[arg(long)]
     no_follow: bool,
-}
-
-pub fn age(text: &str) -> anyhow::Result<Duration> {
-    let units = [("s", 1), ("m", 60), ("h", 3600), ("d", 24 * 3600)];
-    let seconds = units
-        .iter()
-        .find_map(|(unit, size)| text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*size));
-    seconds.map(Duration::from_secs).context("give a number and one of s, m, h and d")
 }
 
 impl Logs {

@@ -16,7 +16,7 @@ use std::{
 
 use natron_salt_config::{Node, Problem, file, yaml};
 
-pub use self::rule::parse_duration;
+pub use self::rule::{parse_age, parse_duration};
 pub(crate) use self::rule::{Reaction, Rule};
 use crate::Trigger;
 

@@ -154,21 +154,19 @@ pub(super) fn duration(node: &Node) -> Result<Duration, Problem> {
 }
 
 /// `30s`, `10m`, `2 hours`, `day`, or a number of seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+pub fn parse_age(text: &str) -> Result<Duration, String> {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    // The number is ours to read, since jiff takes no fraction of a day.
     let number = if number.is_empty() && !unit.is_empty() { Ok(1.0) } else { number.trim().parse::<f64>() };
-    let unit = match unit {
-        "ms" => Some(0.001),
-        "" | "s" | "sec" | "second" | "seconds" => Some(1.0),
-        "m" | "min" | "minute" | "minutes" => Some(60.0),
-        "h" | "hour" | "hours" => Some(3600.0),
-        "d" | "day" | "days" => Some(86400.0),
-        _ => None,
-    };
-    let duration =
-        number.ok().zip(unit).and_then(|(number, unit)| Duration::try_from_secs_f64(number * unit).ok());
-    duration
-        .filter(|duration| !duration.is_zero() && *duration <= LONGEST)
-        .ok_or_else(|| "a time is written like 30s, 10m or 2h, and is above 0 and at most 7d".into())
+    let unit = format!("1{}", if unit.is_empty() { "s" } else { unit }).parse::<jiff::Span>();
+    let seconds = unit.and_then(|unit| unit.total((jiff::Unit::Second, jiff::SpanRelativeTo::days_are_24_hours())));
+    let age = number.ok().zip(seconds.ok()).and_then(|(number, unit)| Duration::try_from_secs_f64(number * unit).ok());
+    age.ok_or_else(|| "a time is written like 30s, 10m or 2h".into())
+}
+
+/// The same, within what a rule may wait.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = parse_age(text).ok().filter(|duration| !duration.is_zero() && *duration <= LONGEST);
+    duration.ok_or_else(|| "a time is written like 30s, 10m or 2h, and is above 0 and at most 7d".into())
 }

@@ -71,10 +71,10 @@ fn every_way_of_saving_gives_the_same_text() {
         windows.clone().into_bytes(),
         utf16(&windows, u16::to_le_bytes),
         utf16(&windows, u16::to_be_bytes),
-        utf16(text, u16::to_le_bytes),
     ] {
         assert_eq!(file::decode(&bytes).unwrap(), text);
     }
     assert_eq!(file::decode(b"a: 1\nb: \xfc\n"), Err(2));
+    assert_eq!(file::decode(&utf16(text, u16::to_le_bytes)), Err(1));
     assert_eq!(parse("f", format!("%YAML 1.1\n---\n{text}...\n---\n")).unwrap(), parse("f", text).unwrap());
 }
