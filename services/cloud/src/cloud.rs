@@ -8,21 +8,17 @@ use crate::{class::Class, login::Authenticator};
 
 pub struct Cloud {
     pub driver: Driver,
-    pub capabilities: Capabilities,
+    /// It takes a token with which a repeated call has its effect only once. Without one, the executor stores each
+    /// launch and action on the bus before it is sent.
+    pub has_idempotency_tokens: bool,
     pub terms: Terms,
+    /// Its keys, and what it can do for enrolment.
+    pub settings: &'static natron_settings::CloudSettings,
     pub classify: fn(&Failure) -> Class,
     /// Runs in the credential broker.
     pub authenticator: &'static dyn Authenticator,
     /// Runs the executor: [`crate::serve`], for the cloud's driver.
     pub serve: fn(Context) -> BoxFuture<'static, anyhow::Result<()>>,
-}
-
-pub struct Capabilities {
-    /// It takes a token with which a repeated call has its effect only once. Without one, the executor stores each
-    /// launch and action on the bus before it is sent.
-    pub idempotency_tokens: bool,
-    /// It shows an instance's console, and its encrypted Windows password.
-    pub console: bool,
 }
 
 /// The cloud's own words, for messages.

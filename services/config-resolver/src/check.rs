@@ -3,22 +3,18 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use natron_salt_config::{ConfigDir, Node, Problem, Profile, Provider, file};
-use natron_schemas::Driver;
+use natron_salt_config::{ConfigDir, Node, Problem, file};
+use natron_settings::sdb::{Answers, Sdb};
+use natron_settings::{EXAMPLE, Report, Section, lacking};
 
 use crate::config::Config;
 use crate::deploy::existing_host;
-use crate::fleet::{self, Fleet};
+use crate::entry::Entry;
 use crate::lint::{self, Layer};
-use crate::machine::{self, Machine};
-use crate::report::Report;
-use crate::request::{Entry, Request};
-use crate::sdb::{Answers, Sdb};
-use crate::section::Section;
-use crate::{check_sdb, differences, map, region, sites};
-
-/// The name under which a profile is judged.
-pub const EXAMPLE: &str = "example";
+use crate::machine::Machine;
+use crate::request::Request;
+use crate::resolve::{Resolution, resolve};
+use crate::{check_sdb, clouds, differences, map, sites};
 
 #[derive(Default)]
 pub struct Checked {
@@ -50,8 +46,10 @@ pub fn check(config_dir: &Path, maps: &[PathBuf]) -> Checked {
                 entries.extend(request.entries);
             }
             check_profiles(&config, &entries.iter().map(|entry| entry.profile.clone()).collect(), &report);
-            let providers = config.providers.all.iter().filter(|provider| machine::driver(provider).is_ok());
-            let profiles = config.profiles.all.iter().filter(|profile| driver_of(&config, profile).is_some());
+            let providers = config.providers.all.iter().filter(|provider| clouds::of(provider).is_ok());
+            let profiles = config.profiles.all.iter().filter(|profile| {
+                config.providers.find(&profile.provider).is_ok_and(|it| clouds::of(it).is_ok())
+            });
             let layers = providers.map(|provider| &provider.settings).chain(profiles.map(|it| &it.settings));
             let layers = layers.chain([&config.base]).chain(entries.iter().map(|entry| &entry.overrides));
             check_sdb::check(&config, layers, &report);
@@ -95,10 +93,6 @@ fn check_map(dir: &ConfigDir, path: &Path, entries: &[Entry], report: &Report) {
     map::to_wire(dir, path, entries.to_vec(), report);
 }
 
-fn driver_of(config: &Config, profile: &Profile) -> Option<Driver> {
-    machine::driver(config.providers.find(&profile.provider).ok()?).ok()
-}
-
 fn check_files(config: &Config, report: &Report) {
     if let Err(error) = config.dir.path().read_dir() {
         return report.add(file::unreadable(config.dir.path(), &error));
@@ -121,8 +115,8 @@ fn check_files(config: &Config, report: &Report) {
     lint::keys(&config.cloud.settings, Layer::Cloud).for_each(|problem| report.add(problem));
     lint::natron_block(&config.cloud.settings).into_iter().for_each(|problem| report.add(problem));
     for provider in &providers.all {
-        match machine::driver(provider) {
-            Ok(_) => check_provider(config, provider, report),
+        match clouds::of(provider) {
+            Ok(_) => lint::keys(&provider.settings, Layer::Provider).for_each(|problem| report.add(problem)),
             Err(problem) if problem.help.is_some() => report.add(problem),
             Err(problem) if config.skips(provider) => {
                 report.add(
@@ -138,44 +132,20 @@ fn check_files(config: &Config, report: &Report) {
             }
         }
     }
-    differences::in_files(config, report);
-}
-
-fn check_provider(config: &Config, provider: &Provider, report: &Report) {
-    lint::keys(&provider.settings, Layer::Provider).for_each(|problem| report.add(problem));
     let answers = Answers::new();
     let sdb = Sdb::new(&config.globals, &answers, report);
-    let settings = Section::new(provider.settings.clone(), &sdb, report);
-    if provider.driver == "digitalocean" && settings.text("personal_access_token").is_none() {
-        let message = format!("provider `{}` has no `personal_access_token`", provider.alias);
-        settings.fail("personal_access_token", message, "add it, or an sdb:// address for it");
+    for cloud in clouds::all() {
+        let own = providers.all.iter().filter(|provider| provider.driver == cloud.driver.to_string());
+        let own: Vec<_> = own.map(|it| (it, Section::new(it.settings.clone(), &sdb, report))).collect();
+        (cloud.check_providers)(&own, &config.base);
     }
-    if provider.driver != "ec2" {
-        return;
-    }
-    region::of(&settings);
-    for (key, other) in [("id", "key"), ("key", "id")] {
-        let is_static = settings.text(key).is_some_and(|text| text != "use-instance-role-credentials");
-        if is_static && !settings.has(other) {
-            let message = format!("provider `{}` has `{key}` but no `{other}`", provider.alias);
-            settings.fail(key, message, "give both, or neither to use the AWS default chain");
-        }
-    }
-    let is_role =
-        |arn: &str| arn.starts_with("sdb://") || (arn.starts_with("arn:") && arn.contains(":role/"));
-    if settings.text("role_arn").is_some_and(|arn| !is_role(&arn)) {
-        settings.fail(
-            "role_arn",
-            "`role_arn` is not the ARN of a role",
-            "write arn:aws:iam::ACCOUNT:role/NAME",
-        );
-    }
+    differences::in_files(config, report);
 }
 
 fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
     for profile in &config.profiles.all {
         let provider = config.providers.find(&profile.provider);
-        if provider.is_ok_and(|provider| machine::driver(provider).is_err()) {
+        if provider.is_ok_and(|provider| clouds::of(provider).is_err()) {
             continue;
         }
         lint::keys(&profile.settings, Layer::Machine).for_each(|problem| report.add(problem));
@@ -189,7 +159,7 @@ fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
         // The name is made up, so it is no mistake that `allowed_hosts` lacks it.
         let is_real = |problem: &Problem| !problem.message.starts_with(existing_host::NOT_ALLOWED);
         for problem in own.problems().into_iter().filter(is_real) {
-            let incomplete = problem.message.starts_with(&machine::lacking(&profile.name));
+            let incomplete = problem.message.starts_with(&lacking(&profile.name));
             // Its children, or a map, may supply the rest.
             let is_parent =
                 config.profiles.all.iter().any(|other| other.parent.as_ref() == Some(&profile.name));
@@ -205,7 +175,7 @@ fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
 }
 
 fn check_machines(config: &Config, request: &Request, report: &Report) {
-    let Fleet { machines, .. } = fleet::resolve(config, request, &Answers::new(), report);
+    let Resolution { machines, .. } = resolve(config, request, &Answers::new(), report);
     machines.iter().filter_map(Machine::obstacle).for_each(|problem| report.add(problem));
     machines.iter().for_each(|machine| differences::in_machine(machine, report));
 }

@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 
 use natron_salt_config::{HostSalt, Node, Problem};
+use natron_settings::Report;
+use natron_settings::sdb;
 
 use crate::config::Config;
-use crate::operator::addresses;
-use crate::report::Report;
-use crate::sdb;
 
 /// Says of each sdb profile that `layers` use whether it needs Salt, and whether this host's has its driver.
 pub fn check<'a>(config: &Config, layers: impl Iterator<Item = &'a Node>, report: &Report) {
-    let used: BTreeSet<_> = layers.flat_map(addresses).map(sdb::profile).collect();
+    let used: BTreeSet<_> = layers.flat_map(sdb::addresses).map(sdb::profile).collect();
     let (globals, mut salt) = (&config.globals.settings, HostSalt::default());
     for (name, profile) in globals.entries().filter(|(name, _)| used.contains(name)) {
         let Some(needs) = HostSalt::needed_by_sdb(profile) else { continue };

@@ -2,10 +2,10 @@
 
 use natron_salt_config::{ConfigDir, Loaded, Node, Origin, Problem, Profile, Profiles, Provider, Providers};
 use natron_schemas::query::ConfigView;
+use natron_settings::Report;
 
+use crate::entry::Entry;
 use crate::keys::{self, Kind};
-use crate::report::Report;
-use crate::request::Entry;
 
 pub struct Config {
     pub dir: ConfigDir,

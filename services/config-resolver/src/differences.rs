@@ -1,13 +1,13 @@
 //! Valid settings whose result is not the one that salt-cloud gives.
 
-use natron_salt_config::{Node, Origin, Problem, Provider, Value};
+use natron_salt_config::{Node, Provider, Value};
+use natron_settings::Report;
 
+use crate::clouds;
 use crate::config::Config;
+use crate::entry::Entry;
 use crate::keys::{self, Kind};
 use crate::machine::Machine;
-use crate::region;
-use crate::report::Report;
-use crate::request::Entry;
 
 /// The launch settings that salt-cloud takes from the cloud file under a map too.
 const GLOBAL_IN_SALT_CLOUD: [&str; 7] = [
@@ -20,10 +20,6 @@ const GLOBAL_IN_SALT_CLOUD: [&str; 7] = [
     "location",
 ];
 
-fn note(report: &Report, origin: &Origin, natron: impl Into<String>, salt_cloud: &str) {
-    report.add(Problem::at(origin, natron).help(format!("salt-cloud {salt_cloud}")).note());
-}
-
 pub fn in_files(config: &Config, report: &Report) {
     in_cloud_file(config, report);
     let providers = &config.providers.all;
@@ -32,7 +28,7 @@ pub fn in_files(config: &Config, report: &Report) {
             && providers.iter().any(|other| other.driver == provider.driver && other.alias != provider.alias)
         {
             let natron = format!("the settings of provider `{}` reach only its own machines", provider.alias);
-            note(report, &provider.origin, natron, "lends them to every provider of that driver");
+            report.differs(&provider.origin, natron, "lends them to every provider of that driver");
         }
         let twin = |other: &&Provider| {
             let same = |key| other.settings.get(key) == provider.settings.get(key);
@@ -40,22 +36,12 @@ pub fn in_files(config: &Config, report: &Report) {
         };
         if let Some((role, twin)) = provider.settings.get("role_arn").zip(providers.iter().find(twin)) {
             let natron = format!("`{}` and `{}` are both searched for machines", provider.alias, twin.alias);
-            note(
-                report,
+            report.differs(
                 role.key_origin(),
                 natron,
                 "takes them for one, and misses the machines of the other",
             );
         }
-    }
-    let renames = |provider: &&Provider| {
-        provider.driver == "ec2" && provider.settings.get("rename_on_destroy").is_none()
-    };
-    if let Some(provider) =
-        providers.iter().find(renames).filter(|_| config.base.get("rename_on_destroy").is_none())
-    {
-        let natron = "a destroyed machine keeps its Name tag unless `rename_on_destroy` is set";
-        note(report, &provider.origin, natron, "renames it to NAME-DEL... by default");
     }
     for (child, ancestor) in config.providers.ancestry() {
         let changed = shared_mappings(&child.settings, &ancestor.settings)
@@ -63,7 +49,7 @@ pub fn in_files(config: &Config, report: &Report) {
         for (key, _) in changed {
             let natron =
                 format!("what `{}` sets under `{key}` does not reach `{}`", child.alias, ancestor.alias);
-            note(report, &child.origin, natron, "lets it leak back into the provider that is extended");
+            report.differs(&child.origin, natron, "lets it leak back into the provider that is extended");
         }
     }
     for profile in &config.profiles.all {
@@ -73,20 +59,17 @@ pub fn in_files(config: &Config, report: &Report) {
             .get("provider")
             .filter(|_| profile.provider.contains(':') && profile.parent.is_none())
         {
-            note(
-                report,
+            report.differs(
                 &named.origin,
                 format!("profile `{}` can be used", profile.name),
                 "drops a profile that names `alias:driver`",
             );
         }
-        let usual = provider.settings.get("location").and_then(Node::text).unwrap_or(region::DEFAULT.into());
-        if let Some(location) =
-            profile.settings.get("location").filter(|location| location.text() != Some(usual))
-        {
+        let usual = provider.settings.get("location").and_then(Node::text);
+        let usual = usual.or_else(|| Some(clouds::of(provider).ok()??.regions.default?.to_owned()));
+        if let Some(location) = profile.settings.get("location").filter(|location| location.text() != usual) {
             let natron = "this region holds for every step, listing and destroying included";
-            note(
-                report,
+            report.differs(
                 &location.origin,
                 natron,
                 "launches here, but looks for the machine in the provider's region",
@@ -104,12 +87,11 @@ fn in_cloud_file(config: &Config, report: &Report) {
         if key == "location" {
             if stronger.any(|other| other != node) {
                 let natron = "a provider's or profile's `location` wins over this one";
-                note(report, &node.origin, natron, "treats it like -L, and so uses it for every machine");
+                report.differs(&node.origin, natron, "treats it like -L, and so uses it for every machine");
             }
         } else if keys::kind(key) == Some(Kind::Launch) && !GLOBAL_IN_SALT_CLOUD.contains(&key) {
             let natron = format!("`{key}` applies to every machine");
-            note(
-                report,
+            report.differs(
                 node.key_origin(),
                 natron,
                 "ignores it under a map, and anywhere if it is in an included file",
@@ -117,7 +99,7 @@ fn in_cloud_file(config: &Config, report: &Report) {
         } else {
             for (name, nested) in stronger.flat_map(|other| shared_mappings(node, other)) {
                 let natron = format!("`{key}.{name}` is merged with the provider's or profile's");
-                note(report, nested.key_origin(), natron, "merges it with -p, but replaces it under a map");
+                report.differs(nested.key_origin(), natron, "merges it with -p, but replaces it under a map");
             }
         }
         let earlier = node.overridden().next().map(|old| &old.origin);
@@ -127,8 +109,7 @@ fn in_cloud_file(config: &Config, report: &Report) {
         {
             let natron =
                 format!("`{key}` is also set at {other}; included files are merged over the cloud file");
-            note(
-                report,
+            report.differs(
                 node.key_origin(),
                 natron,
                 "prefers the cloud file with -p, and only the included one under a map",
@@ -148,16 +129,16 @@ fn shared_mappings<'a>(under: &'a Node, over: &'a Node) -> impl Iterator<Item = 
 pub fn in_map(entries: &[Entry], report: &Report) {
     let all = |key| entries.iter().filter_map(move |entry| entry.overrides.get(key));
     if let Some(provider) = all("provider").next() {
-        note(report, &provider.origin, "the machine moves to this provider", "launches nothing for it");
+        report.differs(&provider.origin, "the machine moves to this provider", "launches nothing for it");
     }
     let mut grains = all("minion").filter_map(|minion| minion.get("grains")).flat_map(Node::entries);
     if let Some((_, grain)) = grains.find(|(_, grain)| grain.as_map().is_some()) {
         let natron = "mappings under `minion.grains` are merged with the profile's";
-        note(report, grain.key_origin(), natron, "replaces them");
+        report.differs(grain.key_origin(), natron, "replaces them");
     }
     if let Some(requires) = all("requires").find(|requires| !requires.items().is_empty()) {
         let natron = "a machine waits until those that it requires are ready";
-        note(report, requires.key_origin(), natron, "ignores `requires` with -P");
+        report.differs(requires.key_origin(), natron, "ignores `requires` with -P");
     }
 }
 
@@ -165,38 +146,18 @@ pub fn in_machine(machine: &Machine, report: &Report) {
     let settings = &machine.settings;
     if let Some(flag) = settings.get("make_master").filter(|flag| flag.as_bool() == Some(true)) {
         let natron = "the new master's file holds only what is under `master:`";
-        note(report, flag.key_origin(), natron, "adds this host's defaults, and installs a syndic");
+        report.differs(flag.key_origin(), natron, "adds this host's defaults, and installs a syndic");
     }
     if let Some(flag) = settings.get("use_fqdn").filter(|flag| flag.as_bool() == Some(true)) {
         let natron = "`domain` becomes part of the minion's id";
-        note(report, flag.key_origin(), natron, "adds it only to the name of the accepted key");
-    }
-    for volume in settings.get("volumes").iter().flat_map(|volumes| volumes.items()) {
-        if let Some(iops) =
-            volume.get("iops").filter(|_| volume.get("type").and_then(Node::as_str) == Some("gp3"))
-        {
-            note(
-                report,
-                &iops.origin,
-                "the volume gets these IOPS, and is billed for them",
-                "drops `iops` on gp3",
-            );
-        }
+        report.differs(flag.key_origin(), natron, "adds it only to the name of the accepted key");
     }
     for (key, node) in settings.entries().filter(|(key, _)| keys::describes_machine(key)) {
         if matches!(&node.value, Value::Text(text) if text.len() > 1) && node.as_bool() == Some(false) {
-            note(report, &node.origin, format!("`{key}` is off"), "may take quoted text for True");
+            report.differs(&node.origin, format!("`{key}` is off"), "may take quoted text for True");
         }
     }
-    let mappings = settings.get("block_device_mappings").into_iter().flat_map(Node::items);
-    for kind in mappings.filter_map(|mapping| mapping.get("Ebs")?.get("VolumeType")) {
-        if settings.get("del_root_vol_on_destroy").and_then(Node::as_bool) == Some(true) {
-            note(
-                report,
-                &kind.origin,
-                "this type is kept",
-                "overwrites that of a root volume with the image's",
-            );
-        }
+    if let Some(cloud) = clouds::all().find(|cloud| cloud.driver == machine.site.driver) {
+        (cloud.note_differences)(settings, report);
     }
 }

@@ -3,15 +3,17 @@
 use std::path::Path;
 
 use natron_salt_config::{ConfigDir, Node, Origin, Problem, Value, closest};
-use natron_schemas::{Driver, Failure, code};
+use natron_schemas::{Failure, code};
+use natron_settings::sdb::{self, Answers};
+use natron_settings::{Report, report::failure, section::shown_key};
 use serde::Serialize;
 
 use crate::config::Config;
+use crate::entry::Entry;
 use crate::keys::{self, Kind};
-use crate::report::{Report, failure};
-use crate::request::{Entry, Request};
-use crate::sdb::{self, Answers};
-use crate::{fleet, map, mask, region};
+use crate::request::Request;
+use crate::resolve::resolve;
+use crate::{map, mask};
 
 pub struct Explanation {
     pub values: Vec<Explained>,
@@ -64,8 +66,9 @@ pub fn explain(
         return Err(Failure::new(code::BAD_NAME, message));
     };
     let request = Request { entries, again: map.is_none(), ..Request::default() };
-    let fleet = fleet::resolve(&config, &request, &Answers::new(), &report);
-    let Some(machine) = fleet.machines.into_iter().find(|machine| machine.name.as_str() == chosen) else {
+    let resolution = resolve(&config, &request, &Answers::new(), &report);
+    let Some(machine) = resolution.machines.into_iter().find(|machine| machine.name.as_str() == chosen)
+    else {
         return Err(report
             .finish()
             .err()
@@ -79,8 +82,8 @@ pub fn explain(
         let own = provider.settings.entries().filter(|(key, _)| keys::kind(key) == Some(Kind::Provider));
         own.for_each(|(key, node)| settings.insert(key, node.clone()));
     }
-    if machine.site.driver == Driver::Ec2 && settings.get("location").is_none() {
-        settings.insert("location", Node::from_text(region::DEFAULT, &Origin::named("default")));
+    if settings.get("location").is_none() && !machine.site.region.is_empty() {
+        settings.insert("location", Node::from_text(machine.site.region, &Origin::named("default")));
     }
     if settings.get("requires").is_some_and(|requires| requires.items().is_empty()) {
         settings.remove("requires");
@@ -96,7 +99,7 @@ pub fn explain(
     settings.entries().for_each(|(key, node)| {
         // What is no setting may be a secret's key, misspelt.
         let is_unknown = keys::kind(key).is_none() && !keys::MINION_OPTIONS.contains(&key);
-        let shown = if is_unknown { mask::key(key) } else { key.to_owned() };
+        let shown = if is_unknown { shown_key(key) } else { key.to_owned() };
         flatten(shown, node, is_unknown || mask::may_be_secret(key), &mut values)
     });
     values.sort_by(|one, other| one.key.cmp(&other.key));

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use natron_salt_config::{Origin, Problem, Renderer, Template, file};
 use natron_schemas::{Bytes, Content, Digest, Secret, SecretSource, code};
+use natron_settings::Report;
 
+use crate::entry::{ATTACHMENTS, is_from_request};
 use crate::key_file::{self, Usage};
-use crate::report::Report;
-use crate::request::{ATTACHMENTS, Attachments, is_from_request};
 
 /// The largest script, upload or installer.
 pub const FILE_BYTES: usize = 128 << 20;
@@ -39,6 +39,9 @@ impl Input {
         file::decode(&self.bytes).ok()
     }
 }
+
+/// The files that came with a request, by path.
+pub type Attachments = HashMap<String, Input>;
 
 pub struct Inputs<'a> {
     base: &'a Path,
@@ -123,7 +126,7 @@ impl<'a> Inputs<'a> {
         self.report.take(rendered)
     }
 
-    /// A stand-in that holds only the digest, so that a fleet shares one copy until it is stored.
+    /// A stand-in that holds only the digest, so that all machines share one copy until it is stored.
     pub fn content(&self, input: &Input) -> Content {
         let digest = input.digest.as_str().as_bytes().to_vec();
         self.contents.borrow_mut().insert(digest.clone(), input.bytes.clone());

@@ -1,6 +1,6 @@
-//! Every top-level key that Natron knows, and where each may be set.
+//! Every top-level key that Natron knows, and where each may be set. The clouds add their own.
 
-use crate::digitalocean;
+use crate::clouds;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -23,14 +23,10 @@ pub enum Kind {
 const TABLE: &[(Kind, &str)] = &[
     (
         Kind::Launch,
-        "provider location availability_zone image owner size keyname securitygroup securitygroupid \
-         securitygroupname subnetid subnetname network_interfaces block_device_mappings volumes volume_tags \
-         del_root_vol_on_destroy del_all_vols_on_destroy rename_on_destroy iam_profile placementgroup tenancy \
-         ebs_optimized termination_protection spot_config min_instance max_instance tag userdata userdata_file \
-         metadata_options launch_template wait_for_ip_timeout on_failure requires private_key key_filename \
-         ssh_keyfile ssh_key_file password instance_id",
+        "provider location image owner size del_root_vol_on_destroy del_all_vols_on_destroy rename_on_destroy \
+         min_instance max_instance userdata userdata_file wait_for_ip_timeout on_failure requires private_key \
+         key_filename ssh_keyfile ssh_key_file password instance_id",
     ),
-    (Kind::Launch, digitalocean::OWN_KEYS),
     (
         Kind::Deploy,
         "deploy minion grains master make_master make_minion make_syndic master_finger master_sign_pub_file \
@@ -46,10 +42,7 @@ const TABLE: &[(Kind, &str)] = &[
         "ssh_host ssh_agent ssh_gateway ssh_gateway_port ssh_gateway_username ssh_gateway_private_key \
          ssh_gateway_password known_hosts_file deploy_scripts_search_path allowed_hosts",
     ),
-    (
-        Kind::Provider,
-        "driver id key role_arn external_id endpoint service_url personal_access_token api_root",
-    ),
+    (Kind::Provider, "driver"),
     (
         Kind::Global,
         "natron providers vault master_config providers_config profiles_config enable_hard_maps \
@@ -108,9 +101,11 @@ const TABLE: &[(Kind, &str)] = &[
 ];
 
 /// The keys under `natron:`. Each service reads and judges its own.
-pub const NATRON: &str = "installation nats sealing_key_file stream_replicas stream_megabytes sweep_seconds \
-                          ec2_pacing ec2_rates digitalocean_settling_seconds enrol_concurrency \
-                          minion_timeout state_timeout relay skip_providers";
+pub fn natron() -> impl Iterator<Item = &'static str> {
+    let own = "installation nats sealing_key_file stream_replicas stream_megabytes sweep_seconds enrol_concurrency \
+               minion_timeout state_timeout relay skip_providers";
+    clouds::all().map(|cloud| cloud.natron_keys).chain([own]).flat_map(str::split_whitespace)
+}
 
 /// Minion options that people put beside `minion:` instead of under it.
 pub const MINION_OPTIONS: [&str; 10] = [
@@ -138,9 +133,6 @@ pub const FILES: [&str; 8] = [
     "win_installer",
 ];
 
-/// Keys that become files on the machine, and so hold whatever the user likes.
-pub const FREE_FORM: [&str; 3] = ["minion", "grains", "master"];
-
 pub fn kind(key: &str) -> Option<Kind> {
     static KINDS: std::sync::LazyLock<std::collections::HashMap<&str, Kind>> =
         std::sync::LazyLock::new(|| all().collect());
@@ -158,7 +150,11 @@ pub fn is_of_daemon(key: &str) -> bool {
 }
 
 fn all() -> impl Iterator<Item = (&'static str, Kind)> {
-    TABLE.iter().flat_map(|(kind, keys)| keys.split_whitespace().map(move |key| (key, *kind)))
+    let of_clouds =
+        clouds::all().flat_map(|cloud| [(Kind::Launch, cloud.keys), (Kind::Provider, cloud.provider_keys)]);
+    of_clouds
+        .chain(TABLE.iter().copied())
+        .flat_map(|(kind, keys)| keys.split_whitespace().map(move |key| (key, kind)))
 }
 
 pub fn names() -> impl Iterator<Item = &'static str> {

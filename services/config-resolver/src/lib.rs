@@ -1,18 +1,18 @@
 //! Turns a request and the files into machine specs. Every mistake that can be found before launch is found here.
 //!
 //! [`serve`] is a thin shell that fetches `sdb://` values and seals the result; the rest needs no bus. The command
-//! line uses [`load_map`] to turn a map into a request, and [`check()`] and [`explain()`] on their own.
+//! line uses [`load_map`] to turn a map into a request, and [`check()`] and [`explain()`] on their own. What is particular to a
+//! cloud is in that cloud's crate, and comes here through [`register`].
 
 mod check;
 mod check_sdb;
+mod clouds;
 mod config;
 mod deploy;
 mod differences;
-mod digitalocean;
 mod domains;
-mod ec2;
+mod entry;
 mod explain;
-mod fleet;
 mod inputs;
 mod key_file;
 mod keys;
@@ -23,17 +23,17 @@ mod map_files;
 mod mask;
 mod operator;
 mod order;
+mod permits;
 mod recipe;
-mod region;
-mod report;
 mod request;
-mod sdb;
-mod section;
+mod resolve;
 mod service;
 mod sites;
+mod subject;
 mod template;
 
 pub use check::{Checked, check};
+pub use clouds::register;
 pub use explain::{Explained, Explanation, Written, explain};
 pub use machine::REFUSAL;
 pub use map::{LoadedMap, flag_overrides, load_hosts, load_map, load_words, map_names, word_overrides};

@@ -1,9 +1,10 @@
 //! Keys that would be ignored without a word.
 
 use natron_salt_config::{Node, Problem};
+use natron_settings::{CloudSettings, Section, sdb, section::shown_key};
 
+use crate::clouds;
 use crate::keys::{self, Kind};
-use crate::mask;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layer {
@@ -18,7 +19,7 @@ pub fn keys(settings: &Node, layer: Layer) -> impl Iterator<Item = Problem> {
         let ignored =
             |help: &str| Problem::at(node.key_origin(), format!("`{key}` has no effect here")).help(help);
         let problem = match keys::kind(key) {
-            _ if key == "master" && node.as_str().is_some() && crate::sdb::address(node).is_none() => {
+            _ if key == "master" && node.as_str().is_some() && sdb::address(node).is_none() => {
                 ignored("the address of the master belongs under `minion:`")
             }
             Some(Kind::Ignored(why)) => ignored(why),
@@ -47,11 +48,10 @@ pub fn natron_block(cloud: &Node) -> Vec<Problem> {
             format!("`natron` should be a mapping, not {}", block.kind()),
         )];
     }
-    let known = keys::NATRON.split_whitespace();
-    let unknown = block.entries().filter(|(key, _)| !known.clone().any(|other| other == *key));
+    let unknown = block.entries().filter(|(key, _)| !keys::natron().any(|other| other == *key));
     let problem = |(key, node): (&str, &Node)| {
-        Problem::at(node.key_origin(), format!("`{}` is not a setting of Natron", mask::key(key)))
-            .suggest(key, known.clone())
+        Problem::at(node.key_origin(), format!("`{}` is not a setting of Natron", shown_key(key)))
+            .suggest(key, keys::natron())
             .warning()
     };
     unknown.map(problem).collect()
@@ -66,7 +66,7 @@ fn unknown(key: &str, node: &Node) -> Problem {
         _ => "is not a setting",
     };
     let problem =
-        Problem::at(node.key_origin(), format!("`{}` {what}, so only templates see it", mask::key(key)));
+        Problem::at(node.key_origin(), format!("`{}` {what}, so only templates see it", shown_key(key)));
     if is_minions {
         return problem.help("it belongs under `minion:`").warning();
     }
@@ -77,4 +77,14 @@ fn unknown(key: &str, node: &Node) -> Problem {
 pub fn slips(settings: &Node) -> impl Iterator<Item = Problem> {
     let unknown_keys = settings.entries().filter(|(key, _)| keys::kind(key).is_none());
     unknown_keys.map(|(key, node)| unknown(key, node)).filter(|problem| problem.help.is_some())
+}
+
+/// Warns of other clouds' keys, such as `tag` for `tags`, which would be dropped without a word.
+pub fn foreign_keys(settings: &Section, cloud: &CloudSettings) {
+    let own = || cloud.keys.split_whitespace();
+    let all = clouds::all().flat_map(|other| other.keys.split_whitespace());
+    for key in all.filter(|key| settings.has(key) && !own().any(|own| own == *key)) {
+        let problem = Problem::at(settings.origin(key), format!("`{key}` has no effect on {}", cloud.title));
+        settings.report.add(problem.suggest(key, own()).warning());
+    }
 }

@@ -1,38 +1,17 @@
 //! One machine, from its merged settings to everything that it will be given.
 
-use natron_salt_config::{Node, Origin, Problem, Provider};
+use natron_salt_config::{Node, Problem};
 use natron_schemas::cloud::LaunchSettings;
 use natron_schemas::deploy::{Deploy, Method};
 use natron_schemas::resolve::{OnFailure, Preview};
 use natron_schemas::{Digest, Driver, MachineName, Settings, Site, code};
+use natron_settings::NewMachine;
 
-use crate::config::Config;
 use crate::deploy::{self, Role, SaltFiles};
-use crate::inputs::{Input, Inputs};
 use crate::keys::{self, Kind};
 use crate::recipe::Part;
-use crate::request::Entry;
-use crate::sdb::{self, Sdb};
-use crate::section::Section;
-use crate::{digitalocean, ec2, lint, mask, region};
-
-/// The launch settings that a preview shows.
-const PREVIEWED: [&str; 14] = [
-    "instance_id",
-    "image",
-    "size",
-    "availability_zone",
-    "subnetid",
-    "subnetname",
-    "securitygroup",
-    "securitygroupid",
-    "securitygroupname",
-    "iam_profile",
-    "launch_template",
-    "tag",
-    "tags",
-    "vpc_name",
-];
+use crate::subject::Subject;
+use crate::{lint, mask, template};
 
 /// The key, among the settings of a preview, that says why a real run would be refused.
 pub const REFUSAL: &str = "refusal";
@@ -59,92 +38,27 @@ pub struct Machine {
     shown: Node,
 }
 
-/// All that is known while one machine's settings are read.
-pub struct Subject<'a> {
-    pub config: &'a Config,
-    pub inputs: &'a Inputs<'a>,
-    pub sdb: &'a Sdb<'a>,
-    pub entry: &'a Entry,
-    pub provider: &'a Provider,
-    pub settings: &'a Section<'a>,
-    pub driver: Driver,
-    /// Empty if it is not known, or there is none.
-    pub region: String,
-}
-
-impl Subject<'_> {
-    pub fn lacks(&self, key: &str, help: &str) {
-        let is_moot = self.settings.has("instance_id") && ["image", "size", "keyname"].contains(&key);
-        if !is_moot {
-            self.settings.fail(key, format!("{} `{key}`", lacking(&self.entry.profile)), help);
-        }
-    }
-
-    pub fn is_windows(&self) -> bool {
-        self.settings.has("win_installer")
-    }
-
-    /// The path under `key`, and who wrote it.
-    pub fn path(&self, key: &str) -> Option<(String, Origin)> {
-        let node = self.settings.get(key).filter(|node| sdb::address(node).is_none())?;
-        Some((self.settings.text(key)?, node.origin))
-    }
-
-    pub fn file(&self, key: &str) -> Option<Input> {
-        let (path, origin) = self.path(key)?;
-        self.inputs.read(key, &path, &origin)
-    }
-}
-
-/// How the message starts that says that a profile is incomplete.
-pub fn lacking(profile: &str) -> String {
-    format!("profile `{profile}` has no")
-}
-
-/// The driver, if Natron has it.
-pub fn driver(provider: &Provider) -> Result<Driver, Problem> {
-    match provider.driver.as_str() {
-        "ec2" => Ok(Driver::Ec2),
-        "digitalocean" => Ok(Driver::Digitalocean),
-        "saltify" => Ok(Driver::Saltify),
-        other => {
-            let origin = provider.settings.get("driver").map_or(&provider.origin, |node| &node.origin);
-            let message =
-                format!("provider `{}` uses the `{other}` driver, which Natron lacks", provider.alias);
-            Err(Problem::at(origin, message).suggest(other, ["ec2", "digitalocean", "saltify"]))
-        }
-    }
-}
-
-pub fn deploys(settings: &Section) -> bool {
-    settings.flag("deploy").unwrap_or(true)
-}
-
 impl Machine {
-    pub fn read(mut subject: Subject, role: &Role) -> Self {
-        let settings = subject.settings;
-        review_keys(settings);
-        digitalocean::review_keys(settings, subject.driver);
-        let mut launch = match subject.driver {
-            Driver::Ec2 => {
-                subject.region = region::of(settings).unwrap_or_default();
-                Some(LaunchSettings::Ec2(ec2::settings(&subject).into()))
-            }
-            Driver::Digitalocean => {
-                subject.region = digitalocean::region(&subject);
-                Some(LaunchSettings::Digitalocean(digitalocean::settings(&subject).into()))
-            }
-            Driver::Saltify => None,
-        };
-        let files = deploys(settings).then(|| SaltFiles::read(&subject, role));
-        let deploy = files.as_ref().and_then(|files| deploy::settings(&subject, files));
+    pub fn read(subject: &Subject, role: &Role) -> Self {
+        let Subject { entry, settings, cloud, region, .. } = subject;
+        review_keys(subject);
+        let files = subject.deploys().then(|| SaltFiles::read(subject, role));
+        let deploy = files.as_ref().and_then(|files| deploy::settings(subject, files));
         let method = deploy.as_ref().map(|deploy| &deploy.method);
-        if let (Some(Method::UserData { .. }), Some(LaunchSettings::Ec2(launch)), Some(files)) =
-            (method, &mut launch, &files)
-        {
-            ec2::add_enrolment(&subject, launch, &deploy::boot_script::write(&subject, files));
-        }
-        if files.is_none() && subject.driver == Driver::Saltify {
+        let by_user_data = files.as_ref().filter(|_| matches!(method, Some(Method::UserData { .. })));
+        let launch = cloud.map(|cloud| {
+            (cloud.read)(&NewMachine {
+                name: entry.name.as_str(),
+                profile: &entry.profile,
+                origin: entry.origin.as_ref(),
+                settings,
+                region,
+                user_data: template::user_data(subject),
+                deploy: deploy.as_ref(),
+                boot_script: by_user_data.map(|files| deploy::boot_script::write(subject, files)),
+            })
+        });
+        if files.is_none() && cloud.is_none() {
             settings.fail(
                 "deploy",
                 "without a deploy there is nothing to do on an existing host",
@@ -161,15 +75,20 @@ impl Machine {
         requires.sort();
         requires.dedup();
         let mut shown = Node::empty_map(&settings.node.origin);
-        for (key, node) in PREVIEWED.into_iter().filter_map(|key| Some((key, settings.get(key)?))) {
+        let previewed = ["instance_id image size", cloud.map_or("", |cloud| cloud.previewed)];
+        for (key, node) in previewed
+            .into_iter()
+            .flat_map(str::split_whitespace)
+            .filter_map(|key| Some((key, settings.get(key)?)))
+        {
             shown.insert(key, node);
         }
         Self {
             name: subject.entry.name.clone(),
             profile: subject.entry.profile.clone(),
             launch,
-            instance_id: instance_id(&subject, method),
-            keysize: if method == Some(&Method::Ssh) { deploy::keysize(settings) } else { 0 },
+            instance_id: instance_id(subject, method),
+            keysize: if method == Some(&Method::Ssh) { deploy::common::keysize(settings) } else { 0 },
             files,
             deploy,
             requires,
@@ -184,9 +103,9 @@ impl Machine {
             settings: settings.node.clone(),
             shown,
             site: Site {
-                driver: subject.driver,
+                driver: cloud.map_or(Driver::Saltify, |cloud| cloud.driver),
                 provider: subject.provider.alias.clone(),
-                region: subject.region,
+                region: region.clone(),
             },
         }
     }
@@ -237,9 +156,9 @@ impl Machine {
 }
 
 fn instance_id(subject: &Subject, method: Option<&Method>) -> Option<String> {
-    let (settings, key) = (subject.settings, "instance_id");
+    let (settings, key) = (&subject.settings, "instance_id");
     settings.get(key)?;
-    if subject.driver != Driver::Ec2 {
+    if !subject.cloud.is_some_and(|cloud| cloud.takes_over) {
         settings.fail(key, "`instance_id` works only on EC2", "enrol the host with the saltify driver");
         return None;
     }
@@ -253,7 +172,8 @@ fn instance_id(subject: &Subject, method: Option<&Method>) -> Option<String> {
     settings.id(key, "i-")
 }
 
-fn review_keys(settings: &Section) {
+fn review_keys(Subject { settings, cloud, .. }: &Subject) {
+    cloud.iter().for_each(|cloud| lint::foreign_keys(settings, cloud));
     lint::slips(&settings.node).for_each(|problem| settings.report.add(problem));
     for (key, node) in settings.node.entries().filter(|(_, node)| !node.is_null()) {
         if let Some(Kind::Refused(advice)) = keys::kind(key) {

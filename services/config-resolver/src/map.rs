@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use natron_salt_config::{ConfigDir, Node, Origin, Problem, Renderer, Value, map, yaml};
 use natron_schemas::request::{MAX_BYTES, MAX_MACHINES, MapEntry};
 use natron_schemas::{Failure, MachineName, Settings, code};
+use natron_settings::report::{Report, failure};
 use serde_json::json;
 
 use crate::config::Config;
 use crate::deploy::existing_host;
+use crate::entry::{DEFAULTS, Entry, VARIABLES};
 use crate::keys::{self, Kind};
-use crate::report::{Report, failure};
-use crate::request::{self, Author, DEFAULTS, Entry, VARIABLES};
+use crate::request::{self, Author};
 use crate::{lint, map_files, template};
 
 /// Where maps are kept, in the configuration folder.

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use natron_salt_config::{ConfigDir, Node, Problem, file, limits};
 use natron_schemas::Settings;
+use natron_settings::Report;
 
 use crate::deploy::script;
-use crate::report::Report;
-use crate::request::{self, Entry};
+use crate::entry::{self, Entry};
 use crate::{inputs, keys};
 
 /// The content of each file that `entry` names and that is not `attached` already, by its absolute path.
@@ -91,7 +91,7 @@ fn attach_path(
                     help: problem.help.clone().or_else(|| Some("name it in a profile instead".into())),
                     ..problem
                 })?;
-            attachments.insert(path.clone(), request::attachment(&bytes));
+            attachments.insert(path.clone(), entry::attachment(&bytes));
             attached.insert(path);
         }
     }

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use natron_salt_config::{Node, Origin, Value, closest};
+use natron_settings::sdb;
 
-use crate::{keys, sdb};
+use crate::keys;
 
 pub const MASK: &str = "<secret>";
 
@@ -36,11 +37,6 @@ pub fn may_be_secret(key: &str) -> bool {
         || is_near(&key, &["key"])
         || is_near(&key, &WORDS)
         || is_near(last_word, &WORDS)
-}
-
-/// An unknown key as messages may quote it. With the space left out, as in `key:abc`, it holds its value too.
-pub fn key(written: &str) -> String {
-    written.split_once([':', '=', ' ']).map_or_else(|| written.to_owned(), |(key, _)| format!("{key}..."))
 }
 
 /// The texts that [`masked`] hides.

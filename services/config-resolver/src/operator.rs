@@ -9,53 +9,23 @@ use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Bus, XKey};
-use natron_salt_config::{Node, Origin, Value, file};
+use natron_salt_config::{Node, Origin, file};
 use natron_schemas::broker::Envelope;
 use natron_schemas::{Bytes, Digest, Failure, Sealable, Sealed, Settings, code, codec};
+use natron_settings::sdb::addresses;
 use serde_json::{Value as Json, json};
 
+use crate::entry::{ATTACHMENTS, DEFAULTS, VARIABLES};
 use crate::keys::{self, Kind};
-use crate::request::{ATTACHMENTS, DEFAULTS, VARIABLES};
-use crate::sdb;
+use crate::permits::{Claim, Permits};
 
 /// The key under `variables` that holds the boxes. Templates never see a variable of this name, and a resolver that
 /// knows nothing of the boxes passes it by.
 const BOXES: &str = "natron";
 /// One for each layer that a recipe can be merged from.
-const MOST_BOXES: usize = 4;
+const MAX_BOXES: usize = 4;
 const AT_ONCE: usize = 32;
 const TEMPLATE_KEYS: [&str; 3] = ["userdata_file", "script", "os"];
-
-/// The digests of what an operator has vouched for.
-#[derive(Clone, Default)]
-pub struct Permits(BTreeSet<Digest>);
-
-impl Permits {
-    pub fn allow_setting(&self, key: &str, value: &Node) -> bool {
-        self.0.contains(&setting(key, value))
-    }
-
-    pub fn allow_address(&self, address: &str) -> bool {
-        self.0.contains(&Digest::of(&("sdb", address)))
-    }
-
-    pub fn allow_template(&self, text: &str) -> bool {
-        !self.0.is_empty() && self.0.contains(&Digest::of(&("template", text)))
-    }
-
-    /// Whether the template is the file that the operator named `path`.
-    pub fn allow_template_at(&self, path: &str, text: &str) -> bool {
-        self.allow_template(text) && self.0.contains(&Digest::of(&("template path", path)))
-    }
-
-    pub fn extend(&mut self, more: &Self) {
-        self.0.extend(more.0.iter().cloned());
-    }
-}
-
-fn setting(key: &str, value: &Node) -> Digest {
-    Digest::of(&("setting", key, value.to_json()))
-}
 
 /// What in one layer needs trust.
 #[derive(Default)]
@@ -69,30 +39,21 @@ impl Needs {
     fn add(&mut self, layer: &Node, files: &HashMap<String, String>) {
         for (key, node) in layer.entries() {
             if keys::kind(key) == Some(Kind::Trusted) {
-                self.permits.insert(setting(key, node));
+                self.permits.insert(Claim::Setting(key, node).digest());
                 self.refused.get_or_insert_with(|| format!("`{key}`"));
             }
             for address in addresses(node) {
-                self.permits.insert(Digest::of(&("sdb", address)));
+                self.permits.insert(Claim::Address(address).digest());
                 self.refused.get_or_insert_with(|| format!("the sdb:// address in `{key}`"));
             }
             let template = node.as_str().filter(|_| TEMPLATE_KEYS.contains(&key));
             if let Some((path, text)) = template.and_then(|path| files.get_key_value(path)) {
-                self.permits.extend([Digest::of(&("template", text)), Digest::of(&("template path", path))]);
+                self.permits.extend([Claim::Template(text), Claim::TemplatePath(path)].map(Claim::digest));
             }
             if key == "userdata_template" {
-                self.permits.insert(setting(key, node));
+                self.permits.insert(Claim::Setting(key, node).digest());
             }
         }
-    }
-}
-
-/// Every `sdb://` address in `node`.
-pub fn addresses(node: &Node) -> Vec<&str> {
-    match &node.value {
-        Value::List(items) => items.iter().flat_map(addresses).collect(),
-        Value::Map(map) => map.values().flat_map(addresses).collect(),
-        _ => sdb::address(node).into_iter().collect(),
     }
 }
 
@@ -147,7 +108,7 @@ fn seal(key: &XKey, permits: &BTreeSet<Digest>) -> Result<Json, Failure> {
 
 fn boxes(layer: &Settings) -> impl Iterator<Item = Sealed<Settings>> {
     let all = layer.get(VARIABLES).and_then(|variables| variables.get(BOXES)?.as_object());
-    let all = all.into_iter().flat_map(|all| all.values().take(MOST_BOXES));
+    let all = all.into_iter().flat_map(|all| all.values().take(MAX_BOXES));
     // A box opens only if it was made with the private half of `from` or of `to`. Here those are one.
     all.filter_map(|sealed| serde_json::from_value::<Sealed<Settings>>(sealed.clone()).ok())
         .filter(|sealed| sealed.from == sealed.to)

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use natron_salt_config::Problem;
 use natron_schemas::{MachineName, code};
+use natron_settings::Report;
 
 use crate::machine::Machine;
-use crate::report::Report;
 use crate::request::Request;
 
 /// Notes each requirement that is not in the request, and a loop if there is one.

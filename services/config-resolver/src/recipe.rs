@@ -9,11 +9,11 @@ use natron_schemas::request::MapEntry;
 use natron_schemas::{Content, Digest, Failure, Settings, code};
 use serde_json::{Value as Json, json};
 
-use crate::inputs::Input;
-use crate::request::{self, ATTACHMENTS, Attachments};
+use crate::entry::{self, ATTACHMENTS};
+use crate::inputs::{Attachments, Input};
 
 /// The most bytes of files that a recipe holds itself, and so keeps for good.
-const MOST_INLINE: usize = 32 * 1024;
+const MAX_INLINE: usize = 32 * 1024;
 const STORED: &str = "stored";
 
 /// One entry of a recipe, and the attachments that it used.
@@ -31,7 +31,7 @@ impl Part {
         let mut total = 0;
         files.retain(|file| {
             total += file.bytes.len();
-            total > MOST_INLINE
+            total > MAX_INLINE
         });
         files
     }
@@ -40,7 +40,7 @@ impl Part {
     pub fn into_entry(mut self, stored: &HashMap<String, Content>) -> MapEntry {
         let attachment = |file: &Input| match stored.get(&file.name) {
             Some(content @ Content::Stored { .. }) => json!({ STORED: content }),
-            _ => request::attachment(&file.bytes),
+            _ => entry::attachment(&file.bytes),
         };
         let attachments: Settings =
             self.files.iter().map(|file| (file.name.clone(), attachment(file))).collect();

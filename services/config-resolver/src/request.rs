@@ -8,122 +8,19 @@
 //!
 //! Only what an [operator](crate::operator) has vouched for may say where Natron connects, or use sdb.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use natron_salt_config::{Node, Origin, Problem, Value, yaml};
+use natron_salt_config::{Node, Origin, Problem};
 use natron_schemas::request::MapEntry;
 use natron_schemas::{MachineName, Settings, code};
+use natron_settings::{Report, sdb::addresses, section::shown_key};
 use serde_json::Value as Json;
 
-use crate::inputs::Input;
+use crate::entry::{ATTACHMENTS, DEFAULTS, Entry, ORIGIN, VARIABLES, restore_keys};
+use crate::inputs::{Attachments, Input};
 use crate::keys::{self, Kind};
-use crate::mask;
-use crate::operator::{Permits, Proofs, addresses};
-use crate::report::Report;
-
-pub const DEFAULTS: &str = "defaults";
-pub const VARIABLES: &str = "variables";
-pub const ATTACHMENTS: &str = "attachments";
-/// Goes before a key that is not text, such as `80`, which JSON could not otherwise carry.
-pub const TYPED_KEY: &str = "!!yaml ";
-
-/// Starts the name of every origin in a request. That of a file starts with `/`.
-const ORIGIN: &str = "the request";
-
-pub fn is_from_request(origin: &Origin) -> bool {
-    origin.source.name.starts_with(ORIGIN)
-}
-
-/// One machine that is asked for.
-#[derive(Clone)]
-pub struct Entry {
-    pub profile: String,
-    pub name: MachineName,
-    pub overrides: Node,
-    pub defaults: Node,
-    pub variables: Node,
-    /// Where the profile is named, if that is in a file.
-    pub origin: Option<Origin>,
-    pub permits: Permits,
-}
-
-impl Entry {
-    pub fn new(profile: &str, name: &str, mut overrides: Node) -> Self {
-        let mut part = |key| overrides.remove(key).unwrap_or_else(|| Node::empty_map(&overrides.origin));
-        let (defaults, variables) = (part(DEFAULTS), part(VARIABLES));
-        Self {
-            profile: profile.to_owned(),
-            name: name.into(),
-            overrides,
-            defaults,
-            variables,
-            origin: None,
-            permits: Permits::default(),
-        }
-    }
-
-    /// The entry as a request would carry it, with `attachments`.
-    pub fn to_wire(&self, attachments: Settings) -> MapEntry {
-        let mut overrides: Settings =
-            self.overrides.entries().map(|(key, node)| (key.to_owned(), to_wire(key, node))).collect();
-        let parts = [
-            (
-                DEFAULTS,
-                self.defaults.entries().map(|(key, node)| (key.to_owned(), to_wire(key, node))).collect(),
-            ),
-            (VARIABLES, self.variables.to_json()),
-            (ATTACHMENTS, attachments.into()),
-        ];
-        for (key, part) in parts {
-            if part.as_object().is_some_and(|part| !part.is_empty()) {
-                overrides.insert(key.to_owned(), part);
-            }
-        }
-        MapEntry { profile: self.profile.clone(), name: self.name.clone(), overrides }
-    }
-}
-
-/// JSON that loses nothing: free-form data keeps the types of its keys, and other values their spelling.
-fn to_wire(top_key: &str, node: &Node) -> Json {
-    let free_form = keys::FREE_FORM.contains(&top_key);
-    let entry = |(key, value): (&str, &Node)| match &value.key {
-        Some(typed) if free_form && typed.as_str().is_none() => {
-            (format!("{TYPED_KEY}{key}"), to_wire(top_key, value))
-        }
-        _ if top_key == "minion" && key == "id" => (key.to_owned(), to_wire(key, value)),
-        _ => (value.key_text(key), to_wire(top_key, value)),
-    };
-    match (&node.value, node.text()) {
-        (Value::List(items), _) => items.iter().map(|item| to_wire(top_key, item)).collect(),
-        (Value::Map(_), _) => node.entries().map(entry).collect(),
-        (Value::Bool(_), _) if keys::kind(top_key) == Some(Kind::Deploy) && top_key != "script_env" => {
-            node.to_json()
-        }
-        (_, Some(spelling)) if !free_form && spelling != yaml::to_line(node) => spelling.into(),
-        _ => node.to_json(),
-    }
-}
-
-fn restore_keys(node: &mut Node) {
-    match &mut node.value {
-        Value::List(items) => items.iter_mut().for_each(restore_keys),
-        Value::Map(map) => {
-            for (name, mut value) in std::mem::take(map) {
-                restore_keys(&mut value);
-                let typed = name.strip_prefix(TYPED_KEY).and_then(|key| yaml::parse("", key).ok());
-                let typed =
-                    typed.filter(|key| key.as_str().is_none() && (key.is_null() || key.text().is_some()));
-                let name = typed.as_ref().map_or(name, yaml::to_line);
-                value.key = typed.map(|key| Arc::new(Node::new(key.value, &value.origin)));
-                map.insert(name, value);
-            }
-        }
-        _ => {}
-    }
-}
+use crate::operator::Proofs;
+use crate::permits::{Claim, Permits};
 
 /// The machines of a request, and the files that came with it.
 #[derive(Default)]
@@ -135,9 +32,6 @@ pub struct Request {
     pub again: bool,
     pub attachments: Attachments,
 }
-
-/// The files that came with a request, by path.
-pub type Attachments = HashMap<String, Input>;
 
 impl Request {
     /// Puts each of `overrides` over every machine. What is not allowed is noted and dropped.
@@ -199,13 +93,6 @@ impl Request {
     }
 }
 
-pub fn attachment(bytes: &[u8]) -> Json {
-    match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => serde_json::json!({ "base64": BASE64_STANDARD.encode(bytes) }),
-    }
-}
-
 /// Who wrote a layer of settings.
 #[derive(Clone, Copy)]
 pub enum Author<'a> {
@@ -222,11 +109,11 @@ pub fn screen(layer: &mut Node, top_level: bool, author: Author, report: &Report
         let (may_use_sdb, may_set) = match author {
             Author::LocalUser => (true, true),
             Author::Client(permits) => (
-                addresses(node).into_iter().all(|address| permits.allow_address(address)),
-                keys::kind(key) == Some(Kind::Trusted) && permits.allow_setting(key, node),
+                addresses(node).into_iter().all(|address| permits.allow(Claim::Address(address))),
+                keys::kind(key) == Some(Kind::Trusted) && permits.allow(Claim::Setting(key, node)),
             ),
         };
-        let (origin, shown) = (node.key_origin().clone(), mask::key(key));
+        let (origin, shown) = (node.key_origin().clone(), shown_key(key));
         let forbid =
             |why: &str| Problem::at(&origin, format!("a map or request may not set `{shown}`")).help(why);
         let problem = match keys::kind(key) {

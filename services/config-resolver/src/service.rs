@@ -16,17 +16,17 @@ use natron_schemas::resolve::{
 use natron_schemas::{
     Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code, query, subject,
 };
+use natron_settings::report::{Report, failure};
+use natron_settings::sdb::Answers;
 
 use crate::config::Config;
 use crate::domains;
-use crate::fleet::{self, Fleet};
-use crate::inputs::Contents;
+use crate::inputs::{Attachments, Contents};
 use crate::machine::Machine;
 use crate::operator::Proofs;
 use crate::recipe::{Fetched, Part};
-use crate::report::{Report, failure};
-use crate::request::{Attachments, Request};
-use crate::sdb::Answers;
+use crate::request::Request;
+use crate::resolve::{self, Resolution};
 use crate::sites;
 
 #[derive(Clone)]
@@ -79,22 +79,24 @@ async fn resolve(resolver: Resolver, Resolve { wanted, preview }: Resolve) -> Re
         layers.extend(opened.machines.iter().map(|entry| &entry.overrides).chain(&opened.overrides));
     }
     let proofs = Proofs::open(&resolver.bus, layers).await?;
-    let (fleets, hard_maps_enabled, warnings) = with_sdb(&resolver, move |config, answers| {
+    let (resolutions, hard_maps_enabled, warnings) = with_sdb(&resolver, move |config, answers| {
         let report = Report::default();
         config.review(&report);
         let resolve = |opened: &Opened| {
             let mut request =
                 Request::admit(&opened.machines, &opened.overrides, &opened.only, &proofs, &report);
             request.attachments.extend(opened.stored.clone());
-            fleet::resolve(config, &Request { again: opened.again, ..request }, answers, &report)
+            resolve::resolve(config, &Request { again: opened.again, ..request }, answers, &report)
         };
-        let fleets: Vec<_> = requests.iter().map(resolve).collect();
-        for problem in fleets.iter().flat_map(|fleet| &fleet.machines).filter_map(Machine::obstacle) {
+        let resolutions: Vec<_> = requests.iter().map(resolve).collect();
+        for problem in
+            resolutions.iter().flat_map(|resolution| &resolution.machines).filter_map(Machine::obstacle)
+        {
             // A preview still shows the machine, with the refusal among its settings.
             report.add_as(code::UNSUPPORTED, if preview { problem.warning() } else { problem });
         }
-        let lacking = fleets.iter().flat_map(|fleet| fleet.lacking.clone()).collect();
-        Ok(((fleets, config.hard_maps_enabled(), report.finish()), lacking))
+        let lacking = resolutions.iter().flat_map(|resolution| resolution.lacking.clone()).collect();
+        Ok(((resolutions, config.hard_maps_enabled(), report.finish()), lacking))
     })
     .await?;
 
@@ -102,8 +104,8 @@ async fn resolve(resolver: Resolver, Resolve { wanted, preview }: Resolve) -> Re
         Resolved { machines: Vec::new(), launches: Vec::new(), hard_maps_enabled, warnings: warnings? };
     let mut sealer =
         Sealer { bus: &resolver.bus, preview, resolved, launches: HashMap::new(), stored: HashMap::new() };
-    for fleet in fleets {
-        sealer.fleet(fleet).await?;
+    for resolution in resolutions {
+        sealer.resolution(resolution).await?;
     }
     Ok(sealer.resolved)
 }
@@ -170,7 +172,10 @@ struct Sealer<'a> {
 }
 
 impl Sealer<'_> {
-    async fn fleet(&mut self, Fleet { machines, master_deploy, contents, .. }: Fleet) -> Result<(), Failure> {
+    async fn resolution(
+        &mut self,
+        Resolution { machines, master_deploy, contents, .. }: Resolution,
+    ) -> Result<(), Failure> {
         let master_deploy = match master_deploy {
             Some(deploy) => Some(self.deploy(deploy, &contents).await?),
             None => None,
@@ -178,7 +183,7 @@ impl Sealer<'_> {
         for machine in machines {
             let spec = self.machine(machine, master_deploy.as_ref(), &contents).await?;
             self.resolved.machines.push(spec);
-            // Sealing a large fleet must not starve the other services of this process.
+            // Sealing a large map must not starve the other services of this process.
             tokio::task::yield_now().await;
         }
         Ok(())

@@ -1,17 +1,16 @@
 //! Every account and region in which the files could have put a machine.
 
-use natron_salt_config::{Node, Problem, Provider, driver_name};
-use natron_schemas::digitalocean::EVERY_REGION;
-use natron_schemas::resolve::{SiteList, Sites};
-use natron_schemas::{Driver, Failure, Site, code};
 use std::collections::BTreeSet;
 
+use natron_salt_config::{Node, Problem, Provider, driver_name};
+use natron_schemas::resolve::{SiteList, Sites};
+use natron_schemas::{Failure, Site, code};
+use natron_settings::report::{failure, failure_as};
+use natron_settings::sdb::{Answers, Sdb};
+use natron_settings::{CloudSettings, Report, Section};
+
+use crate::clouds;
 use crate::config::Config;
-use crate::digitalocean::is_region_slug;
-use crate::report::{Report, failure, failure_as};
-use crate::sdb::{Answers, Sdb};
-use crate::section::Section;
-use crate::{machine, region};
 
 /// The sites, and the `sdb://` addresses to fetch before asking again.
 pub fn list(
@@ -20,21 +19,20 @@ pub fn list(
     answers: &Answers,
 ) -> Result<(SiteList, BTreeSet<String>), Failure> {
     let (providers, every_alias) = choose(config, asked.provider.as_deref())?;
-    let of = |driver: Driver| providers.iter().filter(move |provider| provider.driver == driver.to_string());
-    let location = &asked.location;
-    // The shape of a region tells its cloud.
-    let only = match location {
-        None => None,
-        Some(slug) if is_region_slug(slug) && of(Driver::Digitalocean).next().is_some() => {
-            Some(Driver::Digitalocean)
-        }
-        Some(other) => {
-            region::check(other, &format!("{other:?}"))
-                .map_err(|problem| failure_as(code::BAD_REQUEST, problem))?;
-            Some(Driver::Ec2)
-        }
+    let of = |cloud: &'static CloudSettings| {
+        providers.iter().filter(move |provider| provider.driver == cloud.driver.to_string())
     };
-    let wanted = |driver| of(driver).filter(move |_| only.is_none_or(|only| only == driver));
+    let location = &asked.location;
+    let mut wanted: Vec<_> = clouds::all().filter(|cloud| of(cloud).next().is_some()).collect();
+    if let Some(region) = location {
+        // The shape of a region tells its cloud.
+        let verdict = |cloud: &CloudSettings| (cloud.regions.check)(region);
+        let complaint = wanted.first().and_then(|cloud| verdict(cloud).err());
+        wanted.retain(|cloud| verdict(cloud).is_ok());
+        if let Some(problem) = complaint.filter(|_| wanted.is_empty()) {
+            return Err(failure_as(code::BAD_REQUEST, problem));
+        }
+    }
 
     let mut hidden = Vec::new();
     if every_alias {
@@ -51,7 +49,7 @@ pub fn list(
     // A region has the shape of one of our own clouds, so it leaves the others out.
     for provider in providers.iter().filter(|_| location.is_none()) {
         let is_skipped = every_alias && config.skips(provider);
-        if let Some(problem) = machine::driver(provider).err().filter(|_| !is_skipped) {
+        if let Some(problem) = clouds::of(provider).err().filter(|_| !is_skipped) {
             let message = format!("{}, so its machines are not listed", problem.message);
             let help = problem.help.clone().unwrap_or_else(|| how_to_skip(provider));
             list.unreadable.push(failure_as(code::UNSUPPORTED, Problem { message, ..problem }.help(help)));
@@ -60,21 +58,20 @@ pub fn list(
 
     let report = Report::default();
     let sdb = Sdb::new(&config.globals, answers, &report);
-    for provider in wanted(Driver::Ec2) {
-        let regions =
-            location.clone().map_or_else(|| regions(config, provider, &sdb, &report), |region| vec![region]);
+    for (cloud, provider) in
+        wanted.into_iter().flat_map(|cloud| of(cloud).map(move |provider| (cloud, provider)))
+    {
+        let regions = match cloud.regions.every.map(String::from).or_else(|| location.clone()) {
+            Some(region) => vec![region],
+            None => regions(config, cloud, provider, &sdb, &report),
+        };
         for region in regions {
-            let site = Site { driver: Driver::Ec2, provider: provider.alias.clone(), region };
+            let site = Site { driver: cloud.driver, provider: provider.alias.clone(), region };
             if !list.sites.contains(&site) {
                 list.sites.push(site);
             }
         }
     }
-    list.sites.extend(wanted(Driver::Digitalocean).map(|provider| Site {
-        driver: Driver::Digitalocean,
-        provider: provider.alias.clone(),
-        region: EVERY_REGION.into(),
-    }));
     let lacking = sdb.lacking();
     list.unreadable.extend(report.finish().err());
     Ok((list, lacking))
@@ -103,7 +100,13 @@ fn choose<'a>(config: &'a Config, name: Option<&str>) -> Result<(Vec<&'a Provide
 }
 
 /// The provider's own region, then those of its profiles.
-fn regions(config: &Config, provider: &Provider, sdb: &Sdb, report: &Report) -> Vec<String> {
+fn regions(
+    config: &Config,
+    cloud: &CloudSettings,
+    provider: &Provider,
+    sdb: &Sdb,
+    report: &Report,
+) -> Vec<String> {
     let is_its = |name: &str| config.providers.find(name).is_ok_and(|found| found.id() == provider.id());
     let own = provider.settings.get("location").or(config.base.get("location"));
     let profiles = config.profiles.all.iter().filter(|profile| is_its(&profile.provider));
@@ -111,7 +114,7 @@ fn regions(config: &Config, provider: &Provider, sdb: &Sdb, report: &Report) -> 
     let region = |location: Option<&Node>| {
         let mut settings = Node::empty_map(&provider.origin);
         location.into_iter().for_each(|location| settings.insert("location", location.clone()));
-        region::of(&Section::new(settings, sdb, report))
+        (cloud.regions.of)(&Section::new(settings, sdb, report))
     };
     [own].into_iter().chain(of_profiles).filter_map(region).collect()
 }

@@ -1,34 +1,53 @@
-//! What user data and deploy scripts see when they are rendered.
+//! User data, and what it and deploy scripts see when they are rendered.
 
 use std::path::Path;
 
 use natron_salt_config::{Node, Origin, Problem, Template, Value, jinja};
 use natron_schemas::{Settings, code};
+use natron_settings::{sdb, section::FREE_FORM};
 use serde_json::json;
 
+use crate::entry::is_from_request;
 use crate::inputs::Input;
 use crate::keys::{self, Kind};
-use crate::machine::Subject;
 use crate::mask;
-use crate::request::is_from_request;
+use crate::permits::Claim;
+use crate::subject::Subject;
 
 const RENDERER: &str = "userdata_template";
 
-/// Whether `userdata_template` names a renderer.
-pub fn renders_user_data(subject: &Subject) -> bool {
+/// The user data: inline or from a file, and rendered if `userdata_template` says so.
+pub fn user_data(subject: &Subject) -> Option<Vec<u8>> {
+    let settings = &subject.settings;
+    let key = settings.user_data_key()?;
+    let node = settings.get(key).filter(|node| sdb::address(node).is_none())?;
+    let input = match key {
+        "userdata" => {
+            Input::new(&format!("{} (userdata)", node.origin), settings.text(key)?.into_bytes(), None)
+        }
+        _ => subject.file(key)?,
+    };
     let is_off = |node: Node| node.as_bool() == Some(false) || node.as_str() == Some("None");
-    !subject.settings.get(RENDERER).is_some_and(is_off) && subject.settings.text(RENDERER).is_some()
+    Some(match input.text() {
+        Some(text) if !settings.get(RENDERER).is_some_and(is_off) && settings.text(RENDERER).is_some() => {
+            render(subject, &input, &text, &node.origin)?.into_bytes()
+        }
+        Some(text) if key == "userdata_file" => text.into_bytes(),
+        _ => input.bytes.to_vec(),
+    })
 }
 
 /// Renders the user data `text`, which was read from `input` and named at `origin`.
-pub fn user_data(subject: &Subject, input: &Input, text: &str, origin: &Origin) -> Option<String> {
-    let (settings, permits) = (subject.settings, &subject.entry.permits);
+fn render(subject: &Subject, input: &Input, text: &str, origin: &Origin) -> Option<String> {
+    let (settings, permits) = (&subject.settings, &subject.entry.permits);
     let (chosen, renderers) = settings.get(RENDERER).zip(settings.text(RENDERER))?;
     let renderers = if renderers.trim().eq_ignore_ascii_case("jinja") { "jinja" } else { &renderers };
-    let vouched_for = permits.allow_template_at(&input.name, text).then(|| Path::new(&input.name));
+    let is_vouched_for =
+        permits.allow(Claim::Template(text)) && permits.allow(Claim::TemplatePath(&input.name));
+    let vouched_for = is_vouched_for.then(|| Path::new(&input.name));
     let trusted = !is_from_request(origin) || vouched_for.is_some();
     let context = json!({ "opts": variables(subject, text, trusted), "grains": {}, "pillar": {} });
-    let operator_chose = !is_from_request(&chosen.origin) || permits.allow_setting(RENDERER, &chosen);
+    let operator_chose = !is_from_request(&chosen.origin) || permits.allow(Claim::Setting(RENDERER, &chosen));
     match (renderers, trusted) {
         ("jinja", false) => {
             settings.report.take(jinja::render(&input.name, text, &context, jinja::Options::default()))
@@ -56,14 +75,14 @@ pub fn user_data(subject: &Subject, input: &Input, text: &str, origin: &Origin) 
 /// That of an operator's map is.
 pub fn variables(subject: &Subject, text: &str, trusted: bool) -> Settings {
     let Subject { config, settings, entry, .. } = subject;
-    let trusted = trusted || entry.permits.allow_template(text);
+    let trusted = trusted || entry.permits.allow(Claim::Template(text));
     // An address is looked up only if the template may use it.
     let may_use = |key: &str| text.contains(key) || text.contains("include") || text.contains("import");
     let value = |key: &str, node: &Node| match trusted {
-        true if may_use(key) => subject.sdb.substitute(node, keys::FREE_FORM.contains(&key)).to_json(),
+        true if may_use(key) => subject.sdb.substitute(node, FREE_FORM.contains(&key)).to_json(),
         true => node.to_json(),
         false if may_use(key) && !keys::sounds_secret(key) => {
-            mask::masked(&subject.sdb.substitute(node, keys::FREE_FORM.contains(&key))).to_json()
+            mask::masked(&subject.sdb.substitute(node, FREE_FORM.contains(&key))).to_json()
         }
         false => Node::new(Value::Null, &node.origin).to_json(),
     };

@@ -34,7 +34,7 @@ impl Clouds {
     }
 
     pub fn has_console(&self, driver: Driver) -> bool {
-        self.find(driver).is_ok_and(|cloud| cloud.capabilities.console)
+        self.find(driver).is_ok_and(|cloud| cloud.settings.has_console)
     }
 
     fn find(&self, driver: Driver) -> Result<&'static Cloud, Failure> {

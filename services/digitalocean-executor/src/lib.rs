@@ -16,22 +16,24 @@ mod login;
 mod prepare;
 mod request;
 mod search;
+mod settings;
 mod spent_tags;
 mod start;
 mod tags;
 
-use natron_cloud::{Capabilities, Cloud, Terms};
+use natron_cloud::{Cloud, Terms};
 use natron_schemas::Driver;
 
 pub static CLOUD: Cloud = Cloud {
     driver: Driver::Digitalocean,
-    capabilities: Capabilities { idempotency_tokens: false, console: false },
+    has_idempotency_tokens: false,
     terms: Terms {
         cloud: "DigitalOcean",
         instance: "droplet",
         account: "team",
         login: "`personal_access_token`",
     },
+    settings: &settings::SETTINGS,
     classify: error::classify,
     authenticator: &login::Token,
     serve: |context| natron_cloud::serve::<driver::DigitalOcean>(&CLOUD, context),

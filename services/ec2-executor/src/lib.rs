@@ -15,6 +15,7 @@ mod login;
 mod pace;
 mod prepare;
 mod request;
+mod settings;
 mod start;
 mod tags;
 mod terminate;
@@ -24,13 +25,14 @@ mod watch;
 mod whole;
 mod xml;
 
-use natron_cloud::{Capabilities, Cloud, Terms};
+use natron_cloud::{Cloud, Terms};
 use natron_schemas::Driver;
 
 pub static CLOUD: Cloud = Cloud {
     driver: Driver::Ec2,
-    capabilities: Capabilities { idempotency_tokens: true, console: true },
+    has_idempotency_tokens: true,
     terms: Terms { cloud: "EC2", instance: "instance", account: "account", login: "credentials or role_arn" },
+    settings: &settings::SETTINGS,
     classify: error::classify,
     authenticator: &login::Aws,
     serve: |context| natron_cloud::serve::<driver::Ec2Driver>(&CLOUD, context),

@@ -22,6 +22,7 @@ use tracing::Instrument;
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
+    natron_config_resolver::register(clouds::CLOUDS.iter().map(|cloud| cloud.settings).collect());
     let cli = match Cli::from_arguments(std::env::args_os()) {
         Ok(cli) => cli,
         Err(code) => return code,

@@ -26,7 +26,8 @@ pub fn read_text(path: &Path) -> Result<String, Problem> {
     decode(&read_bytes(path, limits::FILE_BYTES)?).map_err(|line| {
         let mut origin = Origin::named(path.display().to_string());
         origin.line = line;
-        Problem::at(&origin, "this is neither UTF-8 nor UTF-16 with a byte-order mark").help("save the file as UTF-8")
+        Problem::at(&origin, "this is neither UTF-8 nor UTF-16 with a byte-order mark")
+            .help("save the file as UTF-8")
     })
 }
 

@@ -58,7 +58,7 @@ impl<D: Driver> Executor<D> {
             instance,
             token: token.clone(),
         });
-        let needs_record = operation.effect == Effect::Changes && !self.cloud.capabilities.idempotency_tokens;
+        let needs_record = operation.effect == Effect::Changes && !self.cloud.has_idempotency_tokens;
         let result = match token.filter(|_| needs_record) {
             Some(token) => self.run_once(&action, &token, (operation.run)(&call)).await?,
             None => (operation.run)(&call).await?,

@@ -27,7 +27,7 @@ impl<D: Driver> Executor<D> {
         if was_tried && self.bus.launch_is_settled(&launch.id).await? {
             return Ok(());
         }
-        let fact = match self.cloud.capabilities.idempotency_tokens {
+        let fact = match self.cloud.has_idempotency_tokens {
             true => self.launch_with_token(launch, was_tried).await?,
             false => self.launch_with_intent(launch, was_tried, progress).await?,
         };

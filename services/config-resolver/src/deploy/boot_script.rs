@@ -7,22 +7,22 @@ use natron_salt_config::{Node, Problem, yaml};
 use natron_schemas::deploy::{
     BOOTSTRAP_SHA256, BOOTSTRAP_URL, CONSOLE_MARK, FIRST_RUN_FILE, Method, first_run_settings,
 };
-use natron_schemas::{Driver, tag};
+use natron_schemas::tag;
 
-use super::{SaltFiles, script};
-use crate::machine::Subject;
+use super::{common, salt_files::SaltFiles, script};
 use crate::mask;
+use crate::subject::Subject;
 
 const METHOD: &str = "`enroll: user-data`";
 const NEEDS_LOGIN: [&str; 4] = ["file_map", "preflight_cmds", "inline_script", "deploy_command"];
 const IN_THE_SCRIPT: [&str; 4] = ["minion", "grains", "script_args", "script_env"];
 
 pub fn method(subject: &Subject, files: &SaltFiles) -> Method {
-    let settings = subject.settings;
-    if subject.driver != Driver::Ec2 || subject.is_windows() {
+    let settings = &subject.settings;
+    if !subject.has_console() || subject.is_windows() {
         settings.fail("enroll", format!("{METHOD} works only for Linux on EC2"), "set `enroll: ssh` here");
     }
-    super::refuse_other_roles(settings, METHOD);
+    common::refuse_other_roles(settings, METHOD);
     if let Some(master) = &files.new_master {
         let message = format!("{METHOD} cannot enrol with the new master {master}, which has no address yet");
         settings.fail("enroll", message, "set `enroll: ssh` in this map");
@@ -44,7 +44,7 @@ pub fn method(subject: &Subject, files: &SaltFiles) -> Method {
 }
 
 pub fn write(subject: &Subject, files: &SaltFiles) -> String {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     // The tag has the whole id.
     let minion = files.minion.clone().map(|mut minion| {
         minion.remove("id");
@@ -55,20 +55,20 @@ pub fn write(subject: &Subject, files: &SaltFiles) -> String {
         file.filter(|file| file.entries().next().is_some()).map(yaml::to_string).unwrap_or_default()
     };
     let environment =
-        super::script_env(settings).map(|(name, value)| format!("{name}={} ", quote(value.expose())));
+        common::script_env(settings).map(|(name, value)| format!("{name}={} ", quote(value.expose())));
     let environment: String = environment.collect();
     let bootstrap =
-        super::script_args(settings).map(|words| format!("{environment}sh \"$1\" {}", words.expose()));
+        common::script_args(settings).map(|words| format!("{environment}sh \"$1\" {}", words.expose()));
     let (url, sha256) = mirror(subject).map_or((BOOTSTRAP_URL, BOOTSTRAP_SHA256), |url| (url, ""));
     let variables = [
         ("mark", CONSOLE_MARK.to_owned()),
         ("id_tag", tag::MINION.to_owned()),
-        ("keysize", super::keysize(settings).to_string()),
+        ("keysize", common::keysize(settings).to_string()),
         ("minion_file", text(minion.as_ref())),
         ("grains_file", text(files.grains.as_ref())),
-        ("master_sign_pub", super::master_sign_pub(subject).unwrap_or_default()),
+        ("master_sign_pub", common::master_sign_pub(subject).unwrap_or_default()),
         ("first_run_file", FIRST_RUN_FILE.to_owned()),
-        ("first_run_settings", first_run_settings(super::keysize(settings))),
+        ("first_run_settings", first_run_settings(common::keysize(settings))),
         ("bootstrap_url", url.to_owned()),
         ("bootstrap_sha256", sha256.to_owned()),
         ("bootstrap_command", bootstrap.unwrap_or_default()),

@@ -3,17 +3,15 @@
 //! Natron takes the profile's credentials and a minion's key there, so the operator decides: a profile or their own
 //! map names the host, or the files list those that a request may choose from.
 
-use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use natron_salt_config::{Node, Problem};
-use natron_schemas::{Driver, code};
+use natron_schemas::code;
+use natron_settings::section::shown;
 
 use crate::config::Config;
-use crate::machine::{Machine, Subject};
-use crate::report::Report;
-use crate::request::Entry;
-use crate::section::shown;
+use crate::entry::Entry;
+use crate::subject::Subject;
 
 const KEY: &str = "allowed_hosts";
 
@@ -68,7 +66,7 @@ pub fn name_as_host(config: &Config, entry: &mut Entry) -> bool {
 
 /// With no `ssh_host`, the machine's name is its address, as in salt-cloud.
 pub fn by_name(subject: &Subject) -> Option<String> {
-    let (settings, name) = (subject.settings, subject.entry.name.as_str());
+    let (settings, name) = (&subject.settings, subject.entry.name.as_str());
     if !settings.has(KEY) {
         let help = "set it, or let names stand for addresses with a line such as \
                     `allowed_hosts: [10.0.0.0/16, '*.corp.example']` in the provider";
@@ -92,23 +90,6 @@ pub fn by_name(subject: &Subject) -> Option<String> {
         .report
         .add_as(code::FORBIDDEN, problem.help("add it, or give the host a profile with `ssh_host`"));
     None
-}
-
-/// The second machine on a host would take the place of the first one's minion.
-pub fn check_distinct(machines: &[Machine], report: &Report) {
-    let mut owners = HashMap::new();
-    for machine in machines.iter().filter(|machine| machine.site.driver == Driver::Saltify) {
-        let Some(login) = machine.deploy.as_ref().map(|deploy| &deploy.login) else { continue };
-        let Some(host) = &login.host else { continue };
-        let gateway = login.gateway.as_ref().map(|gateway| &gateway.host);
-        let other = owners.insert((gateway, host, login.port), &machine.name);
-        if let Some(other) = other.filter(|other| **other != machine.name) {
-            let problem =
-                Problem::new(format!("`{other}` and `{}` would both be the host {host}", machine.name));
-            let origin = machine.settings.get("ssh_host").map(|node| node.origin.clone());
-            report.add(Problem { origin, ..problem.help("give each machine an `ssh_host` of its own") });
-        }
-    }
 }
 
 #[cfg(test)]

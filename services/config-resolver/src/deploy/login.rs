@@ -1,33 +1,22 @@
 //! How the registrar logs in.
 
 use natron_schemas::deploy::{AddressKind, Gateway, Login};
-use natron_schemas::{Driver, Secret, SecretSource};
+use natron_schemas::{Secret, SecretSource};
+use natron_settings::Section;
 
 use super::existing_host;
 use crate::key_file::Usage;
-use crate::machine::Subject;
-use crate::section::Section;
+use crate::subject::Subject;
 
 pub const KEY_FILE_KEYS: [&str; 4] = ["private_key", "key_filename", "ssh_keyfile", "ssh_key_file"];
-const EC2_USERS: [&str; 6] = ["ec2-user", "centos", "ubuntu", "admin", "bitnami", "root"];
 
 pub fn ssh(subject: &Subject) -> Login {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     let agent = settings.flag("ssh_agent").unwrap_or(false);
-    if !agent && !settings.has("password") {
-        if !KEY_FILE_KEYS.iter().any(|key| settings.has(key)) {
-            match subject.driver {
-                Driver::Saltify => subject.lacks("key_filename", "set that, `password` or `ssh_agent: True`"),
-                Driver::Digitalocean => {
-                    subject.lacks("ssh_key_file", "name the key's file, or set `deploy: False`")
-                }
-                Driver::Ec2 => {
-                    subject.lacks("private_key", "name the key pair's file, or set `deploy: False`")
-                }
-            }
-        }
-        if subject.driver == Driver::Ec2 && !settings.has("keyname") && !settings.has("launch_template") {
-            subject.lacks("keyname", "name the EC2 key pair that `private_key` belongs to");
+    if !agent && !settings.has("password") && !KEY_FILE_KEYS.iter().any(|key| settings.has(key)) {
+        match subject.cloud {
+            Some(cloud) => subject.lacks(cloud.key_file, "name the key's file, or set `deploy: False`"),
+            None => subject.lacks("key_filename", "set that, `password` or `ssh_agent: True`"),
         }
     }
     let interface = address_kind(settings, "ssh_interface").unwrap_or_default();
@@ -53,8 +42,8 @@ pub fn ssh(subject: &Subject) -> Login {
 
 /// None means the instance's address.
 pub fn host(subject: &Subject) -> Option<String> {
-    match subject.driver {
-        Driver::Saltify if !subject.settings.has("ssh_host") => existing_host::by_name(subject),
+    match subject.cloud {
+        None if !subject.settings.has("ssh_host") => existing_host::by_name(subject),
         _ => subject.settings.text("ssh_host"),
     }
 }
@@ -75,10 +64,9 @@ pub fn address_kind(settings: &Section, key: &str) -> Option<AddressKind> {
 
 fn usernames(subject: &Subject) -> Vec<String> {
     let mut names = subject.settings.texts("ssh_username");
-    let usual: &[_] = match subject.driver {
-        Driver::Ec2 => &EC2_USERS,
-        _ if names.is_empty() => &["root"],
-        _ => &[],
+    let usual: &[_] = match subject.cloud.map_or(&[][..], |cloud| cloud.ssh_users) {
+        [] if names.is_empty() => &["root"],
+        usual => usual,
     };
     for name in usual {
         if !names.iter().any(|own| own == name) {
@@ -89,7 +77,7 @@ fn usernames(subject: &Subject) -> Vec<String> {
 }
 
 fn gateway(subject: &Subject) -> Option<Gateway> {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     // False switches off a gateway that a weaker layer set.
     settings.get("ssh_gateway").filter(|node| node.as_bool() != Some(false))?;
     let address = settings.text("ssh_gateway")?;

@@ -1,6 +1,7 @@
 //! salt-cloud's deploy keys, read into what the registrar needs.
 
 pub mod boot_script;
+pub mod common;
 pub mod existing_host;
 mod login;
 mod salt_files;
@@ -12,14 +13,13 @@ use std::path::Path;
 use natron_salt_config::{Node, Problem, yaml};
 use natron_schemas::Secret;
 use natron_schemas::deploy::{Deploy, Login, Method, Script, Upload};
+use natron_settings::Section;
 
 pub use salt_files::{Role, SaltFiles};
 
-use crate::machine::Subject;
-use crate::section::Section;
+use self::common::{master_sign_pub, script_args, script_env};
+use crate::subject::Subject;
 use crate::{inputs, keys, mask};
-
-const KEY_SIZES: [u32; 4] = [2048, 3072, 4096, 8192];
 
 const SYNC_KINDS: &str = "all beacons clouds engines executors grains log matchers modules output pillar \
                           proxymodules renderers returners sdb serializers states thorium utils";
@@ -41,7 +41,7 @@ pub fn settings(subject: &Subject, files: &SaltFiles) -> Option<Deploy> {
 }
 
 fn over_ssh(subject: &Subject, files: &SaltFiles) -> Deploy {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     let secrets = |key| settings.texts(key).into_iter().map(Secret::new).collect();
     let syndic_master = files.master.as_ref().and_then(|master| master.get("syndic_master"));
     let login = login::ssh(subject);
@@ -62,7 +62,7 @@ fn over_ssh(subject: &Subject, files: &SaltFiles) -> Deploy {
 
 /// What every method has: the minion's files and its first runs, with no script and no master.
 fn minion_only(subject: &Subject, files: &SaltFiles, method: Method, login: Login) -> Deploy {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     Deploy {
         method,
         login,
@@ -93,52 +93,8 @@ fn minion_only(subject: &Subject, files: &SaltFiles, method: Method, login: Logi
     }
 }
 
-/// The smallest size that can be generated and is no weaker than the one asked for.
-pub fn keysize(settings: &Section) -> u32 {
-    let asked = settings.number("keysize", 0..=8192).unwrap_or(4096);
-    KEY_SIZES.into_iter().find(|size| *size >= asked).unwrap_or(asked)
-}
-
 fn written(file: &Node) -> Secret {
     Secret::new(yaml::to_string(file))
-}
-
-fn master_sign_pub(subject: &Subject) -> Option<String> {
-    subject.file("master_sign_pub_file")?.text()
-}
-
-/// Notes each setting that asks for something other than a minion. `method` is what cannot make one.
-fn refuse_other_roles(settings: &Section, method: &str) {
-    for (key, usual) in [("make_master", false), ("make_syndic", false), ("make_minion", true)] {
-        if settings.flag(key) == Some(!usual) {
-            let message = format!("{method} makes a minion and nothing else");
-            settings.fail(key, message, format!("remove `{key}`, or deploy to Linux over SSH"));
-        }
-    }
-}
-
-fn script_args(settings: &Section) -> Option<Secret> {
-    let words = Some(settings.texts("script_args").join(" ")).filter(|words| !words.is_empty())?;
-    if shlex::split(&words).is_none() {
-        settings.fail(
-            "script_args",
-            "`script_args` has a quote that is never closed",
-            "write it as for a shell",
-        );
-    }
-    Some(Secret::new(words))
-}
-
-fn script_env(settings: &Section) -> impl Iterator<Item = (String, Secret)> {
-    settings.pairs("script_env").into_iter().map(|(name, value, node)| {
-        let starts_well = name.starts_with(|first: char| !first.is_ascii_digit());
-        if !starts_well || !name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
-            settings
-                .report
-                .add(Problem::at(node.key_origin(), format!("{name:?} cannot name a shell variable")));
-        }
-        (name, Secret::new(value))
-    })
 }
 
 fn sync_after_install(settings: &Section) -> Option<String> {

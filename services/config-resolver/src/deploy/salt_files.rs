@@ -2,10 +2,10 @@
 
 use natron_salt_config::{Node, Origin, Problem};
 use natron_schemas::MachineName;
+use natron_settings::section::shown;
 use serde_json::json;
 
-use crate::machine::Subject;
-use crate::section::shown;
+use crate::subject::Subject;
 
 const LOOPBACK: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 
@@ -33,7 +33,7 @@ pub struct SaltFiles {
 
 impl SaltFiles {
     pub fn read(subject: &Subject, role: &Role) -> Self {
-        let settings = subject.settings;
+        let settings = &subject.settings;
         let default = Origin::named("default");
         let mapping =
             |key| settings.section(key).map_or_else(|| Node::empty_map(&default), |section| section.node);
@@ -114,7 +114,7 @@ fn add_what_the_platform_needs(subject: &Subject, minion: &mut Node) {
 
 /// Makes the id text, whatever it looks like, and gives the name under which the minion will sign in.
 fn identity(subject: &Subject, minion: &mut Node) -> String {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     if settings.flag("use_fqdn") == Some(true)
         && let Some(domain) = settings.get("domain")
     {

@@ -6,10 +6,10 @@ use natron_salt_config::{Problem, jinja, yaml};
 use natron_schemas::deploy::Script;
 use serde_json::json;
 
-use super::SaltFiles;
+use super::salt_files::SaltFiles;
+use crate::entry::is_from_request;
 use crate::inputs::Input;
-use crate::machine::Subject;
-use crate::request::is_from_request;
+use crate::subject::Subject;
 use crate::{mask, template};
 
 const BOOTSTRAP: &str = "bootstrap-salt";

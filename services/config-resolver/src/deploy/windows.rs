@@ -1,12 +1,12 @@
 //! The `win_*` and `winrm_*` keys.
 
 use natron_salt_config::Problem;
+use natron_schemas::Secret;
 use natron_schemas::deploy::{Login, Winrm};
-use natron_schemas::{Driver, Secret};
 
-use super::login;
+use super::{common, login};
 use crate::key_file::Usage;
-use crate::machine::Subject;
+use crate::subject::Subject;
 
 pub const HOW_TO_USE_WINRM: &str = "add these lines, and allow port 5986 in the security group:
     use_winrm: True
@@ -18,10 +18,10 @@ const LINUX_ONLY: [&str; 4] = ["file_map", "preflight_cmds", "inline_script", "s
 
 /// None without `use_winrm`, or without an installer.
 pub fn read(subject: &Subject) -> Option<(Winrm, Login)> {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     let (installer, login) = (subject.file("win_installer"), login(subject));
     settings.flag("use_winrm").filter(|wanted| *wanted)?;
-    super::refuse_other_roles(settings, "the Windows installer");
+    common::refuse_other_roles(settings, "the Windows installer");
     let warn =
         |key, message: String| settings.report.add(Problem::at(settings.origin(key), message).warning());
     for key in LINUX_ONLY.into_iter().filter(|key| settings.has(key)) {
@@ -44,7 +44,7 @@ pub fn read(subject: &Subject) -> Option<(Winrm, Login)> {
         installer: subject.inputs.content(&installer),
         install_dir,
         delay_start: settings.flag("win_delay_start").unwrap_or(false),
-        keysize: super::keysize(settings),
+        keysize: common::keysize(settings),
         use_ssl,
         verify_ssl: settings.flag("winrm_verify_ssl").unwrap_or(true),
         password_timeout_seconds: settings.seconds("win_password_timeout", 1200),
@@ -56,20 +56,15 @@ pub fn read(subject: &Subject) -> Option<(Winrm, Login)> {
 
 /// With `win_password: auto` it has the key that decrypts the password, and no password.
 fn login(subject: &Subject) -> Login {
-    let settings = subject.settings;
+    let settings = &subject.settings;
     let password = settings.text("win_password");
     let is_auto = password.as_deref() == Some("auto");
     if !settings.has("win_password") {
         subject.lacks("win_password", "give the password or, on EC2, `auto`");
-    } else if is_auto && subject.driver != Driver::Ec2 {
+    } else if is_auto && !subject.has_console() {
         settings.fail("win_password", "only EC2 can tell a machine's password", "give the password itself");
-    } else if is_auto {
-        if !login::KEY_FILE_KEYS.iter().any(|key| settings.has(key)) {
-            subject.lacks("private_key", "`win_password: auto` decrypts the password with it");
-        }
-        if !settings.has("keyname") && !settings.has("launch_template") {
-            subject.lacks("keyname", "EC2 encrypts the password for `win_password: auto` to that key pair");
-        }
+    } else if is_auto && !login::KEY_FILE_KEYS.iter().any(|key| settings.has(key)) {
+        subject.lacks("private_key", "`win_password: auto` decrypts the password with it");
     }
     let usage =
         if settings.flag("use_winrm") == Some(true) { Usage::WindowsPassword } else { Usage::Optional };

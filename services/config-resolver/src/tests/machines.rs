@@ -1,5 +1,4 @@
 use natron_schemas::deploy::{PRIVATE_KEY_MARK, Script};
-use natron_schemas::ec2::Reference;
 use natron_schemas::resolve::Sites;
 use natron_schemas::{Content, Secret};
 use serde_json::json;
@@ -8,55 +7,26 @@ use super::*;
 
 #[test]
 fn every_mistake_is_reported_at_once_with_its_line() {
-    let etc = Etc::with_profile(
-        "ebs_optimized: maybe\nsubnetid: app-a\nlocation: us-wset-2\nuserdata_file: ops.pme\n\
-         volumes: [{size: 1, device: /dev/sdf, type: gp33}]\nssh_port: 70000\nscript: bootstrap-slat\ntag: {aws:x: y}",
-    );
+    let etc =
+        Etc::with_profile("sudo: maybe\nuserdata_file: ops.pme\nssh_port: 70000\nscript: bootstrap-slat");
     let phrases = [
-        "cloud.profiles:5: `ebs_optimized` should be True or False",
-        "a name goes under `subnetname`",
-        "did you mean `us-west-2`",
+        "cloud.profiles:5: `sudo` should be True or False",
         "did you mean `ops.pem`",
-        "did you mean `gp3`",
-        "cloud.profiles:10: `ssh_port`",
+        "cloud.profiles:7: `ssh_port`",
         "did you mean `bootstrap-salt`",
-        "reserved prefix",
     ];
     assert_fails(etc.web1(json!({})), &phrases);
 }
 
 #[test]
 fn values_are_read_as_people_write_them() {
-    let etc = Etc::with_profile(
-        "tag: {Version: 1.10, Account: 012345670123, on: yes, Blank: }\nssh_port: '2222'\nsudo: 'False'\n\
-         securitygroupname: ssh\nminion: {id: 0123}\nvolumes: {size: '8', device: /dev/sdf}\ngrains:",
-    );
+    let etc = Etc::with_profile("ssh_port: '2222'\nsudo: 'False'\nminion: {id: 0123}\ngrains:");
     etc.write("cloud", "grains: {site: dub}");
     let machine = etc.web1(json!({})).unwrap();
-    let tags = json!({"Version": "1.10", "Account": "012345670123", "on": "yes", "Blank": ""});
-    assert_eq!(json!(launch(&machine).tags), tags);
-    assert_eq!(launch(&machine).security_groups, [Reference::Name("ssh".into())]);
-    assert_eq!(launch(&machine).volumes[0].ebs.size, Some(8));
     assert_eq!(machine.preview().grains, Some(json!({"site": "dub"})), "an empty heading erases nothing");
     let deploy = machine.deploy.unwrap();
     assert_eq!((deploy.login.port, deploy.login.sudo), (2222, Some(false)));
     assert!(deploy.minion_file.unwrap().expose().contains("id: \"0123\"\n"));
-}
-
-#[test]
-fn the_added_launch_settings_are_read() {
-    let etc = Etc::with_profile(
-        "subnetname: [a, b]\nmetadata_options: {HttpTokens: required, http_endpoint: on}\n\
-         launch_template: {name: base, version: 3}\nvolume_tags: {Backup: daily}",
-    );
-    let machine = etc.web1(json!({"size": ["m5.large", "m5a.large"]})).unwrap();
-    let settings = json!(launch(&machine));
-    assert_eq!(settings["sizes"], json!(["m5.large", "m5a.large"]));
-    assert_eq!(settings["subnets"], json!([{"name": "a"}, {"name": "b"}]));
-    assert_eq!(settings["metadata_options"]["http_tokens"], "required");
-    assert_eq!(settings["metadata_options"]["http_endpoint"], "enabled");
-    assert_eq!(settings["launch_template"], json!({"template": {"name": "base"}, "version": "3"}));
-    assert_eq!(settings["volume_tags"], json!({"Backup": "daily"}));
 }
 
 #[test]
@@ -83,7 +53,7 @@ fn only_the_sdb_values_in_use_are_fetched_and_secrets_stay_hidden() {
 #[test]
 fn an_unknown_sdb_profile_is_an_error_unless_it_may_be_the_minions() {
     assert_fails(
-        Etc::with_profile("iam_profile: sdb://nowhere/x").web1(json!({})),
+        Etc::with_profile("tmp_dir: sdb://nowhere/x").web1(json!({})),
         &["no sdb profile `nowhere`"],
     );
     let etc = Etc::with_profile("grains: {a: 'sdb://vualt/x'}");
@@ -119,9 +89,9 @@ fn a_new_master_takes_the_place_of_the_global_one_even_on_a_retry() {
 fn a_subset_brings_what_it_requires_and_a_loop_is_spelt_out() {
     let etc = Etc::with_profile("");
     let map = etc.map("web: {a: {requires: b}, b: {requires: [c]}, c: , d: }").unwrap();
-    let fleet = etc.resolve(&map, |request| request.only = vec!["a".into()]).unwrap();
+    let resolution = etc.resolve(&map, |request| request.only = vec!["a".into()]).unwrap();
     assert_eq!(
-        fleet.machines.iter().map(|machine| machine.name.as_str()).collect::<Vec<_>>(),
+        resolution.machines.iter().map(|machine| machine.name.as_str()).collect::<Vec<_>>(),
         ["a", "b", "c"]
     );
     let map = etc.map("web: {a: {requires: b}, b: {requires: [c, dbb]}, c: {requires: b}, db: }").unwrap();
@@ -138,7 +108,7 @@ fn a_custom_script_is_rendered_with_unix_line_ends() {
         "#!/bin/sh\r\necho {{ vm.name }} {{ vm['priv_key'] }}{{ vm.nothing }}\r\n",
     );
     etc.write("files/a", "a").write("files/deep/b", "b");
-    let Fleet { mut machines, contents, .. } = etc.resolve(&[entry(json!({}))], |_| ()).unwrap();
+    let Resolution { mut machines, contents, .. } = etc.resolve(&[entry(json!({}))], |_| ()).unwrap();
     let deploy = machines.remove(0).deploy.unwrap();
     let Script::Custom(Content::Inline(digest)) = deploy.script else { panic!("not custom") };
     assert_eq!(*contents[&digest.0], *format!("#!/bin/sh\necho web1 {PRIVATE_KEY_MARK}\n").as_bytes());

@@ -1,3 +1,4 @@
+mod cloud;
 mod machines;
 mod requests;
 mod reviews;
@@ -11,14 +12,14 @@ use natron_schemas::broker::SdbValue;
 use natron_schemas::cloud::LaunchSettings;
 use natron_schemas::request::MapEntry;
 use natron_schemas::{Failure, Secret, ec2};
+use natron_settings::Report;
+use natron_settings::sdb::Answers;
 use serde_json::{Value, json};
 
 use crate::config::Config;
-use crate::fleet::{self, Fleet};
 use crate::machine::Machine;
-use crate::report::Report;
 use crate::request::Request;
-use crate::sdb::Answers;
+use crate::resolve::{Resolution, resolve};
 
 const PROVIDER: &str =
     "aws:\n  driver: ec2\n  id: AKIA\n  key: cloud-canary\n  keyname: ops\n  private_key: ops.pem\n";
@@ -31,6 +32,7 @@ struct Etc {
 impl Etc {
     /// With the provider `aws`, and the profile `web` that has these further settings, from line 5.
     fn with_profile(settings: &str) -> Self {
+        crate::register(vec![&cloud::SETTINGS]);
         let etc = Self { folder: tempfile::tempdir().unwrap(), answers: Answers::new() };
         let settings: String = settings.lines().map(|line| format!("  {line}\n")).collect();
         etc.write("cloud.providers", PROVIDER).write("ops.pem", &private_key());
@@ -63,13 +65,17 @@ impl Etc {
         Config::load(&ConfigDir::new(&self.folder)).unwrap()
     }
 
-    fn resolve(&self, entries: &[MapEntry], adjust: impl FnOnce(&mut Request)) -> Result<Fleet, Failure> {
+    fn resolve(
+        &self,
+        entries: &[MapEntry],
+        adjust: impl FnOnce(&mut Request),
+    ) -> Result<Resolution, Failure> {
         let (config, report) = (self.config(), Report::default());
         config.review(&report);
         let mut request = Request::admit(entries, &[], &[], &Default::default(), &report);
         adjust(&mut request);
-        let fleet = fleet::resolve(&config, &request, &self.answers, &report);
-        report.finish().map(|_| fleet)
+        let resolution = resolve(&config, &request, &self.answers, &report);
+        report.finish().map(|_| resolution)
     }
 
     fn web1(&self, overrides: Value) -> Result<Machine, Failure> {

@@ -28,7 +28,6 @@ fn a_request_reaches_no_credential_endpoint_or_file_of_the_server() {
             "{overrides}"
         );
     }
-    assert_fails(etc.web1(json!({"location": "example.invalid/us-east-1"})), &["should be a region"]);
 }
 
 #[test]

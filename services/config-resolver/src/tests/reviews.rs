@@ -9,10 +9,7 @@ fn check_finds_mistakes_oddities_and_differences_together() {
         "startup_states: highstate\nsecuritygroups: [a]\nlocation: us-west-2\ntty: sometimes",
     );
     etc.write("cloud", "tag: {a: b}\nparallel: True").write("cloud.profiles.d/wip.conf", "a: [");
-    etc.write(
-        "cloud.providers.d/more.conf",
-        "gce: {driver: gce}\nold: {provider: ec2}\nhalf: {driver: ec2, id: x}",
-    );
+    etc.write("cloud.providers.d/more.conf", "gce: {driver: gce}\nold: {provider: ec2}");
     etc.write("cloud.maps.d/site.map", "wbe: [a]\nweb:\n  - b:\n      size: {a: b}");
     let problems = crate::check(etc.folder.path(), &[]).problems;
     let expected = [
@@ -25,10 +22,8 @@ fn check_finds_mistakes_oddities_and_differences_together() {
         (Note, "cloud.profiles:7: this region holds for every step"),
         (Error, "cloud.profiles:8: `tty`"),
         (Error, "wip.conf:1: invalid YAML"),
-        (Note, "unless `rename_on_destroy` is set"),
         (Warning, "`gce` driver"),
         (Error, "write `driver: ec2`"),
-        (Error, "has `id` but no `key`"),
     ];
     assert_eq!(problems.len(), expected.len(), "{problems:#?}");
     for (problem, (severity, phrase)) in problems.iter().zip(expected) {
@@ -42,9 +37,8 @@ fn check_finds_mistakes_oddities_and_differences_together() {
 #[test]
 fn sound_files_have_no_problem_and_their_sdb_values_are_not_judged() {
     let etc =
-        Etc::with_profile("ssh_port: sdb://env/PORT\nsubnetid: sdb://env/NET\nuserdata_file: sdb://env/F");
+        Etc::with_profile("ssh_port: sdb://env/PORT\nkeysize: sdb://env/NET\nuserdata_file: sdb://env/F");
     etc.write("cloud", "env: {driver: env}\nminion: {master: m}");
-    etc.write("cloud.providers", &format!("{PROVIDER}  rename_on_destroy: False"));
     let problems = crate::check(etc.folder.path(), &[]).problems;
     assert!(problems.is_empty(), "{problems:#?}");
 }
@@ -68,6 +62,7 @@ fn explain_gives_each_origin_and_masks_secrets() {
 
 #[test]
 fn excerpts_hide_secrets() {
+    crate::register(vec![&cloud::SETTINGS]);
     for (line, shown) in
         [("a: {size: x, key: abc}", "a: {size: x, key: ****"), ("win_password: 'a b'", "win_password: ** **")]
     {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::Args;
 use natron_bus::{Item, Reader, Start, Stream};
 use natron_schemas::{

@@ -16,8 +16,8 @@ use std::{
 
 use natron_salt_config::{Node, Problem, file, yaml};
 
-pub use self::rule::{parse_age, parse_duration};
 pub(crate) use self::rule::{Reaction, Rule};
+pub use self::rule::{parse_age, parse_duration};
 use crate::Trigger;
 
 const FOLDER: &str = "natron.reactor.d";

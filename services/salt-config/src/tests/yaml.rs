@@ -67,11 +67,9 @@ fn every_way_of_saving_gives_the_same_text() {
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-    for bytes in [
-        windows.clone().into_bytes(),
-        utf16(&windows, u16::to_le_bytes),
-        utf16(&windows, u16::to_be_bytes),
-    ] {
+    for bytes in
+        [windows.clone().into_bytes(), utf16(&windows, u16::to_le_bytes), utf16(&windows, u16::to_be_bytes)]
+    {
         assert_eq!(file::decode(&bytes).unwrap(), text);
     }
     assert_eq!(file::decode(b"a: 1\nb: \xfc\n"), Err(2));

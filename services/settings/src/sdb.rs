@@ -14,6 +14,15 @@ pub fn address(node: &Node) -> Option<&str> {
     node.as_str().filter(|text| text.starts_with("sdb://"))
 }
 
+/// Every `sdb://` address in `node`.
+pub fn addresses(node: &Node) -> Vec<&str> {
+    match &node.value {
+        Value::List(items) => items.iter().flat_map(addresses).collect(),
+        Value::Map(map) => map.values().flat_map(addresses).collect(),
+        _ => address(node).into_iter().collect(),
+    }
+}
+
 /// The profile that `address` names.
 pub fn profile(address: &str) -> &str {
     address.trim_start_matches("sdb://").split('/').next().unwrap_or_default()

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use indexmap::IndexMap;
-use natron_salt_config::{Problem, Severity};
+use natron_salt_config::{Origin, Problem, Severity};
 use natron_schemas::{Failure, code};
 
 /// A thousand machines of one profile share its mistakes, so each is kept once.
@@ -18,6 +18,11 @@ impl Report {
     pub fn add_as(&self, code: &'static str, problem: Problem) {
         let code = if problem.unreadable { code::UNREADABLE_FILE } else { code };
         self.0.borrow_mut().entry(problem.to_string()).or_insert((code, problem));
+    }
+
+    /// Notes that valid settings give another result than in salt-cloud, and what each of the two does.
+    pub fn differs(&self, origin: &Origin, natron: impl Into<String>, salt_cloud: &str) {
+        self.add(Problem::at(origin, natron).help(format!("salt-cloud {salt_cloud}")).note());
     }
 
     /// The value, or nothing once the problem is noted.

@@ -2,26 +2,76 @@
 
 mod mime;
 mod network;
+mod region;
+mod review;
 mod storage;
-pub mod user_data;
+mod tags;
+#[cfg(test)]
+mod tests;
+mod user_data;
 
 use natron_salt_config::{Problem, Severity, Value, yaml};
-use natron_schemas::ec2::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
+use natron_schemas::ec2::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot};
+use natron_schemas::{Driver, cloud::LaunchSettings, deploy::Method};
+use natron_settings::{CloudSettings, NewMachine, Regions, Section, section::shown};
 
-pub use self::user_data::add_enrolment;
-use crate::machine::Subject;
-use crate::section::{Section, shown};
+use self::tags::tags;
 
-/// EC2 allows 50, and Natron adds five.
-const MOST_TAGS: usize = 45;
+pub static SETTINGS: CloudSettings = CloudSettings {
+    driver: Driver::Ec2,
+    title: "EC2",
+    keys: "availability_zone keyname securitygroup securitygroupid securitygroupname subnetid subnetname \
+           network_interfaces block_device_mappings volumes volume_tags iam_profile placementgroup tenancy \
+           ebs_optimized termination_protection spot_config tag metadata_options launch_template",
+    previewed: "availability_zone subnetid subnetname securitygroup securitygroupid securitygroupname iam_profile \
+                launch_template tag",
+    provider_keys: "id key role_arn external_id endpoint service_url",
+    natron_keys: "ec2_pacing ec2_rates",
+    key_file: "private_key",
+    ssh_users: &["ec2-user", "centos", "ubuntu", "admin", "bitnami", "root"],
+    regions: Regions {
+        default: Some(region::DEFAULT),
+        of: region::of,
+        check: |region| region::check(region, &format!("{region:?}")).map(drop),
+        every: None,
+    },
+    takes_over: true,
+    has_console: true,
+    read: |machine| {
+        let mut launch = read(machine);
+        machine
+            .boot_script
+            .iter()
+            .for_each(|script| user_data::add_enrolment(machine.settings, &mut launch, script));
+        LaunchSettings::Ec2(launch.into())
+    },
+    check_providers: review::check_providers,
+    note_differences: review::note_differences,
+};
 
-pub fn settings(subject: &Subject) -> Settings {
-    let settings = subject.settings;
-    if !settings.has("launch_template") {
-        for key in ["image", "size"].into_iter().filter(|key| !settings.has(key)) {
-            subject.lacks(key, "set it in the profile or its provider");
-        }
+fn check_required_keys(machine: &NewMachine) {
+    let settings = machine.settings;
+    if settings.has("launch_template") || settings.has("instance_id") {
+        return;
     }
+    for key in ["image", "size"].into_iter().filter(|key| !settings.has(key)) {
+        machine.lacks(key, "set it in the profile or its provider");
+    }
+    let Some(deploy) = machine.deploy.filter(|_| !settings.has("keyname")) else { return };
+    match deploy.method {
+        Method::Ssh if !deploy.login.agent && !settings.has("password") => {
+            machine.lacks("keyname", "name the EC2 key pair that `private_key` belongs to");
+        }
+        Method::Winrm(_) if settings.text("win_password").as_deref() == Some("auto") => {
+            machine.lacks("keyname", "EC2 encrypts the password for `win_password: auto` to that key pair");
+        }
+        _ => {}
+    }
+}
+
+fn read(machine: &NewMachine) -> Settings {
+    let settings = machine.settings;
+    check_required_keys(machine);
     for key in ["min_instance", "max_instance"] {
         if settings.number(key, 1..=u32::MAX).is_some_and(|count| count > 1) {
             settings.fail(
@@ -42,7 +92,7 @@ pub fn settings(subject: &Subject) -> Settings {
         image_owners: settings.texts("owner"),
         sizes: settings.texts("size"),
         key_name: settings.text("keyname"),
-        zones: zones(settings, &subject.region),
+        zones: zones(settings, machine.region),
         subnets: network::subnets(settings, "subnetid"),
         security_groups: network::groups(settings, "securitygroupid"),
         security_group_names: settings.texts("securitygroup"),
@@ -60,7 +110,7 @@ pub fn settings(subject: &Subject) -> Settings {
         spot: settings.section("spot_config").map(|section| spot(&section)),
         tags: instance_tags,
         volume_tags: tags(settings, "volume_tags"),
-        user_data: user_data::read(subject),
+        user_data: user_data::read(machine),
         metadata_options: settings.section("metadata_options").map(metadata_options),
         launch_template: launch_template(settings),
         rename_on_destroy: settings.flag("rename_on_destroy").unwrap_or(false),
@@ -80,31 +130,6 @@ fn zones(settings: &Section, region: &str) -> Vec<String> {
         settings.refuse_with(&node, problem.help("make `availability_zone` and `location` agree"))
     };
     settings.items("availability_zone").into_iter().filter_map(zone).collect()
-}
-
-fn tags(settings: &Section, key: &str) -> Tags {
-    let mut tags = Tags::new();
-    for (name, value, node) in settings.pairs(key) {
-        let mistake = if name.is_empty() || name.chars().count() > 128 {
-            "a tag's key has 1 to 128 characters".to_owned()
-        } else if value.chars().count() > 256 {
-            format!("the tag `{name}` is longer than EC2's limit of 256 characters")
-        } else if name.to_lowercase().starts_with("aws:") || name.starts_with("natron:") {
-            format!("the tag `{name}` has a reserved prefix")
-        } else {
-            tags.insert(name, value);
-            continue;
-        };
-        settings.report.add(Problem::at(node.key_origin(), mistake));
-    }
-    if tags.len() > MOST_TAGS {
-        settings.fail(
-            key,
-            format!("`{key}` has {} tags", tags.len()),
-            format!("there is room for {MOST_TAGS}"),
-        );
-    }
-    tags
 }
 
 fn spot(section: &Section) -> Spot {

@@ -1,57 +1,27 @@
-//! User data: inline or from a file, and rendered if `userdata_template` says so. Enrolment can add a part.
+//! User data, and the part that enrolment can add to it.
 
 use natron_salt_config::Problem;
-use natron_schemas::{Bytes, Driver, ec2};
+use natron_schemas::{Bytes, ec2};
+use natron_settings::{NewMachine, Section};
 
 use super::mime;
-use crate::inputs::Input;
-use crate::machine::Subject;
-use crate::{sdb, template};
 
-const MOST_BYTES: usize = 16 * 1024;
+const MAX_BYTES: usize = 16 * 1024;
 
-pub fn read(subject: &Subject) -> Option<Bytes> {
-    let settings = subject.settings;
-    let key = ["userdata_file", "userdata"].into_iter().find(|key| settings.has(key))?;
-    let node = settings.get(key).filter(|node| sdb::address(node).is_none())?;
-    let input = match key {
-        "userdata" => {
-            Input::new(&format!("{} (userdata)", node.origin), settings.text(key)?.into_bytes(), None)
-        }
-        _ => subject.file(key)?,
-    };
-    let bytes = match input.text() {
-        Some(text) if template::renders_user_data(subject) => {
-            template::user_data(subject, &input, &text, &node.origin)?.into_bytes()
-        }
-        Some(text) if key == "userdata_file" => text.into_bytes(),
-        _ => input.bytes.to_vec(),
-    };
-    let (cloud, most, help) = match subject.driver {
-        Driver::Digitalocean => ("DigitalOcean", 64 * 1024, "fetch the rest at boot"),
-        _ => ("EC2", MOST_BYTES, "compress the file with gzip, or fetch the rest at boot"),
-    };
-    if bytes.len() > most {
-        settings.fail(
-            key,
-            format!("the user data has {} bytes, and {cloud} takes {most}", bytes.len()),
-            help,
-        );
-    }
-    Some(Bytes(bytes))
+pub fn read(machine: &NewMachine) -> Option<Bytes> {
+    machine.user_data("EC2", MAX_BYTES, "compress the file with gzip, or fetch the rest at boot").map(Bytes)
 }
 
 /// Has the instance run `script` after the user's own user data, and lets it read its tags.
-pub fn add_enrolment(subject: &Subject, launch: &mut ec2::Settings, script: &str) {
-    let settings = subject.settings;
+pub fn add_enrolment(settings: &Section, launch: &mut ec2::Settings, script: &str) {
     let own = launch.user_data.take().unwrap_or_default();
-    let key = ["userdata_file", "userdata"].into_iter().find(|key| settings.has(key)).unwrap_or("enroll");
-    match mime::combine(&own.0, script, MOST_BYTES) {
-        Ok(bytes) if bytes.len() <= MOST_BYTES => launch.user_data = Some(Bytes(bytes)),
+    let key = settings.user_data_key().unwrap_or("enroll");
+    match mime::combine(&own.0, script, MAX_BYTES) {
+        Ok(bytes) if bytes.len() <= MAX_BYTES => launch.user_data = Some(Bytes(bytes)),
         Ok(bytes) => {
             let message = format!(
                 "with the part for `enroll: user-data`, the user data has {} bytes even when compressed, and EC2 \
-                 takes {MOST_BYTES}",
+                 takes {MAX_BYTES}",
                 bytes.len()
             );
             settings.fail(key, message, "fetch the larger files at boot");

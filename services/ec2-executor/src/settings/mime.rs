@@ -8,7 +8,7 @@ use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use natron_schemas::Digest;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-const MOST_UNPACKED: u64 = 4 << 20;
+const MAX_UNPACKED: u64 = 4 << 20;
 /// cloud-init runs scripts in the order of their names, and calls others `part-001` or `runcmd`.
 const SCRIPT_NAME: &str = "zz-natron-enrolment";
 
@@ -48,7 +48,7 @@ fn unpack(bytes: &[u8]) -> io::Result<Vec<u8>> {
         return Ok(bytes.to_vec());
     }
     let mut unpacked = Vec::new();
-    if MultiGzDecoder::new(bytes).take(MOST_UNPACKED).read_to_end(&mut unpacked)? as u64 == MOST_UNPACKED {
+    if MultiGzDecoder::new(bytes).take(MAX_UNPACKED).read_to_end(&mut unpacked)? as u64 == MAX_UNPACKED {
         return Err(io::Error::other("it holds 4 MiB or more"));
     }
     Ok(unpacked)

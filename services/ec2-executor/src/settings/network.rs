@@ -4,8 +4,7 @@ use std::net::Ipv4Addr;
 
 use natron_salt_config::{Node, Severity};
 use natron_schemas::ec2::{ElasticIp, Interface, Reference};
-
-use crate::section::{Section, shown};
+use natron_settings::section::{Section, shown};
 
 const INTERFACE_KEYS: &str = "DeviceIndex NetworkInterfaceId SubnetId subnetname SecurityGroupId securitygroupname \
     Description PrivateIpAddress PrivateIpAddresses SecondaryPrivateIpAddressCount AssociatePublicIpAddress \

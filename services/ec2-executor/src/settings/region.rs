@@ -1,8 +1,7 @@
-//! The one place where a region has a default.
+//! EC2's regions, and the one place where a region has a default.
 
 use natron_salt_config::{Problem, closest};
-
-use crate::section::{Section, shown};
+use natron_settings::section::{Section, shown};
 
 pub const DEFAULT: &str = "us-east-1";
 

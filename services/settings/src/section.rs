@@ -7,7 +7,9 @@ use natron_salt_config::{Node, Origin, Problem, Severity, Value};
 
 use crate::report::Report;
 use crate::sdb::{self, Sdb};
-use crate::{keys, mask};
+
+/// Keys that become files on the machine, and so hold whatever the user likes.
+pub const FREE_FORM: [&str; 3] = ["minion", "grains", "master"];
 
 pub struct Section<'a> {
     pub node: Node,
@@ -46,9 +48,7 @@ impl<'a> Section<'a> {
     /// Only what is asked for is fetched from sdb.
     pub fn get(&self, key: &str) -> Option<Node> {
         let node = self.node.get(key)?;
-        Some(
-            self.sdb.map_or_else(|| node.clone(), |sdb| sdb.substitute(node, keys::FREE_FORM.contains(&key))),
-        )
+        Some(self.sdb.map_or_else(|| node.clone(), |sdb| sdb.substitute(node, FREE_FORM.contains(&key))))
     }
 
     pub fn items(&self, key: &str) -> Vec<Node> {
@@ -161,12 +161,17 @@ impl<'a> Section<'a> {
         sections.iter().flat_map(|section| section.node.entries().filter_map(pair)).collect()
     }
 
+    /// The key that the user data comes from.
+    pub fn user_data_key(&self) -> Option<&'static str> {
+        ["userdata_file", "userdata"].into_iter().find(|key| self.has(key))
+    }
+
     /// Notes each key that is not among the space-separated `known`.
     pub fn expect_keys(&self, what: &str, known: &str, severity: Severity) {
         let known = known.split_whitespace();
         for (key, node) in self.node.entries().filter(|(key, _)| !known.clone().any(|other| other == *key)) {
             let problem =
-                Problem::at(node.key_origin(), format!("`{}` is not a setting of {what}", mask::key(key)));
+                Problem::at(node.key_origin(), format!("`{}` is not a setting of {what}", shown_key(key)));
             self.report.add(Problem { severity, ..problem.suggest(key, known.clone()) });
         }
     }
@@ -180,4 +185,9 @@ pub fn shown(node: &Node) -> String {
         (_, Some(text)) => format!("`{}`", text.escape_debug()),
         (_, None) => node.kind().into(),
     }
+}
+
+/// An unknown key as messages may quote it. With the space left out, as in `key:abc`, it holds its value too.
+pub fn shown_key(written: &str) -> String {
+    written.split_once([':', '=', ' ']).map_or_else(|| written.to_owned(), |(key, _)| format!("{key}..."))
 }

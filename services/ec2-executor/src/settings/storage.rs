@@ -3,8 +3,8 @@
 use natron_salt_config::{Node, Severity};
 use natron_schemas::ec2::{BlockDevice, Ebs, Volume};
 
-use super::tags;
-use crate::section::Section;
+use super::tags::tags;
+use natron_settings::section::Section;
 
 const VOLUME_TYPES: [&str; 7] = ["gp2", "gp3", "io1", "io2", "sc1", "st1", "standard"];
 

@@ -2,21 +2,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use natron_salt_config::{Node, Problem, Provider, Value};
+use natron_salt_config::{Node, Problem, Profile, Value};
 use natron_schemas::deploy::Deploy;
 use natron_schemas::{Driver, MachineName, code};
+use natron_settings::sdb::{Answers, Sdb};
+use natron_settings::{Report, Section};
 
 use crate::config::Config;
-use crate::deploy::{Role, existing_host};
+use crate::deploy::Role;
+use crate::entry::Entry;
 use crate::inputs::{Contents, Inputs};
-use crate::machine::{self, Machine, Subject};
-use crate::order;
-use crate::report::Report;
-use crate::request::{Entry, Request};
-use crate::sdb::{Answers, Sdb};
-use crate::section::Section;
+use crate::machine::Machine;
+use crate::request::Request;
+use crate::subject::Subject;
+use crate::{clouds, order};
 
-pub struct Fleet {
+pub struct Resolution {
     /// Of use only if the report holds no error and nothing is `lacking`.
     pub machines: Vec<Machine>,
     /// How to reach the new master, if there is one.
@@ -26,34 +27,21 @@ pub struct Fleet {
     pub lacking: BTreeSet<String>,
 }
 
-struct Merged<'a> {
-    entry: Entry,
-    provider: &'a Provider,
-    driver: Driver,
-    settings: Section<'a>,
-}
-
-pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &Report) -> Fleet {
+pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &Report) -> Resolution {
     let sdb = Sdb::new(&config.globals, answers, report);
     let inputs = Inputs::new(config.dir.path(), &request.attachments, report);
-    let mut merged: Vec<_> =
-        request.entries.iter().filter_map(|entry| merge(config, entry, &sdb, report)).collect();
-    let new_master = choose_master(&mut merged);
-
-    let mut machines = Vec::new();
-    for Merged { entry, provider, driver, settings } in &merged {
+    let mut subjects: Vec<_> =
+        request.entries.iter().filter_map(|entry| merge(config, entry, &inputs, &sdb, report)).collect();
+    let new_master = choose_master(&mut subjects);
+    let read = |subject: Subject| {
         let role = match &new_master {
             None => Role::Alone,
-            Some(master) if *master == entry.name => Role::NewMaster,
+            Some(master) if *master == subject.entry.name => Role::NewMaster,
             Some(master) => Role::MinionOf(master.clone()),
         };
-        let (inputs, sdb, driver, region) = (&inputs, &sdb, *driver, String::new());
-        machines.push(Machine::read(
-            Subject { config, inputs, sdb, entry, provider, settings, driver, region },
-            &role,
-        ));
-    }
-    drop(merged);
+        Machine::read(&subject, &role)
+    };
+    let mut machines: Vec<_> = subjects.into_iter().map(read).collect();
     let mut master_deploy = None;
     if let Some(master) = machines.iter().find(|machine| Some(&machine.name) == new_master.as_ref()) {
         master_deploy = master.deploy.clone();
@@ -65,7 +53,7 @@ pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &R
     }
     check_names(request, &machines, report);
     check_instance_ids(&machines, report);
-    existing_host::check_distinct(&machines, report);
+    check_hosts(&machines, report);
     if request.again {
         machines.truncate(1);
         machines.iter_mut().for_each(|machine| machine.requires.clear());
@@ -73,18 +61,24 @@ pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &R
         order::check(request, &machines, report);
         order::narrow(request, &mut machines, report);
     }
-    Fleet { machines, master_deploy, contents: inputs.into_contents(), lacking: sdb.lacking() }
+    Resolution { machines, master_deploy, contents: inputs.into_contents(), lacking: sdb.lacking() }
 }
 
 /// For a request that names its provider and brings every setting itself, as Salt's `cloud.create` does.
-fn blank_profile(entry: &Entry) -> Option<natron_salt_config::Profile> {
+fn blank_profile(entry: &Entry) -> Option<Profile> {
     let provider = entry.overrides.get("provider").filter(|_| entry.profile == "no-profile")?;
     let (origin, name) = (provider.origin.clone(), entry.profile.clone());
-    let settings = natron_salt_config::Node::empty_map(&origin);
-    Some(natron_salt_config::Profile { name, provider: provider.text()?, parent: None, settings, origin })
+    let settings = Node::empty_map(&origin);
+    Some(Profile { name, provider: provider.text()?, parent: None, settings, origin })
 }
 
-fn merge<'a>(config: &'a Config, entry: &Entry, sdb: &'a Sdb<'a>, report: &'a Report) -> Option<Merged<'a>> {
+fn merge<'a>(
+    config: &'a Config,
+    entry: &Entry,
+    inputs: &'a Inputs<'a>,
+    sdb: &'a Sdb<'a>,
+    report: &'a Report,
+) -> Option<Subject<'a>> {
     let note = |code, origin, problem: Problem| {
         report.add_as(code, Problem { origin: problem.origin.clone().or(origin), ..problem });
     };
@@ -96,17 +90,17 @@ fn merge<'a>(config: &'a Config, entry: &Entry, sdb: &'a Sdb<'a>, report: &'a Re
     let provider = config.providers.find(&named.text().unwrap_or_default());
     let provider =
         provider.map_err(|problem| note(code::UNKNOWN_PROVIDER, Some(named.origin.clone()), problem)).ok()?;
-    let driver = machine::driver(provider).map_err(|problem| note(code::UNSUPPORTED, None, problem)).ok()?;
+    let cloud = clouds::of(provider).map_err(|problem| note(code::UNSUPPORTED, None, problem)).ok()?;
     let settings = Section::new(config.merge(provider, profile, entry), sdb, report);
-    Some(Merged { entry: entry.clone(), provider, driver, settings })
+    let region = cloud.and_then(|cloud| (cloud.regions.of)(&settings)).unwrap_or_default();
+    Some(Subject { config, inputs, sdb, entry: entry.clone(), provider, settings, cloud, region })
 }
 
 /// In a map, the first machine with `make_master` becomes the master of the others. Names given with a profile
 /// are no map: they are all alike, and none has `requires`.
-fn choose_master(machines: &mut [Merged]) -> Option<MachineName> {
-    let is_master = |machine: &Merged| {
-        machine::deploys(&machine.settings) && machine.settings.flag("make_master") == Some(true)
-    };
+fn choose_master(machines: &mut [Subject]) -> Option<MachineName> {
+    let is_master =
+        |machine: &Subject| machine.deploys() && machine.settings.flag("make_master") == Some(true);
     let is_map = machines
         .iter()
         .any(|machine| !is_master(machine) || machine.entry.overrides.get("requires").is_some());
@@ -160,6 +154,23 @@ fn check_instance_ids(machines: &[Machine], report: &Report) {
                 Problem::new(format!("`{other}` and `{}` would both be the instance {id}", machine.name));
             let origin = machine.settings.get("instance_id").map(|node| node.origin.clone());
             report.add(Problem { origin, ..problem.help("set `instance_id` for one machine at a time") });
+        }
+    }
+}
+
+/// The second machine on a host would take the place of the first one's minion.
+fn check_hosts(machines: &[Machine], report: &Report) {
+    let mut owners = HashMap::new();
+    for machine in machines.iter().filter(|machine| machine.site.driver == Driver::Saltify) {
+        let Some(login) = machine.deploy.as_ref().map(|deploy| &deploy.login) else { continue };
+        let Some(host) = &login.host else { continue };
+        let gateway = login.gateway.as_ref().map(|gateway| &gateway.host);
+        let other = owners.insert((gateway, host, login.port), &machine.name);
+        if let Some(other) = other.filter(|other| **other != machine.name) {
+            let problem =
+                Problem::new(format!("`{other}` and `{}` would both be the host {host}", machine.name));
+            let origin = machine.settings.get("ssh_host").map(|node| node.origin.clone());
+            report.add(Problem { origin, ..problem.help("give each machine an `ssh_host` of its own") });
         }
     }
 }
