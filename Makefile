@@ -1,4 +1,4 @@
-# What needs the AWS SDK is built with --workspace: another set of packages means other features, and so a rebuild of it.
+# What needs the AWS SDK is built with --workspace: another set of packages means other features, and so a second build of it.
 NATRON_CACHE ?= $(HOME)/.cache/natron
 export NATRON_CACHE
 export PATH := $(PATH):/usr/sbin
@@ -7,7 +7,7 @@ TOOLS := $(NATRON_CACHE)/venv/tools/bin
 PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
-.PHONY: build demo test test-release capture-release test-stock fuzz lint chaos schemas bench bench-reactor
+.PHONY: build demo test test-release capture-release test-large test-stock fuzz lint chaos schemas bench bench-reactor
 
 build:
 	@scripts/setup system
@@ -34,6 +34,11 @@ test-release:
 capture-release:
 	@scripts/setup salt-3008 tools powershell
 	$(WITH_RELEASE) cargo test --workspace --test scenarios release::capture -- --ignored
+
+# A map of 5,000 machines, applied and destroyed.
+test-large:
+	@scripts/setup system
+	cargo test --workspace --test scenarios large_requests -- --ignored
 
 # Plain Debian 12 guests under systemd-nspawn. Needs root on Debian 12.
 test-stock:

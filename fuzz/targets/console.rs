@@ -6,7 +6,7 @@
 mod console_report;
 
 use console_report::{Report, read};
-use natron_schemas::{Digest, MachineName, deploy::CONSOLE_MARK};
+use natron_schemas::{Digest, MachineName, internal::deploy::CONSOLE_MARK};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);

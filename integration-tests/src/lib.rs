@@ -2,9 +2,9 @@
 
 pub mod cache;
 pub mod chaos;
+pub mod child_guard;
 pub mod collector;
 pub mod docker;
-pub mod fleet;
 pub mod guests;
 pub mod master;
 pub mod moto;
@@ -13,5 +13,5 @@ pub mod sim;
 pub mod skip;
 pub mod stack;
 pub mod tap;
-pub mod tether;
+pub mod testbed;
 pub mod windows;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{cache, stack::free_port, tether::Tethered};
+use crate::{cache, child_guard::ChildGuard, stack::free_port};
 
 const START_DEADLINE: Duration = Duration::from_secs(180);
 
@@ -49,7 +49,7 @@ impl Salt {
 pub struct Master {
     salt: Salt,
     port: u16,
-    process: Option<Tethered>,
+    process: Option<ChildGuard>,
     root: TempDir,
 }
 
@@ -84,7 +84,7 @@ impl Master {
         self.stop();
         let log = fs::File::create(self.root().join("console.log"))?;
         let errors = log.try_clone()?;
-        self.process = Some(Tethered::spawn(self.salt.venv()?.join("bin/salt-master"), |command| {
+        self.process = Some(ChildGuard::spawn(self.salt.venv()?.join("bin/salt-master"), |command| {
             command.arg("--config-dir").arg(self.config_dir()).stdout(log).stderr(errors);
         })?);
 

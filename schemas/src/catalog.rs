@@ -3,7 +3,11 @@
 use schemars::generate::{SchemaGenerator, SchemaSettings};
 use serde_json::json;
 
-use crate::{prelude::*, query::Reply};
+use crate::{
+    internal::{bridge, cloud, deploy, fact, firing, inventory},
+    prelude::*,
+    query::Reply,
+};
 
 /// A subject with what is sent on it and, for a call, what comes back.
 struct Channel {
@@ -69,16 +73,16 @@ impl Catalog {
     }
 
     fn add_internal(&mut self) {
-        let lanes = |queue| format!("{}.{{lane}}", subject::queue(queue));
+        let partitions = |queue| format!("{}.{{partition}}", subject::queue(queue));
         let cloud = |verb| format!("natron.v1.call.{{driver}}.{verb}");
         self.stored::<fact::Fact>("fact", format!("{}.{{record}}", subject::FACT));
         self.stored::<fact::Fact>("workerFact", format!("{}.{{record}}.{{service}}", subject::FACT));
-        self.stored::<fact::Enqueue>("board", subject::queue(subject::BOARDING_QUEUE));
-        self.stored::<inventory::LookUp>("lookUp", lanes(subject::INVENTORY_QUEUE));
-        self.stored::<cloud::CloudCommand>("cloudCommand", lanes("{driver}"));
+        self.stored::<fact::Enqueue>("board", subject::queue(subject::LAUNCH_QUEUE));
+        self.stored::<inventory::LookUp>("lookUp", partitions(subject::INVENTORY_QUEUE));
+        self.stored::<cloud::CloudCommand>("cloudCommand", partitions("{driver}"));
         self.stored::<deploy::RegistrarCommand>("registrarCommand", subject::queue(subject::REGISTRAR_QUEUE));
-        self.stored::<salt::RemoveKey>("removeKey", subject::queue(subject::BRIDGE_QUEUE));
-        self.stored::<reactor::RunFiring>("runFiring", subject::queue(reactor::QUEUE));
+        self.stored::<bridge::RemoveKey>("removeKey", subject::queue(subject::BRIDGE_QUEUE));
+        self.stored::<firing::RunFiring>("runFiring", subject::queue(firing::QUEUE));
         self.call::<resolve::Resolve>("resolve", subject::RESOLVE);
         self.call::<resolve::Sites>("sites", subject::SITES);
         self.call::<resolve::Domains>("domains", resolve::Domains::SUBJECT);
@@ -90,14 +94,14 @@ impl Catalog {
         self.call::<cloud::List>("list", cloud("list"));
         self.call::<cloud::Act>("act", cloud("act"));
         self.call::<cloud::Console>("console", cloud("console"));
-        self.call::<salt::AcceptKey>("acceptKey", subject::bridge_call("accept-key"));
-        self.call::<salt::DescribeMaster>("describeMaster", subject::bridge_call("describe"));
-        self.call::<salt::RunJob>("runSaltJob", subject::bridge_call("run"));
-        self.call::<salt::WatchJob>("watchSaltJob", subject::bridge_call("watch"));
+        self.call::<bridge::AcceptKey>("acceptKey", subject::bridge_call("accept-key"));
+        self.call::<bridge::DescribeMaster>("describeMaster", subject::bridge_call("describe"));
+        self.call::<bridge::RunJob>("runSaltJob", subject::bridge_call("run"));
+        self.call::<bridge::WatchJob>("watchSaltJob", subject::bridge_call("watch"));
     }
 
     fn add_stored_and_sealed_values(&mut self) {
-        self.generator.subschema_for::<salt::RelayWish>();
+        self.generator.subschema_for::<bridge::RelayRequest>();
         self.generator.subschema_for::<broker::Envelope>();
         self.generator.subschema_for::<broker::CloudCredentials>();
         self.generator.subschema_for::<broker::SdbValue>();

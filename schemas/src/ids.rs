@@ -112,19 +112,3 @@ impl Digest {
         Self::of_bytes(value.to_string().as_bytes())
     }
 }
-
-/// Names one step of one machine. An answer that carries any other ticket than the current one is stale.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Ticket {
-    pub machine: MachineName,
-    /// Grows each time the name passes to a new machine.
-    pub generation: u64,
-    /// Grows with each step.
-    pub attempt: u32,
-}
-
-impl fmt::Display for Ticket {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}:{}:{}", self.machine.token(), self.generation, self.attempt)
-    }
-}

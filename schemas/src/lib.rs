@@ -1,39 +1,32 @@
-//! Every message, record and subject of Natron.
+//! Natron's API on the bus.
 //!
-//! Clients need [`request`], [`event`] and [`query`]. The other modules are what services say to each other.
-//! `schemas/generated/` holds the same contract as JSON Schema and AsyncAPI.
+//! A client publishes a [`request`], follows its [`event`]s and asks a [`query`]. All that is public here stays as it
+//! is in later releases, except [`internal`]. `schemas/generated/` has the same contract as JSON Schema and AsyncAPI.
 
-pub mod broker;
 pub mod catalog;
-pub mod cloud;
 pub mod codec;
-pub mod deploy;
-pub mod digitalocean;
-pub mod ec2;
 pub mod event;
-pub mod fact;
 pub mod failure;
-pub mod inventory;
+pub mod internal;
 pub mod query;
 pub mod reactor;
 pub mod request;
-pub mod resolve;
 pub mod salt;
 pub mod subject;
-pub mod summary;
 
 mod ids;
 mod placement;
 mod secret;
 mod time;
-mod worker;
 
 pub use failure::{Failure, code};
-pub use ids::{Digest, JobId, LaunchId, MachineName, Ticket};
+pub use ids::{Digest, JobId, LaunchId, MachineName};
+// Clients of release 0.1.0 find `Envelope` and `Preview` there.
+#[doc(hidden)]
+pub use internal::{broker, resolve};
 pub use placement::{Driver, Instance, InstanceState, Labels, Placement, Site, tag};
 pub use secret::{Audience, Bytes, Content, Sealable, Sealed, Secret, SecretSource};
 pub use time::Time;
-pub use worker::Worker;
 
 use serde::{Serialize, de::DeserializeOwned};
 

@@ -13,6 +13,13 @@ pub enum Driver {
     Saltify,
 }
 
+impl Driver {
+    /// Whether all regions of an account share one listing and one rate limit.
+    pub fn is_global(self) -> bool {
+        self == Self::Digitalocean
+    }
+}
+
 impl fmt::Display for Driver {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.pad(match self {
@@ -33,6 +40,9 @@ pub struct Site {
 }
 
 impl Site {
+    /// The region of a site that stands for a whole account: see [`Driver::is_global`].
+    pub const EVERY_REGION: &str = "every region";
+
     pub fn in_account(self, account: impl Into<String>) -> Placement {
         Placement {
             driver: self.driver,
@@ -64,19 +74,24 @@ impl Placement {
     }
 
     /// One token for all that shares a listing and a rate limit, whichever provider reaches it. Queues go by it.
-    pub fn lane(&self) -> String {
+    pub fn partition(&self) -> String {
         let Self { driver, account, region, .. } = self;
-        subject::token(&match driver {
-            Driver::Digitalocean => format!("{driver}_{account}"),
-            Driver::Ec2 | Driver::Saltify => format!("{driver}_{account}_{region}"),
+        subject::token(&match driver.is_global() {
+            true => format!("{driver}_{account}"),
+            false => format!("{driver}_{account}_{region}"),
         })
+    }
+
+    #[deprecated = "it is called `partition`"]
+    pub fn lane(&self) -> String {
+        self.partition()
     }
 
     /// The site whose listing covers this placement.
     pub fn listed_under(&self) -> Site {
-        match self.driver {
-            Driver::Digitalocean => Site { region: digitalocean::EVERY_REGION.into(), ..self.site() },
-            Driver::Ec2 | Driver::Saltify => self.site(),
+        match self.driver.is_global() {
+            true => Site { region: Site::EVERY_REGION.into(), ..self.site() },
+            false => self.site(),
         }
     }
 }

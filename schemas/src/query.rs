@@ -170,9 +170,19 @@ pub struct Change {
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires: Vec<MachineName>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub preview: Option<resolve::Preview>,
+    pub preview: Option<Preview>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<Failure>,
+}
+
+/// What a machine would get, with secrets masked.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Preview {
+    pub minion: Option<Value>,
+    pub grains: Option<Value>,
+    pub master: Option<Value>,
+    /// Anything else worth showing, such as `image` and `size`.
+    pub settings: Settings,
 }
 
 /// An action or function that only reads. Any other fails with `not_read_only`, and must be sent as a request.

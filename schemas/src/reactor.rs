@@ -54,23 +54,6 @@ pub struct ActionReport {
     pub job: Option<String>,
 }
 
-/// Carries a firing on from its first action that is not done.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct RunFiring {
-    pub id: String,
-    pub replays: u32,
-}
-
-impl Stored for RunFiring {
-    fn subject(&self) -> String {
-        subject::queue(QUEUE)
-    }
-
-    fn id(&self) -> Option<String> {
-        Some(format!("firing:{}:{}", self.id, self.replays))
-    }
-}
-
 /// Firings, newest first.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -104,6 +87,5 @@ pub struct Replay {
 }
 call!(Replay => (), REPLAY);
 
-pub const QUEUE: &str = "reactor";
 pub const QUERY_FIRINGS: &str = "natron.v1.query.firings";
 pub const REPLAY: &str = "natron.v1.call.reactor.replay";

@@ -7,7 +7,7 @@ use serde::{Deserializer, Serializer, de};
 
 use crate::prelude::*;
 
-/// Text that `Debug` hides. It is serialised as it is, so it belongs only inside something [`Sealed`].
+/// Text that `Debug` hides, and that is wiped when dropped. It is serialised as it is, so it belongs only inside something [`Sealed`].
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Secret(String);
 
@@ -18,6 +18,12 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
+    }
+}
+
+impl Drop for Secret {
+    fn drop(&mut self) {
+        zeroize::Zeroize::zeroize(&mut self.0);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::{Audience, Driver, Failure, JobId, MachineName, Worker, code};
+use crate::{Audience, Driver, JobId, MachineName};
 
 pub const REQUEST: &str = "natron.v1.request";
 pub const EVENT: &str = "natron.v1.event";
@@ -25,8 +25,10 @@ pub const LOCATE: &str = "natron.v1.call.inventory.locate";
 pub const SURVEY: &str = "natron.v1.call.inventory.survey";
 pub const CHECK_NAMES: &str = "natron.v1.call.inventory.check-names";
 
-/// Work queues. Each has the subject [`queue`], and a cloud's has a lane per placement below it.
-pub const BOARDING_QUEUE: &str = "coordinator";
+/// Work queues. Each has the subject [`queue`], and a cloud's has a partition per placement below it.
+pub const LAUNCH_QUEUE: &str = "coordinator";
+#[deprecated = "it is called `LAUNCH_QUEUE`"]
+pub const BOARDING_QUEUE: &str = LAUNCH_QUEUE;
 pub const INVENTORY_QUEUE: &str = "inventory";
 pub const REGISTRAR_QUEUE: &str = "registrar";
 pub const BRIDGE_QUEUE: &str = "bridge";
@@ -57,23 +59,6 @@ pub fn broker(asker: Audience) -> String {
 /// Where one cloud's executor asks. That of [`broker`] is shared by the executors of release 0.1.0.
 pub fn broker_for_executor(driver: Driver) -> String {
     format!("natron.v1.call.broker.{driver}")
-}
-
-/// A worker's subject for the facts that the coordinator itself would publish on `subject`.
-pub fn fact_from(worker: Worker, subject: &str) -> String {
-    format!("{subject}.{worker}")
-}
-
-/// Who may publish on a subject of facts. None is the coordinator.
-pub fn sender_of(subject: &str) -> Result<Option<Worker>, Failure> {
-    let sender = match subject.strip_prefix(FACT).unwrap_or_default().split('.').collect::<Vec<_>>()[..] {
-        ["", "machine" | "launch" | "job"] => return Ok(None),
-        ["", _, service] => Worker::named(service),
-        _ => None,
-    };
-    sender
-        .map(Some)
-        .ok_or_else(|| Failure::new(code::FORBIDDEN, format!("no service gives facts on {subject}")))
 }
 
 pub fn events_of(job: &JobId) -> String {

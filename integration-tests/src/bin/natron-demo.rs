@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use natron_lab::child_guard::ChildGuard;
 use natron_lab::guests::{Guests, Image};
 use natron_lab::master::{Master, Salt};
 use natron_lab::sim::{self, Sim};
-use natron_lab::tether::Tethered;
 use tokio::process::Command;
 
 const NAMES: [&str; 3] = ["web1", "web2", "web3"];
@@ -96,10 +96,10 @@ impl Shell {
             .chain(self.environment.iter().cloned())
     }
 
-    async fn start_natron(&self, log: PathBuf) -> Result<Tethered> {
+    async fn start_natron(&self, log: PathBuf) -> Result<ChildGuard> {
         ensure!(self.natron.exists(), "{} is missing: run `make demo`", self.natron.display());
         let output = File::create(&log)?;
-        let natron = Tethered::spawn(&self.natron, |command| {
+        let natron = ChildGuard::spawn(&self.natron, |command| {
             command.arg("up").env_clear().envs(self.variables()).stderr(output);
         })?;
         let started = Instant::now();

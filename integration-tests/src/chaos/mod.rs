@@ -20,11 +20,11 @@ use natron_schemas::Secret;
 
 use self::{cluster::Cluster, monkey::Monkey, workload::Workload};
 use crate::{
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     sim::{Calls, Garble, Sim},
     stack::eventually,
+    testbed::Testbed,
 };
 
 #[derive(Debug, Clone, Copy, clap::Parser)]
@@ -76,19 +76,19 @@ impl fmt::Display for Figures {
 }
 
 pub async fn run(options: Options) -> Result<Figures> {
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
     let cluster = Cluster::start().await?;
-    fleet.stack.set_env("NATS_URL", cluster.url());
+    testbed.stack.set_env("NATS_URL", cluster.url());
     let address = Address { urls: Secret::new(cluster.url()), ..Address::default() };
     let bus = eventually("the cluster", async || Bus::connect(&address, "chaos").await.ok()).await?;
-    let workload = Workload::prepare(&fleet, bus.clone(), options)?;
-    misbehave(&fleet.sim, options.seed);
-    let mut monkey = Monkey::start(&fleet.stack, &cluster, options.seed).await?;
+    let workload = Workload::prepare(&testbed, bus.clone(), options)?;
+    misbehave(&testbed.sim, options.seed);
+    let mut monkey = Monkey::start(&testbed.stack, &cluster, options.seed).await?;
 
     let (began, mut lost) = (Instant::now(), 0);
     let outcome = tokio::select! {
         outcome = workload.run() => outcome,
-        outcome = watch_for_duplicates(&fleet.sim) => outcome,
+        outcome = watch_for_duplicates(&testbed.sim) => outcome,
         outcome = monkey.run() => outcome,
         never = losses::lose_messages(&bus, options, &mut lost) => never,
     };
@@ -99,12 +99,12 @@ pub async fn run(options: Options) -> Result<Figures> {
 
     monkey.faults.insert("messages lost", lost);
     let (jobs, failures) = workload.tally();
-    let calls = fleet.sim.calls();
+    let calls = testbed.sim.calls();
     Ok(Figures {
         seconds: began.elapsed().as_secs(),
         server: bus.server_version(),
         jobs,
-        instances: fleet.sim.instances().len(),
+        instances: testbed.sim.instances().len(),
         throttled: calls
             .iter()
             .filter(|call| call.throttled || call.error.as_deref() == Some("RequestLimitExceeded"))

@@ -19,16 +19,16 @@ use serde_json::{Value, json};
 
 use super::Options;
 use crate::{
-    fleet::Fleet,
     guests::Guests,
     sim::{Host, Hosts},
     stack::eventually,
+    testbed::Testbed,
 };
 
 const JOB_DEADLINE: Duration = Duration::from_secs(600);
 /// A cluster in trouble can lose a message that it has acknowledged, so a careful client sends its request again.
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
-const MOST_TRIES: usize = 12;
+const MAX_TRIES: usize = 12;
 const FAR_ACCOUNT: &str = "210987654321";
 /// Only instances of this size get a guest.
 const MINION_SIZE: &str = "t3.large";
@@ -52,7 +52,7 @@ enum Twist {
 }
 
 pub struct Workload<'a> {
-    fleet: &'a Fleet,
+    testbed: &'a Testbed,
     bus: Bus,
     groups: Vec<Group>,
     bystander: String,
@@ -79,8 +79,8 @@ impl Hosts for MinionsOnly {
 }
 
 impl<'a> Workload<'a> {
-    pub fn prepare(fleet: &'a Fleet, bus: Bus, options: Options) -> Result<Self> {
-        let Fleet { stack, sim, guests, .. } = fleet;
+    pub fn prepare(testbed: &'a Testbed, bus: Bus, options: Options) -> Result<Self> {
+        let Testbed { stack, sim, guests, .. } = testbed;
         sim.set_hosts(Arc::new(MinionsOnly(guests.clone())));
         let subnet = sim.add_subnet("us-east-1", "edge", "us-east-1a", None);
         let interface =
@@ -94,7 +94,7 @@ impl<'a> Workload<'a> {
         stack.add_profile("west", "aws", "location: us-west-2")?;
         stack.add_profile("far", "far", volume)?;
         stack.add_profile("edge", "aws", &interface)?;
-        fleet.add_profile("minion", &format!("size: {MINION_SIZE}\nkeysize: 2048"))?;
+        testbed.add_profile("minion", &format!("size: {MINION_SIZE}\nkeysize: 2048"))?;
 
         let mut random = StdRng::seed_from_u64(options.seed);
         let (mut groups, mut named) = (Vec::new(), 0);
@@ -117,7 +117,7 @@ impl<'a> Workload<'a> {
         }
         let bystander = sim.add_instance("us-east-1", "bystander")?;
         let (requests, doomed, jobs) = Default::default();
-        Ok(Self { fleet, bus, groups, bystander, requests, doomed, jobs })
+        Ok(Self { testbed, bus, groups, bystander, requests, doomed, jobs })
     }
 
     pub async fn run(&self) -> Result<()> {
@@ -178,7 +178,7 @@ impl<'a> Workload<'a> {
     /// As an operator would: the same command again until it succeeds.
     async fn insist(&self, kind: &str, group: &Group) -> Result<()> {
         let mut failures = Vec::new();
-        for _ in 0..MOST_TRIES {
+        for _ in 0..MAX_TRIES {
             failures = self.outcome(&self.send(kind, group).await?).await?;
             if failures.is_empty() {
                 return Ok(());
@@ -196,7 +196,7 @@ impl<'a> Workload<'a> {
             _ => json!({"job": job, "names": group.names, "missing_ok": true}),
         };
         if kind == "destroy" {
-            let instances = group.names.iter().flat_map(|name| self.fleet.sim.named(name));
+            let instances = group.names.iter().flat_map(|name| self.testbed.sim.named(name));
             lock(&self.doomed).insert(job.clone(), instances.map(|instance| instance.id).collect());
         }
         lock(&self.requests).insert(job.clone(), (kind.into(), body.clone()));
@@ -259,7 +259,7 @@ impl<'a> Workload<'a> {
             _ => Vec::new(),
         };
         for id in ended {
-            let lives = self.fleet.sim.instance(&id).is_some_and(|instance| instance.is_live());
+            let lives = self.testbed.sim.instance(&id).is_some_and(|instance| instance.is_live());
             ensure!(!lives, "{id} lives on after this event: {event:#?}");
         }
         Ok(())
@@ -267,7 +267,7 @@ impl<'a> Workload<'a> {
 
     /// Exactly the expected names live, once each, with exactly their keys. Returns the instance of each.
     async fn judge(&self, round: &str, expected: &BTreeSet<String>) -> Result<BTreeMap<String, String>> {
-        let Fleet { sim, master, .. } = self.fleet;
+        let Testbed { sim, master, .. } = self.testbed;
         let mut living = BTreeMap::new();
         for instance in sim.live_instances() {
             let name =

@@ -34,7 +34,7 @@ use tempfile::TempDir;
 use crate::sim::{self, Sim};
 
 /// Generous, because tests share a small machine.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const TIMEOUT: Duration = Duration::from_secs(180);
 
 pub const SERVICES: [&str; 9] = [
     "config-resolver",
@@ -67,7 +67,7 @@ pub async fn eventually<T>(what: &str, mut condition: impl AsyncFnMut() -> Optio
     loop {
         match condition().await {
             Some(value) => return Ok(value),
-            None if began.elapsed() > PATIENCE => bail!("gave up waiting for {what}"),
+            None if began.elapsed() > TIMEOUT => bail!("gave up waiting for {what}"),
             None => tokio::time::sleep(Duration::from_millis(10) + began.elapsed() / 30).await,
         }
     }
@@ -258,7 +258,7 @@ pub async fn events_of(bus: &Bus, job: &str) -> Result<Vec<Event>> {
     let mut reader = bus.read(Stream::Events, subject::events_of(&job.parse()?), Start::Beginning);
     let mut events: Vec<Event> = Vec::new();
     while events.last().is_none_or(|last| last.kind != Kind::Finished) {
-        let item = tokio::time::timeout(PATIENCE, reader.next()).await;
+        let item = tokio::time::timeout(TIMEOUT, reader.next()).await;
         events.push(item.with_context(|| format!("the job {job} did not finish: {events:#?}"))?.decode()?);
     }
     Ok(events)

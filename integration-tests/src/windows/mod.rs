@@ -15,8 +15,8 @@ use tempfile::TempDir;
 
 use crate::{
     cache,
+    child_guard::ChildGuard,
     sim::{Host, Hosts},
-    tether::Tethered,
 };
 
 pub const USER: &str = "Administrator";
@@ -29,7 +29,7 @@ pub struct Listener {
 
 pub struct Windows {
     listener: Listener,
-    running: Mutex<HashMap<String, Tethered>>,
+    running: Mutex<HashMap<String, ChildGuard>>,
     folder: TempDir,
 }
 
@@ -73,13 +73,13 @@ impl Windows {
         Ok(fs::read_to_string(self.path(id, "ProgramData/Salt Project/Salt/conf").join(path))?)
     }
 
-    fn start(&self, host: &Host) -> Result<Tethered> {
+    fn start(&self, host: &Host) -> Result<ChildGuard> {
         let Listener { port, tls, password } = &self.listener;
         let path = |name| self.path(&host.id, name);
         ["ProgramData", "Temp"].map(path).iter().try_for_each(fs::create_dir_all)?;
         fs::write(path("users"), format!(":{USER}:{password}\n"))?;
         let log = fs::File::create(path("log"))?;
-        Ok(Tethered::spawn(cache::venv("tools").join("bin/python"), |server| {
+        Ok(ChildGuard::spawn(cache::venv("tools").join("bin/python"), |server| {
             server.arg("wsman.py").arg(host.addresses[0].to_string()).arg(port.to_string()).arg(powershell());
             server.args(tls.then_some(["cert.pem", "key.pem"]).into_iter().flatten());
             server.current_dir(&self.folder).stderr(log).env_clear().env("PATH", "/usr/bin:/bin");

@@ -5,7 +5,7 @@ use natron_bus::{Bus, Start, Stream};
 use natron_lab::{
     cache::venv,
     sim::Sim,
-    stack::{PATIENCE, Process, Stack, events_of, eventually},
+    stack::{Process, Stack, TIMEOUT, events_of, eventually},
 };
 use natron_schemas::{
     Failure,
@@ -52,9 +52,9 @@ impl Served {
         let mut reader =
             self.bus.read(Stream::Events, format!("natron.v1.event.{job}.{kind}"), Start::Beginning);
         for _ in 0..skip {
-            tokio::time::timeout(PATIENCE, reader.next()).await?;
+            tokio::time::timeout(TIMEOUT, reader.next()).await?;
         }
-        Ok(tokio::time::timeout(PATIENCE, reader.next()).await?.decode()?)
+        Ok(tokio::time::timeout(TIMEOUT, reader.next()).await?.decode()?)
     }
 
     async fn query(&self, what: &str, body: Value) -> Result<Value> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_lab::{
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     sim::Sim,
-    stack::{PATIENCE, Process, Stack, binary, eventually},
+    stack::{Process, Stack, TIMEOUT, binary, eventually},
     tap::Tap,
+    testbed::Testbed,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -156,17 +156,17 @@ async fn the_executor_can_die_around_any_change_in_the_cloud() -> Result<()> {
 #[tokio::test]
 async fn the_coordinator_can_die_around_an_enrolment_and_around_removing_the_key_of_a_vanished_minion()
 -> Result<()> {
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-    fleet.stack.write("cloud.conf.d/natron.conf", "natron: {sweep_seconds: 1}")?;
-    fleet.stack.start_bus().await?;
-    let Fleet { stack, sim, master, .. } = &fleet;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    testbed.stack.write("cloud.conf.d/natron.conf", "natron: {sweep_seconds: 1}")?;
+    testbed.stack.start_bus().await?;
+    let Testbed { stack, sim, master, .. } = &testbed;
     let _others = stack.serve_all_but(&["coordinator"]).await?;
     let port = stack.nats.as_ref().unwrap().port();
     // Each replica takes over from the last, and dies in turn at the first effect that its rule picks.
     let die_at = async |rule: fn(&[String], &str) -> bool| {
         let tap = Tap::start(port, rule).await?;
         let _victim = start_behind(&tap, stack, "coordinator").await?;
-        tokio::time::timeout(PATIENCE, tap.stopped()).await.context("the moment never came")
+        tokio::time::timeout(TIMEOUT, tap.stopped()).await.context("the moment never came")
     };
     let creating = stack.spawn(&["create", "web", "web1"])?;
     die_at(|passed, next| next.ends_with("command.registrar") && passed.iter().any(|one| one == next))

@@ -16,9 +16,8 @@ use natron_lab::{
     stack::{Process, Stack, eventually, free_port},
 };
 use natron_schemas::{
-    Audience, Bytes, Driver, Failure, Secret, SecretSource, Settings, Site, Time,
-    broker::{CloudCredentials, SdbValue, Want},
-    code,
+    Audience, Bytes, Driver, Failure, Secret, SecretSource, Settings, Site, Time, code,
+    internal::broker::{CloudCredentials, SdbValue, Want},
 };
 use serde_json::{Value, json};
 

@@ -187,3 +187,16 @@ async fn a_command_whose_reader_has_gone_does_not_panic() -> Result<()> {
     assert_eq!(sim.named("web1").len(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn create_takes_settings_beside_its_names() -> Result<()> {
+    let sim = Sim::start()?;
+    let stack = Stack::plain(&sim)?;
+    stack.run("create web web1 size=t3.large tag.Team=shop web2").await?.ok();
+    let made = sim.live_instances();
+    assert_eq!(made.len(), 2);
+    assert!(made.iter().all(|it| it.size == "t3.large" && it.tags["Team"] == "shop"));
+    stack.run("create web web3 sise=t3.large").await?.fails_with(&["sise", "size"]);
+    stack.run("create web size=t3.large").await?.fails_with(&["names no machine"]);
+    Ok(())
+}

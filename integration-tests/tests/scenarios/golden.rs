@@ -9,16 +9,19 @@ use anyhow::{Result, bail, ensure};
 use futures::{FutureExt, StreamExt};
 use natron_bus::{Bucket, Bus};
 use natron_schemas::{
-    Bytes, Message, Settings,
-    cloud::{CloudCommand, LaunchSettings},
-    codec,
-    deploy::{Deploy, RegistrarCommand},
+    Bytes, Message, Settings, codec,
     event::{DeadLetter, Event, LogEntry},
-    fact::{Enqueue, Fact, Order},
-    inventory::LookUp,
-    reactor::{Firing, RunFiring},
+    internal::{
+        bridge::{RelayRequest, RemoveKey},
+        cloud::{CloudCommand, LaunchSettings},
+        deploy::{Deploy, RegistrarCommand},
+        fact::{Enqueue, Fact, Order},
+        firing::RunFiring,
+        inventory::LookUp,
+    },
+    reactor::Firing,
     request::{MapEntry, Request},
-    salt::{RelayWish, RemoveKey, SaltEvent},
+    salt::SaltEvent,
 };
 use rmpv::Value;
 use serde::{Deserialize, Serialize};
@@ -58,13 +61,16 @@ impl Sample {
             ["command", "reactor"] => again::<RunFiring>(body),
             ["salt", ..] => again::<SaltEvent>(body),
             ["$KV", "natron_reactor", "firing", _] => again::<Firing>(body),
-            ["$KV", "natron_relay", _] => again::<RelayWish>(body),
+            ["$KV", "natron_relay", _] => again::<RelayRequest>(body),
             ["$KV", "natron_blobs", ..] => again::<Bytes>(body),
             ["sealed", "overrides"] => again::<Settings>(body),
             ["$KV", "natron_jobs", _] => Ok(natron_coordinator::rewrite(Bucket::Jobs, body)?),
             ["$KV", "natron_machines", _] => Ok(natron_coordinator::rewrite(Bucket::Machines, body)?),
             ["$KV", "natron_launches", _] => Ok(natron_coordinator::rewrite(Bucket::Launches, body)?),
-            ["sealed", "launch"] => again::<LaunchSettings>(body),
+            ["sealed", "launch"] if body.get(2..5) == Some(b"ec2") => {
+                again::<LaunchSettings<natron_ec2_executor::Settings>>(body)
+            }
+            ["sealed", "launch"] => again::<LaunchSettings<natron_digitalocean_executor::Settings>>(body),
             ["sealed", "deploy"] => again::<Deploy>(body),
             ["sealed", "recipe"] => again::<Vec<MapEntry>>(body),
             _ => bail!("no type is known for {}", self.subject),
@@ -158,7 +164,7 @@ async fn what_this_release_stores_opens_whole() -> Result<()> {
         {
             keep("sealed.launch", codec::encode(&bus.open(&launch.settings).await?));
             keep("sealed.deploy", codec::encode(&bus.open(&enrolment.deploy).await?));
-            keep("sealed.recipe", codec::encode(&bus.open(&order.recipe).await?));
+            keep("sealed.recipe", codec::encode(&bus.open(&order.declaration).await?));
         }
     }
     assert!(samples.iter().any(|sample| sample.subject == "sealed.deploy"));

@@ -9,7 +9,7 @@ use natron_lab::{
 };
 use natron_schemas::{
     event::Kind,
-    summary::{MachineSummary, Phase},
+    internal::summary::{MachineSummary, Phase},
 };
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;

@@ -7,7 +7,7 @@ use natron_lab::{
     sim::Sim,
     stack::{Stack, events_of, eventually},
 };
-use natron_schemas::{cloud::CloudCommand, codec};
+use natron_schemas::{codec, internal::cloud::CloudCommand};
 
 /// The stream remembers the command's id for an hour, and the answer is the only copy.
 #[tokio::test]

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use natron_lab::{
-    fleet::Fleet,
     guests::{INSTALLER, Image},
     master::{Master, Salt},
     stack::{eventually, free_port},
+    testbed::Testbed,
 };
 use serde_json::json;
 
@@ -14,14 +14,14 @@ use crate::ordinary_user::{hand_over, run_unprivileged};
 /// By a user that the guests do not have. `profile` is `web` for EC2, or `drop` for DigitalOcean.
 async fn a_new_master_gets_only_what_the_user_wrote_and_answers_for_its_minions(profile: &str) -> Result<()> {
     // The master beside Natron is never started, and must get no key.
-    let fleet = Fleet::new(Master::configured(Salt::V3008, "")?, Image::bare(Salt::V3008))?;
-    let Fleet { stack, sim, guests, .. } = &fleet;
+    let testbed = Testbed::new(Master::configured(Salt::V3008, "")?, Image::bare(Salt::V3008))?;
+    let Testbed { stack, sim, guests, .. } = &testbed;
     let (publish, ret) = (free_port()?, free_port()?);
     stack.write("cloud", "keysize: 2048\nminion: {master: old.invalid}")?;
     stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
     stack.write("ops.pem", &std::fs::read_to_string(guests.private_key())?)?;
     let shared = format!("script: install\nssh_port: {}\nminion: {{master_port: {ret}}}", guests.ssh_port());
-    fleet.add_profile("web", &format!("{shared}\nprivate_key: ops.pem"))?;
+    testbed.add_profile("web", &format!("{shared}\nprivate_key: ops.pem"))?;
     sim.add_droplet_key("ops");
     let login = "deploy: True\nssh_key_names: ops\nssh_key_file: ops.pem\nssh_username: ec2-user";
     stack.add_digitalocean(sim, &format!("{shared}\n{login}"))?;
@@ -36,15 +36,15 @@ async fn a_new_master_gets_only_what_the_user_wrote_and_answers_for_its_minions(
     // A machine is ready only once the new master has pinged it.
     run_unprivileged(stack, "apply -y site.map").await?.ok();
     let expected = format!("publish_port: {publish}\nret_port: {ret}\nworker_threads: 3\n");
-    assert_eq!(fleet.read("boss", "/etc/salt/master")?, expected);
-    let address = fleet.host("boss").unwrap().addresses[0].to_string();
+    assert_eq!(testbed.read("boss", "/etc/salt/master")?, expected);
+    let address = testbed.host("boss").unwrap().addresses[0].to_string();
     for name in ["web1", "web2"] {
-        let minion = fleet.read(name, "/etc/salt/minion")?;
+        let minion = testbed.read(name, "/etc/salt/minion")?;
         assert!(minion.contains(&address) && minion.contains("master_finger"), "{minion}");
-        let key = fleet.read(name, "/etc/salt/pki/minion/minion.pub")?;
-        assert_eq!(fleet.read("boss", &format!("/etc/salt/pki/master/minions/{name}"))?, key);
+        let key = testbed.read(name, "/etc/salt/pki/minion/minion.pub")?;
+        assert_eq!(testbed.read("boss", &format!("/etc/salt/pki/master/minions/{name}"))?, key);
     }
-    assert!(fleet.master.accepted_keys().is_empty());
+    assert!(testbed.master.accepted_keys().is_empty());
     assert_eq!(sim.droplets().len(), if profile == "drop" { 3 } else { 0 });
     run_unprivileged(stack, "destroy -y -m site.map").await?.ok();
     assert!(sim.live_instances().is_empty() && sim.droplets().is_empty());
@@ -67,10 +67,10 @@ async fn the_existing_master_reaches_a_minion_through_a_new_syndic() -> Result<(
     let mut master =
         Master::configured(Salt::V3006, &format!("order_masters: True\npublish_port: {upper_publish}"))?;
     master.run().await?;
-    let fleet = Fleet::new(master, Image::bare(Salt::V3006))?;
-    let upper = fleet.master.port();
-    fleet.stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
-    fleet.add_profile("web", "script: install")?;
+    let testbed = Testbed::new(master, Image::bare(Salt::V3006))?;
+    let upper = testbed.master.port();
+    testbed.stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
+    testbed.add_profile("web", "script: install")?;
     // Loopback under another spelling, since `127.0.0.1` on a new master means that master itself. The
     // syndic would take its own master's `publish_port` for that of the one above.
     let map = format!(
@@ -84,11 +84,11 @@ async fn the_existing_master_reaches_a_minion_through_a_new_syndic() -> Result<(
          syndic_master_port: {upper}}}
   - leaf: {{minion: {{master_port: {ret}}}}}"
     );
-    fleet.stack.write("site.map", &map)?;
+    testbed.stack.write("site.map", &map)?;
 
-    fleet.stack.run("apply -y site.map").await?.ok();
-    assert_eq!(fleet.master.accepted_keys(), ["hub"]);
-    let answers = async || fleet.master.salt(&["leaf", "test.ping", "--timeout=10"]).await.ok();
+    testbed.stack.run("apply -y site.map").await?.ok();
+    assert_eq!(testbed.master.accepted_keys(), ["hub"]);
+    let answers = async || testbed.master.salt(&["leaf", "test.ping", "--timeout=10"]).await.ok();
     eventually("the leaf", async || answers().await.filter(|all| *all == json!({"leaf": true})))
         .await
         .map(drop)

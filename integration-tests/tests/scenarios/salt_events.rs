@@ -5,13 +5,14 @@ use std::fs;
 use anyhow::Result;
 use natron_bus::{Bucket, Bus, Start, Stream};
 use natron_lab::{
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     stack::{events_of, eventually},
+    testbed::Testbed,
 };
 use natron_schemas::{
-    salt::{DescribeMaster, RelayWish, RunJob, SaltEvent},
+    internal::bridge::{DescribeMaster, RelayRequest, RunJob},
+    salt::SaltEvent,
     subject,
 };
 use serde_json::{Value, json};
@@ -81,22 +82,22 @@ async fn relayed(bus: &Bus, last: &str) -> Result<Vec<SaltEvent>> {
 async fn reactors_fire_and_states_are_followed(salt: Salt, master: &str, minion: &str) -> Result<()> {
     let mut master = master_with_reactor(salt, master)?;
     master.run().await?;
-    let mut fleet = Fleet::new(master, Image::with_minion(salt))?;
-    fleet.master.write("srv/salt/_modules/own.py", "def start():\n    open('/started', 'w').close()\n")?;
-    fleet.add_profile("web", &format!("minion: {{startup_states: highstate, {minion}}}"))?;
+    let mut testbed = Testbed::new(master, Image::with_minion(salt))?;
+    testbed.master.write("srv/salt/_modules/own.py", "def start():\n    open('/started', 'w').close()\n")?;
+    testbed.add_profile("web", &format!("minion: {{startup_states: highstate, {minion}}}"))?;
     let settings =
         "sync_after_install: modules\nstart_action: own.start\nnatron: {relay: ['salt/cloud/*']}\n";
-    fleet.stack.write("cloud", &(fleet.master.cloud_settings() + settings))?;
-    fleet.stack.start_bus().await?;
-    let (_natron, bus) = (fleet.stack.up().await?, fleet.stack.bus().await?);
+    testbed.stack.write("cloud", &(testbed.master.cloud_settings() + settings))?;
+    testbed.stack.start_bus().await?;
+    let (_natron, bus) = (testbed.stack.up().await?, testbed.stack.bus().await?);
     let version = bus.call(&DescribeMaster {}).await?.version.unwrap();
     assert!(version.starts_with(&salt.major().to_string()), "{version}");
 
     // The second state ends only once the first has been shown.
-    let mut creating = fleet.stack.spawn(&["create", "web", "good", "bad", "--out", "json"])?;
+    let mut creating = testbed.stack.spawn(&["create", "web", "good", "bad", "--out", "json"])?;
     for name in ["good", "bad"] {
         creating.says(&format!("{name}: state 1 of 3")).await?;
-        fleet.touch(name, "/tmp/seen").await?;
+        testbed.touch(name, "/tmp/seen").await?;
     }
     let result = creating.finish().await?.fails_with(&["state third in web: the disk is full"]).json();
     assert_eq!(result["machines"]["good"]["status"], "ready");
@@ -105,30 +106,30 @@ async fn reactors_fire_and_states_are_followed(salt: Salt, master: &str, minion:
     let of_bad = events.into_iter().filter(|event| event.machine == Some("bad".into()));
     let states: Vec<_> = of_bad.filter_map(|event| event.state).map(|state| (state.id, state.ok)).collect();
     assert_eq!(json!(states), json!([["first", true], ["second", true], ["third", false]]));
-    assert!(fleet.read("good", "/started").is_ok() && fleet.read("bad", "/started").is_err());
-    assert!(fleet.read("good", "/etc/salt/minion")?.contains("startup_states: highstate"));
-    assert!(fleet.read("good", "/etc/salt/minion.d/zz-natron-first-run.conf").is_err());
+    assert!(testbed.read("good", "/started").is_ok() && testbed.read("bad", "/started").is_err());
+    assert!(testbed.read("good", "/etc/salt/minion")?.contains("startup_states: highstate"));
+    assert!(testbed.read("good", "/etc/salt/minion.d/zz-natron-first-run.conf").is_err());
 
     // A job that is under way can be watched, whoever started it.
-    fs::remove_file(fleet.guests.path(&fleet.guest("good").await?, "/tmp/seen"))?;
+    fs::remove_file(testbed.guests.path(&testbed.guest("good").await?, "/tmp/seen"))?;
     let jid = bus.call(&RunJob::on(vec!["good".into()], "state.apply", 0)).await?.jid;
-    let mut watching = fleet.stack.spawn(&["watch", &jid])?;
+    let mut watching = testbed.stack.spawn(&["watch", &jid])?;
     watching.says("Salt job").await?;
-    fleet.touch("good", "/tmp/seen").await?;
+    testbed.touch("good", "/tmp/seen").await?;
     assert!(watching.finish().await?.ok().stderr.contains("good: state 3 of 3: third"));
-    fleet.stack.run("watch 20000101000000000000").await?.fails_with(&["job cache has no job"]);
+    testbed.stack.run("watch 20000101000000000000").await?.fails_with(&["job cache has no job"]);
 
-    let greeting = format!("web {}\n", fleet.guest("good").await?);
+    let greeting = format!("web {}\n", testbed.guest("good").await?);
     eventually("the greeting", async || {
-        fleet.read("good", "/greeting").ok().filter(|text| *text == greeting)
+        testbed.read("good", "/greeting").ok().filter(|text| *text == greeting)
     })
     .await?;
-    let (_, data) = cloud_events(&fleet.master, "bad", "failed").await?;
+    let (_, data) = cloud_events(&testbed.master, "bad", "failed").await?;
     assert_eq!(data.last().unwrap()["error"]["code"], "state_failed");
 
-    fleet.stack.run("destroy -y good bad").await?.ok();
-    assert_eq!(fleet.master.tool("salt-key", &["--list=accepted"]).await?, json!({"minions": []}));
-    let (words, data) = cloud_events(&fleet.master, "good", "destroyed").await?;
+    testbed.stack.run("destroy -y good bad").await?.ok();
+    assert_eq!(testbed.master.tool("salt-key", &["--list=accepted"]).await?, json!({"minions": []}));
+    let (words, data) = cloud_events(&testbed.master, "good", "destroyed").await?;
     let order = "creating requesting querying tagging waiting_for_ssh deploying deploy_script created destroying destroyed";
     assert_eq!(words.join(" "), order);
     assert_eq!(data[0]["provider"], "aws:ec2");
@@ -167,21 +168,21 @@ async fn salt_3008_with_mmap_key() -> Result<()> {
 
 #[tokio::test]
 async fn two_bridges_give_each_event_once_across_a_master_restart() -> Result<()> {
-    let mut fleet = Fleet::new(master_with_reactor(Salt::V3008, "")?, Image::bare(Salt::V3008))?;
-    fleet.stack.add_profile(
+    let mut testbed = Testbed::new(master_with_reactor(Salt::V3008, "")?, Image::bare(Salt::V3008))?;
+    testbed.stack.add_profile(
         "plain",
         "aws",
         "spot_config: {spot_price: 0.1}\nvolumes: [{device: /dev/sdf, size: 9}]",
     )?;
-    fleet.stack.start_bus().await?;
-    let bridges = [fleet.stack.up().await?, fleet.stack.serve(&["salt-bridge"]).await?];
-    let bus = fleet.stack.bus().await?;
-    bus.store(Bucket::Relay).put("test", &RelayWish { tags: vec!["myapp/*".into()], until: None }).await?;
+    testbed.stack.start_bus().await?;
+    let bridges = [testbed.stack.up().await?, testbed.stack.serve(&["salt-bridge"]).await?];
+    let bus = testbed.stack.bus().await?;
+    bus.store(Bucket::Relay).put("test", &RelayRequest { tags: vec!["myapp/*".into()], until: None }).await?;
 
     for (round, name) in [(1, "early"), (2, "meanwhile")] {
-        fleet.stack.run(&format!("create plain {name}")).await?.ok();
-        fleet.master.run().await?;
-        let (words, data) = cloud_events(&fleet.master, name, "created").await?;
+        testbed.stack.run(&format!("create plain {name}")).await?.ok();
+        testbed.master.run().await?;
+        let (words, data) = cloud_events(&testbed.master, name, "created").await?;
         assert_eq!(
             words.join(" "),
             "creating requesting waiting_for_spot querying tagging attaching_volumes created"
@@ -194,10 +195,10 @@ async fn two_bridges_give_each_event_once_across_a_master_restart() -> Result<()
         })
         .await?;
         for tag in ["unwanted/news".to_owned(), format!("myapp/{name}")] {
-            fleet.master.tool("salt-run", &["event.send", &tag, "{n: 1, db_password: hunter2}"]).await?;
+            testbed.master.tool("salt-run", &["event.send", &tag, "{n: 1, db_password: hunter2}"]).await?;
         }
         relayed(&bus, &format!("myapp/{name}")).await?;
-        fleet.master.stop();
+        testbed.master.stop();
     }
 
     let events = relayed(&bus, "myapp/meanwhile").await?;

@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::Result;
 use natron_lab::{
     cache::venv,
+    child_guard::ChildGuard,
     master::{Master, Salt},
     sim::{Calls, IMAGE, Sim},
     stack::{Process, Ran, Stack, binary, eventually},
-    tether::Tethered,
 };
 use serde_json::{Value, json};
 
@@ -65,11 +65,11 @@ impl Site {
     }
 
     /// With the environment that leads to the extension and to the simulator.
-    fn start_master(&self) -> Result<Tethered> {
+    fn start_master(&self) -> Result<ChildGuard> {
         let environment = self.stack.command("");
         let log = std::fs::File::create(self.master.root().join("console.log"))?;
         let output = log.try_clone()?;
-        Ok(Tethered::spawn(self.salt.venv()?.join("bin/salt-master"), |command| {
+        Ok(ChildGuard::spawn(self.salt.venv()?.join("bin/salt-master"), |command| {
             let variables = environment.get_envs().filter_map(|(name, value)| Some((name, value?)));
             command
                 .arg("-c")

@@ -41,7 +41,7 @@ async fn the_key_is_rotated_during_a_job_and_the_old_one_is_missed_by_name() -> 
         stack.run("create web fresh").await.ok()?.ok();
         crate::golden::private_field::<natron_schemas::Sealed<()>>(&bus, "fresh", "recipe")
             .await
-            .filter(|recipe| recipe.to != old_public)
+            .filter(|declaration| declaration.to != old_public)
     };
     eventually("the services to take the new key", seals_to_the_new_key).await?;
 

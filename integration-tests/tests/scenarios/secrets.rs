@@ -12,10 +12,10 @@ use futures::StreamExt;
 use natron_bus::lock;
 use natron_lab::{
     collector::Collector,
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     sim::{TEMPORARY_SECRET, WINDOWS_PASSWORD},
+    testbed::Testbed,
 };
 use nix::sys::signal::Signal;
 
@@ -34,15 +34,15 @@ fn middle_of(pem: &str) -> String {
 #[tokio::test]
 async fn no_secret_is_stored_sent_logged_traced_or_shown() -> Result<()> {
     let collector = Collector::start().await?;
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-    let (ssh_key, port) = (fleet.guests.private_key(), fleet.guests.ssh_port());
-    let stack = &mut fleet.stack;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let (ssh_key, port) = (testbed.guests.private_key(), testbed.guests.ssh_port());
+    let stack = &mut testbed.stack;
     stack.start_bus().await?;
     stack.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint);
     stack.set_env("NATRON_LOG", "trace");
     stack.set_env("DB_PASSWORD", "canary-from-sdb");
-    stack.write("cloud", &format!("{}\nenv: {{driver: env}}\n", fleet.master.cloud_settings()))?;
-    stack.write("windows.pem", &fleet.sim.add_rsa_key_pair("ops")?)?;
+    stack.write("cloud", &format!("{}\nenv: {{driver: env}}\n", testbed.master.cloud_settings()))?;
+    stack.write("windows.pem", &testbed.sim.add_rsa_key_pair("ops")?)?;
     let login = format!("private_key: {}\nssh_port: {port}", ssh_key.display());
     let role = "role_arn: arn:aws:iam::210987654321:role/natron";
     stack.add_provider("aws", &format!("location: us-east-1\nkey: canary-cloud-key\n{role}\n{login}"))?;
@@ -63,14 +63,14 @@ async fn no_secret_is_stored_sent_logged_traced_or_shown() -> Result<()> {
     let mut services = stack.up().await?;
     let mut output = String::new();
     let mut run = async |line: &str| {
-        let ran = fleet.stack.run(line).await.unwrap().ok();
+        let ran = testbed.stack.run(line).await.unwrap().ok();
         output += &(ran.stdout + &ran.stderr);
     };
     run("cloud -m site.map -y --out json").await;
-    assert!(fleet.read("web1", "/etc/salt/grains")?.contains("canary-from-sdb"));
-    let minion_key = fleet.read("web1", "/etc/salt/pki/minion/minion.pem")?;
+    assert!(testbed.read("web1", "/etc/salt/grains")?.contains("canary-from-sdb"));
+    let minion_key = testbed.read("web1", "/etc/salt/pki/minion/minion.pem")?;
     // The one place where the password belongs is the result of whoever asked for it.
-    let asked = fleet.stack.run("cloud -a get_password_data web1 key_file=windows.pem -y").await?.ok();
+    let asked = testbed.stack.run("cloud -a get_password_data web1 key_file=windows.pem -y").await?.ok();
     assert!(asked.stdout.contains(WINDOWS_PASSWORD), "{}", asked.stdout);
     for line in ["cloud -F", "ls", "logs web1", "jobs", "destroy -y web1", "events --no-follow --out json"] {
         run(line).await;
@@ -89,7 +89,7 @@ async fn no_secret_is_stored_sent_logged_traced_or_shown() -> Result<()> {
     ]);
     secrets.extend([BASE64_STANDARD.encode("canary-user-dat")]);
     let places = [
-        ("JetStream's files", files_below(fleet.stack.nats.as_ref().unwrap().folder())),
+        ("JetStream's files", files_below(testbed.stack.nats.as_ref().unwrap().folder())),
         ("the bus", lock(&traffic).clone()),
         ("the logs", logs.into_bytes()),
         ("the spans", collector.bytes()),

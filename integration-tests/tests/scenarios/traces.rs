@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 use natron_lab::{
     collector::Collector,
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     stack::{SERVICES, eventually},
+    testbed::Testbed,
 };
 
 #[tokio::test]
 async fn the_trace_of_one_create_has_spans_from_every_service() -> Result<()> {
     let collector = Collector::start().await?;
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-    fleet.stack.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint);
-    fleet.stack.run("create web web1").await?.ok();
-    fleet.stack.local_leaves().await?;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    testbed.stack.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint);
+    testbed.stack.run("create web web1").await?.ok();
+    testbed.stack.local_leaves().await?;
 
     // The stack lets go of its locks before it sends its last spans.
     let _ = eventually("the last spans", async || check_whole(&collector).ok()).await;

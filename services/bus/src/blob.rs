@@ -11,7 +11,7 @@ use natron_schemas::{Bytes, Content, Digest, Failure, code};
 
 use crate::{Bucket, Bus};
 
-const MOST_INLINE: usize = 4 * 1024;
+const MAX_INLINE: usize = 4 * 1024;
 const PIECE: usize = 512 * 1024;
 
 struct Cipher {
@@ -40,7 +40,7 @@ fn damaged() -> Failure {
 impl Bus {
     /// What [`Bus::stash`] would return, with nothing stored.
     pub fn content_of(file: &[u8]) -> Content {
-        if file.len() <= MOST_INLINE {
+        if file.len() <= MAX_INLINE {
             return Content::Inline(Bytes(file.to_vec()));
         }
         let key = digest(&SHA256, &[b"natron blob key", digest(&SHA256, file).as_ref()].concat());

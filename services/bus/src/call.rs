@@ -22,13 +22,13 @@ const LENGTH: &str = "Natron-Length";
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_SILENCE: Duration = Duration::from_secs(7);
 /// Long enough for a replica to be restarted.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(20);
 const REFUSED: &str = "the bus's permissions do not let this user ask it";
 
 impl Bus {
     /// Asks until some replica answers. Fails with `unavailable` if none does for 20 s.
     pub async fn call<Q: Call>(&self, question: &Q) -> Result<Q::Reply, Failure> {
-        self.call_within(question, PATIENCE).await
+        self.call_within(question, TIMEOUT).await
     }
 
     /// `patience` limits the search for a replica, not the time that a living one takes.

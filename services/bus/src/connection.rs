@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_nats::{ConnectOptions, ServerAddr, jetstream};
-use natron_schemas::{Failure, Secret, Worker, code};
+use natron_schemas::{Failure, Secret, code, internal::Worker};
 use tokio::sync::broadcast;
 
 use crate::{backoff, sealing::Keyring, unavailable};

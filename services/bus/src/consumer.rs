@@ -17,7 +17,7 @@ use crate::{Context, Stream, backoff, metrics, origin, shortened, telemetry, una
 const ACK_WAIT: Duration = Duration::from_secs(8);
 const STILL_WORKING_EVERY: Duration = Duration::from_secs(2);
 pub(crate) const PULL_EXPIRES: Duration = Duration::from_secs(3);
-const MOST_PANICS: u32 = 5;
+const MAX_PANICS: u32 = 5;
 
 /// A durable consumer that all replicas of a service share.
 #[derive(Debug, Clone)]
@@ -69,18 +69,18 @@ pub struct Delivery<T> {
 
 /// Why a handler is not done with a message. `?` on a [`Failure`] gives `Retry`, unless it is `too_large`.
 #[derive(Debug)]
-pub enum Setback {
+pub enum HandlerError {
     /// Deliver it again, later each time.
     Retry(Failure),
     /// Nothing is wrong; deliver it again after this long.
     Later(Duration),
     /// No try can succeed: move it to the dead letters.
-    Hopeless(Failure),
+    Permanent(Failure),
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for HandlerError {
     fn from(failure: Failure) -> Self {
-        if failure.is(code::TOO_LARGE) { Self::Hopeless(failure) } else { Self::Retry(failure) }
+        if failure.is(code::TOO_LARGE) { Self::Permanent(failure) } else { Self::Retry(failure) }
     }
 }
 
@@ -89,12 +89,12 @@ impl Context {
     pub fn consume<T, F>(&self, queue: Queue, handle: impl Fn(Delivery<T>) -> F + Send + Sync + 'static)
     where
         T: Message,
-        F: Future<Output = Result<(), Setback>> + Send + 'static,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
         self.consume_bytes(queue, move |Delivery { body, subject, tries, stored, sequence }| {
             let work =
                 codec::decode(&body).map(|body| handle(Delivery { body, subject, tries, stored, sequence }));
-            async move { work.map_err(Setback::Hopeless)?.await }
+            async move { work.map_err(HandlerError::Permanent)?.await }
         });
     }
 
@@ -104,7 +104,7 @@ impl Context {
         queue: Queue,
         handle: impl Fn(Delivery<bytes::Bytes>) -> F + Send + Sync + 'static,
     ) where
-        F: Future<Output = Result<(), Setback>> + Send + 'static,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
         let handle: Handler = Arc::new(move |delivery| handle(delivery).boxed());
         let slots = Arc::new(Semaphore::new(queue.concurrency));
@@ -113,7 +113,9 @@ impl Context {
 }
 
 type Handler = Arc<
-    dyn Fn(Delivery<bytes::Bytes>) -> futures::future::BoxFuture<'static, Result<(), Setback>> + Send + Sync,
+    dyn Fn(Delivery<bytes::Bytes>) -> futures::future::BoxFuture<'static, Result<(), HandlerError>>
+        + Send
+        + Sync,
 >;
 
 struct Worker {
@@ -208,37 +210,41 @@ impl Worker {
         };
         let outcome = tokio::select! {
             outcome = AssertUnwindSafe(async { (self.handle)(delivery).await }).catch_unwind() => outcome,
-            () = self.context.abandon.cancelled() => Ok(Err(Setback::Later(Duration::ZERO))),
+            () = self.context.abandon.cancelled() => Ok(Err(HandlerError::Later(Duration::ZERO))),
             never = keep_alive => never,
         };
         let outcome = outcome.unwrap_or_else(|_| {
             let failure = Failure::new(code::INTERNAL, "the handler panicked");
-            Err(if tries < MOST_PANICS { Setback::Retry(failure) } else { Setback::Hopeless(failure) })
+            Err(if tries < MAX_PANICS {
+                HandlerError::Retry(failure)
+            } else {
+                HandlerError::Permanent(failure)
+            })
         });
         let ending = match &outcome {
             Ok(()) => "done",
-            Err(Setback::Later(_)) => "later",
-            Err(Setback::Retry(_)) => "retry",
-            Err(Setback::Hopeless(_)) => "dead",
+            Err(HandlerError::Later(_)) => "later",
+            Err(HandlerError::Retry(_)) => "retry",
+            Err(HandlerError::Permanent(_)) => "dead",
         };
-        metrics::MESSAGES.record([self.context.service, ending], 1.);
+        metrics::MESSAGES.add([self.context.service, ending], 1);
         let retry = |failure: Failure| {
             tracing::warn!(queue = self.queue.name, tries, "will try again: {failure}");
             AckKind::Nak(Some(backoff(tries, Duration::from_millis(250), Duration::from_secs(15))))
         };
         let verdict = match outcome {
             Ok(()) => AckKind::Ack,
-            Err(Setback::Later(delay)) => AckKind::Nak(Some(delay)),
-            Err(Setback::Retry(failure)) => retry(failure),
-            Err(Setback::Hopeless(failure)) => {
-                self.bury(&message, failure).await.map_or_else(retry, |()| AckKind::Ack)
+            Err(HandlerError::Later(delay)) => AckKind::Nak(Some(delay)),
+            Err(HandlerError::Retry(failure)) => retry(failure),
+            Err(HandlerError::Permanent(failure)) => {
+                self.dead_letter(&message, failure).await.map_or_else(retry, |()| AckKind::Ack)
             }
         };
         // A lost acknowledgement only means another delivery, which every handler expects.
         let _ = message.ack_with(verdict).await;
     }
 
-    async fn bury(&self, message: &jetstream::Message, error: Failure) -> Result<(), Failure> {
+    async fn dead_letter(&self, message: &jetstream::Message, error: Failure) -> Result<(), Failure> {
         // Room for the wrapping, within the server's limit on one message.
         let most = self.context.bus.client.server_info().max_payload.saturating_sub(16 * 1024);
         let error = shortened(error);

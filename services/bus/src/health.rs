@@ -21,7 +21,7 @@ pub async fn listen(address: SocketAddr) -> anyhow::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async || readiness()))
-        .route("/metrics", get(async || ([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::render())));
+        .route("/metrics", get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render())));
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
 }

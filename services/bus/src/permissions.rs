@@ -9,7 +9,8 @@
 //! and the broker go by those.
 
 use natron_schemas::{
-    Audience, Driver, Worker,
+    Audience, Driver,
+    internal::Worker,
     subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT},
 };
 use serde::Serialize;
@@ -83,14 +84,14 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
     let events = |kinds: &[&str]| kinds.iter().map(|kind| format!("{EVENT}.*.{kind}")).collect::<Vec<_>>();
     let shared = |subject: String| (serving == Serving::DuringUpgrade).then_some(subject);
     let worker = |worker: Worker| {
-        let facts = subject::fact_from(worker, &format!("{FACT}.*"));
+        let facts = worker.fact_subject(&format!("{FACT}.*"));
         Role::service(&worker.to_string()).publishes([facts]).publishes(shared(below(FACT)))
     };
     let executor = |&driver: &Driver| {
         let cloud = driver.to_string();
         worker(Worker::Executor(driver))
             .answers([call(&format!("{driver}.*"))])
-            .consumes_lanes(&cloud)
+            .consumes_partitions(&cloud)
             .publishes([subject::broker_for_executor(driver), subject::QUERY_SEALING_KEY.into()])
             .publishes(shared(subject::broker(Audience::Executor)))
             .publishes(events(&["progress"]))
@@ -124,7 +125,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .answers(queries)
             .consumes(Stream::Requests, "coordinator", below(REQUEST))
             .consumes(Stream::Facts, "coordinator", below(FACT))
-            .consumes_commands(subject::BOARDING_QUEUE)
+            .consumes_commands(subject::LAUNCH_QUEUE)
             .publishes([below(COMMAND), below(FACT), below(EVENT), call("resolver.*"), call("inventory.*")])
             .publishes(each_cloud("*"))
             .publishes([format!("$JS.API.STREAM.MSG.GET.{}", Stream::Commands.name())])
@@ -133,7 +134,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .reads([Jobs, Machines, Launches].map(Stream::Of)),
         worker(Worker::Inventory)
             .answers([call("inventory.*"), subject::QUERY_MACHINES.into()])
-            .consumes_lanes(subject::INVENTORY_QUEUE)
+            .consumes_partitions(subject::INVENTORY_QUEUE)
             .publishes([subject::SITES])
             .publishes(each_cloud("list"))
             .publishes(events(&["orphan", "progress"]))
@@ -242,10 +243,10 @@ impl Role {
         self.consumes(Stream::Commands, queue, subject::queue(queue))
     }
 
-    /// A lane's consumer is named after its placement, which is not known in advance.
-    fn consumes_lanes(self, queue: &str) -> Self {
-        let lanes = format!("{}.*", subject::queue(queue));
-        self.listens([lanes.clone()]).consumes(Stream::Commands, "*", lanes)
+    /// A partition's consumer is named after its placement, which is not known in advance.
+    fn consumes_partitions(self, queue: &str) -> Self {
+        let partitions = format!("{}.*", subject::queue(queue));
+        self.listens([partitions.clone()]).consumes(Stream::Commands, "*", partitions)
     }
 
     /// What is denied to every other role whose wildcards would allow it.

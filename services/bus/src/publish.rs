@@ -14,7 +14,7 @@ use backon::Retryable;
 use natron_schemas::{
     Failure, JobId, MachineName, Stored, code, codec,
     event::Event,
-    fact::{Answer, Fact, MachineFact},
+    internal::fact::{Answer, Fact, MachineFact},
     request::Request,
     subject,
 };
@@ -45,7 +45,7 @@ impl Bus {
         let Some(worker) = self.worker.filter(|_| subject.starts_with(subject::FACT)) else {
             return self.publish_bytes(subject, id, body).await;
         };
-        let subject = subject::fact_from(worker, &subject);
+        let subject = worker.fact_subject(&subject);
         match self.publish_bytes(subject.clone(), id, body.clone()).await {
             Err(failure) if failure.is(code::TOO_LARGE) => {
                 let short = short_answer(&body, &failure).ok_or(failure)?;
@@ -142,10 +142,10 @@ fn exceeds_stream_limit(error: &PublishError) -> bool {
 /// What to say in place of a fact that is too large, if it is an answer.
 fn short_answer(fact: &[u8], too_large: &Failure) -> Option<Fact> {
     let Fact::Machine(_, fact) = codec::decode(fact).ok()? else { return None };
-    let MachineFact::Answer { ticket, answer } = *fact else { return None };
+    let MachineFact::Answer { step_id, answer } = *fact else { return None };
     let failure = match answer {
         Answer::Failed(failure) => crate::shortened(failure),
         _ => too_large.clone(),
     };
-    Some(Fact::answer(ticket, Answer::Failed(failure)))
+    Some(Fact::answer(step_id, Answer::Failed(failure)))
 }

@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 
 use natron_schemas::{
-    Failure, LaunchId, MachineName, Message, Ticket, Time, code, codec, subject,
-    summary::{FORMAT, LaunchSummary, MachineSummary},
+    Failure, LaunchId, MachineName, Message, Time, code, codec,
+    internal::{
+        StepId,
+        summary::{FORMAT, LaunchSummary, MachineSummary},
+    },
+    subject,
 };
 use serde::{Deserialize, Serialize};
 
@@ -45,9 +49,9 @@ impl Bus {
         Ok(launch.is_some_and(|launch| launch.state.is_settled()))
     }
 
-    /// Whether the machine has moved on from the step of this ticket, so that nobody awaits its answer.
-    pub async fn is_stale(&self, ticket: &Ticket) -> Result<bool, Failure> {
-        Ok(self.machine(&ticket.machine).await?.is_none_or(|machine| machine.ticket() > *ticket))
+    /// Whether the machine has moved on from the step of this step id, so that nobody awaits its answer.
+    pub async fn is_stale(&self, step_id: &StepId) -> Result<bool, Failure> {
+        Ok(self.machine(&step_id.machine).await?.is_none_or(|machine| machine.step_id() > *step_id))
     }
 }
 

@@ -3,9 +3,11 @@
 use std::{sync::Mutex, time::Duration};
 
 use natron_schemas::{
-    Audience, Bytes, Failure, Message, Sealable, Sealed, Worker,
-    broker::{Ask, Envelope, Want},
-    code, codec,
+    Audience, Bytes, Failure, Message, Sealable, Sealed, code, codec,
+    internal::{
+        Worker,
+        broker::{Ask, Envelope, Want},
+    },
     query::SealingKey,
     subject,
 };
@@ -86,7 +88,7 @@ impl Bus {
             _ => None,
         };
         let ask = Ask { asker: Some(asker), reply_key: self.reply_key(), want };
-        let sealed = self.call_on(own.as_slice(), &ask, crate::call::PATIENCE).await?;
+        let sealed = self.call_on(own.as_slice(), &ask, crate::call::TIMEOUT).await?;
         self.open_reply(&sealed.cast())
     }
 

@@ -154,7 +154,7 @@ pub fn span_in(service: &'static str, doing: &str, traceparent: Option<&str>) ->
     span
 }
 
-/// Names the span by the subject's fixed tokens, leaving out lanes, jobs and tags.
+/// Names the span by the subject's fixed tokens, leaving out partitions, jobs and tags.
 pub(crate) fn span(service: &'static str, subject: &str, headers: Option<&HeaderMap>) -> Span {
     let tokens: Vec<_> = subject.split('.').skip(2).collect();
     let fixed = match tokens.first() {

@@ -162,12 +162,12 @@ impl Stream {
 }
 
 /// What the settings ask of the streams.
-struct Wishes {
+struct StreamSettings {
     replicas: Option<usize>,
     megabytes: BTreeMap<String, f64>,
 }
 
-impl Wishes {
+impl StreamSettings {
     fn of(settings: &Settings) -> Result<Self, Failure> {
         let replicas = settings.get("stream_replicas")?;
         if replicas.is_some_and(|replicas| !(1..=5).contains(&replicas)) {
@@ -197,10 +197,10 @@ impl Wishes {
 impl Bus {
     /// Creates what is missing. It never changes or deletes anything.
     pub async fn ensure_topology(&self, settings: &Settings) -> Result<(), Failure> {
-        let wishes = Wishes::of(settings)?;
-        let num_replicas = self.replicas(&wishes)?;
+        let asked = StreamSettings::of(settings)?;
+        let num_replicas = self.replicas(&asked)?;
         let ensure = |stream: Stream| {
-            let config = wishes.applied_to(stream, Config { num_replicas, ..stream.config() });
+            let config = asked.applied_to(stream, Config { num_replicas, ..stream.config() });
             async move {
                 let made = self.jetstream.get_or_create_stream(config).await;
                 made.map_err(|error| match error.kind() {
@@ -220,10 +220,10 @@ impl Bus {
 
     /// Gives the streams the sizes and the number of replicas that the settings name.
     pub async fn apply_stream_settings(&self, settings: &Settings) -> Result<(), Failure> {
-        let wishes = Wishes::of(settings)?;
+        let asked = StreamSettings::of(settings)?;
         for stream in Stream::all() {
             let Info { config: found, cluster, .. } = self.info(stream).await?;
-            let wanted = wishes.applied_to(stream, found.clone());
+            let wanted = asked.applied_to(stream, found.clone());
             // A single server may accept the number, and keep one copy.
             if wanted.num_replicas > found.num_replicas
                 && cluster.is_none_or(|cluster| cluster.name.is_none())
@@ -270,9 +270,9 @@ impl Bus {
         }
     }
 
-    fn replicas(&self, wishes: &Wishes) -> Result<usize, Failure> {
+    fn replicas(&self, asked: &StreamSettings) -> Result<usize, Failure> {
         let clustered = self.client.server_info().cluster.is_some();
-        let replicas = wishes.replicas.unwrap_or(if clustered { 3 } else { 1 });
+        let replicas = asked.replicas.unwrap_or(if clustered { 3 } else { 1 });
         let version = self.server_version();
         if clustered && replicas > 1 && ["2.7.", "2.8.", "2.9."].iter().any(|old| version.starts_with(old)) {
             // It checks the revision before it replicates a write, so two racing writes can both pass.

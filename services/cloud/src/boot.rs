@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use natron_schemas::{Failure, Instance, InstanceState, Time, cloud::Start, code};
+use natron_schemas::{Failure, Instance, InstanceState, Time, code, internal::cloud::Start};
 use tokio::time::sleep;
 
 use crate::{absence::Absence, cloud::Terms};

@@ -9,9 +9,8 @@ use std::{
 use futures::future::BoxFuture;
 use natron_bus::{Bus, backoff, lock, metrics};
 use natron_schemas::{
-    Audience, Failure, Placement, Site, Time,
-    broker::{CloudCredentials, Want},
-    code,
+    Audience, Failure, Placement, Site, Time, code,
+    internal::broker::{CloudCredentials, Want},
 };
 use tokio::time::{Instant, sleep};
 

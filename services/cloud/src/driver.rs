@@ -4,9 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use natron_bus::Context;
 use natron_schemas::{
-    Failure, Instance, InstanceState, Labels, Message, Placement, Site,
-    cloud::{ConsoleOutput, Launch, Selection, Terminate},
-    code,
+    Failure, Instance, InstanceState, Labels, Message, Placement, Site, code,
+    internal::cloud::{ConsoleOutput, Launch, Selection, Terminate},
 };
 
 use crate::{
@@ -15,7 +14,7 @@ use crate::{
     operation::{Invocation, Operations},
 };
 
-/// Launch settings with nothing left to look up. [`natron_schemas::cloud::Prepared`] explains the fields.
+/// Launch settings with nothing left to look up. [`natron_schemas::internal::cloud::Prepared`] explains the fields.
 pub struct Plan<S> {
     pub placement: Placement,
     pub settings: S,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::BoxFuture;
-use natron_schemas::{Failure, Secret, broker::CloudCredentials, code};
+use natron_schemas::{Failure, Secret, code, internal::broker::CloudCredentials};
 
 /// The code for what is either an outage or a wrong address: it is waited for as the one, and then reported as the
 /// other. A certain outage has the code `unavailable`.

@@ -5,10 +5,13 @@ use std::time::Duration;
 use futures::future::join_all;
 use natron_bus::Bus;
 use natron_schemas::{
-    Digest, Failure, JobId, LaunchId, MachineName, Ticket, Time,
-    cloud::{CloudCommand, Launch, Start, Terminate, step},
+    Digest, Failure, JobId, LaunchId, MachineName, Time,
     event::{Event, Kind},
-    summary::{MachineSummary, Phase},
+    internal::{
+        StepId,
+        cloud::{CloudCommand, Launch, Start, Terminate, step},
+        summary::{MachineSummary, Phase},
+    },
 };
 
 /// A fault that passes sooner is no news.
@@ -17,7 +20,7 @@ const REPEAT_EVERY: Duration = Duration::from_secs(30);
 
 enum Awaited {
     Launch(LaunchId),
-    Answer(Ticket),
+    Answer(StepId),
     Nothing,
 }
 
@@ -35,9 +38,9 @@ impl Progress {
             CloudCommand::Launch(Launch { id, members, .. }) => {
                 (members.iter().map(|member| member.name.clone()).collect(), Awaited::Launch(id.clone()))
             }
-            CloudCommand::Start(Start { ticket, .. })
-            | CloudCommand::Terminate(Terminate { ticket: Some(ticket), .. }) => {
-                (vec![ticket.machine.clone()], Awaited::Answer(ticket.clone()))
+            CloudCommand::Start(Start { step_id, .. })
+            | CloudCommand::Terminate(Terminate { step_id: Some(step_id), .. }) => {
+                (vec![step_id.machine.clone()], Awaited::Answer(step_id.clone()))
             }
             CloudCommand::Terminate(_) => (Vec::new(), Awaited::Nothing),
         };
@@ -83,7 +86,7 @@ impl Progress {
     fn is_awaited_by(&self, machine: &MachineSummary) -> bool {
         match &self.awaited {
             Awaited::Launch(id) => matches!(&machine.phase, Phase::Launching(own) if own == id),
-            Awaited::Answer(ticket) => machine.ticket() == *ticket,
+            Awaited::Answer(step_id) => machine.step_id() == *step_id,
             Awaited::Nothing => false,
         }
     }

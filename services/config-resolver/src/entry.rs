@@ -5,8 +5,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use natron_salt_config::{Node, Origin, Value, yaml};
-use natron_schemas::request::MapEntry;
-use natron_schemas::{MachineName, Settings};
+use natron_schemas::{MachineName, Settings, request::MapEntry};
 use natron_settings::section::FREE_FORM;
 use serde_json::Value as Json;
 

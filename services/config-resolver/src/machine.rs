@@ -1,15 +1,20 @@
 //! One machine, from its merged settings to everything that it will be given.
 
 use natron_salt_config::{Node, Problem};
-use natron_schemas::cloud::LaunchSettings;
-use natron_schemas::deploy::{Deploy, Method};
-use natron_schemas::resolve::{OnFailure, Preview};
-use natron_schemas::{Digest, Driver, MachineName, Settings, Site, code};
+use natron_schemas::{
+    Digest, Driver, MachineName, Settings, Site, code,
+    internal::{
+        cloud::LaunchSettings,
+        deploy::{Deploy, Method},
+        resolve::OnFailure,
+    },
+    query::Preview,
+};
 use natron_settings::NewMachine;
 
+use crate::declaration::Part;
 use crate::deploy::{self, Role, SaltFiles};
 use crate::keys::{self, Kind};
-use crate::recipe::Part;
 use crate::subject::Subject;
 use crate::{lint, mask, template};
 
@@ -32,7 +37,7 @@ pub struct Machine {
     pub requires: Vec<MachineName>,
     pub on_failure: OnFailure,
     /// Its own entry and, after it, that of its new master.
-    pub recipe: Vec<Part>,
+    pub declaration: Vec<Part>,
     /// The merged settings, with `sdb://` addresses as they were written.
     pub settings: Node,
     shown: Node,
@@ -96,7 +101,7 @@ impl Machine {
                 Some("destroy") => OnFailure::Destroy,
                 _ => OnFailure::Keep,
             },
-            recipe: vec![Part {
+            declaration: vec![Part {
                 entry: subject.entry.to_wire(Settings::new()),
                 files: subject.inputs.take_used_attachments(),
             }],

@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use natron_salt_config::{ConfigDir, Node, Origin, Problem, Renderer, Value, map, yaml};
-use natron_schemas::request::{MAX_BYTES, MAX_MACHINES, MapEntry};
-use natron_schemas::{Failure, MachineName, Settings, code};
+use natron_schemas::{
+    Failure, MachineName, Settings, code,
+    request::{MAX_BYTES, MAX_MACHINES, MapEntry},
+};
 use natron_settings::report::{Report, failure};
 use serde_json::json;
 

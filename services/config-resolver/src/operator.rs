@@ -3,15 +3,16 @@
 //! An operator is whoever can read the broker's sealing key, and so could open every secret anyway. The command line
 //! lists what in a layer of settings needs trust, and seals that list from the sealing key to itself. Nobody
 //! without the key can make such a box. It permits those very values and no others, and it stays in each
-//! machine's recipe, so a retry needs no new one.
+//! machine's declaration, so a retry needs no new one.
 
 use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Bus, XKey};
 use natron_salt_config::{Node, Origin, file};
-use natron_schemas::broker::Envelope;
-use natron_schemas::{Bytes, Digest, Failure, Sealable, Sealed, Settings, code, codec};
+use natron_schemas::{
+    Bytes, Digest, Failure, Sealable, Sealed, Settings, code, codec, internal::broker::Envelope,
+};
 use natron_settings::sdb::addresses;
 use serde_json::{Value as Json, json};
 
@@ -22,7 +23,7 @@ use crate::permits::{Claim, Permits};
 /// The key under `variables` that holds the boxes. Templates never see a variable of this name, and a resolver that
 /// knows nothing of the boxes passes it by.
 const BOXES: &str = "natron";
-/// One for each layer that a recipe can be merged from.
+/// One for each layer that a declaration can be merged from.
 const MAX_BOXES: usize = 4;
 const AT_ONCE: usize = 32;
 const TEMPLATE_KEYS: [&str; 3] = ["userdata_file", "script", "os"];

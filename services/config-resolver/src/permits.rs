@@ -13,7 +13,7 @@ pub enum Claim<'a> {
 }
 
 impl Claim<'_> {
-    /// Recipes keep these, so they must not change.
+    /// Declarations keep these, so they must not change.
     pub fn digest(self) -> Digest {
         match self {
             Self::Setting(key, value) => Digest::of(&("setting", key, value.to_json())),

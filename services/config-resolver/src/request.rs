@@ -11,8 +11,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use natron_salt_config::{Node, Origin, Problem};
-use natron_schemas::request::MapEntry;
-use natron_schemas::{MachineName, Settings, code};
+use natron_schemas::{MachineName, Settings, code, request::MapEntry};
 use natron_settings::{Report, sdb::addresses, section::shown_key};
 use serde_json::Value as Json;
 
@@ -28,7 +27,7 @@ pub struct Request {
     pub entries: Vec<Entry>,
     /// If not empty, only these and what they require.
     pub only: Vec<MachineName>,
-    /// Whether this is the recipe of one machine. Only that one is wanted, and it waits for no other.
+    /// Whether this is the declaration of one machine. Only that one is wanted, and it waits for no other.
     pub again: bool,
     pub attachments: Attachments,
 }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use natron_salt_config::{Node, Problem, Profile, Value};
-use natron_schemas::deploy::Deploy;
-use natron_schemas::{Driver, MachineName, code};
+use natron_schemas::{Driver, MachineName, code, internal::deploy::Deploy};
 use natron_settings::sdb::{Answers, Sdb};
 use natron_settings::{Report, Section};
 
@@ -45,11 +44,11 @@ pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &R
     let mut master_deploy = None;
     if let Some(master) = machines.iter().find(|machine| Some(&machine.name) == new_master.as_ref()) {
         master_deploy = master.deploy.clone();
-        let recipe = master.recipe.clone();
+        let declaration = master.declaration.clone();
         let minions = machines
             .iter_mut()
             .filter(|machine| machine.files.as_ref().is_some_and(|files| files.new_master.is_some()));
-        minions.for_each(|minion| minion.recipe.extend(recipe.clone()));
+        minions.for_each(|minion| minion.declaration.extend(declaration.clone()));
     }
     check_names(request, &machines, report);
     check_instance_ids(&machines, report);

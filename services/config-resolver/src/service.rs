@@ -7,24 +7,26 @@ use std::sync::Arc;
 use futures::future::join_all;
 use natron_bus::{Bus, Context};
 use natron_salt_config::ConfigDir;
-use natron_schemas::broker::Want;
-use natron_schemas::deploy::Deploy;
-use natron_schemas::request::{MAX_MACHINES, MapEntry};
-use natron_schemas::resolve::{
-    Domains, Enrolment, NewMaster, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted,
-};
 use natron_schemas::{
-    Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code, query, subject,
+    Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code,
+    internal::{
+        broker::Want,
+        deploy::{Deploy, Enrolment, NewMaster},
+        resolve::{Domains, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted},
+    },
+    query,
+    request::{MAX_MACHINES, MapEntry},
+    subject,
 };
 use natron_settings::report::{Report, failure};
 use natron_settings::sdb::Answers;
 
 use crate::config::Config;
+use crate::declaration::{Fetched, Part};
 use crate::domains;
 use crate::inputs::{Attachments, Contents};
 use crate::machine::Machine;
 use crate::operator::Proofs;
-use crate::recipe::{Fetched, Part};
 use crate::request::Request;
 use crate::resolve::{self, Resolution};
 use crate::sites;
@@ -68,7 +70,7 @@ struct Opened {
     overrides: Vec<Settings>,
     only: Vec<MachineName>,
     again: bool,
-    /// The files that a recipe refers to.
+    /// The files that a declaration refers to.
     stored: Attachments,
 }
 
@@ -128,10 +130,10 @@ async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
             }
             Ok(vec![Opened { machines, overrides, only, ..Opened::default() }])
         }
-        Wanted::Again(recipes) => {
+        Wanted::Again(declarations) => {
             let (mut requests, mut fetched) = (Vec::new(), Fetched::default());
-            for recipe in &recipes {
-                let mut machines = bus.open(recipe).await?;
+            for declaration in &declarations {
+                let mut machines = bus.open(declaration).await?;
                 let stored = fetched.files_of(bus, &mut machines).await?;
                 requests.push(Opened { machines, again: true, stored, ..Opened::default() });
             }
@@ -207,7 +209,7 @@ impl Sealer<'_> {
             keysize,
             requires,
             on_failure,
-            recipe,
+            declaration,
             ..
         } = machine;
         let launch = match launch {
@@ -235,7 +237,7 @@ impl Sealer<'_> {
                     .map(|(name, deploy)| NewMaster { name, deploy }),
             }),
         };
-        let recipe = self.recipe(recipe).await?;
+        let declaration = self.declaration(declaration).await?;
         Ok(Spec {
             name,
             profile,
@@ -245,13 +247,13 @@ impl Sealer<'_> {
             enrolment,
             requires,
             on_failure,
-            recipe,
+            declaration,
             digest,
             preview,
         })
     }
 
-    async fn recipe(&mut self, parts: Vec<Part>) -> Result<Sealed<Vec<MapEntry>>, Failure> {
+    async fn declaration(&mut self, parts: Vec<Part>) -> Result<Sealed<Vec<MapEntry>>, Failure> {
         let mut entries = Vec::new();
         for part in parts {
             let mut stored = HashMap::new();

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use natron_salt_config::{Node, Problem, Provider, driver_name};
-use natron_schemas::resolve::{SiteList, Sites};
-use natron_schemas::{Failure, Site, code};
+use natron_schemas::{
+    Failure, Site, code,
+    internal::resolve::{SiteList, Sites},
+};
 use natron_settings::report::{failure, failure_as};
 use natron_settings::sdb::{Answers, Sdb};
 use natron_settings::{CloudSettings, Report, Section};

@@ -2,10 +2,12 @@
 
 use natron_schemas::{
     Digest, Failure, Instance, MachineName, Time,
-    cloud::{Act, Acted},
     event::{Event, Kind},
-    fact::{JobFact, MachineFact},
-    inventory::{CheckNames, NameCheck, NameStatus, Target},
+    internal::{
+        cloud::{Act, Acted},
+        fact::{JobFact, MachineFact},
+        inventory::{CheckNames, NameCheck, NameStatus, Target},
+    },
     request::{Action, Request},
 };
 
@@ -105,7 +107,7 @@ impl Coordinator {
             NameCheck { name: target.name.clone(), placement: target.placement.clone(), own, ended: None };
         if let Ok([Ok(NameStatus::Own(instance))]) = self.bus.call(&CheckNames(vec![check])).await.as_deref()
         {
-            let seen = MachineFact::Seen { ticket: machine.ticket(), instance: instance.clone() };
+            let seen = MachineFact::Seen { step_id: machine.step_id(), instance: instance.clone() };
             self.machines.apply(target.name.clone(), seen).await?;
         }
         Ok(())

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::{Batcher, Delivery, Setback, Window};
+use natron_bus::{Batcher, Delivery, HandlerError, Window};
 use natron_schemas::{
     Digest, Failure, LaunchId, Placement, code,
-    fact::{Enqueue, Fact, LaunchFact},
+    internal::fact::{Enqueue, Fact, LaunchFact},
 };
 
 use crate::{
@@ -24,7 +24,7 @@ const GATHERING: Window =
 pub type LaunchQueue = Batcher<(Placement, Digest, u32), Enqueue, ()>;
 
 impl Coordinator {
-    pub(crate) async fn take_fact(self, delivery: Delivery<Fact>) -> Result<(), Setback> {
+    pub(crate) async fn take_fact(self, delivery: Delivery<Fact>) -> Result<(), HandlerError> {
         if !senders::admits(&self, &delivery).await? {
             return Ok(());
         }
@@ -32,7 +32,7 @@ impl Coordinator {
         let Err(failure) = self.apply(fact.clone()).await else { return Ok(()) };
         match &fact {
             _ if failure.is(code::NEEDS_UPGRADE) && tries < TRIES_FOR_A_LATER_REPLICA => {
-                Err(Setback::Retry(failure))
+                Err(HandlerError::Retry(failure))
             }
             Fact::Machine(name, fact)
                 if failure.is(code::NEEDS_UPGRADE)
@@ -40,8 +40,8 @@ impl Coordinator {
             {
                 Ok(self.fail_member(job, name.clone(), failure).await?)
             }
-            _ if is_permanent(&failure) => Err(Setback::Hopeless(failure)),
-            _ => Err(Setback::Retry(failure)),
+            _ if is_permanent(&failure) => Err(HandlerError::Permanent(failure)),
+            _ => Err(HandlerError::Retry(failure)),
         }
     }
 
@@ -53,14 +53,14 @@ impl Coordinator {
                 let tell = |name| self.hand_over(Fact::Machine(name, fact.clone()));
                 stream::iter(names).map(tell).buffer_unordered(FACTS_AT_ONCE).try_collect().await
             }
-            Effect::Command(Command::Enqueue(wish)) => self.enqueue(*wish).await,
+            Effect::Command(Command::Enqueue(entry)) => self.enqueue(*entry).await,
             Effect::Command(_) | Effect::Event(_) => Ok(()),
         }
     }
 
-    pub(crate) async fn enqueue(&self, wish: Enqueue) -> Result<(), Failure> {
-        let alike = (wish.launch.placement.clone(), wish.launch.alike.clone(), wish.choice);
-        self.launch_queue.submit(alike, wish).await
+    pub(crate) async fn enqueue(&self, entry: Enqueue) -> Result<(), Failure> {
+        let alike = (entry.launch.placement.clone(), entry.launch.alike.clone(), entry.choice);
+        self.launch_queue.submit(alike, entry).await
     }
 
     /// A fact that cannot be applied now goes on the bus after all, to be retried or end as a dead letter.
@@ -85,15 +85,15 @@ pub fn is_permanent(failure: &Failure) -> bool {
 
 /// Opens a launch for each batch of alike machines. A machine that is invited to two joins only the first.
 pub fn launch_queue(launches: Records<Launch>) -> LaunchQueue {
-    Batcher::new(GATHERING, move |_, wishes: Vec<Enqueue>| {
+    Batcher::new(GATHERING, move |_, entries: Vec<Enqueue>| {
         let launches = launches.clone();
         async move {
-            let size = wishes.first().map_or(1, |wish| wish.launch.batch.max(1) as usize);
+            let size = entries.first().map_or(1, |entry| entry.launch.batch.max(1) as usize);
             let open = |members: &[Enqueue]| {
                 launches.apply(LaunchId(natron_bus::unique_id()), LaunchFact::Open(members.to_vec()))
             };
-            futures::future::try_join_all(wishes.chunks(size).map(open)).await?;
-            Ok(vec![(); wishes.len()])
+            futures::future::try_join_all(entries.chunks(size).map(open)).await?;
+            Ok(vec![(); entries.len()])
         }
     })
 }

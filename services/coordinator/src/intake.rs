@@ -6,11 +6,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::{Delivery, Setback, compression};
+use natron_bus::{Delivery, HandlerError, compression};
 use natron_schemas::{
     Digest, Failure, JobId, MachineName, Time, code, codec,
     event::{Counts, Event, Kind, step},
-    fact::{JobFact, MachineFact, Member},
+    internal::fact::{JobFact, MachineFact, Member},
     request::{DestroyInOrder, Request, Requirements},
 };
 
@@ -34,7 +34,7 @@ const MAX_WARNING_BYTES: usize = 4096;
 const MEMBERS_AT_ONCE: usize = 128;
 
 impl Coordinator {
-    pub(crate) async fn take_request(self, delivery: Delivery<bytes::Bytes>) -> Result<(), Setback> {
+    pub(crate) async fn take_request(self, delivery: Delivery<bytes::Bytes>) -> Result<(), HandlerError> {
         let kind = delivery.subject.splitn(4, '.').nth(3).unwrap_or_default();
         let request = Request::decode(kind, &delivery.body);
         let in_order =
@@ -50,7 +50,7 @@ impl Coordinator {
                 let failure =
                     failure.clone().context(format!("a request on {} was refused", delivery.subject));
                 self.turn_away(&JobId::system(), failure.clone()).await?;
-                return Err(Setback::Hopeless(failure));
+                return Err(HandlerError::Permanent(failure));
             }
         };
         let kind = request.as_ref().map_or(kind, |request| request.kind());
@@ -165,7 +165,7 @@ impl Coordinator {
             .await
     }
 
-    async fn cancel(&self, id: &JobId, tries: u32) -> Result<(), Setback> {
+    async fn cancel(&self, id: &JobId, tries: u32) -> Result<(), HandlerError> {
         let unknown = match self.jobs.apply(id.clone(), JobFact::Cancel).await {
             Ok(Some(_)) => return Ok(()),
             Ok(None) => Failure::new(code::NOT_FOUND, format!("there is no job {id} to cancel")),

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use natron_bus::{Bucket, Bus, Context, Delivery, Queue, Stream};
-use natron_schemas::{Failure, Message, codec, fact::Enqueue, subject};
+use natron_schemas::{Failure, Message, codec, internal::fact::Enqueue, subject};
 use tokio::sync::Semaphore;
 
 use crate::{
@@ -68,9 +68,9 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 
     // Only coordinators of the first release publish these.
     let this = coordinator.clone();
-    context.consume(Queue::commands(subject::BOARDING_QUEUE, 1000), move |wish: Delivery<Enqueue>| {
+    context.consume(Queue::commands(subject::LAUNCH_QUEUE, 1000), move |entry: Delivery<Enqueue>| {
         let this = this.clone();
-        async move { Ok(this.enqueue(wish.body).await?) }
+        async move { Ok(this.enqueue(entry.body).await?) }
     });
 
     context.spawn(deadlines::watch(coordinator.jobs));

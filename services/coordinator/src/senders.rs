@@ -1,21 +1,23 @@
 //! Who may tell the records what. A fact's subject names its sender, and a locked-down bus enforces that.
 
-use natron_bus::{Delivery, Setback};
+use natron_bus::{Delivery, HandlerError};
 use natron_schemas::{
-    Failure, Worker, code,
-    fact::{Fact, LaunchFact, MachineFact},
-    subject,
-    summary::{MachineSummary, Phase},
+    Failure, code,
+    internal::{
+        Worker,
+        fact::{Fact, LaunchFact, MachineFact},
+        summary::{MachineSummary, Phase},
+    },
 };
 
 use crate::{Coordinator, TRIES_FOR_A_LATER_REPLICA, record::Launch};
 
-/// Some ten seconds, for a cluster's read to catch up with the write that issued a ticket.
+/// Some ten seconds, for a cluster's read to catch up with the write that issued a step id.
 const TRIES_FOR_EARLY_ANSWER: u32 = 7;
 
 /// Whether the fact is to be applied. One that its sender may not give becomes a dead letter.
-pub async fn admits(coordinator: &Coordinator, delivery: &Delivery<Fact>) -> Result<bool, Setback> {
-    let Some(sender) = subject::sender_of(&delivery.subject).map_err(Setback::Hopeless)? else {
+pub async fn admits(coordinator: &Coordinator, delivery: &Delivery<Fact>) -> Result<bool, HandlerError> {
+    let Some(sender) = Worker::sender_on(&delivery.subject).map_err(HandlerError::Permanent)? else {
         return Ok(true);
     };
     let verdict = match &delivery.body {
@@ -30,20 +32,20 @@ pub async fn admits(coordinator: &Coordinator, delivery: &Delivery<Fact>) -> Res
     };
     let verdict = verdict.map_err(|failure| {
         match failure.is(code::NEEDS_UPGRADE) && delivery.tries >= TRIES_FOR_A_LATER_REPLICA {
-            true => Setback::Hopeless(failure),
-            false => Setback::Retry(failure),
+            true => HandlerError::Permanent(failure),
+            false => HandlerError::Retry(failure),
         }
     })?;
     match verdict {
         Verdict::Allowed => Ok(true),
         Verdict::Early if delivery.tries < TRIES_FOR_EARLY_ANSWER => {
             let message = format!("the {sender} has answered a step that has not begun");
-            Err(Setback::Retry(Failure::new(code::UNAVAILABLE, message)))
+            Err(HandlerError::Retry(Failure::new(code::UNAVAILABLE, message)))
         }
         Verdict::Early | Verdict::Stale => Ok(false),
         Verdict::Forbidden => {
             let message = format!("the {sender} has sent a fact that is not its to give");
-            Err(Setback::Hopeless(Failure::new(code::FORBIDDEN, message)))
+            Err(HandlerError::Permanent(Failure::new(code::FORBIDDEN, message)))
         }
     }
 }
@@ -54,7 +56,7 @@ enum Verdict {
     Forbidden,
     /// Nobody awaits it any more.
     Stale,
-    /// Its ticket has not been issued, so there is no telling who may answer it.
+    /// Its step id has not been issued, so there is no telling who may answer it.
     Early,
 }
 
@@ -62,10 +64,10 @@ fn only_from(wanted: Option<Worker>, sender: Worker) -> Verdict {
     if wanted == Some(sender) { Verdict::Allowed } else { Verdict::Forbidden }
 }
 
-/// A ticket belongs to one step for good, so the verdict still holds when the fact is applied.
+/// A step id belongs to one step for good, so the verdict still holds when the fact is applied.
 fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&MachineSummary>) -> Verdict {
     match (fact, machine) {
-        (MachineFact::Answer { ticket, .. }, Some(machine)) => match ticket.cmp(&machine.ticket()) {
+        (MachineFact::Answer { step_id, .. }, Some(machine)) => match step_id.cmp(&machine.step_id()) {
             std::cmp::Ordering::Less => Verdict::Stale,
             std::cmp::Ordering::Equal => only_from(awaited(machine), sender),
             std::cmp::Ordering::Greater => Verdict::Early,
@@ -101,14 +103,18 @@ fn about_launch(sender: Worker, fact: &LaunchFact, launch: Option<&Launch>) -> V
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{Driver, Site, Ticket, Time, fact::Answer};
+    use natron_schemas::{
+        Driver, Site, Time,
+        internal::{StepId, fact::Answer},
+    };
 
     use super::*;
 
     #[test]
     fn only_the_worker_that_was_asked_can_fail_a_step() {
         let site = Site { driver: Driver::Ec2, provider: "aws".into(), region: "us-east-1".into() };
-        let failed = |ticket| MachineFact::Answer { ticket, answer: Answer::Failed(Failure::new("x", "x")) };
+        let failed =
+            |step_id| MachineFact::Answer { step_id, answer: Answer::Failed(Failure::new("x", "x")) };
         for (phase, asked) in [
             (Phase::Checking, Some(Worker::Inventory)),
             (Phase::Starting, Some(Worker::Executor(Driver::Ec2))),
@@ -123,10 +129,18 @@ mod tests {
             });
             let machine: MachineSummary = serde_json::from_value(stored).unwrap();
             let verdict = |sender, attempt| {
-                about_machine(sender, &failed(Ticket { attempt, ..machine.ticket() }), Some(&machine))
+                about_machine(sender, &failed(StepId { attempt, ..machine.step_id() }), Some(&machine))
             };
-            let allowed: Vec<_> =
-                Worker::ALL.into_iter().filter(|one| verdict(*one, 2) == Verdict::Allowed).collect();
+            let allowed: Vec<_> = [
+                Worker::Inventory,
+                Worker::Executor(natron_schemas::Driver::Ec2),
+                Worker::Executor(natron_schemas::Driver::Digitalocean),
+                Worker::Registrar,
+                Worker::Bridge,
+            ]
+            .into_iter()
+            .filter(|one| verdict(*one, 2) == Verdict::Allowed)
+            .collect();
             assert_eq!(allowed, Vec::from_iter(asked));
             assert_eq!(
                 [1, 3].map(|attempt| verdict(Worker::Bridge, attempt)),

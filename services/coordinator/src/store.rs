@@ -11,7 +11,7 @@ use std::{
 
 use futures::future::{BoxFuture, join_all, try_join_all};
 use natron_bus::{Batcher, Bucket, Context, Store, Window, Written, lock, metrics, telemetry};
-use natron_schemas::{Failure, Time, code, event::Kind, summary::FORMAT};
+use natron_schemas::{Failure, Time, code, event::Kind, internal::summary::FORMAT};
 use tracing::Instrument;
 
 use crate::{
@@ -270,7 +270,7 @@ fn id_of(effect: &Effect, round: u32) -> String {
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{Driver, Site, summary::Minion};
+    use natron_schemas::{Driver, Site, internal::summary::Minion};
 
     use super::*;
     use crate::record::{Cause, Claim, Machine, Spec, Status, Teardown};

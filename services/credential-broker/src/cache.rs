@@ -1,12 +1,8 @@
 //! Values that are fetched once for all who ask, renewed before they expire, and retried with backoff.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use natron_bus::{backoff, lock};
+use natron_bus::backoff;
 use natron_schemas::{Digest, Failure};
 use tokio::time::Instant;
 
@@ -62,23 +58,23 @@ type Shared<T> = Arc<tokio::sync::Mutex<Slot<T>>>;
 
 /// A key is the digest of everything that the value is made from, so a changed setting never meets an old value.
 pub struct Cache<T> {
-    slots: Mutex<HashMap<Digest, (Shared<T>, Instant)>>,
+    slots: moka::future::Cache<Digest, Shared<T>>,
 }
 
-impl<T> Default for Cache<T> {
+impl<T: Send + 'static> Default for Cache<T> {
     fn default() -> Self {
-        Self { slots: Mutex::default() }
+        Self { slots: moka::future::Cache::builder().time_to_idle(UNUSED_FOR).build() }
     }
 }
 
-impl<T: Clone> Cache<T> {
+impl<T: Clone + Send + 'static> Cache<T> {
     /// `fetch` is awaited only if the value is due.
     pub async fn get(
         &self,
         key: &Digest,
         fetch: impl Future<Output = Result<Lease<T>, Failure>>,
     ) -> Result<Lease<T>, Failure> {
-        let slot = self.slot(key);
+        let slot = self.slot(key).await;
         let mut slot = slot.lock().await;
         if let Some(lease) = slot.lease.as_ref().filter(|lease| Instant::now() < lease.renew) {
             return Ok(lease.clone());
@@ -110,7 +106,7 @@ impl<T: Clone> Cache<T> {
 
     /// When to ask again after a failure. None once fetches have been failing for longer than `timeout`.
     pub async fn next_attempt(&self, key: &Digest, timeout: Duration) -> Option<Instant> {
-        let slot = self.slot(key);
+        let slot = self.slot(key).await;
         let slot = slot.lock().await;
         let Some((_, next)) = &slot.last_failure else { return Some(Instant::now()) };
         (slot.failing_since.elapsed() < timeout).then_some(*next)
@@ -118,16 +114,11 @@ impl<T: Clone> Cache<T> {
 
     /// Drops a value that its issuer no longer honours.
     pub async fn discard(&self, key: &Digest, refused: impl FnOnce(&T) -> bool) {
-        self.slot(key).lock().await.lease.take_if(|lease| refused(&lease.value));
+        self.slot(key).await.lock().await.lease.take_if(|lease| refused(&lease.value));
     }
 
-    fn slot(&self, key: &Digest) -> Shared<T> {
-        let mut slots = lock(&self.slots);
-        slots.retain(|_, (_, used)| used.elapsed() < UNUSED_FOR);
-        let empty = || Arc::new(Slot::holding(None).into());
-        let (slot, used) = slots.entry(key.clone()).or_insert_with(|| (empty(), Instant::now()));
-        *used = Instant::now();
-        slot.clone()
+    async fn slot(&self, key: &Digest) -> Shared<T> {
+        self.slots.get_with_by_ref(key, async { Arc::new(Slot::holding(None).into()) }).await
     }
 }
 

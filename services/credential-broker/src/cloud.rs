@@ -7,7 +7,7 @@ use natron_cloud::{
     login::{Login, UNREACHABLE, refusal},
 };
 use natron_salt_config::{ConfigDir, Provider};
-use natron_schemas::{Digest, Driver, Failure, Secret, Site, Time, broker::CloudCredentials, code};
+use natron_schemas::{Digest, Driver, Failure, Secret, Site, Time, code, internal::broker::CloudCredentials};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{

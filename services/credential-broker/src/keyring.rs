@@ -10,7 +10,7 @@ use std::{
 
 use natron_bus::{Environment, XKey, lock};
 use natron_salt_config::file;
-use natron_schemas::{Failure, Sealed, broker::Envelope, code};
+use natron_schemas::{Failure, Sealed, code, internal::broker::Envelope};
 
 /// In the state folder, unless `natron.sealing_key_file` names another.
 const OWN_FILE: &str = "sealing.key";

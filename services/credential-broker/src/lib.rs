@@ -17,9 +17,8 @@ use natron_cloud::{Cloud, root_cause};
 use natron_salt_config::{ConfigDir, Problem};
 use natron_schemas::{
     Audience::{self, Executor, Reactor, Registrar, Resolver},
-    Driver, Failure, Message, Sealed, SecretSource,
-    broker::{Ask, Want},
-    code, codec,
+    Driver, Failure, Message, Sealed, SecretSource, code, codec,
+    internal::broker::{Ask, Want},
     query::SealingKey,
     subject,
 };

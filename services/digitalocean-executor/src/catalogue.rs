@@ -1,12 +1,8 @@
 //! What there is to choose from, remembered for a while: SSH keys may be listed only ten times a minute.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use natron_bus::lock;
+use moka::future::Cache;
 use natron_schemas::{Failure, Placement};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -41,10 +37,13 @@ impl Collection {
 }
 
 /// The items, and when they came.
-type Slot = Arc<tokio::sync::Mutex<Option<(Vec<Value>, Instant)>>>;
+pub struct Catalogue(Cache<(Placement, Collection), (Arc<[Value]>, Instant)>);
 
-#[derive(Default)]
-pub struct Catalogue(Mutex<HashMap<(Placement, Collection), Slot>>);
+impl Default for Catalogue {
+    fn default() -> Self {
+        Self(Cache::builder().time_to_live(REMEMBERED_FOR).build())
+    }
+}
 
 impl Catalogue {
     /// What `choose` makes of the items. A refusal counts only if they are fresh, so what is new is found at once.
@@ -55,20 +54,19 @@ impl Catalogue {
         choose: impl Fn(&[Value]) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let arrived = Instant::now();
-        let slot = lock(&self.0).entry((api.account.clone(), collection)).or_default().clone();
-        let mut slot = slot.lock().await;
-        if let Some((items, fetched)) =
-            slot.as_ref().filter(|(_, fetched)| fetched.elapsed() < REMEMBERED_FOR)
-        {
-            let chosen = choose(items);
-            if chosen.is_ok() || *fetched >= arrived {
-                return chosen;
+        loop {
+            let fetch = async { Ok((collection.fetch(api).await?.into(), Instant::now())) };
+            let known = self.0.try_get_with((api.account.clone(), collection), fetch).await;
+            let (items, fetched) = known.map_err(Arc::<Failure>::unwrap_or_clone)?;
+            match choose(&items) {
+                Err(_) if fetched < arrived => {}
+                chosen => return chosen,
             }
+            self.forget(api, collection).await;
         }
-        choose(&slot.insert((collection.fetch(api).await?, Instant::now())).0)
     }
 
-    pub fn forget(&self, api: &Api, collection: Collection) {
-        lock(&self.0).remove(&(api.account.clone(), collection));
+    pub async fn forget(&self, api: &Api, collection: Collection) {
+        self.0.invalidate(&(api.account.clone(), collection)).await;
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use futures::FutureExt;
 use natron_bus::{Bus, lock};
 use natron_cloud::{Cloud, Connector, Repeat, Session};
-use natron_schemas::{Digest, Failure, Placement, Site, broker::CloudCredentials, code};
+use natron_schemas::{Digest, Failure, Placement, Site, code, internal::broker::CloudCredentials};
 use reqwest::{StatusCode, Url, redirect::Policy};
 use serde::de::DeserializeOwned;
 use serde_json::Value;

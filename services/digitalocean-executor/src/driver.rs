@@ -9,8 +9,7 @@ use natron_cloud::{
 };
 use natron_schemas::{
     Failure, Instance, InstanceState, Labels, Placement, Site, Time,
-    cloud::{Launch, Selection, Terminate},
-    digitalocean::Settings,
+    internal::cloud::{Launch, Selection, Terminate},
 };
 
 use crate::{
@@ -22,6 +21,7 @@ use crate::{
     launch, prepare,
     request::Request,
     search::{Query, Search},
+    spec::Settings,
     spent_tags::SpentTags,
     start::Starting,
     tags,

@@ -1,9 +1,9 @@
 //! The request that creates droplets.
 
-use natron_schemas::{Failure, Labels, cloud::Launch, digitalocean::Settings, tag};
+use natron_schemas::{Failure, Labels, internal::cloud::Launch, tag};
 use serde_json::{Value, json};
 
-use crate::{client::field, droplet::Droplet, tags};
+use crate::{client::field, droplet::Droplet, spec::Settings, tags};
 
 pub fn body(launch: &Launch, members: &[Labels], settings: &Settings, installation: &str) -> Value {
     let mut tags = settings.tags.clone();

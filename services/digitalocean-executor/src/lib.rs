@@ -17,12 +17,15 @@ mod prepare;
 mod request;
 mod search;
 mod settings;
+mod spec;
 mod spent_tags;
 mod start;
 mod tags;
 
 use natron_cloud::{Cloud, Terms};
 use natron_schemas::Driver;
+
+pub use crate::spec::Settings;
 
 pub static CLOUD: Cloud = Cloud {
     driver: Driver::Digitalocean,

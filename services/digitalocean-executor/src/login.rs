@@ -7,7 +7,7 @@ use natron_cloud::{
     login::{Authenticator, Grant, Login, UNREACHABLE},
     root_cause,
 };
-use natron_schemas::{Failure, Secret, Time, broker::CloudCredentials, code};
+use natron_schemas::{Failure, Secret, Time, code, internal::broker::CloudCredentials};
 use reqwest::{Response, StatusCode};
 use serde_json::Value;
 

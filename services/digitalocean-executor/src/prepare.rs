@@ -1,12 +1,13 @@
 //! The `prepare` call: turns names into ids, and finds mistakes before anything is launched.
 
 use natron_cloud::Plan;
-use natron_schemas::{Failure, Placement, code, digitalocean::Settings};
+use natron_schemas::{Failure, Placement, code};
 use serde_json::Value;
 
 use crate::{
     catalogue::{Catalogue, Collection},
     client::Api,
+    spec::Settings,
 };
 
 /// The most names in one create.

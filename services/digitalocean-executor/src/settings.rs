@@ -1,8 +1,8 @@
 //! salt-cloud's DigitalOcean keys, read into launch settings.
 
+use crate::spec::{Dns, Settings};
 use natron_salt_config::{Node, Problem, Provider};
-use natron_schemas::digitalocean::{Dns, EVERY_REGION, Settings};
-use natron_schemas::{Driver, Secret, cloud::LaunchSettings, code};
+use natron_schemas::{Driver, Secret, Site, code, internal::cloud::LaunchSettings};
 use natron_settings::{CloudSettings, EXAMPLE, NewMachine, Regions, Section, section::shown};
 
 pub static SETTINGS: CloudSettings = CloudSettings {
@@ -20,11 +20,11 @@ pub static SETTINGS: CloudSettings = CloudSettings {
         // A slug or a name. Only DigitalOcean can say which exist.
         of: |settings| Some(settings.text("location")?.trim().to_owned()),
         check: check_slug,
-        every: Some(EVERY_REGION),
+        every: Some(Site::EVERY_REGION),
     },
     takes_over: false,
     has_console: false,
-    read: |machine| LaunchSettings::Digitalocean(read(machine).into()),
+    read: |machine| LaunchSettings::of(Driver::Digitalocean, &read(machine)),
     check_providers,
     note_differences: |_, _| {},
 };

@@ -4,15 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use natron_bus::Bus;
 use natron_cloud::Boot;
-use natron_schemas::{
-    Failure, Instance, InstanceState, Time,
-    cloud::Start,
-    code,
-    digitalocean::{Dns, Settings},
-};
+use natron_schemas::{Failure, Instance, InstanceState, Time, code, internal::cloud::Start};
 use serde_json::Value;
 
-use crate::{client::Api, dns::Record, droplet::Droplet, error::if_present, request::Request, tags};
+use crate::{
+    client::Api,
+    dns::Record,
+    droplet::Droplet,
+    error::if_present,
+    request::Request,
+    spec::{Dns, Settings},
+    tags,
+};
 
 const MAX_GAP_SECONDS: u64 = 8;
 /// A droplet that is still new is asked this often whether its creation has failed.
@@ -95,7 +98,7 @@ impl Starting<'_> {
     }
 
     async fn is_being_destroyed(&self) -> Result<bool, Failure> {
-        let machine = self.bus.machine(&self.command.ticket.machine).await?;
+        let machine = self.bus.machine(&self.command.step_id.machine).await?;
         let kept = machine.filter(|machine| !machine.is_ending()).and_then(|machine| machine.instance);
         Ok(kept.is_none_or(|instance| instance.id != self.command.instance.id))
     }

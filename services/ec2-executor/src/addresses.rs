@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use aws_sdk_ec2::types::{Address, DomainType, Filter, ResourceType};
 use natron_cloud::{Absence, Class, NOT_VISIBLE_YET};
-use natron_schemas::{Failure, ec2::ElasticIp, tag};
+use natron_schemas::{Failure, tag};
 
-use crate::{client::Ec2, describe::Interface, error::classify, tags};
+use crate::{client::Ec2, describe::Interface, error::classify, spec::ElasticIp, tags};
 
 /// After so many, the command goes back to its queue.
 const MAX_REFUSALS: u32 = 6;

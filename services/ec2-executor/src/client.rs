@@ -18,7 +18,7 @@ use aws_smithy_runtime_api::client::http::{HttpConnectorSettings, SharedHttpConn
 use futures::{FutureExt, future::BoxFuture};
 use natron_bus::Context;
 use natron_cloud::{Class, Cloud, Connector, Repeat, Session};
-use natron_schemas::{Failure, Placement, Site, broker::CloudCredentials};
+use natron_schemas::{Failure, Placement, Site, internal::broker::CloudCredentials};
 use tracing::{Dispatch, Instrument, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use crate::{

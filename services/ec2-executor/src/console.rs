@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use natron_cloud::Class;
-use natron_schemas::{Bytes, Failure, cloud::ConsoleOutput};
+use natron_schemas::{Bytes, Failure, internal::cloud::ConsoleOutput};
 
 use crate::{client::Ec2, error::classify};
 

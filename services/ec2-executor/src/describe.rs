@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::SystemTime};
 
 use aws_sdk_ec2::types::{self, Filter, InstanceLifecycleType, InstanceStateName};
 use futures::future::try_join_all;
-use natron_schemas::{Failure, Instance, InstanceState, LaunchId, cloud::Selection, tag};
+use natron_schemas::{Failure, Instance, InstanceState, LaunchId, internal::cloud::Selection, tag};
 use serde_json::{Value, json};
 
 use crate::{

@@ -9,8 +9,7 @@ use natron_cloud::{
 };
 use natron_schemas::{
     Failure, Instance, Labels, Placement, Site, Time,
-    cloud::{ConsoleOutput, Launch, Selection, Terminate},
-    ec2::Settings,
+    internal::cloud::{ConsoleOutput, Launch, Selection, Terminate},
 };
 
 use crate::{
@@ -19,6 +18,7 @@ use crate::{
     describe::Described,
     prepare::LookUps,
     request,
+    spec::Settings,
     start::Starting,
     terminator::Terminator,
     watch::Watcher,
@@ -119,7 +119,7 @@ impl Driver for Ec2Driver {
     async fn terminate(&self, command: &Terminate) -> Result<Option<Ended<Described>>, Failure> {
         match self.terminator.end(command).await {
             // No machine wanted it, so its protection is only what our own launch gave it.
-            Err(failure) if command.ticket.is_none() && failure.is("OperationNotPermitted") => {
+            Err(failure) if command.step_id.is_none() && failure.is("OperationNotPermitted") => {
                 let ec2 = self.clients.to(&command.placement);
                 ec2.set_termination_protection(&command.instance.id, false).await.and(Err(failure))
             }

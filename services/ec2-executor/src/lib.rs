@@ -16,6 +16,7 @@ mod pace;
 mod prepare;
 mod request;
 mod settings;
+mod spec;
 mod start;
 mod tags;
 mod terminate;
@@ -27,6 +28,8 @@ mod xml;
 
 use natron_cloud::{Cloud, Terms};
 use natron_schemas::Driver;
+
+pub use crate::spec::Settings;
 
 pub static CLOUD: Cloud = Cloud {
     driver: Driver::Ec2,

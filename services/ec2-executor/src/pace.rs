@@ -100,9 +100,9 @@ impl Pacer {
             return Err(Failure::new(code::BAD_CONFIG, message));
         }
         let store = context.bus.store(Bucket::Pace);
-        let book = move |(lane, bucket): (String, String), entries| {
+        let book = move |(partition, bucket): (String, String), entries| {
             let rate = rates.get(&bucket).copied().unwrap_or_else(|| default_rate(&bucket));
-            take_turns(store.clone(), format!("{lane}.{bucket}"), rate, entries)
+            take_turns(store.clone(), format!("{partition}.{bucket}"), rate, entries)
         };
         let is_on = context.settings.get("ec2_pacing")?.unwrap_or(true);
         Ok(Self(is_on.then(|| Batcher::new(Window::eager(BOOKED_AT_ONCE), book))))
@@ -118,7 +118,7 @@ impl Pacer {
 
     async fn enter(&self, placement: &Placement, bucket: &str, entry: Entry) {
         let Some(batcher) = &self.0 else { return };
-        match batcher.submit((placement.lane(), bucket.into()), entry).await {
+        match batcher.submit((placement.partition(), bucket.into()), entry).await {
             Ok(turn) => sleep_until(turn).await,
             // Pacing only saves time. Without it EC2 throttles, and the caller backs off.
             Err(failure) => tracing::debug!("calling {bucket} unpaced: {failure}"),

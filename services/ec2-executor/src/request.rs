@@ -5,13 +5,12 @@
 
 use aws_sdk_ec2::{operation::run_instances::builders::RunInstancesFluentBuilder, types::*};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use natron_schemas::{
-    cloud::Launch,
-    ec2::{self, Reference, Settings},
-    tag,
-};
+use natron_schemas::{internal::cloud::Launch, tag};
 
-use crate::tags;
+use crate::{
+    spec::{self, Reference, Settings},
+    tags,
+};
 
 /// Where a launch goes. Every place is tried for one size before the next size is.
 #[derive(Debug, PartialEq)]
@@ -132,7 +131,7 @@ fn mappings(settings: &Settings) -> Option<Vec<BlockDeviceMapping>> {
     unless_empty(mapped.chain(new_volumes))
 }
 
-fn ebs(ebs: &ec2::Ebs, delete_by_default: Option<bool>) -> EbsBlockDevice {
+fn ebs(ebs: &spec::Ebs, delete_by_default: Option<bool>) -> EbsBlockDevice {
     EbsBlockDevice::builder()
         .set_volume_size(ebs.size.map(number))
         .set_volume_type(ebs.volume_type.as_deref().map(Into::into))
@@ -146,7 +145,7 @@ fn ebs(ebs: &ec2::Ebs, delete_by_default: Option<bool>) -> EbsBlockDevice {
 }
 
 fn interface(
-    interface: &ec2::Interface,
+    interface: &spec::Interface,
     chosen: Option<&Reference>,
 ) -> InstanceNetworkInterfaceSpecification {
     let specification =
@@ -178,7 +177,7 @@ fn iam_profile(profile: &str) -> IamInstanceProfileSpecification {
     if profile.starts_with("arn:") { specification.arn(profile) } else { specification.name(profile) }.build()
 }
 
-fn market(spot: &ec2::Spot) -> InstanceMarketOptionsRequest {
+fn market(spot: &spec::Spot) -> InstanceMarketOptionsRequest {
     let options = SpotMarketOptions::builder().set_max_price(spot.max_price.clone());
     let options = if spot.persistent {
         options
@@ -193,7 +192,7 @@ fn market(spot: &ec2::Spot) -> InstanceMarketOptionsRequest {
         .build()
 }
 
-fn metadata_options(options: &ec2::MetadataOptions) -> InstanceMetadataOptionsRequest {
+fn metadata_options(options: &spec::MetadataOptions) -> InstanceMetadataOptionsRequest {
     InstanceMetadataOptionsRequest::builder()
         .set_http_tokens(options.http_tokens.as_deref().map(Into::into))
         .set_http_endpoint(options.http_endpoint.as_deref().map(Into::into))
@@ -203,7 +202,7 @@ fn metadata_options(options: &ec2::MetadataOptions) -> InstanceMetadataOptionsRe
         .build()
 }
 
-fn launch_template(template: &ec2::LaunchTemplate) -> LaunchTemplateSpecification {
+fn launch_template(template: &spec::LaunchTemplate) -> LaunchTemplateSpecification {
     LaunchTemplateSpecification::builder()
         .launch_template_id(id(&template.template))
         .set_version(template.version.clone())

@@ -7,9 +7,8 @@ use natron_bus::{Bus, backoff};
 use natron_cloud::{Boot, Class, LONGEST_LAG, NOT_VISIBLE_YET};
 use natron_schemas::{
     Failure, Instance, InstanceState,
-    cloud::Start,
-    ec2::{self, Settings},
     event::{Event, step},
+    internal::cloud::Start,
     tag,
 };
 use serde_json::json;
@@ -19,6 +18,7 @@ use crate::{
     client::Ec2,
     describe::{Described, Interface},
     error::classify,
+    spec::{self, Settings},
     tags,
 };
 
@@ -66,7 +66,7 @@ impl Starting<'_> {
         let needs_labels = is_foreign || first.instance.name.is_none() || first.instance.profile.is_none();
         if needs_labels {
             let mut tags =
-                if is_foreign { tags::of_settings(self.settings, installation) } else { ec2::Tags::new() };
+                if is_foreign { tags::of_settings(self.settings, installation) } else { spec::Tags::new() };
             tags.extend(tags::of_labels(labels));
             self.once_visible(|| self.ec2.create_tags(id, &tags)).await?;
         }
@@ -102,7 +102,7 @@ impl Starting<'_> {
     }
 
     async fn announce_volumes(&self) -> Result<(), Failure> {
-        let (Start { job, ticket, .. }, volumes) = (self.command, &self.settings.volumes);
+        let (Start { job, step_id, .. }, volumes) = (self.command, &self.settings.volumes);
         if volumes.is_empty() {
             return Ok(());
         }
@@ -111,10 +111,14 @@ impl Starting<'_> {
             .iter()
             .map(|it| json!({"device": it.device, "volume_id": it.id, "size": it.ebs.size, "tags": it.tags}))
             .collect();
-        let event =
-            Event::progress(job.clone(), ticket.machine.clone(), step::ATTACHING_VOLUMES, devices.join(", "));
+        let event = Event::progress(
+            job.clone(),
+            step_id.machine.clone(),
+            step::ATTACHING_VOLUMES,
+            devices.join(", "),
+        );
         let event = Event { result: Some(listed.into()), ..event };
-        self.bus.publish_once(format!("volumes:{ticket}"), &event).await
+        self.bus.publish_once(format!("volumes:{step_id}"), &event).await
     }
 
     /// EC2 can show an instance as running before it shows its volumes.
@@ -158,7 +162,7 @@ impl Starting<'_> {
     }
 
     /// As in salt-cloud, a tagged entry of `block_device_mappings` is also named after the machine.
-    fn device_tags(&self) -> Vec<(&str, ec2::Tags)> {
+    fn device_tags(&self) -> Vec<(&str, spec::Tags)> {
         let mapped = self.settings.block_devices.iter().filter(|it| !it.tags.is_empty()).map(|it| {
             let mut named = tags::one(tag::NAME, &self.command.labels.name);
             named.extend(it.tags.clone());
@@ -200,7 +204,7 @@ impl Starting<'_> {
         Ok(())
     }
 
-    async fn set_up_interface(&self, wanted: &ec2::Interface, now: &Described) -> Result<(), Failure> {
+    async fn set_up_interface(&self, wanted: &spec::Interface, now: &Described) -> Result<(), Failure> {
         const ACTION: &str = "ModifyNetworkInterfaceAttribute";
         let found = || interface(now, wanted);
         if let Some(name) = &wanted.name {
@@ -224,7 +228,7 @@ impl Starting<'_> {
     }
 }
 
-fn interface<'a>(now: &'a Described, wanted: &ec2::Interface) -> Result<&'a Interface, Failure> {
+fn interface<'a>(now: &'a Described, wanted: &spec::Interface) -> Result<&'a Interface, Failure> {
     now.interface(wanted.device_index).ok_or_else(|| {
         Failure::new(
             NOT_VISIBLE_YET,

@@ -1,13 +1,12 @@
 //! Tags and filters as the SDK wants them.
 
 use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
-use natron_schemas::{
-    Failure, Labels,
-    ec2::{Settings, Tags},
-    tag,
-};
+use natron_schemas::{Failure, Labels, tag};
 
-use crate::client::Ec2;
+use crate::{
+    client::Ec2,
+    spec::{Settings, Tags},
+};
 
 /// Every tag of Natron's starts with this.
 pub const PREFIX: &str = "natron:";

@@ -1,7 +1,7 @@
 //! What follows the end of an instance.
 
 use natron_cloud::{Class, NOT_VISIBLE_YET};
-use natron_schemas::{Digest, Failure, Instance, cloud::Terminate, tag};
+use natron_schemas::{Digest, Failure, Instance, internal::cloud::Terminate, tag};
 
 use crate::{client::Ec2, describe::Described, error::classify, tags};
 

@@ -11,7 +11,7 @@ use std::{
 use aws_sdk_ec2::{Client, types::InstanceStateChange};
 use natron_bus::{Batcher, Window};
 use natron_cloud::{Absence, Class, Ended, NOT_VISIBLE_YET, look_again};
-use natron_schemas::{Failure, InstanceState, MachineName, Placement, cloud::Terminate};
+use natron_schemas::{Failure, InstanceState, MachineName, Placement, internal::cloud::Terminate};
 
 use crate::{
     client::{Clients, Ec2},
@@ -44,8 +44,8 @@ impl Terminator {
         }))
     }
 
-    pub async fn end(&self, Terminate { ticket, placement, instance, .. }: &Terminate) -> Outcome {
-        let name = ticket.as_ref().map(|ticket| ticket.machine.clone()).or(instance.name.clone());
+    pub async fn end(&self, Terminate { step_id, placement, instance, .. }: &Terminate) -> Outcome {
+        let name = step_id.as_ref().map(|step_id| step_id.machine.clone()).or(instance.name.clone());
         self.0
             .submit(placement.clone(), Target { id: instance.id.clone(), name, is_spot: instance.spot })
             .await?

@@ -12,10 +12,10 @@ use aws_sdk_ec2::{
 };
 use natron_bus::backoff;
 use natron_cloud::{Class, NOT_VISIBLE_YET, look_again};
-use natron_schemas::{Digest, Failure, code, ec2};
+use natron_schemas::{Digest, Failure, code};
 use tokio::time::{sleep, timeout};
 
-use crate::{client::Ec2, describe::Described, error::classify, request::number, tags};
+use crate::{client::Ec2, describe::Described, error::classify, request::number, spec, tags};
 
 const VOLUME_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -38,10 +38,10 @@ impl Ec2 {
     pub async fn ensure_new_volume(
         &self,
         now: &Described,
-        wanted: &ec2::Volume,
-        settings: &ec2::Settings,
+        wanted: &spec::Volume,
+        settings: &spec::Settings,
     ) -> Result<(), Failure> {
-        let (instance, ec2::Volume { device, ebs, .. }) = (&now.instance.id, wanted);
+        let (instance, spec::Volume { device, ebs, .. }) = (&now.instance.id, wanted);
         let token = Digest::of(&(instance, wanted)).0;
         let delete = ebs.delete_on_termination.unwrap_or(settings.delete_volumes);
         if let Some(there) = now.volume(device) {

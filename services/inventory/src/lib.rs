@@ -12,8 +12,10 @@ use std::time::Duration;
 
 use natron_bus::{Context, Delivery, Queue};
 use natron_schemas::{
-    fact::{Answer, Fact},
-    inventory::{CheckNames, Locate, LookUp, Survey},
+    internal::{
+        fact::{Answer, Fact},
+        inventory::{CheckNames, Locate, LookUp, Survey},
+    },
     query::Machines,
     subject,
 };
@@ -38,7 +40,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(subject::CHECK_NAMES, check_names).await?;
 
     let (bus, checker) = (context.bus.clone(), names.clone());
-    let look_up = move |Delivery { body: LookUp { ticket, check }, tries, .. }| {
+    let look_up = move |Delivery { body: LookUp { step_id, check }, tries, .. }| {
         let (bus, names) = (bus.clone(), checker.clone());
         async move {
             let answer = match names.check(&check).await {
@@ -46,10 +48,10 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
                 Err(failure) if names::is_worth_retrying(&failure, tries) => return Err(failure.into()),
                 Err(failure) => Answer::Failed(failure),
             };
-            Ok(bus.publish(&Fact::answer(ticket, answer)).await?)
+            Ok(bus.publish(&Fact::answer(step_id, answer)).await?)
         }
     };
-    context.consume_lanes(Queue::commands(subject::INVENTORY_QUEUE, 400), look_up).await?;
+    context.consume_partitions(Queue::commands(subject::INVENTORY_QUEUE, 400), look_up).await?;
 
     let every = Duration::from_secs(context.settings.get("sweep_seconds")?.unwrap_or(120));
     if !every.is_zero() {

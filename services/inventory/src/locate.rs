@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use natron_bus::Context;
 use natron_schemas::{
-    Failure, MachineName, Time,
-    cloud::Selection,
-    code,
-    inventory::{Locate, Located, Survey, Surveyed, Target},
-    resolve::Sites,
-    summary::{MachineSummary, Phase},
+    Failure, MachineName, Time, code,
+    internal::{
+        cloud::Selection,
+        inventory::{Locate, Located, Survey, Surveyed, Target},
+        resolve::Sites,
+        summary::{MachineSummary, Phase},
+    },
 };
 
 use crate::{
@@ -153,7 +154,9 @@ impl<'a> World<'a> {
         }
         let namesakes = self.living.get(&Some(asked.clone())).map_or(&[][..], Vec::as_slice);
         let place = |seen: &Observed| format!("{} in {}", seen.instance.id, seen.placement);
-        match (namesakes, Failure::join(self.snapshot.unreadable.clone())) {
+        // A provider whose driver Natron lacks can never be searched, so it holds up no machine that is found.
+        let counts = |failure: &&Failure| namesakes.is_empty() || !failure.is(code::UNSUPPORTED);
+        match (namesakes, Failure::join(self.snapshot.unreadable.iter().filter(counts).cloned())) {
             ([_, _, ..], _) => {
                 let places: Vec<_> = namesakes.iter().map(place).collect();
                 let message =

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use natron_bus::{Batcher, Bus, Context, Window};
 use natron_schemas::{
-    Failure, Instance, MachineName, Placement, Time,
-    cloud::{List, Selection},
-    code,
+    Failure, Instance, MachineName, Placement, Time, code,
     event::step,
-    inventory::{NameCheck, NameStatus},
-    summary::MachineSummary,
+    internal::{
+        cloud::{List, Selection},
+        inventory::{NameCheck, NameStatus},
+        summary::MachineSummary,
+    },
 };
 
 use crate::{absence, records::Records};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 use natron_bus::{Bus, Listed};
-use natron_schemas::{Failure, MachineName, code, summary::MachineSummary};
+use natron_schemas::{Failure, MachineName, code, internal::summary::MachineSummary};
 
 const AT_ONCE: usize = 64;
 

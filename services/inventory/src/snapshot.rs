@@ -6,10 +6,11 @@ use futures::{StreamExt, stream};
 use natron_bus::Bus;
 use natron_schemas::{
     Driver, Failure, Instance, Placement, Site, Time,
-    cloud::{List, Selection},
-    digitalocean::EVERY_REGION,
-    resolve::Sites,
-    summary::MachineSummary,
+    internal::{
+        cloud::{List, Selection},
+        resolve::Sites,
+        summary::MachineSummary,
+    },
 };
 
 use crate::{absence, records::Records};
@@ -34,9 +35,9 @@ pub struct Observed {
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// By lane and instance id, so that two providers of one account do not count a machine twice.
+    /// By partition and instance id, so that two providers of one account do not count a machine twice.
     pub instances: BTreeMap<(String, String), Observed>,
-    /// The lanes that answered in full.
+    /// The partitions that answered in full.
     pub read: BTreeSet<String>,
     pub unreadable: Vec<Failure>,
 }
@@ -88,7 +89,8 @@ impl Snapshot {
             .instances
             .retain(|_, seen| scope.location.as_ref().is_none_or(|it| *it == seen.placement.region));
         for placement in recorded {
-            if !snapshot.read.contains(&placement.lane()) && !failed.contains(&placement.listed_under()) {
+            if !snapshot.read.contains(&placement.partition()) && !failed.contains(&placement.listed_under())
+            {
                 let message =
                     format!("could not list {placement}: the provider now leads to another account");
                 snapshot.unreadable.push(Failure::new(natron_schemas::code::WRONG_ACCOUNT, message));
@@ -120,21 +122,21 @@ impl Snapshot {
     }
 
     pub fn add(&mut self, placement: Placement, instances: Vec<Instance>) {
-        let lane = placement.lane();
+        let partition = placement.partition();
         for instance in instances {
-            let key = (lane.clone(), instance.id.clone());
+            let key = (partition.clone(), instance.id.clone());
             let mut placement = placement.clone();
-            if let Some(region) = instance.zone.as_ref().filter(|_| placement.region == EVERY_REGION) {
+            if let Some(region) = instance.zone.as_ref().filter(|_| placement.region == Site::EVERY_REGION) {
                 placement.region = region.clone();
             }
             self.instances.entry(key).or_insert(Observed { placement, instance });
         }
-        self.read.insert(lane);
+        self.read.insert(partition);
     }
 
     /// The key in [`Snapshot::instances`] of the instance that a record holds.
     pub fn key_of(machine: &MachineSummary) -> Option<(String, String)> {
-        Some((machine.placement.as_ref()?.lane(), machine.instance.as_ref()?.id.clone()))
+        Some((machine.placement.as_ref()?.partition(), machine.instance.as_ref()?.id.clone()))
     }
 
     pub fn seen(&self, machine: &MachineSummary) -> Option<&Instance> {
@@ -155,7 +157,7 @@ impl Snapshot {
         let ended: BTreeSet<_> =
             records.values().filter(is_recent).filter_map(|machine| machine.ended.as_ref()).collect();
         let launching = |machine: &'_ MachineSummary| match &machine.phase {
-            natron_schemas::summary::Phase::Launching(launch) => Some(launch.clone()),
+            natron_schemas::internal::summary::Phase::Launching(launch) => Some(launch.clone()),
             _ => None,
         };
         let awaited: BTreeSet<_> = records.values().filter_map(launching).collect();
@@ -175,7 +177,7 @@ impl Snapshot {
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{InstanceState, LaunchId, summary::Phase};
+    use natron_schemas::{InstanceState, LaunchId, internal::summary::Phase};
 
     use super::*;
 

@@ -6,10 +6,12 @@ use natron_bus::{Bucket, Context, Written, telemetry};
 use natron_schemas::{
     Failure, Instance, JobId, Time,
     event::{Event, Kind},
-    fact::{Fact, MachineFact},
-    resolve::Sites,
+    internal::{
+        fact::{Fact, MachineFact},
+        resolve::Sites,
+        summary::MachineSummary,
+    },
     subject,
-    summary::MachineSummary,
 };
 use tracing::Instrument;
 
@@ -92,7 +94,7 @@ async fn report_change(
     let fact = match instance {
         _ if instance.state.is_over() => MachineFact::Vanished { generation: machine.generation, instance },
         _ if machine.instance.as_ref() == Some(&instance) => return Ok(()),
-        _ => MachineFact::Seen { ticket: machine.ticket(), instance },
+        _ => MachineFact::Seen { step_id: machine.step_id(), instance },
     };
     context.bus.publish(&Fact::machine(machine.name.clone(), fact)).await
 }

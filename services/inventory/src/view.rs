@@ -4,12 +4,9 @@ use std::collections::BTreeMap;
 
 use natron_bus::{Bus, Context};
 use natron_schemas::{
-    Driver, Failure, MachineName, Time,
-    cloud::Selection,
-    code,
+    Driver, Failure, MachineName, Time, code,
+    internal::{cloud::Selection, resolve::Sites, summary::MachineSummary},
     query::{self, MachinePage, MachineView, Machines},
-    resolve::Sites,
-    summary::MachineSummary,
 };
 
 use crate::{
@@ -51,7 +48,7 @@ pub async fn machines(context: Context, question: Machines) -> Result<MachinePag
         format!(
             "{} {} {}",
             view.name,
-            view.placement.lane(),
+            view.placement.partition(),
             view.instance.as_ref().map_or("", |instance| &instance.id)
         )
     };
@@ -83,8 +80,9 @@ fn recorded_view(
     if seen.is_none() && !snapshot::is_within(scope, &placement) {
         return None;
     }
-    let is_unverified =
-        !records_only && placement.driver != Driver::Saltify && !snapshot.read.contains(&placement.lane());
+    let is_unverified = !records_only
+        && placement.driver != Driver::Saltify
+        && !snapshot.read.contains(&placement.partition());
     let is_at_rest = machine.phase.is_at_rest();
     let is_missing = is_at_rest && snapshot.lacks(machine, now);
     let missing = || {

@@ -4,12 +4,12 @@ use std::{path::PathBuf, time::Duration};
 
 use natron_bus::Bucket;
 use natron_schemas::{
-    Audience, Digest, Failure, Instance, Secret, SecretSource,
-    broker::Want,
-    cloud::{Console, ConsoleOutput},
-    code,
-    deploy::{AddressKind, Enrol, Login, step},
-    resolve,
+    Audience, Digest, Failure, Instance, Secret, SecretSource, code,
+    internal::{
+        broker::Want,
+        cloud::{Console, ConsoleOutput},
+        deploy::{self, AddressKind, Enrol, Login, step},
+    },
 };
 use russh::keys::{PublicKey, known_hosts};
 use tokio::time::Instant;
@@ -114,13 +114,13 @@ impl Enrolment<'_> {
         let instance = self.order.master_instance.clone().or_else(|| record.as_ref()?.instance.clone());
         let mut order = Enrol {
             instance,
-            enrolment: resolve::Enrolment { deploy: master.deploy.clone(), ..self.order.enrolment.clone() },
+            enrolment: deploy::Enrolment { deploy: master.deploy.clone(), ..self.order.enrolment.clone() },
             ..self.order.clone()
         };
         // Its host key is pinned under its own name.
-        (order.ticket.machine, order.ticket.generation) = (master.name.clone(), 0);
+        (order.step_id.machine, order.step_id.generation) = (master.name.clone(), 0);
         if let Some(record) = record {
-            order.ticket = record.ticket();
+            order.step_id = record.step_id();
             order.placement = record.placement.unwrap_or(order.placement);
         }
         let reach = async {
@@ -140,8 +140,8 @@ impl Enrolment<'_> {
 
     /// Addresses pass from one machine to the next, so a pin goes by the machine.
     pub fn pin_name(&self) -> String {
-        let (ticket, instance) = (&self.order.ticket, self.order.instance.as_ref());
-        Digest::of(&(&ticket.machine, ticket.generation, instance.map(|instance| &instance.id))).0
+        let (step_id, instance) = (&self.order.step_id, self.order.instance.as_ref());
+        Digest::of(&(&step_id.machine, step_id.generation, instance.map(|instance| &instance.id))).0
     }
 
     async fn destination(&self) -> Result<Destination, Failure> {

@@ -1,6 +1,6 @@
 //! What a machine with `enroll: user-data` has said on its console. Pure.
 
-use natron_schemas::{Digest, MachineName, deploy::CONSOLE_MARK};
+use natron_schemas::{Digest, MachineName, internal::deploy::CONSOLE_MARK};
 
 const MAX_REMARK_LENGTH: usize = 300;
 

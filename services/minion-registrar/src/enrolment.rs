@@ -6,9 +6,12 @@ use futures::StreamExt;
 use natron_bus::{Bus, backoff};
 use natron_schemas::{
     Call, Digest, Failure, code,
-    deploy::{Deploy, Enrol, Method, step},
     event::Event,
-    salt::{AcceptKey, RunJob, SaltEvent},
+    internal::{
+        bridge::{AcceptKey, RunJob},
+        deploy::{Deploy, Enrol, Method, step},
+    },
+    salt::SaltEvent,
 };
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
@@ -38,7 +41,7 @@ impl<'a> Enrolment<'a> {
     pub async fn open(registrar: &'a Registrar, order: &'a Enrol) -> Result<Self, Failure> {
         let bus = &registrar.bus;
         let deploy = bus.open(&order.enrolment.deploy).await?;
-        let log = Log::new(bus.clone(), order.ticket.clone());
+        let log = Log::new(bus.clone(), order.step_id.clone());
         let login = &deploy.login;
         let gateway_password = login.gateway.iter().flat_map(|gateway| &gateway.password);
         let passwords = login.password.iter().chain(&login.sudo_password).chain(gateway_password);
@@ -95,10 +98,10 @@ impl<'a> Enrolment<'a> {
 
     /// Has the new master accept the key, or else the one beside the bridge.
     pub async fn accept(&self, new_master: Option<&NewMaster<'_>>, public_key: &str) -> Result<(), Failure> {
-        let (ticket, minion) = (self.order.ticket.clone(), self.order.enrolment.minion.clone());
+        let (step_id, minion) = (self.order.step_id.clone(), self.order.enrolment.minion.clone());
         match new_master {
             Some(master) => master.accept(&minion, public_key).await,
-            None => self.ask_bridge(&AcceptKey { ticket, minion, public_key: public_key.into() }).await,
+            None => self.ask_bridge(&AcceptKey { step_id, minion, public_key: public_key.into() }).await,
         }
     }
 
@@ -163,13 +166,13 @@ impl<'a> Enrolment<'a> {
     }
 
     async fn run_on_minion(&self, position: usize, call: first_run::Call) -> Result<(), Failure> {
-        let (Enrol { ticket, job, enrolment, .. }, function) = (self.order, &call.function);
+        let (Enrol { step_id, job, enrolment, .. }, function) = (self.order, &call.function);
         let seconds = self.registrar.state_timeout.as_secs();
         let run = RunJob {
             args: call.args,
             kwargs: call.kwargs,
-            once: Some(Digest::of(&(ticket, job, position))),
-            report_to: Some((job.clone(), ticket.machine.clone())),
+            once: Some(Digest::of(&(step_id, job, position))),
+            report_to: Some((job.clone(), step_id.machine.clone())),
             ..RunJob::on(vec![enrolment.minion.clone()], function, seconds)
         };
         let mut result = self.ask_bridge(&run).await?;
@@ -219,11 +222,11 @@ impl<'a> Enrolment<'a> {
     }
 
     pub async fn announce(&self, step: &str, message: String, result: Option<Value>) {
-        let Enrol { ticket, job, .. } = self.order;
-        let id = Digest::of(&(ticket, step, &message)).0;
-        let event = Event { result, ..Event::progress(job.clone(), ticket.machine.clone(), step, message) };
+        let Enrol { step_id, job, .. } = self.order;
+        let id = Digest::of(&(step_id, step, &message)).0;
+        let event = Event { result, ..Event::progress(job.clone(), step_id.machine.clone(), step, message) };
         if let Err(failure) = self.bus.publish_once(id, &event).await {
-            tracing::warn!(%job, machine = %ticket.machine, "a progress event was lost: {failure}");
+            tracing::warn!(%job, machine = %step_id.machine, "a progress event was lost: {failure}");
         }
     }
 

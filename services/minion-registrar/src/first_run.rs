@@ -1,7 +1,7 @@
 //! What a new minion must run before its machine is ready. Pure.
 
 use natron_salt_config::{Node, yaml};
-use natron_schemas::deploy::Deploy;
+use natron_schemas::internal::deploy::Deploy;
 use serde_json::{Value, json};
 
 /// The state functions that can report each state, and queue behind another run.

@@ -20,11 +20,14 @@ mod windows;
 
 use std::{num::NonZero, sync::Arc, time::Duration};
 
-use natron_bus::{Bus, Context, Delivery, Queue, Setback};
+use natron_bus::{Bus, Context, Delivery, HandlerError, Queue};
 use natron_schemas::{
-    Failure, Ticket, code,
-    deploy::{BOOTSTRAP_SHA256, BOOTSTRAP_URL, Enrol, RegistrarCommand},
-    fact::{Answer, Fact},
+    Failure, code,
+    internal::{
+        StepId,
+        deploy::{BOOTSTRAP_SHA256, BOOTSTRAP_URL, Enrol, RegistrarCommand},
+        fact::{Answer, Fact},
+    },
     subject,
 };
 
@@ -67,7 +70,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
                 RegistrarCommand::Expect { keysize, .. } => registrar.keys.prepare(keysize),
                 RegistrarCommand::Enrol(order) => registrar.handle(&order, work.tries).await?,
             }
-            Ok::<_, Setback>(())
+            Ok::<_, HandlerError>(())
         }
     });
     context.serve_until_stopped().await
@@ -76,14 +79,14 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 impl Registrar {
     /// An error means that the command should come again.
     async fn handle(&self, order: &Enrol, tries: u32) -> Result<(), Failure> {
-        let ticket = &order.ticket;
+        let step_id = &order.step_id;
         let mut lease = tokio::select! {
-            lease = Lease::acquire(&self.bus, &ticket.machine) => lease?,
-            () = self.until_stale(ticket) => return Ok(()),
+            lease = Lease::acquire(&self.bus, &step_id.machine) => lease?,
+            () = self.until_stale(step_id) => return Ok(()),
         };
         let outcome = tokio::select! {
             outcome = self.enrol_and_answer(order, tries) => outcome,
-            () = self.until_stale(ticket) => Ok(()),
+            () = self.until_stale(step_id) => Ok(()),
             lost = lease.keep() => Err(lost),
         };
         lease.release().await;
@@ -91,7 +94,7 @@ impl Registrar {
     }
 
     async fn enrol_and_answer(&self, order: &Enrol, tries: u32) -> Result<(), Failure> {
-        if self.bus.is_stale(&order.ticket).await? {
+        if self.bus.is_stale(&order.step_id).await? {
             return Ok(());
         }
         let answer = match async { Enrolment::open(self, order).await?.run().await }.await {
@@ -99,14 +102,14 @@ impl Registrar {
             Err(failure) if failure.is(code::UNAVAILABLE) && tries < MAX_TRIES => return Err(failure),
             Err(failure) => Answer::Failed(failure),
         };
-        self.bus.publish(&Fact::answer(order.ticket.clone(), answer)).await
+        self.bus.publish(&Fact::answer(order.step_id.clone(), answer)).await
     }
 
     /// Resolves once the machine has moved on, as it does when it is cancelled or destroyed.
-    async fn until_stale(&self, ticket: &Ticket) {
+    async fn until_stale(&self, step_id: &StepId) {
         loop {
             tokio::time::sleep(STALE_CHECK_INTERVAL).await;
-            if self.bus.is_stale(ticket).await == Ok(true) {
+            if self.bus.is_stale(step_id).await == Ok(true) {
                 return;
             }
         }

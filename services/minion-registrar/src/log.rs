@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Mutex, time::Duration};
 
 use natron_bus::{Bus, lock};
-use natron_schemas::{Secret, Ticket, Time, event::LogEntry};
+use natron_schemas::{Secret, Time, event::LogEntry, internal::StepId};
 
 use crate::redact::Redactor;
 
@@ -16,7 +16,7 @@ const TAIL_WIDTH: usize = 300;
 
 pub struct Log {
     bus: Bus,
-    ticket: Ticket,
+    step_id: StepId,
     state: Mutex<State>,
 }
 
@@ -53,8 +53,8 @@ impl State {
 }
 
 impl Log {
-    pub fn new(bus: Bus, ticket: Ticket) -> Self {
-        Self { bus, ticket, state: Mutex::default() }
+    pub fn new(bus: Bus, step_id: StepId) -> Self {
+        Self { bus, step_id, state: Mutex::default() }
     }
 
     pub fn hide(&self, secret: &Secret) {
@@ -99,7 +99,7 @@ impl Log {
     }
 
     pub async fn store(&self) {
-        let Ticket { machine, generation, .. } = &self.ticket;
+        let StepId { machine, generation, .. } = &self.step_id;
         loop {
             let Some((source, text)) = lock(&self.state).unstored.pop_front() else { return };
             let (machine, source) = (machine.clone(), source.into());

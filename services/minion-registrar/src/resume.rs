@@ -2,8 +2,11 @@
 
 use natron_bus::{Bucket, Store};
 use natron_schemas::{
-    Digest, Failure, Ticket,
-    deploy::{Deploy, Login},
+    Digest, Failure,
+    internal::{
+        StepId,
+        deploy::{Deploy, Login},
+    },
 };
 
 use crate::{
@@ -21,7 +24,7 @@ impl Enrolment<'_> {
         install: impl Future<Output = Result<T, Failure>>,
     ) -> Result<Option<T>, Failure> {
         let (installed, key) = self.installed();
-        if installed.get(&key).await?.value.as_ref() == Some(&self.order.ticket) {
+        if installed.get(&key).await?.value.as_ref() == Some(&self.order.step_id) {
             return Ok(None);
         }
         let (set_up, name) = self.set_up();
@@ -29,7 +32,7 @@ impl Enrolment<'_> {
             set_up.put(&name, &Digest(String::new())).await?;
         }
         let outcome = install.await?;
-        installed.put(&key, &self.order.ticket).await?;
+        installed.put(&key, &self.order.step_id).await?;
         Ok(Some(outcome))
     }
 
@@ -54,7 +57,7 @@ impl Enrolment<'_> {
             return Ok(false);
         }
         let (installed, key) = self.installed();
-        installed.put(&key, &self.order.ticket).await?;
+        installed.put(&key, &self.order.step_id).await?;
         self.log.write(
             "bootstrap",
             "natron: the minion answers and its settings are unchanged, so nothing is installed",
@@ -62,9 +65,9 @@ impl Enrolment<'_> {
         self.make_first_runs(new_master.as_ref()).await.map(|()| true)
     }
 
-    /// The ticket under which the installation last ended.
-    fn installed(&self) -> (Store<Ticket>, String) {
-        (self.bus.store(Bucket::Leases), format!("installed.{}", self.order.ticket.machine.token()))
+    /// The step id under which the installation last ended.
+    fn installed(&self) -> (Store<StepId>, String) {
+        (self.bus.store(Bucket::Leases), format!("installed.{}", self.order.step_id.machine.token()))
     }
 
     /// The digest of what the minion was set up with. It lasts as long as a host key, since a retry may come days later.

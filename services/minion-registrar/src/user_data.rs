@@ -8,8 +8,10 @@ use std::time::Duration;
 use natron_bus::Bucket;
 use natron_schemas::{
     Failure, code,
-    deploy::{FIRST_RUN_FILE, step},
-    salt::RunJob,
+    internal::{
+        bridge::RunJob,
+        deploy::{FIRST_RUN_FILE, step},
+    },
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -31,7 +33,7 @@ impl Enrolment<'_> {
     }
 
     async fn accept_reported_key(&self, timeout_seconds: u64) -> Result<(), Failure> {
-        let details = json!({"name": self.order.ticket.machine, "make_minion": true, "make_master": false});
+        let details = json!({"name": self.order.step_id.machine, "make_minion": true, "make_master": false});
         self.announce(step::DEPLOYING, "waiting for its key on the console".into(), Some(details)).await;
         // A console forgets, and a retry may come days later.
         let (pins, name) = (self.bus.store(Bucket::HostKeys), format!("minion.{}", self.pin_name()));

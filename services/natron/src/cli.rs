@@ -2,14 +2,14 @@
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand};
 use natron_bus::telemetry::LogFormat;
 use natron_schemas::{JobId, MachineName};
 use tracing::level_filters::LevelFilter;
 
 use crate::{
     commands,
-    output::Format,
+    flags::{Common, LogLevel},
     saltfile,
     services::{Endpoints, Service},
 };
@@ -25,45 +25,6 @@ pub struct Cli {
     pub common: Common,
     #[command(subcommand)]
     pub command: Command,
-}
-
-#[derive(Debug, Clone, Args)]
-#[command(next_help_heading = "Common options")]
-pub struct Common {
-    /// Salt's configuration folder
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "DIR",
-        env = "SALT_CONFIG_DIR",
-        default_value = "/etc/salt"
-    )]
-    pub config_dir: PathBuf,
-    /// The form of the result on standard output
-    #[arg(long, alias = "output", global = true, value_name = "FORM")]
-    pub out: Option<Format>,
-    /// How much to log on standard error
-    #[arg(short, long, global = true, value_name = "LEVEL", env = "NATRON_LOG")]
-    log_level: Option<LogLevel>,
-    /// Log JSON lines, with trace ids
-    #[arg(long, global = true, env = "NATRON_LOG_JSON", value_parser = clap::builder::FalseyValueParser::new())]
-    log_json: bool,
-}
-
-/// With Salt's names for the levels as well.
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum LogLevel {
-    Quiet,
-    #[value(alias = "critical")]
-    Error,
-    #[value(alias = "warn")]
-    Warning,
-    #[value(alias = "profile")]
-    Info,
-    Debug,
-    #[value(aliases = ["garbage", "all"])]
-    Trace,
 }
 
 #[derive(Debug, Subcommand)]
@@ -156,17 +117,6 @@ pub enum Command {
         #[arg(last = true)]
         arguments: Vec<OsString>,
     },
-}
-
-/// For commands that ask before they act.
-#[derive(Debug, Clone, Copy, Args)]
-pub struct Consent {
-    /// Do not ask first
-    #[arg(short = 'y', long, alias = "assume-yes")]
-    pub yes: bool,
-    /// Show what would be done, and change nothing
-    #[arg(long)]
-    pub dry_run: bool,
 }
 
 impl Command {

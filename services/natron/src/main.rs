@@ -7,6 +7,8 @@ mod cli;
 mod client;
 mod clouds;
 mod commands;
+mod dispatch;
+mod flags;
 mod local;
 mod output;
 mod progress;
@@ -54,7 +56,7 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
         true => tracing::Span::none(),
         false => telemetry::span_in("cli", "command", std::env::var("TRACEPARENT").ok().as_deref()),
     };
-    let outcome = runtime.block_on(commands::run(cli).instrument(span));
+    let outcome = runtime.block_on(dispatch::run(cli).instrument(span));
     // A prompt's read of standard input, or a key being generated, is not worth waiting for.
     runtime.shutdown_background();
     outcome

@@ -14,7 +14,7 @@ use natron_schemas::{
 };
 
 /// Above this, one bar sums the machines up.
-const MOST_LINES: u32 = 20;
+const MAX_LINES: u32 = 20;
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
 pub struct Progress {
@@ -66,7 +66,7 @@ impl Progress {
             Kind::Accepted => {
                 let total = event.total.unwrap_or_default();
                 self.note(&format!("Job {}: {total} machine{}", self.job, if total == 1 { "" } else { "s" }));
-                if let Some(live) = self.live.as_mut().filter(|_| total > MOST_LINES) {
+                if let Some(live) = self.live.as_mut().filter(|_| total > MAX_LINES) {
                     let bar = live.add(
                         ProgressBar::new(total.into()),
                         "{bar:30.cyan/dim} {pos}/{len} {elapsed:>4} {wide_msg}",

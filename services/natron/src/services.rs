@@ -11,7 +11,7 @@ use backon::Retryable;
 use clap::{ValueEnum, builder::PossibleValue};
 use futures::{FutureExt, future::BoxFuture};
 use natron_bus::{Address, Bus, Context, Environment, Stream, health, metrics, permissions};
-use natron_schemas::{Failure, Worker, code};
+use natron_schemas::{Failure, code, internal::Worker};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,

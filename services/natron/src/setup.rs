@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    cli::Common,
+    flags::Common,
     output::{Format, Output},
 };
 

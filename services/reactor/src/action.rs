@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use natron_schemas::{Audience, MachineName, Sealable, Sealed, Settings, salt::Target};
+use natron_schemas::{Audience, MachineName, Sealable, Sealed, Settings, internal::bridge::Target};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

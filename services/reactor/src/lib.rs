@@ -10,13 +10,13 @@
 //! an event, to whichever replica, finds the first one's work.
 
 mod action;
+mod dry_run;
 mod gate;
-mod rehearsal;
 mod rules;
 mod service;
 mod trigger;
 
-pub use rehearsal::{Rehearsal, Verdict};
-pub use rules::{Rules, parse_age, parse_duration};
+pub use dry_run::{DryRun, Verdict};
+pub use rules::{Rules, parse_duration};
 pub use service::serve;
 pub use trigger::Trigger;

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use natron_bus::backoff;
 use natron_schemas::{
-    Driver, Time, deploy,
+    Driver, Time,
     event::{Event, Kind, step},
+    internal::deploy,
 };
 use serde_json::{Value, json};
 

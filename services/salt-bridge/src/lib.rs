@@ -12,12 +12,14 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use natron_bus::{Bus, Context, Delivery, Queue, Setback, Stream};
+use natron_bus::{Bus, Context, Delivery, HandlerError, Queue, Stream};
 use natron_schemas::{
     Failure, code,
     event::{Event, Kind},
-    fact::{Answer, Fact},
-    salt::{self, DescribeMaster, RemoveKey},
+    internal::{
+        bridge::{self, DescribeMaster, RemoveKey},
+        fact::{Answer, Fact},
+    },
     subject,
 };
 
@@ -75,7 +77,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let announce = with(&bridge, move |bridge, event: Delivery<Event>| {
         let fired =
             stopping.clone().run_until_cancelled_owned(async move { bridge.follow(&event.body).await });
-        async { fired.await.ok_or(Setback::Later(Duration::ZERO)) }
+        async { fired.await.ok_or(HandlerError::Later(Duration::ZERO)) }
     });
     context.consume(Queue { in_order: true, ..events }, announce);
 
@@ -110,11 +112,11 @@ where
 }
 
 impl Bridge {
-    async fn describe(&self, _: DescribeMaster) -> Result<salt::Master, Failure> {
+    async fn describe(&self, _: DescribeMaster) -> Result<bridge::Master, Failure> {
         let key_store_error = self.master.config().await.and_then(|config| keys::check(&config)).err();
         let event_socket_error = self.master.open_event_socket().await.err();
         let version = if event_socket_error.is_none() { self.master.version().await } else { None };
-        Ok(salt::Master { version, key_store_error, event_socket_error })
+        Ok(bridge::Master { version, key_store_error, event_socket_error })
     }
 
     async fn follow(&self, event: &Event) {
@@ -124,7 +126,7 @@ impl Bridge {
         self.announce(event).await;
     }
 
-    async fn answer_removal(&self, work: Delivery<RemoveKey>) -> Result<(), Setback> {
+    async fn answer_removal(&self, work: Delivery<RemoveKey>) -> Result<(), HandlerError> {
         let answer = match self.remove_key(&work.body).await {
             Ok(()) => Answer::KeyRemoved,
             Err(failure) if failure.is(code::UNAVAILABLE) && work.tries < MAX_REMOVAL_TRIES => {
@@ -134,6 +136,6 @@ impl Bridge {
                 Answer::Failed(failure.context(format!("the key of {} remains", work.body.minion)))
             }
         };
-        Ok(self.bus.publish(&Fact::answer(work.body.ticket, answer)).await?)
+        Ok(self.bus.publish(&Fact::answer(work.body.step_id, answer)).await?)
     }
 }

@@ -1,7 +1,10 @@
 //! All that the config-resolver knows of a cloud.
 
 use natron_salt_config::{Node, Origin, Problem, Provider};
-use natron_schemas::{Driver, cloud::LaunchSettings, deploy::Deploy};
+use natron_schemas::{
+    Driver,
+    internal::{cloud::LaunchSettings, deploy::Deploy},
+};
 
 use crate::{report::Report, section::Section};
 

@@ -4,8 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 
 use natron_salt_config::{Loaded, Node, Problem, Value};
-use natron_schemas::broker::SdbValue;
-use natron_schemas::{Failure, code};
+use natron_schemas::{Failure, code, internal::broker::SdbValue};
 
 use crate::report::Report;
 

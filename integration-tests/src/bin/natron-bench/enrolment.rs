@@ -5,27 +5,27 @@ use std::time::Instant;
 use anyhow::Result;
 use futures::future::try_join_all;
 use natron_lab::{
-    fleet::Fleet,
     guests::{INSTALLER, Image},
     master::{Master, Salt},
     stack::eventually,
+    testbed::Testbed,
 };
 
-use crate::{fleets::natron, names, peers::salt_cloud};
+use crate::{names, peers::salt_cloud, provisioning::natron};
 
 pub async fn registrars() -> Result<()> {
     println!("8 machines whose installation waits 15 s, one at a time for each registrar");
     let mut seconds = Vec::new();
     for replicas in [1, 4] {
-        let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-        fleet.stack.write("cloud.conf.d/natron.conf", "natron: {enrol_concurrency: 1}")?;
-        fleet.add_profile("web", "preflight_cmds: [sleep 15]")?;
-        fleet.stack.start_bus().await?;
-        let _others = fleet.stack.serve_all_but(&["minion-registrar"]).await?;
+        let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+        testbed.stack.write("cloud.conf.d/natron.conf", "natron: {enrol_concurrency: 1}")?;
+        testbed.add_profile("web", "preflight_cmds: [sleep 15]")?;
+        testbed.stack.start_bus().await?;
+        let _others = testbed.stack.serve_all_but(&["minion-registrar"]).await?;
         let _registrars =
-            try_join_all((0..replicas).map(|_| fleet.stack.serve(&["minion-registrar"]))).await?;
+            try_join_all((0..replicas).map(|_| testbed.stack.serve(&["minion-registrar"]))).await?;
         let began = Instant::now();
-        natron(&fleet.stack, &format!("create web {}", names("web", 8).join(" "))).await?;
+        natron(&testbed.stack, &format!("create web {}", names("web", 8).join(" "))).await?;
         seconds.push(began.elapsed().as_secs_f64());
     }
     if let [one, four] = seconds[..] {
@@ -41,11 +41,11 @@ pub async fn guests(with_peers: bool) -> Result<()> {
         // salt-cloud 3007 uploads by SFTP, and runs beside a master of its own release.
         let image =
             Image::bare(Salt::V3007).file("/etc/ssh/sshd_config.d/sftp", "Subsystem sftp internal-sftp\n");
-        let fleet = Fleet::new(Master::start(Salt::V3007).await?, image)?;
-        let Fleet { stack, sim, master, .. } = &fleet;
+        let testbed = Testbed::new(Master::start(Salt::V3007).await?, image)?;
+        let Testbed { stack, sim, master, .. } = &testbed;
         stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
         stack.write("site.map", &format!("web: {:?}", names("web", COUNT)))?;
-        fleet.add_profile("web", "script: install\nssh_username: ec2-user\nkeysize: 4096")?;
+        testbed.add_profile("web", "script: install\nssh_username: ec2-user\nkeysize: 4096")?;
         let began = Instant::now();
         match is_peer {
             true => salt_cloud(stack, sim, &["-P", "-y", "-m", "site.map"]).await?,

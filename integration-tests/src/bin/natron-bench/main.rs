@@ -1,9 +1,10 @@
 //! `make bench`: Natron beside the real salt-cloud and Terraform, on one simulated cloud with EC2's rate limits.
 
 mod enrolment;
-mod fleets;
 mod meter;
 mod peers;
+mod provisioning;
+mod writes;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -28,6 +29,7 @@ enum Case {
     Neighbour,
     Registrars,
     Guests,
+    Writes,
 }
 
 #[tokio::main]
@@ -36,14 +38,15 @@ async fn main() -> Result<()> {
     let with_peers = !no_peers;
     for case in if cases.is_empty() { Case::value_variants() } else { &cases } {
         match case {
-            Case::Alike => fleets::alike(with_peers).await?,
-            Case::Thousand => fleets::thousand().await?,
-            Case::Different => fleets::different().await?,
-            Case::SeparateClients => fleets::separate_clients().await?,
-            Case::One => fleets::one(with_peers).await?,
-            Case::Scale => fleets::scale().await?,
-            Case::Neighbour => fleets::neighbour().await?,
+            Case::Alike => provisioning::alike(with_peers).await?,
+            Case::Thousand => provisioning::thousand().await?,
+            Case::Different => provisioning::different().await?,
+            Case::SeparateClients => provisioning::separate_clients().await?,
+            Case::One => provisioning::one(with_peers).await?,
+            Case::Scale => provisioning::scale().await?,
+            Case::Neighbour => provisioning::neighbour().await?,
             Case::Registrars => enrolment::registrars().await?,
+            Case::Writes => writes::one_create().await?,
             Case::Guests => enrolment::guests(with_peers).await?,
         }
     }

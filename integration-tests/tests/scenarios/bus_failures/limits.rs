@@ -6,12 +6,15 @@ use natron_bus::{Bucket, Context, Delivery, Environment, Queue, Settings, Start,
 use natron_lab::{
     sim::Sim,
     skip::can_run,
-    stack::{Nats, PATIENCE, Stack},
+    stack::{Nats, Stack, TIMEOUT},
 };
 use natron_schemas::{
-    Bytes, Failure, Ticket, code,
+    Bytes, Failure, code,
     event::DeadLetter,
-    fact::{Answer, Fact, MachineFact},
+    internal::{
+        StepId,
+        fact::{Answer, Fact, MachineFact},
+    },
 };
 
 use crate::bus_api::Served;
@@ -44,13 +47,13 @@ async fn what_is_too_large_fails_at_once_and_is_not_tried_again() -> Result<()> 
     });
     bus.publish_bytes("natron.v1.command.sample".into(), None, vec![0; limit - 200]).await?;
     let mut letters = bus.read(Stream::DeadLetters, "natron.v1.dead.sample", Start::Beginning);
-    let letter: DeadLetter = tokio::time::timeout(PATIENCE, letters.next()).await?.decode()?;
+    let letter: DeadLetter = tokio::time::timeout(TIMEOUT, letters.next()).await?.decode()?;
     assert_eq!(letter.error.code, code::TOO_LARGE);
 
     // Its machine must not wait for an answer that can never be stored.
-    let ticket = Ticket { machine: "web1".into(), generation: 1, attempt: 1 };
+    let step_id = StepId { machine: "web1".into(), generation: 1, attempt: 1 };
     let wordy = Failure::new(code::STATE_FAILED, "x".repeat(limit));
-    context.bus.publish(&Fact::answer(ticket, Answer::Failed(wordy))).await?;
+    context.bus.publish(&Fact::answer(step_id, Answer::Failed(wordy))).await?;
     let facts = jetstream.get_stream(Stream::Facts.name()).await?;
     let stored = facts.get_last_raw_message_by_subject("natron.v1.fact.machine.minion-registrar").await?;
     let Fact::Machine(_, fact) = natron_schemas::codec::decode(&stored.payload)? else { panic!() };

@@ -1,7 +1,6 @@
 use natron_lab::sim::Sim;
 use natron_lab::stack::Stack;
-use natron_schemas::code;
-use natron_schemas::request::Request;
+use natron_schemas::{code, request::Request};
 use serde_json::json;
 
 #[tokio::test]

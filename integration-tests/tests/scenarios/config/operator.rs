@@ -7,7 +7,8 @@ use natron_lab::{
     stack::{Process, Stack, binary, events_of},
 };
 use natron_schemas::{
-    Audience, Bytes, Digest, Settings, broker::Envelope, code, codec, query::SealingKey, request::Request,
+    Audience, Bytes, Digest, Settings, code, codec, internal::broker::Envelope, query::SealingKey,
+    request::Request,
 };
 use serde_json::{Value, json};
 

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use natron_bus::{Bus, Context, Delivery, Environment, Queue, Settings};
-use natron_schemas::fact::{Answer, Fact};
-use natron_schemas::salt::{
-    self, AcceptKey, DescribeMaster, JobResult, MinionReturn, RemoveKey, RunJob, Target,
+use natron_schemas::{
+    internal::{
+        bridge::{self, AcceptKey, DescribeMaster, JobResult, MinionReturn, RemoveKey, RunJob, Target},
+        fact::{Answer, Fact},
+    },
+    subject,
 };
-use natron_schemas::subject;
 
 /// Public keys, by minion id.
 pub type Keys = Arc<Mutex<BTreeMap<String, String>>>;
@@ -20,7 +22,7 @@ pub async fn start(bus: Bus) -> Keys {
     let (context, keys) = (Context::new("salt-bridge", bus.clone(), environment.into()), Keys::default());
 
     let describe = |_: DescribeMaster| async {
-        Ok(salt::Master { version: Some("3008.4".into()), key_store_error: None, event_socket_error: None })
+        Ok(bridge::Master { version: Some("3008.4".into()), key_store_error: None, event_socket_error: None })
     };
     context.answer(subject::bridge_call("describe"), describe).await.unwrap();
 
@@ -46,7 +48,7 @@ pub async fn start(bus: Bus) -> Keys {
     context.consume(Queue::commands(subject::BRIDGE_QUEUE, 8), move |work: Delivery<RemoveKey>| {
         accepted.lock().unwrap().remove(&work.body.minion);
         let bus = bus.clone();
-        async move { Ok(bus.publish(&Fact::answer(work.body.ticket, Answer::KeyRemoved)).await?) }
+        async move { Ok(bus.publish(&Fact::answer(work.body.step_id, Answer::KeyRemoved)).await?) }
     });
     context.bus.core().flush().await.unwrap();
     keys

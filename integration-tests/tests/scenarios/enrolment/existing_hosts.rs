@@ -4,17 +4,17 @@ use std::net::TcpStream;
 
 use anyhow::Result;
 use natron_lab::{
-    fleet::Fleet,
     guests::{Image, PASSWORD},
     master::{Master, Salt},
+    testbed::Testbed,
 };
 use serde_json::json;
 
 #[tokio::test]
 async fn hosts_join_by_key_agent_or_password_and_outlive_their_destroy() -> Result<()> {
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-    let _agent = super::ssh::start_agent(&mut fleet).await?;
-    let Fleet { stack, guests, master, .. } = &fleet;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let _agent = super::ssh::start_agent(&mut testbed).await?;
+    let Testbed { stack, guests, master, .. } = &testbed;
     let (port, addresses) = (guests.ssh_port(), ["127.0.0.11", "127.0.0.12", "127.0.0.13"]);
     for (guest, address) in ["keyed", "trusting", "asking"].into_iter().zip(addresses) {
         guests.start(guest, &[address.parse()?])?;

@@ -29,26 +29,26 @@ async fn mirror() -> Result<String> {
 
 #[tokio::test]
 async fn a_copy_that_cannot_work_is_passed_over_and_an_updated_one_is_used() -> Result<()> {
-    let mut fleet = without_running_master(Image::bare(Salt::V3008))?;
+    let mut testbed = without_running_master(Image::bare(Salt::V3008))?;
     let mut path = String::new();
     for (home, version, host, status) in
         [("old", "2024.01.04", "repo.saltproject.io", 11), ("new", "2026.09.03", "open.invalid", 12)]
     {
-        fleet.stack.write(&format!("{home}/bin/salt-master"), "")?;
+        testbed.stack.write(&format!("{home}/bin/salt-master"), "")?;
         let copy = format!("{home}/lib/python3.10/site-packages/salt/cloud/deploy/bootstrap-salt.sh");
-        fleet.stack.write(&copy, &script(version, host, status))?;
-        path += &format!("{}/{home}/bin:", fleet.stack.etc().display());
+        testbed.stack.write(&copy, &script(version, host, status))?;
+        path += &format!("{}/{home}/bin:", testbed.stack.etc().display());
     }
-    fleet.stack.set_env("PATH", path + &std::env::var("PATH")?);
-    let stack = &fleet.stack;
+    testbed.stack.set_env("PATH", path + &std::env::var("PATH")?);
+    let stack = &testbed.stack;
     stack.write("cloud.deploy.d/bootstrap-salt.sh", &script("2019.05.20", "repo.saltstack.com", 10))?;
 
-    fleet.add_profile("web", "script_args: stable 3007")?;
+    testbed.add_profile("web", "script_args: stable 3007")?;
     stack.run("create web web1").await?.fails_with(&["bootstrap-salt.sh 2026.09.03 from /", "status 12"]);
     let log = stack.run("logs web1").await?.ok().stdout;
     assert_eq!(log.matches("is shut down").count(), 2, "{log}");
 
-    fleet.add_profile("mirrored", "script_args: -R mirror.invalid stable 3005")?;
+    testbed.add_profile("mirrored", "script_args: -R mirror.invalid stable 3005")?;
     stack.run("create mirrored web2").await?.fails_with(&["2019.05.20 from cloud.deploy.d", "status 10"]);
 
     stack.write(

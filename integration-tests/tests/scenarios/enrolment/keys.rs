@@ -4,47 +4,47 @@ use std::fs;
 
 use anyhow::Result;
 use natron_lab::{
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
+    testbed::Testbed,
 };
-use natron_schemas::{code, salt::AcceptKey};
+use natron_schemas::{code, internal::bridge::AcceptKey};
 use serde_json::json;
 
 #[tokio::test]
 async fn a_dead_key_is_replaced_and_a_living_or_rejected_one_never() -> Result<()> {
-    let mut fleet = Fleet::new(Master::start(Salt::V3006).await?, Image::with_minion(Salt::V3006))?;
+    let mut testbed = Testbed::new(Master::start(Salt::V3006).await?, Image::with_minion(Salt::V3006))?;
     for key in ["minions/web1", "minions_pre/web1", "minions_rejected/banned"] {
-        fleet.master.write(&format!("etc/salt/pki/master/{key}"), "left over")?;
+        testbed.master.write(&format!("etc/salt/pki/master/{key}"), "left over")?;
     }
-    fleet.add_profile("twin", "minion: {id: web1}")?;
-    fleet.stack.start_bus().await?;
-    let natron = fleet.stack.up().await?;
-    let pki = fleet.master.config_dir().join("pki/master");
+    testbed.add_profile("twin", "minion: {id: web1}")?;
+    testbed.stack.start_bus().await?;
+    let natron = testbed.stack.up().await?;
+    let pki = testbed.master.config_dir().join("pki/master");
 
     let created =
-        fleet.stack.run("create web web1 banned --out json").await?.fails_with(&["salt-key -d banned"]);
+        testbed.stack.run("create web web1 banned --out json").await?.fails_with(&["salt-key -d banned"]);
     assert_eq!(created.json()["machines"]["web1"]["status"], "ready");
     assert!(!pki.join("minions_pre/web1").exists());
     let key = fs::read_to_string(pki.join("minions/web1"))?;
 
-    fleet.stack.run("create twin web2").await?.fails_with(&["belongs to the machine web1"]);
-    fleet.stack.run("destroy -y web2 banned").await?.ok();
+    testbed.stack.run("create twin web2").await?.fails_with(&["belongs to the machine web1"]);
+    testbed.stack.run("destroy -y web2 banned").await?.ok();
     assert!(pki.join("minions_rejected/banned").exists());
 
     // To an installation with no records, the minion is a stranger.
     drop(natron);
-    fleet.stack.start_bus().await?;
-    let _natron = fleet.stack.up().await?;
-    fleet.stack.run("create twin web3").await?.fails_with(&["a minion already answers as web1"]);
-    let bus = fleet.stack.bus().await?;
-    let ticket = bus.machine(&"web3".into()).await?.unwrap().ticket();
-    fleet.stack.run("destroy -y web3").await?.ok();
+    testbed.stack.start_bus().await?;
+    let _natron = testbed.stack.up().await?;
+    testbed.stack.run("create twin web3").await?.fails_with(&["a minion already answers as web1"]);
+    let bus = testbed.stack.bus().await?;
+    let step_id = bus.machine(&"web3".into()).await?.unwrap().step_id();
+    testbed.stack.run("destroy -y web3").await?.ok();
     assert_eq!(fs::read_to_string(pki.join("minions/web1"))?, key);
-    assert_eq!(fleet.master.salt(&["*", "test.ping"]).await?, json!({"web1": true}));
+    assert_eq!(testbed.master.salt(&["*", "test.ping"]).await?, json!({"web1": true}));
 
     let late =
-        |minion: &str| AcceptKey { ticket: ticket.clone(), minion: minion.into(), public_key: "x".into() };
+        |minion: &str| AcceptKey { step_id: step_id.clone(), minion: minion.into(), public_key: "x".into() };
     assert_eq!(bus.call(&late("web1")).await.unwrap_err().code, code::SUPERSEDED);
     assert_eq!(bus.call(&late("../master.pub")).await.unwrap_err().code, code::BAD_NAME);
     Ok(())

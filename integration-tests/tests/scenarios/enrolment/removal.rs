@@ -4,10 +4,10 @@ use std::{fs, os::unix::net::UnixStream, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use natron_lab::{
-    fleet::Fleet,
     guests::{Guests, Image},
     master::{Master, Salt},
     stack::eventually,
+    testbed::Testbed,
 };
 use natron_schemas::codec;
 use serde_json::json;
@@ -37,8 +37,8 @@ impl Events {
 #[tokio::test]
 async fn one_rotation_cuts_off_a_removed_batch_and_spares_an_enrolment_under_way() -> Result<()> {
     let (master, events) = master(Salt::V3008, "").await?;
-    let fleet = Fleet::new(master, Image::with_minion(Salt::V3008))?;
-    let Fleet { stack, sim, master, .. } = &fleet;
+    let testbed = Testbed::new(master, Image::with_minion(Salt::V3008))?;
+    let Testbed { stack, sim, master, .. } = &testbed;
     // An existing host, whose minion goes on running after the destroy.
     let hosts = Guests::new(Image::with_minion(Salt::V3008))?;
     hosts.start("old", &[[127, 0, 0, 1].into()])?;
@@ -50,10 +50,10 @@ async fn one_rotation_cuts_off_a_removed_batch_and_spares_an_enrolment_under_way
     )?;
     stack.write("pair.map", "host: [old]\nweb: [web1]")?;
     stack.run("apply -y pair.map").await?.ok();
-    fleet
+    testbed
         .add_profile("slow", "start_action: cmd.shell 'touch /begun; until test -e /go; do sleep 1; done'")?;
     let creating = stack.spawn(&["create", "slow", "stays"])?;
-    fleet.await_file("stays", "/begun").await?;
+    testbed.await_file("stays", "/begun").await?;
 
     // The two keys go at different times, and the master looks in between.
     let terminations = sim.hold_before("TerminateInstances");
@@ -69,7 +69,7 @@ async fn one_rotation_cuts_off_a_removed_batch_and_spares_an_enrolment_under_way
     assert_eq!(touched, json!({"stays": true}));
     let pending = master.config_dir().join("pki/master/minions_pre/old");
     eventually("the removed minion to be turned away", async || pending.exists().then_some(())).await?;
-    fleet.touch("stays", "/go").await?;
+    testbed.touch("stays", "/go").await?;
     creating.finish().await?.ok();
     assert!(hosts.read("old", "/after").is_err());
     stack.local_leaves().await?;
@@ -81,8 +81,8 @@ async fn one_rotation_cuts_off_a_removed_batch_and_spares_an_enrolment_under_way
 async fn each_release_rotates_for_a_lone_command_unless_told_not_to() -> Result<()> {
     for (salt, rotates) in [(Salt::V3006, true), (Salt::V3007, true), (Salt::V3007, false)] {
         let (master, events) = master(salt, &format!("rotate_aes_key: {rotates}")).await?;
-        let fleet = Fleet::new(master, Image::bare(salt))?;
-        let Fleet { stack, sim, master, .. } = &fleet;
+        let testbed = Testbed::new(master, Image::bare(salt))?;
+        let Testbed { stack, sim, master, .. } = &testbed;
         sim.add_instance("us-east-1", "web1")?;
         master.write("etc/salt/pki/master/minions/web1", "key")?;
 
@@ -100,10 +100,10 @@ async fn each_release_rotates_for_a_lone_command_unless_told_not_to() -> Result<
 
 #[tokio::test]
 async fn the_key_of_an_unmanaged_machine_is_found_under_its_domain_and_a_namesakes_stays() -> Result<()> {
-    let fleet = without_running_master(Image::bare(Salt::V3008))?;
-    let Fleet { stack, sim, master, .. } = &fleet;
-    fleet.add_profile("web", "minion: {append_domain: shop.example}")?;
-    fleet.add_profile("db", "use_fqdn: True\ndomain: data.example")?;
+    let testbed = without_running_master(Image::bare(Salt::V3008))?;
+    let Testbed { stack, sim, master, .. } = &testbed;
+    testbed.add_profile("web", "minion: {append_domain: shop.example}")?;
+    testbed.add_profile("db", "use_fqdn: True\ndomain: data.example")?;
     let own = ["db1.data.example", "mapped.map.example", "web1.shop.example"];
     let others = [
         "both.data.example",
@@ -123,7 +123,8 @@ async fn the_key_of_an_unmanaged_machine_is_found_under_its_domain_and_a_namesak
     // No file that Natron reads names its domain, but its grains tell whose key it is.
     let grains = master.root().join("var/cache/salt/master/grains");
     fs::create_dir_all(&grains)?;
-    let addresses: Vec<_> = fleet.host("mapped").unwrap().addresses.iter().map(ToString::to_string).collect();
+    let addresses: Vec<_> =
+        testbed.host("mapped").unwrap().addresses.iter().map(ToString::to_string).collect();
     fs::write(grains.join("mapped.map.example.p"), codec::encode(&json!({"ipv4": addresses})))?;
 
     stack.run("inventory import db1").await?.ok();

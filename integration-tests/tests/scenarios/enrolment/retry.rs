@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use natron_lab::{
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
+    testbed::Testbed,
 };
 use natron_schemas::Time;
 
 #[tokio::test]
 async fn a_failed_state_tells_why_and_only_changed_settings_repeat_the_install() -> Result<()> {
-    let fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-    let Fleet { stack, master, .. } = &fleet;
+    let testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let Testbed { stack, master, .. } = &testbed;
     let profile = |role: &str| {
         let settings = "preflight_cmds: ['echo install >>/order']\nminion: {startup_states: highstate}";
-        fleet.add_profile("web", &format!("{settings}\ngrains: {{role: {role}, db_password: hunter2}}"))
+        testbed.add_profile("web", &format!("{settings}\ngrains: {{role: {role}, db_password: hunter2}}"))
     };
     master.write("srv/salt/top.sls", "base: {'*': [migrate]}")?;
     master.write("srv/salt/migrate.sls", "migrate:\n  cmd.script: [source: 'salt://migrate.sh']")?;
@@ -31,12 +31,12 @@ async fn a_failed_state_tells_why_and_only_changed_settings_repeat_the_install()
     assert!(log.lines().all(|line| line.split(' ').next().unwrap().parse::<Time>().is_ok()), "{log}");
 
     stack.run("retry web1").await?.fails_with(&why);
-    assert_eq!(fleet.read("web1", "/order")?, "install\nstates\nstates\n");
+    assert_eq!(testbed.read("web1", "/order")?, "install\nstates\nstates\n");
 
     profile("db")?;
     master.write("srv/salt/migrate.sh", "echo states >>/order")?;
     stack.run("retry web1").await?.ok();
-    assert_eq!(fleet.read("web1", "/order")?, "install\nstates\nstates\ninstall\nstates\n");
-    assert!(fleet.read("web1", "/etc/salt/grains")?.contains("role: db"));
+    assert_eq!(testbed.read("web1", "/order")?, "install\nstates\nstates\ninstall\nstates\n");
+    assert!(testbed.read("web1", "/etc/salt/grains")?.contains("role: db"));
     Ok(())
 }

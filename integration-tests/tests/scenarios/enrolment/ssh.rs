@@ -4,31 +4,31 @@ use std::fs;
 
 use anyhow::Result;
 use natron_lab::{
-    fleet::Fleet,
+    child_guard::ChildGuard,
     guests::{Guests, Image, PASSWORD},
     master::{Master, Salt},
     stack::eventually,
-    tether::Tethered,
+    testbed::Testbed,
 };
 
 use super::uploads;
 
 /// For deploys that fail before a minion starts.
-pub fn without_running_master(image: Image) -> Result<Fleet> {
+pub fn without_running_master(image: Image) -> Result<Testbed> {
     let master = Master::configured(Salt::V3008, "")?;
     fs::create_dir_all(master.config_dir().join("pki/master/minions"))?;
-    Fleet::new(master, image)
+    Testbed::new(master, image)
 }
 
 #[tokio::test]
 async fn every_deploy_setting_reaches_the_machine_through_a_gateway() -> Result<()> {
     let image = Image::bare(Salt::V3006).user("admin").strict_sudo();
-    let fleet = Fleet::new(Master::start(Salt::V3006).await?, image)?;
+    let testbed = Testbed::new(Master::start(Salt::V3006).await?, image)?;
     let gateway = Guests::new(Image::bare(Salt::V3006).user("jump"))?;
     gateway.start("gateway", &[[127, 0, 0, 1].into()])?;
-    fleet.stack.write("motd", "hello\n")?;
-    fleet.stack.write("sign.pub", "signing key\n")?;
-    fleet.stack.write(
+    testbed.stack.write("motd", "hello\n")?;
+    testbed.stack.write("sign.pub", "signing key\n")?;
+    testbed.stack.write(
         "cloud.deploy.d/own.sh",
         "#!/bin/sh\necho \"script {{ vm['name'] }} $* $GREETING\" >>/order\necho \"token $API_TOKEN\"\n\
          echo \"{{ vm['priv_key'] }}\"\nln -s /opt/salt/bin/salt-minion /usr/local/bin/\n",
@@ -42,18 +42,18 @@ async fn every_deploy_setting_reaches_the_machine_through_a_gateway() -> Result<
          inline_script: ['false', 'echo inline >>/order']",
         port = gateway.ssh_port(),
     );
-    fleet.add_profile("web", &settings)?;
+    testbed.add_profile("web", &settings)?;
 
-    let created = fleet.stack.run("create web web1").await?.ok();
+    let created = testbed.stack.run("create web web1").await?.ok();
     assert!(created.stderr.contains("logged in as admin"), "{}", created.stderr);
     assert!(gateway.read("gateway", "/var/log/console")?.contains("Accepted password for jump"));
-    assert_eq!(fleet.read("web1", "/order")?, "preflight 0 hello\nscript web1 -x a b it's me\ninline\n");
-    assert_eq!(fleet.read("web1", "/etc/salt/pki/minion/master_sign.pub")?, "signing key\n");
-    assert!(uploads(&fleet, &fleet.guest("web1").await?)[0].join("deploy.sh").exists());
+    assert_eq!(testbed.read("web1", "/order")?, "preflight 0 hello\nscript web1 -x a b it's me\ninline\n");
+    assert_eq!(testbed.read("web1", "/etc/salt/pki/minion/master_sign.pub")?, "signing key\n");
+    assert!(uploads(&testbed, &testbed.guest("web1").await?)[0].join("deploy.sh").exists());
 
-    let log = fleet.stack.run("logs web1").await?.ok().stdout;
+    let log = testbed.stack.run("logs web1").await?.ok().stdout;
     assert!(log.contains("token <redacted>") && log.contains("command 1 of `inline_script` ended"), "{log}");
-    let private_key = fleet.read("web1", "/etc/salt/pki/minion/minion.pem")?;
+    let private_key = testbed.read("web1", "/etc/salt/pki/minion/minion.pem")?;
     for secret in private_key.lines().chain([PASSWORD, "hunter2"]) {
         assert!(!log.contains(secret), "{secret} is in:\n{log}");
     }
@@ -62,77 +62,77 @@ async fn every_deploy_setting_reaches_the_machine_through_a_gateway() -> Result<
 
 #[tokio::test]
 async fn the_real_bootstrap_script_configures_a_host_known_from_its_console() -> Result<()> {
-    let fleet = Fleet::new(Master::start(Salt::V3007).await?, Image::with_minion(Salt::V3007))?;
+    let testbed = Testbed::new(Master::start(Salt::V3007).await?, Image::with_minion(Salt::V3007))?;
     let script = fs::read_to_string(Salt::V3008.bootstrap_script()?)?;
-    fleet.stack.write("cloud.deploy.d/bootstrap-salt.sh", &script)?;
+    testbed.stack.write("cloud.deploy.d/bootstrap-salt.sh", &script)?;
     let settings = "script_args: -C -X\nforce_minion_config: True\ntty: False\nknown_hosts_file: known_hosts";
-    fleet.add_profile("web", settings)?;
+    testbed.add_profile("web", settings)?;
 
-    let creating = fleet.stack.spawn(&["create", "web", "web1"])?;
-    let (guest, host_key) = (fleet.guest("web1").await?, fleet.read("web1", "/etc/ssh/host_key.pub")?);
+    let creating = testbed.stack.spawn(&["create", "web", "web1"])?;
+    let (guest, host_key) = (testbed.guest("web1").await?, testbed.read("web1", "/etc/ssh/host_key.pub")?);
     let console = format!("-----BEGIN SSH HOST KEY KEYS-----\n{host_key}-----END SSH HOST KEY KEYS-----\n");
-    fleet.sim.set_console_output(&guest, &console);
+    testbed.sim.set_console_output(&guest, &console);
     creating.finish().await?.ok();
 
-    assert!(fs::read_to_string(fleet.stack.etc().join("known_hosts"))?.contains(host_key.trim()));
-    let log = fleet.stack.run("logs web1").await?.ok().stdout;
+    assert!(fs::read_to_string(testbed.stack.etc().join("known_hosts"))?.contains(host_key.trim()));
+    let log = testbed.stack.run("logs web1").await?.ok().stdout;
     assert!(log.contains("Running config_salt()") && log.contains("Salt configured"), "{log}");
     Ok(())
 }
 
 #[tokio::test]
 async fn a_failed_script_leaves_evidence_and_a_retry_refuses_another_host_key() -> Result<()> {
-    let fleet = without_running_master(Image::bare(Salt::V3008))?;
-    fleet.stack.write("cloud.deploy.d/broken.sh", "#!/bin/sh\necho no such package >&2\nexit 7\n")?;
-    fleet.add_profile("web", "script: broken")?;
+    let testbed = without_running_master(Image::bare(Salt::V3008))?;
+    testbed.stack.write("cloud.deploy.d/broken.sh", "#!/bin/sh\necho no such package >&2\nexit 7\n")?;
+    testbed.add_profile("web", "script: broken")?;
 
     let failure = ["the deploy script ended with status 7", "no such package"];
-    fleet.stack.run("create web web1").await?.fails_with(&failure);
-    let guest = fleet.guest("web1").await?;
-    assert!(uploads(&fleet, &guest).is_empty());
-    assert!(fleet.stack.run("logs web1").await?.ok().stdout.contains(&format!("Booting {guest}")));
-    fleet.stack.run("retry web1").await?.fails_with(&failure);
+    testbed.stack.run("create web web1").await?.fails_with(&failure);
+    let guest = testbed.guest("web1").await?;
+    assert!(uploads(&testbed, &guest).is_empty());
+    assert!(testbed.stack.run("logs web1").await?.ok().stdout.contains(&format!("Booting {guest}")));
+    testbed.stack.run("retry web1").await?.fails_with(&failure);
 
-    fleet.guests.stop(&guest);
-    fs::remove_dir_all(fleet.guests.path(&guest, "/"))?;
-    natron_lab::sim::Hosts::boot(&*fleet.guests, &fleet.sim.named("web1")[0].host());
-    fleet.stack.run("retry web1").await?.fails_with(&["which is not the one known for it"]);
-    assert!(!fleet.read("web1", "/var/log/console")?.contains("Accepted"));
+    testbed.guests.stop(&guest);
+    fs::remove_dir_all(testbed.guests.path(&guest, "/"))?;
+    natron_lab::sim::Hosts::boot(&*testbed.guests, &testbed.sim.named("web1")[0].host());
+    testbed.stack.run("retry web1").await?.fails_with(&["which is not the one known for it"]);
+    assert!(!testbed.read("web1", "/var/log/console")?.contains("Accepted"));
 
-    fleet.stack.run("destroy -y web1").await?.ok();
-    assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    testbed.stack.run("destroy -y web1").await?.ok();
+    assert_eq!(testbed.master.accepted_keys(), [""; 0]);
     Ok(())
 }
 
 /// An agent that holds the guests' key.
-pub async fn start_agent(fleet: &mut Fleet) -> Result<Tethered> {
-    let socket = fleet.stack.root().join("agent");
-    fleet.stack.set_env("SSH_AUTH_SOCK", &socket);
-    let agent = Tethered::spawn("ssh-agent", |agent| {
+pub async fn start_agent(testbed: &mut Testbed) -> Result<ChildGuard> {
+    let socket = testbed.stack.root().join("agent");
+    testbed.stack.set_env("SSH_AUTH_SOCK", &socket);
+    let agent = ChildGuard::spawn("ssh-agent", |agent| {
         agent.args(["-D", "-a"]).arg(&socket).stdout(std::process::Stdio::null());
     })?;
-    let mut add = fleet.stack.command("ssh-add");
-    add.arg(fleet.guests.private_key());
+    let mut add = testbed.stack.command("ssh-add");
+    add.arg(testbed.guests.private_key());
     eventually("the agent", async || add.output().ok().filter(|added| added.status.success())).await?;
     Ok(agent)
 }
 
 #[tokio::test]
 async fn an_agent_is_asked_when_the_key_is_refused() -> Result<()> {
-    let mut fleet = without_running_master(Image::bare(Salt::V3008))?;
-    let _agent = start_agent(&mut fleet).await?;
+    let mut testbed = without_running_master(Image::bare(Salt::V3008))?;
+    let _agent = start_agent(&mut testbed).await?;
     let others = Guests::new(Image::bare(Salt::V3008))?;
     let login = format!("private_key: {}\nssh_agent: True", others.private_key().display());
-    fleet.stack.write("cloud.deploy.d/mark.sh", "#!/bin/sh\necho in >/mark\n")?;
-    fleet.add_profile("web", &format!("{login}\nscript: mark"))?;
-    fleet.stack.run("create web web1").await?.fails_with(&["no salt-minion is installed"]);
-    assert_eq!(fleet.read("web1", "/mark")?, "in\n");
+    testbed.stack.write("cloud.deploy.d/mark.sh", "#!/bin/sh\necho in >/mark\n")?;
+    testbed.add_profile("web", &format!("{login}\nscript: mark"))?;
+    testbed.stack.run("create web web1").await?.fails_with(&["no salt-minion is installed"]);
+    assert_eq!(testbed.read("web1", "/mark")?, "in\n");
     Ok(())
 }
 
 #[tokio::test]
 async fn each_failure_to_get_in_names_its_cause() -> Result<()> {
-    let fleet = without_running_master(Image::with_minion(Salt::V3008).user("ops").strict_sudo())?;
+    let testbed = without_running_master(Image::with_minion(Salt::V3008).user("ops").strict_sudo())?;
     let closed = format!("ssh_port: {}\nssh_connect_timeout: 1", natron_lab::stack::free_port()?);
     let cases = [
         (closed.as_str(), "(`ssh_connect_timeout`) for SSH on 127."),
@@ -144,33 +144,33 @@ async fn each_failure_to_get_in_names_its_cause() -> Result<()> {
     ];
     let mut map = String::new();
     for (number, (settings, _)) in cases.iter().enumerate() {
-        fleet.add_profile(&format!("p{number}"), settings)?;
+        testbed.add_profile(&format!("p{number}"), settings)?;
         map += &format!("p{number}: [m{number}]\n");
     }
-    fleet.stack.write("map", &map)?;
+    testbed.stack.write("map", &map)?;
 
-    let result = fleet.stack.run("apply map -y --out json").await?.fails_with(&[]).json();
+    let result = testbed.stack.run("apply map -y --out json").await?.fails_with(&[]).json();
     for (number, (_, cause)) in cases.iter().enumerate() {
         let machine = &result["machines"][format!("m{number}")];
         assert!(
             machine["error"]["message"].as_str().unwrap().contains(cause),
             "{cause:?} is not in {machine}"
         );
-        assert!(uploads(&fleet, &fleet.guest(&format!("m{number}")).await?).is_empty());
+        assert!(uploads(&testbed, &testbed.guest(&format!("m{number}")).await?).is_empty());
     }
-    assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    assert_eq!(testbed.master.accepted_keys(), [""; 0]);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_minion_that_cannot_find_its_master_says_so() -> Result<()> {
-    let fleet = Fleet::new(Master::start(Salt::V3006).await?, Image::with_minion(Salt::V3006))?;
-    fleet
+    let testbed = Testbed::new(Master::start(Salt::V3006).await?, Image::with_minion(Salt::V3006))?;
+    testbed
         .stack
-        .write("cloud", &format!("{}natron: {{minion_timeout: 1}}\n", fleet.master.cloud_settings()))?;
-    fleet.add_profile("web", "minion: {master: nowhere.invalid}\ninline_script: ['until grep -qs nowhere /var/log/salt/minion; do sleep 1; done']")?;
+        .write("cloud", &format!("{}natron: {{minion_timeout: 1}}\n", testbed.master.cloud_settings()))?;
+    testbed.add_profile("web", "minion: {master: nowhere.invalid}\ninline_script: ['until grep -qs nowhere /var/log/salt/minion; do sleep 1; done']")?;
 
     let texts = ["(`natron.minion_timeout`) for the minion web1", "its log ends:", "nowhere.invalid"];
-    fleet.stack.run("create web web1").await?.fails_with(&texts);
+    testbed.stack.run("create web web1").await?.fails_with(&texts);
     Ok(())
 }

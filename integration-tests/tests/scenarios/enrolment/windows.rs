@@ -5,11 +5,11 @@ use std::{fs, sync::Arc};
 use anyhow::Result;
 use natron_lab::{
     cache::venv,
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     sim::{Host, Hosts, Sim, WINDOWS_PASSWORD},
     stack::{Process, Stack, eventually, free_port},
+    testbed::Testbed,
     windows::{self, Listener, USER, Windows, installer},
 };
 use serde_json::json;
@@ -20,11 +20,11 @@ fn listen() -> Result<(Arc<Windows>, u16)> {
 }
 
 /// Gives the fleet Windows machines, and returns them with the lines that every Windows profile has.
-fn turn_to_windows(fleet: &Fleet) -> Result<(Arc<Windows>, String)> {
+fn turn_to_windows(testbed: &Testbed) -> Result<(Arc<Windows>, String)> {
     let (windows, port) = listen()?;
-    fleet.sim.set_hosts(windows.clone());
-    fleet.stack.write("win.pem", &fleet.sim.add_rsa_key_pair("win")?)?;
-    fleet.stack.add_provider("aws", "location: us-east-2\nkeyname: win\nprivate_key: win.pem")?;
+    testbed.sim.set_hosts(windows.clone());
+    testbed.stack.write("win.pem", &testbed.sim.add_rsa_key_pair("win")?)?;
+    testbed.stack.add_provider("aws", "location: us-east-2\nkeyname: win\nprivate_key: win.pem")?;
     Ok((windows, format!("use_winrm: True\nwinrm_port: {port}\nwin_installer: Setup.exe")))
 }
 
@@ -33,8 +33,8 @@ async fn a_machine_in_another_region_than_its_provider_becomes_a_minion() -> Res
     if !windows::is_available() {
         return Ok(());
     }
-    let fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::bare(Salt::V3008))?;
-    let (Fleet { stack, sim, master, .. }, (windows, usual)) = (&fleet, turn_to_windows(&fleet)?);
+    let testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::bare(Salt::V3008))?;
+    let (Testbed { stack, sim, master, .. }, (windows, usual)) = (&testbed, turn_to_windows(&testbed)?);
     let minion = format!(r#"exec {}/bin/salt-minion -c "$root/conf""#, Salt::V3008.venv()?.display());
     stack.write("Setup.exe", &installer(&minion))?;
     stack.write("boot.ps1", "<powershell>Rename-Computer {{ opts['name'] }}</powershell>")?;
@@ -44,7 +44,7 @@ async fn a_machine_in_another_region_than_its_provider_becomes_a_minion() -> Res
          userdata_file: boot.ps1\nuserdata_template: jinja\ngrains: {{role: iis}}\n\
          minion: {{acceptance_wait_time: 1, {ports}}}"
     );
-    fleet.add_profile("win", &format!("{usual}\n{own}"))?;
+    testbed.add_profile("win", &format!("{usual}\n{own}"))?;
 
     let created = stack.run("create win win1").await?.ok();
     assert!(
@@ -75,12 +75,12 @@ async fn each_failure_names_its_cause() -> Result<()> {
     if !windows::is_available() {
         return Ok(());
     }
-    let fleet = super::ssh::without_running_master(Image::bare(Salt::V3008))?;
-    let (stack, (_windows, usual)) = (&fleet.stack, turn_to_windows(&fleet)?);
+    let testbed = super::ssh::without_running_master(Image::bare(Salt::V3008))?;
+    let (stack, (_windows, usual)) = (&testbed.stack, turn_to_windows(&testbed)?);
     stack.write("Setup.exe", "#!/bin/sh\nexit 3\n")?;
-    fleet.add_profile("smb", "win_installer: Setup.exe\nwin_password: auto")?;
+    testbed.add_profile("smb", "win_installer: Setup.exe\nwin_password: auto")?;
     stack.run("create smb win1").await?.fails_with(&["relies on SMB and PsExec", "use_winrm: True"]);
-    assert!(fleet.sim.instances().is_empty());
+    assert!(testbed.sim.instances().is_empty());
 
     let cases = [
         ("win_password: auto\nwinrm_verify_ssl: False", "running the installer ended with status 3"),
@@ -96,7 +96,7 @@ async fn each_failure_names_its_cause() -> Result<()> {
     ];
     let mut map = String::new();
     for (number, (settings, _)) in cases.iter().enumerate() {
-        fleet.add_profile(&format!("p{number}"), &format!("{usual}\n{settings}"))?;
+        testbed.add_profile(&format!("p{number}"), &format!("{usual}\n{settings}"))?;
         map += &format!("p{number}: [m{number}]\n");
     }
     stack.write("map", &map)?;
@@ -105,7 +105,7 @@ async fn each_failure_names_its_cause() -> Result<()> {
         let error = &result["machines"][format!("m{number}")]["error"];
         assert!(error["message"].as_str().unwrap().contains(cause), "{cause:?} is not in {error}");
     }
-    assert_eq!(fleet.master.accepted_keys(), [""; 0]);
+    assert_eq!(testbed.master.accepted_keys(), [""; 0]);
     Ok(())
 }
 

@@ -5,10 +5,10 @@ use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
 use anyhow::Result;
 use natron_lab::{
     docker::{self, docker},
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     stack::{Nats, SERVICES, eventually, free_port},
+    testbed::Testbed,
 };
 use serde_json::json;
 
@@ -44,14 +44,14 @@ async fn compose_provisions_a_minion() -> Result<()> {
     if !docker::is_available() {
         return Ok(());
     }
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-    let (folder, name) = (fleet.stack.root().to_owned(), format!("natron-test-{}", std::process::id()));
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let (folder, name) = (testbed.stack.root().to_owned(), format!("natron-test-{}", std::process::id()));
     let mut images = Images::default();
     let (natron, nats) = (images.natron().await?, images.of(&Nats::program()?).await?);
     let project = Project { folder: folder.clone(), name };
     assert_eq!(docker(&["inspect", "--format={{.Config.User}}", &natron])?, "65532:65532");
 
-    let (port, master) = (free_port()?, fleet.master.root().display());
+    let (port, master) = (free_port()?, testbed.master.root().display());
     let metrics_ip = format!("127.1.{}.{}", port / 256, port % 256);
     let variables = format!(
         "NATRON_IMAGE={natron}\nNATS_IMAGE={nats}\nNATS_PORT={port}\nSALT_ROOT={master}\nMETRICS_IP={metrics_ip}\n"
@@ -59,18 +59,19 @@ async fn compose_provisions_a_minion() -> Result<()> {
     fs::write(folder.join(".env"), variables)?;
     fs::write(
         folder.join("broker.env"),
-        fleet.sim.env().map(|(name, value)| format!("{name}={value}\n")).concat(),
+        testbed.sim.env().map(|(name, value)| format!("{name}={value}\n")).concat(),
     )?;
     fs::copy(deploy("compose/compose.yaml"), folder.join("compose.yaml"))?;
 
-    let login = format!("private_key: /etc/natron/keys/ops\nssh_port: {}", fleet.guests.ssh_port());
-    fleet.stack.add_provider("aws", &format!("location: us-east-1\n{login}"))?;
-    fleet
-        .stack
-        .write("cloud", &format!("minion: {{master: 127.0.0.1, master_port: {}}}\n", fleet.master.port()))?;
-    run(Command::new("cp").arg("-r").arg(fleet.stack.etc()).arg(folder.join("config")))?;
+    let login = format!("private_key: /etc/natron/keys/ops\nssh_port: {}", testbed.guests.ssh_port());
+    testbed.stack.add_provider("aws", &format!("location: us-east-1\n{login}"))?;
+    testbed.stack.write(
+        "cloud",
+        &format!("minion: {{master: 127.0.0.1, master_port: {}}}\n", testbed.master.port()),
+    )?;
+    run(Command::new("cp").arg("-r").arg(testbed.stack.etc()).arg(folder.join("config")))?;
     run(Command::new(deploy("compose/init")).current_dir(&folder).env("NATRON_IMAGE", &natron))?;
-    fs::copy(fleet.guests.private_key(), folder.join("keys/ops"))?;
+    fs::copy(testbed.guests.private_key(), folder.join("keys/ops"))?;
     fs::set_permissions(folder.join("keys/ops"), fs::Permissions::from_mode(0o640))?;
     project.compose("up --detach")?;
     let all_ready =
@@ -79,11 +80,11 @@ async fn compose_provisions_a_minion() -> Result<()> {
 
     let variables = fs::read_to_string(folder.join(".env"))?;
     let password = variables.lines().find_map(|line| line.strip_prefix("NATRON_PASSWORD_CLIENT=")).unwrap();
-    fleet.stack.set_env("NATS_URL", format!("nats://client:{password}@127.0.0.1:{port}"));
-    fleet.stack.run("doctor").await?.ok();
-    fleet.stack.run("create web web1").await?.ok();
-    assert_eq!(fleet.master.salt(&["*", "test.ping"]).await?, json!({"web1": true}));
-    fleet.stack.run("destroy -y web1").await?.ok();
-    assert!(fleet.sim.live_instances().is_empty() && fleet.master.accepted_keys().is_empty());
+    testbed.stack.set_env("NATS_URL", format!("nats://client:{password}@127.0.0.1:{port}"));
+    testbed.stack.run("doctor").await?.ok();
+    testbed.stack.run("create web web1").await?.ok();
+    assert_eq!(testbed.master.salt(&["*", "test.ping"]).await?, json!({"web1": true}));
+    testbed.stack.run("destroy -y web1").await?.ok();
+    assert!(testbed.sim.live_instances().is_empty() && testbed.master.accepted_keys().is_empty());
     Ok(())
 }

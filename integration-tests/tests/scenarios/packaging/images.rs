@@ -28,8 +28,8 @@ impl Images {
         run(Command::new("strip").arg("-o").arg(&program).arg(stack::binary()))?;
         let libraries = self.of(&program).await?;
         fs::copy("/etc/ssl/certs/ca-certificates.crt", context.path().join("roots"))?;
-        let recipe = format!("FROM {libraries}\nCOPY roots /etc/ssl/certs/ca-certificates.crt\n");
-        fs::write(context.path().join("Dockerfile"), recipe)?;
+        let declaration = format!("FROM {libraries}\nCOPY roots /etc/ssl/certs/ca-certificates.crt\n");
+        fs::write(context.path().join("Dockerfile"), declaration)?;
         let base = self.keep(format!("{name}:base"));
         run(Command::new("docker").args(["build", "--tag", &base]).arg(context.path()))?;
         let image = self.keep(format!("{name}:1"));

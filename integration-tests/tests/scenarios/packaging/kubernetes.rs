@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, fs, net::SocketAddr, process::Command};
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use natron_lab::{
-    fleet::Fleet,
     guests::{Guests, Image, PASSWORD},
     master::{Master, Salt},
     stack::{Nats, eventually},
+    testbed::Testbed,
 };
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
@@ -77,11 +77,11 @@ async fn jobs_outlast_an_upgrade_that_replaces_every_pod() {
 }
 
 async fn provision_through_an_upgrade() -> Result<()> {
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
     let gateway = Guests::new(Image::bare(Salt::V3008).user("jump"))?;
     gateway.start("gateway", &[[127, 0, 0, 1].into()])?;
     let jump = offer_to_pods(format!("127.0.0.1:{}", gateway.ssh_port())).await?;
-    let cloud = format!("http://{}", offer_to_pods(fleet.sim.endpoint().replace("http://", "")).await?);
+    let cloud = format!("http://{}", offer_to_pods(testbed.sim.endpoint().replace("http://", "")).await?);
 
     let mut images = Images::default();
     let (natron, nats) = (images.natron().await?, images.of(&Nats::program_for_clusters()?).await?);
@@ -91,12 +91,12 @@ async fn provision_through_an_upgrade() -> Result<()> {
     let login = format!(
         "location: us-east-1\nprivate_key: /etc/salt/keys/ops\nssh_port: {}\n\
          ssh_gateway: {jump}\nssh_gateway_username: jump\nssh_gateway_password: {PASSWORD}",
-        fleet.guests.ssh_port()
+        testbed.guests.ssh_port()
     );
-    fleet.stack.add_provider("aws", &login)?;
-    fleet.add_profile("web", "preflight_cmds: ['touch /begun; until [ -e /go ]; do sleep 1; done']")?;
-    fleet.stack.add_profile("plain", "aws", "")?;
-    let (etc, key) = (fleet.stack.etc(), fleet.guests.private_key());
+    testbed.stack.add_provider("aws", &login)?;
+    testbed.add_profile("web", "preflight_cmds: ['touch /begun; until [ -e /go ]; do sleep 1; done']")?;
+    testbed.stack.add_profile("plain", "aws", "")?;
+    let (etc, key) = (testbed.stack.etc(), testbed.guests.private_key());
     kubectl(&format!("create secret generic providers --from-file {}/cloud.providers.d", etc.display()))?;
     kubectl(&format!("create secret generic keys --from-file ops={}", key.display()))?;
     let profile = |name| fs::read_to_string(etc.join("cloud.profiles.d").join(name));
@@ -104,7 +104,7 @@ async fn provision_through_an_upgrade() -> Result<()> {
         "image": natron,
         "nats": {"image": nats},
         "config": {
-            "cloud": format!("keysize: 2048\nminion: {{master: 127.0.0.1, master_port: {}}}", fleet.master.port()),
+            "cloud": format!("keysize: 2048\nminion: {{master: 127.0.0.1, master_port: {}}}", testbed.master.port()),
             "profiles": {"web.conf": profile("web.conf")?, "plain.conf": profile("plain.conf")?},
             "providersSecret": "providers",
             "keysSecret": "keys",
@@ -114,15 +114,15 @@ async fn provision_through_an_upgrade() -> Result<()> {
         },
     });
     release(&values)?;
-    fleet.stack.set_env("NATS_URL", bus_url("salt-bridge")?);
-    let _bridge = fleet.stack.serve(&["salt-bridge"]).await?;
-    fleet.stack.set_env("NATS_URL", bus_url("client")?);
-    let Fleet { stack, sim, master, .. } = &fleet;
+    testbed.stack.set_env("NATS_URL", bus_url("salt-bridge")?);
+    let _bridge = testbed.stack.serve(&["salt-bridge"]).await?;
+    testbed.stack.set_env("NATS_URL", bus_url("client")?);
+    let Testbed { stack, sim, master, .. } = &testbed;
     stack.run("doctor").await?.ok();
 
     // One job waits in the middle of an enrolment, and one between the launch and the naming.
     let mut enrolling = stack.spawn(&["create", "web", "web1"])?;
-    fleet.await_file("web1", "/begun").await?;
+    testbed.await_file("web1", "/begun").await?;
     sim.take_calls();
     sim.refuse("CreateTags", "RequestLimitExceeded");
     let names: Vec<_> = (1..=20).map(|number| format!("plain{number}")).collect();
@@ -141,7 +141,7 @@ async fn provision_through_an_upgrade() -> Result<()> {
     assert!(naming.is_running() && enrolling.is_running(), "{}{}", naming.stderr(), enrolling.stderr());
 
     sim.heal();
-    fleet.touch("web1", "/go").await?;
+    testbed.touch("web1", "/go").await?;
     naming.finish().await?.ok();
     enrolling.finish().await?.ok();
     assert!(names.iter().all(|name| sim.named(name).len() == 1));

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures::{StreamExt, future::try_join_all};
 use natron_lab::{
     sim::{Calls, Sim, State},
-    stack::{PATIENCE, Stack, eventually},
+    stack::{Stack, TIMEOUT, eventually},
 };
 use natron_schemas::{
     Time,
@@ -75,7 +75,7 @@ stale: {on: late, max_age: 1ms, do: {publish: {subject: out.stale}}}";
     }
     try_join_all((0..BURST).map(|number| fire(&bus, "app/tick", json!(number)))).await?;
     let numbers = published.map(|message| message.payload).take(BURST).collect::<BTreeSet<_>>();
-    assert_eq!(tokio::time::timeout(PATIENCE, numbers).await?.len(), BURST);
+    assert_eq!(tokio::time::timeout(TIMEOUT, numbers).await?.len(), BURST);
     for (rule, passed, refusal) in [("few", 7, "limit"), ("calm", 3, "debounce")] {
         let firings = settled(&bus, rule, BURST).await?;
         let count = |wanted| endings(&firings).into_iter().filter(|ending| *ending == wanted).count();

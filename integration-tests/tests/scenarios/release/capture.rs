@@ -9,11 +9,11 @@ use async_nats::jetstream::{self, consumer};
 use futures::{TryStreamExt, future::try_join_all};
 use natron_bus::{Bus, Stream};
 use natron_lab::{
-    fleet::Fleet,
     sim::Hosts,
     stack::{Process, Ran, eventually},
+    testbed::Testbed,
 };
-use natron_schemas::summary::MachineSummary;
+use natron_schemas::internal::summary::MachineSummary;
 use nix::sys::signal::Signal;
 
 use super::{
@@ -30,7 +30,7 @@ struct Capture {
 }
 
 fn spawn(world: &World, line: &str) -> Result<Process> {
-    Process::spawn(world.fleet.stack.tied(&binary()?, &line.split(' ').collect::<Vec<_>>()), "")
+    Process::spawn(world.testbed.stack.tied(&binary()?, &line.split(' ').collect::<Vec<_>>()), "")
 }
 
 /// The name of the phase of a machine at this stage.
@@ -41,7 +41,7 @@ pub fn phase_at(stage: &str) -> &str {
 impl Capture {
     async fn start(world: World) -> Result<Self> {
         let services = spawn(&world, "up")?.ready().await?;
-        Ok(Self { bus: local_bus(&world.fleet.stack).await?, world, services })
+        Ok(Self { bus: local_bus(&world.testbed.stack).await?, world, services })
     }
 
     async fn run(&self, line: &str) -> Result<Ran> {
@@ -89,7 +89,7 @@ impl Capture {
     }
 
     async fn bring_to_rest(&self) -> Result<()> {
-        let Fleet { sim, guests, .. } = &self.world.fleet;
+        let Testbed { sim, guests, .. } = &self.world.testbed;
         self.pause(Stream::Commands, |queue| queue == "reactor").await?;
         for stage in ["ready", "removing-key", "failed"] {
             self.world.boot_host(stage)?;
@@ -102,7 +102,7 @@ impl Capture {
                 }
                 // The minions are done with, and take much memory.
                 guests.stop(&name);
-                if let Some(host) = self.world.fleet.host(&name) {
+                if let Some(host) = self.world.testbed.host(&name) {
                     guests.halt(&host);
                     self.world.windows.halt(&host);
                 }
@@ -120,7 +120,7 @@ impl Capture {
 
     /// Ends with the services killed in the middle of their calls to the clouds.
     async fn hold_up_the_workers(mut self) -> Result<World> {
-        let Fleet { stack, sim, .. } = &self.world.fleet;
+        let Testbed { stack, sim, .. } = &self.world.testbed;
         self.pause(Stream::Commands, |queue| ["bridge", "registrar"].contains(&queue)).await?;
         self.destroy_until("removing-key").await?;
         for kind in KINDS {
@@ -166,7 +166,7 @@ impl Capture {
         let _cancel = spawn(&self.world, &format!("cancel {}", cancelled.job().unwrap()))?;
         has_queued(Stream::Facts, 2).await?;
         self.pause(Stream::Requests, |_| true).await?;
-        self.world.fleet.stack.write("site.map", "plain: [{requested: {tag: {team: db}}}]")?;
+        self.world.testbed.stack.write("site.map", "plain: [{requested: {tag: {team: db}}}]")?;
         let _client = spawn(&self.world, "apply -y site.map")?;
         has_queued(Stream::Requests, 1).await.map(drop)
     }

@@ -19,11 +19,11 @@ use async_nats::{
 use futures::TryStreamExt;
 use natron_bus::{Bus, XKey, seal_to, unseal};
 use natron_lab::{
-    fleet::Fleet,
     sim::{Sim, digitalocean::TOKEN},
     stack::Nats,
+    testbed::Testbed,
 };
-use natron_schemas::{Bytes, Digest, Sealed, Time, broker::Envelope, codec};
+use natron_schemas::{Bytes, Digest, Sealed, Time, codec, internal::broker::Envelope};
 use nix::sys::signal::Signal;
 use regex::Regex;
 use rmpv::Value;
@@ -99,7 +99,7 @@ impl Fixture {
 
     /// The services must be standing still.
     pub async fn take(world: &World, bus: &Bus) -> Result<Self> {
-        let Fleet { stack, sim, master, .. } = &world.fleet;
+        let Testbed { stack, sim, master, .. } = &world.testbed;
         let key_of = |id: String| {
             let key = fs::read_to_string(master.config_dir().join("pki/master/minions").join(&id))?;
             anyhow::Ok((id, key))
@@ -171,7 +171,7 @@ impl Fixture {
 
     /// Gives the world the state folder, the instances and the keys.
     pub async fn restore(&self, world: &World) -> Result<()> {
-        let Fleet { stack, sim, master, .. } = &world.fleet;
+        let Testbed { stack, sim, master, .. } = &world.testbed;
         let particulars =
             self.particulars.iter().map(|(name, was)| (was.clone(), world.particulars[name].clone()));
         let mut changes: BTreeMap<_, _> = particulars.collect();

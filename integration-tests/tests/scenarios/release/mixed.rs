@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, path::Path};
 use anyhow::Result;
 use natron_bus::Bucket;
 use natron_lab::{
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     sim::Sim,
     stack::{self, Process, Ran, SERVICES, Stack, eventually},
+    testbed::Testbed,
 };
 use nix::sys::signal::{Signal, kill};
 use rmpv::Value;
@@ -70,8 +70,8 @@ async fn todays_client_works_with_its_services() -> Result<()> {
 /// Replaces one service after another on a locked-down bus. Each runs beside its successor during a job, and stops
 /// in the middle of the next.
 async fn roll(from: &Path, to: &Path, permissions: Option<String>, order: &[&str]) -> Result<()> {
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-    let Fleet { stack, sim, master, .. } = &mut fleet;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let Testbed { stack, sim, master, .. } = &mut testbed;
     stack.add_profile("plain", "aws", "")?;
     stack.add_digitalocean(sim, "")?;
     let upgrade = stack.run("permissions --upgrade").await?.ok().stdout;

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use natron_bus::{Bucket, XKey, unseal};
 use natron_lab::{
-    fleet::Fleet,
     stack::{events_of, eventually},
+    testbed::Testbed,
     windows,
 };
 use natron_schemas::{
     Audience, Bytes, JobId, code, codec,
+    internal::summary::MachineSummary,
     reactor::{FiringStatus, Firings},
-    summary::MachineSummary,
 };
 use rmpv::Value;
 
@@ -105,7 +105,7 @@ async fn the_jobs_that_were_under_way_go_on() -> Result<()> {
     fixture.restore(&world).await?;
     world.boot_host("enrolling")?;
     world.boot_host("failed")?;
-    let Fleet { stack, sim, master, guests } = &world.fleet;
+    let Testbed { stack, sim, master, guests } = &world.testbed;
     let _services = stack.up().await?;
     let bus = local_bus(stack).await?;
     let reaches = async |name: &str, phase: &str| {
@@ -156,7 +156,7 @@ async fn the_jobs_that_were_under_way_go_on() -> Result<()> {
     for name in ["ec2-launched", "droplet-launched"] {
         assert_eq!(
             reaches(name, "ready").await?.instance.map(|it| it.id),
-            world.fleet.host(name).map(|host| host.id)
+            world.testbed.host(name).map(|host| host.id)
         );
     }
     assert_eq!(sim.instances().iter().filter(|it| it.name() == Some("ec2-launched")).count(), 1);
@@ -173,7 +173,7 @@ async fn the_jobs_that_were_under_way_go_on() -> Result<()> {
         names("removing-key").iter().all(|id| fixture.minion_keys.contains_key(id) && !keys.contains(id)),
         "{keys:?}"
     );
-    // The release's recipe leads to this host, and its pin shows that the host is a new one.
+    // The release's declaration leads to this host, and its pin shows that the host is a new one.
     stack.run("retry saltify-failed").await?.fails_with(&["not the one known for it"]);
     let firings = bus.call(&Firings { limit: Some(u32::MAX), ..Firings::default() }).await?.firings;
     assert!(

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
 use natron_lab::{
-    fleet::Fleet,
     guests::{Guests, Image},
     master::{Master, Salt},
     sim::{Host, Hosts, WINDOWS_PASSWORD, digitalocean::IMAGE_SLUG},
     stack::free_port,
+    testbed::Testbed,
     windows::{Listener, Windows, installer},
 };
 
@@ -50,7 +50,7 @@ follow-up:
 "#;
 
 pub struct World {
-    pub fleet: Fleet,
+    pub testbed: Testbed,
     pub windows: Arc<Windows>,
     /// The paths and ports that differ from one run to the next.
     pub particulars: BTreeMap<String, String>,
@@ -91,8 +91,8 @@ fn address_of_host(stage: &str) -> String {
 impl World {
     /// Each machine has a profile of its own name.
     pub async fn new() -> Result<Self> {
-        let fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-        let Fleet { stack, sim, guests, master } = &fleet;
+        let testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+        let Testbed { stack, sim, guests, master } = &testbed;
         let (winrm_port, ssh_port, key) =
             (free_port()?, guests.ssh_port(), guests.private_key().display().to_string());
         let windows =
@@ -159,10 +159,10 @@ impl World {
         }
         stack.write("cloud.profiles.d/stages.conf", &profiles)?;
         sim.add_droplet_key("ops");
-        Ok(Self { fleet, windows, particulars })
+        Ok(Self { testbed, windows, particulars })
     }
 
     pub fn boot_host(&self, stage: &str) -> Result<()> {
-        self.fleet.guests.start(&format!("saltify-{stage}"), &[address_of_host(stage).parse()?])
+        self.testbed.guests.start(&format!("saltify-{stage}"), &[address_of_host(stage).parse()?])
     }
 }

@@ -4,20 +4,30 @@ use anyhow::Result;
 use natron_bus::{Bus, Start, Stream};
 use natron_lab::{
     sim::Sim,
-    stack::{PATIENCE, Process, Stack, eventually},
+    stack::{Process, Stack, TIMEOUT, eventually},
 };
 use natron_schemas::{
-    Audience, Driver, Failure, Site, Time, Worker,
-    broker::{CloudCredentials, Want},
-    code, codec,
+    Audience, Driver, Failure, Site, Time, code, codec,
     event::{DeadLetter, Event, Kind},
-    fact::{Answer, Fact, JobFact, LaunchFact, MachineFact},
-    inventory::Target,
+    internal::{
+        Worker,
+        broker::{CloudCredentials, Want},
+        fact::{Answer, Fact, JobFact, LaunchFact, MachineFact},
+        inventory::Target,
+        summary::{MachineSummary, Phase},
+    },
     subject,
-    summary::{MachineSummary, Phase},
 };
 
 use super::{User, bus_of, lock_down, lock_down_with, log_in, serve};
+
+const WORKERS: [Worker; 5] = [
+    Worker::Inventory,
+    Worker::Executor(Driver::Ec2),
+    Worker::Executor(Driver::Digitalocean),
+    Worker::Registrar,
+    Worker::Bridge,
+];
 
 const SERVICES: [&str; 6] = [
     "coordinator",
@@ -28,7 +38,7 @@ const SERVICES: [&str; 6] = [
     "digitalocean-executor",
 ];
 
-async fn order_of(bus: &Bus, name: &str) -> Option<natron_schemas::fact::Order> {
+async fn order_of(bus: &Bus, name: &str) -> Option<natron_schemas::internal::fact::Order> {
     crate::golden::private_field(bus, name, "order").await
 }
 
@@ -53,7 +63,7 @@ async fn start(sim: &Sim, permissions: Option<&str>) -> Result<(Stack, Vec<Proce
 async fn a_worker_can_publish_nothing_of_anothers() -> Result<()> {
     let mut stack = Stack::plain(&Sim::start()?)?;
     lock_down(&mut stack).await?;
-    for worker in Worker::ALL {
+    for worker in WORKERS {
         let mut user = User::connect(&stack, &worker.to_string()).await?;
         user.may_not_publish(&[
             "natron.v1.fact.machine",
@@ -69,14 +79,18 @@ async fn a_worker_can_publish_nothing_of_anothers() -> Result<()> {
             "$JS.API.STREAM.PURGE.KV_natron_leases",
         ])
         .await?;
-        for other in Worker::ALL.into_iter().filter(|other| *other != worker) {
-            user.may_not_publish(&[&subject::fact_from(other, "natron.v1.fact.machine")]).await?;
+        for other in WORKERS.into_iter().filter(|other| *other != worker) {
+            user.may_not_publish(&[&other.fact_subject("natron.v1.fact.machine")]).await?;
             if let Worker::Executor(driver) = other {
-                let take_its_lane =
+                let take_its_partition =
                     format!("$JS.API.CONSUMER.CREATE.NATRON_COMMANDS.mine.natron.v1.command.{driver}.lane");
                 let its_note = format!("$KV.natron_leases.{driver}.launch.a");
-                user.may_not_publish(&[&subject::broker_for_executor(driver), &take_its_lane, &its_note])
-                    .await?;
+                user.may_not_publish(&[
+                    &subject::broker_for_executor(driver),
+                    &take_its_partition,
+                    &its_note,
+                ])
+                .await?;
             }
         }
     }
@@ -120,15 +134,15 @@ async fn on_its_own_subjects_a_worker_is_believed_only_about_its_own_work() -> R
         (Fact::machine("unasked".into(), MachineFact::Admit(Box::new(order.clone()))), None),
         (Fact::Job(order.job.clone(), JobFact::Cancel), None),
         (Fact::machine("ready".into(), vanished), Some(Worker::Inventory)),
-        (Fact::answer(leaving.ticket(), Answer::Terminated { previous: None }), ec2),
+        (Fact::answer(leaving.step_id(), Answer::Terminated { previous: None }), ec2),
         (Fact::Launch(launch, rejected), ec2),
     ];
     let mut letters = admin.read(Stream::DeadLetters, "natron.v1.dead.>", Start::Beginning);
-    for worker in Worker::ALL {
+    for worker in WORKERS {
         let bus = bus_of(&stack, &worker.to_string()).await?;
         for (fact, _) in with_their_one_giver.iter().filter(|(_, giver)| *giver != Some(worker)) {
             bus.publish(fact).await?;
-            let letter: DeadLetter = tokio::time::timeout(PATIENCE, letters.next()).await?.decode()?;
+            let letter: DeadLetter = tokio::time::timeout(TIMEOUT, letters.next()).await?.decode()?;
             assert!(
                 letter.error.is(code::FORBIDDEN) && letter.subject.ends_with(&worker.to_string()),
                 "{letter:?}"
@@ -152,7 +166,7 @@ async fn on_its_own_subjects_a_worker_is_believed_only_about_its_own_work() -> R
     let pull = "$JS.API.CONSUMER.MSG.NEXT.NATRON_EVENTS.salt-bridge";
     bridge.core().publish_with_reply(pull, "natron.v1.fact.machine", "1".into()).await?;
     let forged = codec::encode(&destroy);
-    while tokio::time::timeout(PATIENCE, futures::StreamExt::next(&mut delivered)).await?.unwrap().payload
+    while tokio::time::timeout(TIMEOUT, futures::StreamExt::next(&mut delivered)).await?.unwrap().payload
         != forged
     {}
 

@@ -9,13 +9,13 @@ use anyhow::{Context, Result};
 use futures::StreamExt;
 use natron_bus::{Address, Bucket, Bus, Stream};
 use natron_lab::{
-    fleet::Fleet,
     guests::Image,
     master::{Master, Salt},
     sim::Sim,
-    stack::{Nats, PATIENCE, Process, SERVICES, Stack},
+    stack::{Nats, Process, SERVICES, Stack, TIMEOUT},
+    testbed::Testbed,
 };
-use natron_schemas::{Audience, Secret, broker::Want, code};
+use natron_schemas::{Audience, Secret, code, internal::broker::Want};
 use tokio::sync::mpsc;
 
 /// Each user's password is its name.
@@ -82,7 +82,7 @@ impl User {
     }
 
     async fn is_refused(&mut self, doing: &str, subject: &str) -> Result<()> {
-        let refusal = tokio::time::timeout(PATIENCE, self.refusals.recv()).await;
+        let refusal = tokio::time::timeout(TIMEOUT, self.refusals.recv()).await;
         let refusal = refusal.with_context(|| format!("{doing} {subject} was allowed"))?.unwrap();
         assert!(
             refusal.contains(&format!("violation for {doing} to \"{subject}\"").to_lowercase()),
@@ -107,13 +107,13 @@ impl User {
 
 #[tokio::test]
 async fn a_minions_whole_life_needs_no_more_than_each_service_is_granted() -> Result<()> {
-    let mut fleet = Fleet::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
+    let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
     // Too large to travel inline, so it passes through the bucket of blobs.
-    fleet.stack.write("large", &"x".repeat(10_000))?;
-    fleet.add_profile("web", "start_action: test.ping\nfile_map: {large: /etc/large}")?;
+    testbed.stack.write("large", &"x".repeat(10_000))?;
+    testbed.add_profile("web", "start_action: test.ping\nfile_map: {large: /etc/large}")?;
     let rule = "tell:\n  on: natron/ready\n  do:\n    - publish: {subject: natron.rules.ready}\n";
-    fleet.stack.write("natron.reactor.d/tell.conf", rule)?;
-    let stack = &mut fleet.stack;
+    testbed.stack.write("natron.reactor.d/tell.conf", rule)?;
+    let stack = &mut testbed.stack;
     lock_down(stack).await?;
     let mut processes = serve(stack, &["coordinator"]).await?;
     let others: Vec<_> = SERVICES.into_iter().filter(|service| *service != "coordinator").collect();
@@ -124,8 +124,8 @@ async fn a_minions_whole_life_needs_no_more_than_each_service_is_granted() -> Re
 
     log_in(stack, "client");
     stack.run("create web web1").await?.ok();
-    tokio::time::timeout(PATIENCE, ready.next()).await?;
-    tokio::time::timeout(PATIENCE, told.next()).await?;
+    tokio::time::timeout(TIMEOUT, ready.next()).await?;
+    tokio::time::timeout(TIMEOUT, told.next()).await?;
     log_in(stack, "reader");
     for line in ["ls", "jobs", "logs web1", "events --no-follow", "destroy web1 --dry-run"] {
         let ran = stack.run(line).await?.ok();
@@ -139,7 +139,7 @@ async fn a_minions_whole_life_needs_no_more_than_each_service_is_granted() -> Re
     log_in(stack, "client");
     stack.run("destroy -y web1").await?.ok();
 
-    assert!(fleet.sim.live_instances().is_empty() && fleet.master.accepted_keys().is_empty());
+    assert!(testbed.sim.live_instances().is_empty() && testbed.master.accepted_keys().is_empty());
     for log in processes.iter().map(Process::stderr) {
         assert!(!log.contains("the bus says"), "{log}");
     }

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use natron_bus::{Bucket, Written};
 use natron_schemas::{
-    Digest, Failure,
-    cloud::{Act, Acted, Console, ConsoleOutput, List, Listing, Prepare, Prepared},
-    code,
+    Digest, Failure, code,
+    internal::cloud::{Act, Acted, Console, ConsoleOutput, List, Listing, Prepare, Prepared},
 };
 use serde_json::Value;
 

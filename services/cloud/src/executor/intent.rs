@@ -8,10 +8,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use natron_bus::{Bucket, Store, Written};
 use natron_schemas::{
-    Failure, Instance, Labels,
-    cloud::{Launch, Terminate},
-    code,
-    fact::LaunchFact,
+    Failure, Instance, Labels, code,
+    internal::{
+        cloud::{Launch, Terminate},
+        fact::LaunchFact,
+    },
     subject,
 };
 use serde::{Deserialize, Serialize};
@@ -107,7 +108,7 @@ impl<D: Driver> Executor<D> {
                         let instance =
                             Instance { id, launch: Some(launch.id.clone()), ..Instance::default() };
                         let placement = launch.placement.clone();
-                        let stray = Terminate { ticket: None, placement, instance, leftovers_only: false };
+                        let stray = Terminate { step_id: None, placement, instance, leftovers_only: false };
                         self.terminate(stray, false, progress).await?;
                     }
                     return Ok(fact);

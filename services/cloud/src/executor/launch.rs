@@ -4,8 +4,10 @@ use std::{collections::HashMap, time::Duration};
 
 use natron_schemas::{
     Failure,
-    cloud::Launch,
-    fact::{Fact, LaunchFact},
+    internal::{
+        cloud::Launch,
+        fact::{Fact, LaunchFact},
+    },
 };
 
 use super::state::Executor;

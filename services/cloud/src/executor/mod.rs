@@ -1,4 +1,4 @@
-//! The one executor, for any driver. [`natron_schemas::cloud`] is its contract.
+//! The one executor, for any driver. [`natron_schemas::internal::cloud`] is its contract.
 
 mod calls;
 mod intent;
@@ -9,11 +9,14 @@ mod terminate;
 use std::{sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
-use natron_bus::{Context, Delivery, Queue, Setback};
+use natron_bus::{Context, Delivery, HandlerError, Queue};
 use natron_schemas::{
-    Failure, Ticket,
-    cloud::{CloudCommand, Start},
-    fact::{Answer, Fact},
+    Failure,
+    internal::{
+        StepId,
+        cloud::{CloudCommand, Start},
+        fact::{Answer, Fact},
+    },
     subject,
 };
 
@@ -37,7 +40,7 @@ pub fn serve<D: Driver>(cloud: &'static Cloud, context: Context) -> BoxFuture<'s
         context.answer(call("act"), executor.handler(Executor::act)).await?;
         context.answer(call("console"), executor.handler(Executor::console)).await?;
         context
-            .consume_lanes(Queue::commands(cloud.driver, CONCURRENCY), executor.handler(Executor::obey))
+            .consume_partitions(Queue::commands(cloud.driver, CONCURRENCY), executor.handler(Executor::obey))
             .await?;
         context.serve_until_stopped().await
     })
@@ -59,7 +62,7 @@ impl<D: Driver> Executor<D> {
         move |message| method(executor.clone(), message)
     }
 
-    async fn obey(self: Arc<Self>, delivery: Delivery<CloudCommand>) -> Result<(), Setback> {
+    async fn obey(self: Arc<Self>, delivery: Delivery<CloudCommand>) -> Result<(), HandlerError> {
         let Delivery { body, tries, stored: began, .. } = delivery;
         let (progress, is_repeat) = (Progress::of(&self.bus, &body, began), tries > 1);
         let outcome = match body {
@@ -68,12 +71,12 @@ impl<D: Driver> Executor<D> {
                 let (lag, terms) = (self.driver.lag(), &self.cloud.terms);
                 let boot = Boot { command: &command, is_repeat, began, lag, terms, source: &*self };
                 let start = async { self.driver.start(&boot, &*self.open(&command.settings).await?).await };
-                self.answer(Some(&command.ticket), start.boxed().await.map(Answer::Started)).await
+                self.answer(Some(&command.step_id), start.boxed().await.map(Answer::Started)).await
             }
             CloudCommand::Terminate(command) => {
-                let ticket = command.ticket.clone();
+                let step_id = command.step_id.clone();
                 let previous = self.terminate(command, is_repeat, &progress).boxed().await;
-                self.answer(ticket.as_ref(), previous.map(|previous| Answer::Terminated { previous })).await
+                self.answer(step_id.as_ref(), previous.map(|previous| Answer::Terminated { previous })).await
             }
         };
         if let Err(failure) = &outcome {
@@ -83,12 +86,12 @@ impl<D: Driver> Executor<D> {
     }
 
     /// Fails if the command is to be tried again. With nobody to answer, it is never given up.
-    async fn answer(&self, to: Option<&Ticket>, outcome: Result<Answer, Failure>) -> Result<(), Failure> {
-        let Some(ticket) = to else { return outcome.map(drop) };
+    async fn answer(&self, to: Option<&StepId>, outcome: Result<Answer, Failure>) -> Result<(), Failure> {
+        let Some(step_id) = to else { return outcome.map(drop) };
         let answer = match outcome {
             Err(failure) if self.class(&failure).is_passing() => return Err(failure),
             outcome => outcome.unwrap_or_else(Answer::Failed),
         };
-        self.bus.publish(&Fact::answer(ticket.clone(), answer)).await
+        self.bus.publish(&Fact::answer(step_id.clone(), answer)).await
     }
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use natron_schemas::{
-    Failure, InstanceState,
-    cloud::{Terminate, step},
-    code,
+    Failure, InstanceState, code,
+    internal::cloud::{Terminate, step},
 };
 
 use super::state::Executor;
@@ -24,9 +23,9 @@ impl<D: Driver> Executor<D> {
         is_repeat: bool,
         progress: &Progress,
     ) -> Result<Option<InstanceState>, Failure> {
-        if let Some(ticket) = command.ticket.as_ref().filter(|_| is_repeat) {
+        if let Some(step_id) = command.step_id.as_ref().filter(|_| is_repeat) {
             // Once a destroy has been given up, its machine may be wanted again.
-            command.leftovers_only |= self.bus.is_stale(ticket).await?;
+            command.leftovers_only |= self.bus.is_stale(step_id).await?;
         }
         let Ended { previous, before, kept } = self.await_end(&command, progress).await?;
         if let Some(kept) = kept {

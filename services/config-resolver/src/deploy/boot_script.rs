@@ -4,10 +4,12 @@
 //! machine can read it.
 
 use natron_salt_config::{Node, Problem, yaml};
-use natron_schemas::deploy::{
-    BOOTSTRAP_SHA256, BOOTSTRAP_URL, CONSOLE_MARK, FIRST_RUN_FILE, Method, first_run_settings,
+use natron_schemas::{
+    internal::deploy::{
+        BOOTSTRAP_SHA256, BOOTSTRAP_URL, CONSOLE_MARK, FIRST_RUN_FILE, Method, first_run_settings,
+    },
+    tag,
 };
-use natron_schemas::tag;
 
 use super::{common, salt_files::SaltFiles, script};
 use crate::mask;

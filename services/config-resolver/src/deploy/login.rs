@@ -1,7 +1,9 @@
 //! How the registrar logs in.
 
-use natron_schemas::deploy::{AddressKind, Gateway, Login};
-use natron_schemas::{Secret, SecretSource};
+use natron_schemas::{
+    Secret, SecretSource,
+    internal::deploy::{AddressKind, Gateway, Login},
+};
 use natron_settings::Section;
 
 use super::existing_host;

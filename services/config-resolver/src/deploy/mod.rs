@@ -11,8 +11,10 @@ pub mod windows;
 use std::path::Path;
 
 use natron_salt_config::{Node, Problem, yaml};
-use natron_schemas::Secret;
-use natron_schemas::deploy::{Deploy, Login, Method, Script, Upload};
+use natron_schemas::{
+    Secret,
+    internal::deploy::{Deploy, Login, Method, Script, Upload},
+};
 use natron_settings::Section;
 
 pub use salt_files::{Role, SaltFiles};

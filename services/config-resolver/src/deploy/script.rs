@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use natron_salt_config::{Problem, jinja, yaml};
-use natron_schemas::deploy::Script;
+use natron_schemas::internal::deploy::Script;
 use serde_json::json;
 
 use super::salt_files::SaltFiles;
@@ -83,8 +83,8 @@ fn render(subject: &Subject, files: &SaltFiles, input: &Input) -> Option<Input> 
     }
     let trusted = input.path.is_some();
     let mut variables = template::variables(subject, &text, trusted);
-    variables.insert("priv_key".into(), natron_schemas::deploy::PRIVATE_KEY_MARK.into());
-    variables.insert("pub_key".into(), natron_schemas::deploy::PUBLIC_KEY_MARK.into());
+    variables.insert("priv_key".into(), natron_schemas::internal::deploy::PRIVATE_KEY_MARK.into());
+    variables.insert("pub_key".into(), natron_schemas::internal::deploy::PUBLIC_KEY_MARK.into());
     // A script that writes the minion's file itself gets the grains inside it.
     let minion = files.minion.clone().map(|mut minion| {
         minion.insert(

@@ -1,8 +1,10 @@
 //! The `win_*` and `winrm_*` keys.
 
 use natron_salt_config::Problem;
-use natron_schemas::Secret;
-use natron_schemas::deploy::{Login, Winrm};
+use natron_schemas::{
+    Secret,
+    internal::deploy::{Login, Winrm},
+};
 
 use super::{common, login};
 use crate::key_file::Usage;

@@ -1,7 +1,10 @@
 //! A small cloud under EC2's name, so that these tests need no SDK.
 
-use natron_schemas::{Bytes, Driver, cloud::LaunchSettings, ec2};
+use std::collections::BTreeMap;
+
+use natron_schemas::{Driver, internal::cloud::LaunchSettings};
 use natron_settings::{CloudSettings, NewMachine, Regions};
+use serde::{Deserialize, Serialize};
 
 const REGION: &str = "us-east-1";
 
@@ -27,11 +30,18 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     note_differences: |_, _| {},
 };
 
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub sizes: Vec<String>,
+    pub tags: BTreeMap<String, String>,
+    pub user_data: Option<String>,
+}
+
 fn read(machine: &NewMachine) -> LaunchSettings {
-    LaunchSettings::Ec2(Box::new(ec2::Settings {
+    let launch = Launch {
         sizes: machine.settings.texts("size"),
         tags: machine.settings.pairs("tag").into_iter().map(|(key, value, _)| (key, value)).collect(),
-        user_data: machine.user_data.clone().map(Bytes),
-        ..Default::default()
-    }))
+        user_data: machine.user_data.clone().map(|bytes| String::from_utf8(bytes).unwrap()),
+    };
+    LaunchSettings::of(Driver::Ec2, &launch)
 }

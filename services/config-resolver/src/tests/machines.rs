@@ -1,6 +1,10 @@
-use natron_schemas::deploy::{PRIVATE_KEY_MARK, Script};
-use natron_schemas::resolve::Sites;
-use natron_schemas::{Content, Secret};
+use natron_schemas::{
+    Content, Secret,
+    internal::{
+        deploy::{PRIVATE_KEY_MARK, Script},
+        resolve::Sites,
+    },
+};
 use serde_json::json;
 
 use super::*;
@@ -80,7 +84,7 @@ fn a_new_master_takes_the_place_of_the_global_one_even_on_a_retry() {
     assert_eq!(machines[0].requires, ["m".into()]);
     assert_eq!(machines[1].preview().master, Some(json!({})));
     for (machine, expected) in machines.iter().zip(expected) {
-        let again = etc.resolve(&recipe(machine), |request| request.again = true).unwrap();
+        let again = etc.resolve(&declaration(machine), |request| request.again = true).unwrap();
         assert_eq!([summary(machine), summary(&again.machines[0])], [expected.clone(), expected]);
     }
 }

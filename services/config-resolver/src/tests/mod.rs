@@ -8,10 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use natron_salt_config::ConfigDir;
-use natron_schemas::broker::SdbValue;
-use natron_schemas::cloud::LaunchSettings;
-use natron_schemas::request::MapEntry;
-use natron_schemas::{Failure, Secret, ec2};
+use natron_schemas::{Failure, Secret, internal::broker::SdbValue, request::MapEntry};
 use natron_settings::Report;
 use natron_settings::sdb::Answers;
 use serde_json::{Value, json};
@@ -97,17 +94,16 @@ fn entry(overrides: Value) -> MapEntry {
     serde_json::from_value(json!({"profile": "web", "name": "web1", "overrides": overrides})).unwrap()
 }
 
-fn recipe(machine: &Machine) -> Vec<MapEntry> {
-    machine.recipe.iter().map(|part| part.clone().into_entry(&Default::default())).collect()
+fn declaration(machine: &Machine) -> Vec<MapEntry> {
+    machine.declaration.iter().map(|part| part.clone().into_entry(&Default::default())).collect()
 }
 
-fn launch(machine: &Machine) -> &ec2::Settings {
-    let Some(LaunchSettings::Ec2(settings)) = &machine.launch else { panic!("not on EC2") };
-    settings
+fn launch(machine: &Machine) -> cloud::Launch {
+    serde_json::from_value(machine.launch.as_ref().unwrap().0[&natron_schemas::Driver::Ec2].clone()).unwrap()
 }
 
-fn user_data(machine: &Machine) -> &str {
-    str::from_utf8(&launch(machine).user_data.as_ref().unwrap().0).unwrap()
+fn user_data(machine: &Machine) -> String {
+    launch(machine).user_data.unwrap()
 }
 
 #[track_caller]

@@ -59,7 +59,8 @@ fn a_map_travels_with_its_files_and_loses_nothing() {
         fs::remove_file(etc.path(name)).unwrap();
     }
     let second = etc.resolve(&map, |_| ()).unwrap().machines.remove(1);
-    let again = etc.resolve(&recipe(&second), |request| request.again = true).unwrap().machines.remove(0);
+    let again =
+        etc.resolve(&declaration(&second), |request| request.again = true).unwrap().machines.remove(0);
     assert_eq!(again.digest(), second.digest());
     assert_eq!(user_data(&again), "red b\n");
     assert_eq!(json!(launch(&again).tags), json!({"V": "1.10", "Live": "yes"}));

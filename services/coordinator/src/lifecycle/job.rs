@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     event::{Counts, Event, Kind},
-    fact::{Fact, JobFact, MachineFact, Member},
+    internal::fact::{Fact, JobFact, MachineFact, Member},
     query::JobView,
 };
 

@@ -1,10 +1,12 @@
 //! A launch: one stored request to the cloud, for machines that have each agreed to be in it and in no other.
 
 use natron_schemas::{
-    Failure, Instance, JobId, LaunchId, Ticket, Time,
-    cloud::{self, CloudCommand},
-    code,
-    fact::{Enqueue, Fact, LaunchFact, LaunchOutcome, MachineFact},
+    Failure, Instance, JobId, LaunchId, Time, code,
+    internal::{
+        StepId,
+        cloud::{self, CloudCommand},
+        fact::{Enqueue, Fact, LaunchFact, LaunchOutcome, MachineFact},
+    },
 };
 
 use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
@@ -26,13 +28,13 @@ impl Lifecycle for Launch {
 
         let Some(mut launch) = launch else { return without_record(id, fact, now) };
         let effects = match (launch.phase, fact) {
-            (Gathering, LaunchFact::Replied { ticket, joined }) => {
+            (Gathering, LaunchFact::Replied { step_id, joined }) => {
                 launch
                     .members
                     .iter_mut()
-                    .filter(|member| member.ticket == ticket)
+                    .filter(|member| member.step_id == step_id)
                     .for_each(|member| member.joined |= joined);
-                launch.members.retain(|member| member.joined || member.ticket != ticket);
+                launch.members.retain(|member| member.joined || member.step_id != step_id);
                 if launch.members.is_empty() {
                     return (None, Vec::new());
                 }
@@ -64,10 +66,10 @@ impl Lifecycle for Launch {
                 vec![call(&launch)]
             }
             (Settled, LaunchFact::Launched(instances)) => end_strays(&launch, instances),
-            (Settled, LaunchFact::Inquire(ticket)) => launch
+            (Settled, LaunchFact::Inquire(step_id)) => launch
                 .members
                 .iter()
-                .filter(|member| member.ticket == ticket)
+                .filter(|member| member.step_id == step_id)
                 .filter_map(|member| tell(id, member))
                 .collect(),
             (Settled, LaunchFact::Tick) if now.since(launch.since) >= LINGER => return (None, Vec::new()),
@@ -107,10 +109,10 @@ fn without_record(id: &LaunchId, fact: LaunchFact, now: Time) -> (Option<Launch>
             let effects = launch.as_ref().map(invitations).unwrap_or_default();
             (launch, effects)
         }
-        LaunchFact::Inquire(ticket) => {
+        LaunchFact::Inquire(step_id) => {
             let message =
                 "the bus lost the record of this launch; `natron ls` shows any instance that it made";
-            (None, vec![report(id, ticket, LaunchOutcome::Rejected(Failure::new(code::INTERNAL, message)))])
+            (None, vec![report(id, step_id, LaunchOutcome::Rejected(Failure::new(code::INTERNAL, message)))])
         }
         _ => (None, Vec::new()),
     }
@@ -119,10 +121,10 @@ fn without_record(id: &LaunchId, fact: LaunchFact, now: Time) -> (Option<Launch>
 fn open(id: &LaunchId, wishes: Vec<Enqueue>, now: Time) -> Option<Launch> {
     let Enqueue { launch: prepared, choice, .. } = wishes.first()?.clone();
     let member =
-        |Enqueue { ticket, labels, .. }| LaunchMember { ticket, labels, joined: false, outcome: None };
+        |Enqueue { step_id, labels, .. }| LaunchMember { step_id, labels, joined: false, outcome: None };
     let mut members: Vec<_> = wishes.into_iter().map(member).collect();
-    members.sort_by(|a, b| a.ticket.cmp(&b.ticket));
-    members.dedup_by(|a, b| a.ticket == b.ticket);
+    members.sort_by(|a, b| a.step_id.cmp(&b.step_id));
+    members.dedup_by(|a, b| a.step_id == b.step_id);
     Some(Launch {
         id: id.clone(),
         phase: LaunchPhase::Gathering,
@@ -136,8 +138,8 @@ fn open(id: &LaunchId, wishes: Vec<Enqueue>, now: Time) -> Option<Launch> {
 
 fn invitations(launch: &Launch) -> Vec<Effect> {
     let invite = |member: &LaunchMember| {
-        let fact = MachineFact::Invite { ticket: member.ticket.clone(), launch: launch.id.clone() };
-        Effect::Fact(Fact::machine(member.ticket.machine.clone(), fact))
+        let fact = MachineFact::Invite { step_id: member.step_id.clone(), launch: launch.id.clone() };
+        Effect::Fact(Fact::machine(member.step_id.machine.clone(), fact))
     };
     launch.members.iter().filter(|member| !member.joined).map(invite).collect()
 }
@@ -168,7 +170,7 @@ fn end_strays(launch: &Launch, instances: Vec<Instance>) -> Vec<Effect> {
     let terminate = |instance| {
         let placement = launch.prepared.placement.clone();
         command(CloudCommand::Terminate(cloud::Terminate {
-            ticket: None,
+            step_id: None,
             placement,
             instance,
             leftovers_only: false,
@@ -178,12 +180,12 @@ fn end_strays(launch: &Launch, instances: Vec<Instance>) -> Vec<Effect> {
 }
 
 fn tell(launch: &LaunchId, member: &LaunchMember) -> Option<Effect> {
-    Some(report(launch, member.ticket.clone(), member.outcome.clone()?))
+    Some(report(launch, member.step_id.clone(), member.outcome.clone()?))
 }
 
-fn report(launch: &LaunchId, ticket: Ticket, outcome: LaunchOutcome) -> Effect {
-    let name = ticket.machine.clone();
-    Effect::Fact(Fact::machine(name, MachineFact::Launched { ticket, launch: launch.clone(), outcome }))
+fn report(launch: &LaunchId, step_id: StepId, outcome: LaunchOutcome) -> Effect {
+    let name = step_id.machine.clone();
+    Effect::Fact(Fact::machine(name, MachineFact::Launched { step_id, launch: launch.clone(), outcome }))
 }
 
 fn command(command: CloudCommand) -> Effect {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use natron_schemas::{
     Failure, Instance, MachineName, code,
-    inventory::{Survey, Surveyed, Target},
+    internal::inventory::{Survey, Surveyed, Target},
     request::Adopt,
 };
 

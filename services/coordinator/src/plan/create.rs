@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_schemas::{
-    Failure, MachineName, Time,
-    cloud::{List, Prepare, Prepared, Selection},
-    code, codec,
-    fact::Order,
-    inventory::{CheckNames, NameCheck, NameStatus},
+    Failure, MachineName, Time, code, codec,
+    internal::{
+        cloud::{List, Prepare, Prepared, Selection},
+        fact::Order,
+        inventory::{CheckNames, NameCheck, NameStatus},
+        resolve::{Resolve, Resolved, Spec, Template, Wanted},
+    },
     query::Verb,
     request::{Apply, MAX_MACHINES},
-    resolve::{Resolve, Resolved, Spec, Template, Wanted},
 };
 
 use super::{Create, Plan, Purpose, Task};
@@ -231,7 +232,7 @@ fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> 
             .map_or_else(|| spec.site.in_account(""), |launch| launch.placement.clone()),
         launch,
         enrolment: spec.enrolment,
-        recipe: spec.recipe,
+        declaration: spec.declaration,
         on_failure: spec.on_failure,
         requires: spec.requires.clone(),
         held: !spec.requires.is_empty(),

@@ -2,9 +2,11 @@
 
 use natron_schemas::{
     Failure, MachineName, code,
-    inventory::{Locate, Located, Survey, Target},
+    internal::{
+        inventory::{Locate, Located, Survey, Target},
+        resolve::Sites,
+    },
     request::{Action, Destroy},
-    resolve::Sites,
 };
 
 use super::{Plan, Subject, Task};

@@ -11,11 +11,12 @@ use std::collections::BTreeMap;
 
 use natron_schemas::{
     Digest, Failure, Instance, MachineName, Placement, Site, code,
-    fact::{Member, Order},
-    inventory::Target,
-    query::{Change, Verb},
+    internal::{
+        fact::{Member, Order},
+        inventory::Target,
+    },
+    query::{Change, Preview, Verb},
     request::{Apply, Destroy, Provision, Request},
-    resolve::Preview,
 };
 
 use crate::Coordinator;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use natron_schemas::{Failure, MachineName, code, fact::Member, request::Requirements};
+use natron_schemas::{Failure, MachineName, code, internal::fact::Member, request::Requirements};
 
 /// Makes each member wait for those that require it, also by way of machines that are not among the members.
 pub fn reverse(members: &mut BTreeMap<MachineName, Member>, requires: &Requirements) -> Result<(), Failure> {
@@ -54,7 +54,7 @@ fn in_a_loop(members: &BTreeMap<MachineName, Member>) -> Option<&MachineName> {
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{Driver, Site, inventory::Target};
+    use natron_schemas::{Driver, Site, internal::inventory::Target};
 
     use super::*;
 

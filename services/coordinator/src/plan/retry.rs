@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
     Failure, MachineName, Sealed, code,
+    internal::resolve::{Resolve, Wanted},
     request::{MapEntry, Retry},
-    resolve::{Resolve, Wanted},
 };
 
 use super::{Plan, Task};
@@ -15,19 +15,19 @@ use crate::{
 };
 
 /// Keeps a call well within one message.
-const RECIPE_BYTES_PER_CALL: usize = 512 * 1024;
-/// Of the keys around each recipe.
+const DECLARATION_BYTES_PER_CALL: usize = 512 * 1024;
+/// Of the keys around each declaration.
 const SEAL_BYTES: usize = 160;
 
-type Recipe = Sealed<Vec<MapEntry>>;
+type SealedEntries = Sealed<Vec<MapEntry>>;
 
 impl Coordinator {
     pub(super) async fn plan_retry(&self, retry: &Retry) -> Result<Plan, Failure> {
-        let (mut plan, mut recipes, mut requires) = (Plan::default(), Vec::new(), BTreeMap::new());
+        let (mut plan, mut declarations, mut requires) = (Plan::default(), Vec::new(), BTreeMap::new());
         for (name, record) in self.records_of(retry.names.clone()).await? {
             match record.map(|claim| claim.declaration().cloned()) {
                 Ok(Some(Declaration { entries, requires: required })) => {
-                    recipes.push(entries);
+                    declarations.push(entries);
                     requires.insert(name, required);
                 }
                 Ok(None) => {
@@ -38,8 +38,9 @@ impl Coordinator {
                 Err(failure) => drop(plan.tasks.insert(name, Task::Fail(failure))),
             }
         }
-        for recipes in in_calls(recipes) {
-            let resolved = self.bus.call(&Resolve { wanted: Wanted::Again(recipes), preview: false }).await?;
+        for declarations in in_calls(declarations) {
+            let resolved =
+                self.bus.call(&Resolve { wanted: Wanted::Again(declarations), preview: false }).await?;
             let part = self.plan_specs(&retry.job, resolved).await?;
             plan.tasks.extend(part.tasks);
             plan.warnings.extend(part.warnings);
@@ -79,15 +80,15 @@ impl Coordinator {
     }
 }
 
-fn in_calls(recipes: Vec<Recipe>) -> Vec<Vec<Recipe>> {
-    let (mut calls, mut room): (Vec<Vec<Recipe>>, usize) = (Vec::new(), 0);
-    for recipe in recipes {
-        let size = recipe.bytes.0.len() + SEAL_BYTES;
+fn in_calls(declarations: Vec<SealedEntries>) -> Vec<Vec<SealedEntries>> {
+    let (mut calls, mut room): (Vec<Vec<SealedEntries>>, usize) = (Vec::new(), 0);
+    for declaration in declarations {
+        let size = declaration.bytes.0.len() + SEAL_BYTES;
         match calls.last_mut().filter(|_| size <= room) {
-            Some(call) => call.push(recipe),
+            Some(call) => call.push(declaration),
             None => {
-                calls.push(vec![recipe]);
-                room = RECIPE_BYTES_PER_CALL;
+                calls.push(vec![declaration]);
+                room = DECLARATION_BYTES_PER_CALL;
             }
         }
         room = room.saturating_sub(size);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use natron_schemas::{
     Failure, MachineName, Placement, code,
-    inventory::{CheckNames, Locate, NameCheck, NameStatus, Target},
+    internal::inventory::{CheckNames, Locate, NameCheck, NameStatus, Target},
 };
 
 use super::{Plan, Task};

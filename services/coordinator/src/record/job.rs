@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use natron_schemas::{Digest, Failure, JobId, MachineName, Time, fact::Member, is_default};
+use natron_schemas::{Digest, Failure, JobId, MachineName, Time, internal::fact::Member, is_default};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,10 @@
 //! One call to the cloud for a batch of alike machines, stored before it is made.
 
-use natron_schemas::{Labels, LaunchId, Ticket, Time, cloud::Prepared, fact::LaunchOutcome, is_default};
+use natron_schemas::{
+    Labels, LaunchId, Time,
+    internal::{StepId, cloud::Prepared, fact::LaunchOutcome},
+    is_default,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,7 +31,8 @@ pub enum LaunchPhase {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LaunchMember {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
     pub labels: Labels,
     #[serde(rename = "taken", default, skip_serializing_if = "is_default")]
     pub joined: bool,

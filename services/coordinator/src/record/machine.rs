@@ -1,13 +1,16 @@
 //! A name, and the machine that has it: a spec, and a status that holds just what its phase has.
 
 use natron_schemas::{
-    Failure, Instance, JobId, LaunchId, MachineName, Placement, Sealed, Ticket, Time,
+    Failure, Instance, JobId, LaunchId, MachineName, Placement, Sealed, Time,
     event::Kind,
-    fact::Order,
-    inventory::NameCheck,
+    internal::{
+        StepId,
+        fact::Order,
+        inventory::NameCheck,
+        summary::{Minion, Phase},
+    },
     is_default,
     request::MapEntry,
-    summary::{Minion, Phase},
 };
 use serde::{Deserialize, Serialize};
 
@@ -160,8 +163,8 @@ impl Claim {
         Self { name, generation: 0, attempt: 0, since, reminders: 0, machine, vanished, ended, past }
     }
 
-    pub fn ticket(&self) -> Ticket {
-        Ticket { machine: self.name.clone(), generation: self.generation, attempt: self.attempt }
+    pub fn step_id(&self) -> StepId {
+        StepId { machine: self.name.clone(), generation: self.generation, attempt: self.attempt }
     }
 
     pub fn status(&self) -> Option<&Status> {
@@ -189,7 +192,7 @@ impl Spec {
             placement: order.placement.clone(),
             profile: Some(order.profile.clone()),
             declaration: Some(Declaration {
-                entries: order.recipe.clone(),
+                entries: order.declaration.clone(),
                 requires: order.requires.clone(),
             }),
             last_job: Some(order.job.clone()),

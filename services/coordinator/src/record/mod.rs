@@ -1,6 +1,6 @@
-//! What the coordinator keeps in KV. These are stored formats: see [`natron_schemas::summary::FORMAT`].
+//! What the coordinator keeps in KV. These are stored formats: see [`natron_schemas::internal::summary::FORMAT`].
 //!
-//! No other service may know these types. The others read a [`natron_schemas::summary::MachineSummary`].
+//! No other service may know these types. The others read a [`natron_schemas::internal::summary::MachineSummary`].
 
 mod job;
 mod launch;

@@ -1,15 +1,16 @@
 //! A stored state, together with what follows from it.
 
 use natron_schemas::{
-    MachineName, Stored, Time,
-    cloud::CloudCommand,
-    codec,
-    deploy::RegistrarCommand,
+    MachineName, Stored, Time, codec,
     event::Event,
-    fact::{Enqueue, Fact, MachineFact},
-    inventory::LookUp,
+    internal::{
+        bridge::RemoveKey,
+        cloud::CloudCommand,
+        deploy::RegistrarCommand,
+        fact::{Enqueue, Fact, MachineFact},
+        inventory::LookUp,
+    },
     is_default,
-    salt::RemoveKey,
 };
 use serde::{Deserialize, Serialize};
 

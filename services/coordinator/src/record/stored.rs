@@ -2,10 +2,12 @@
 
 use natron_schemas::{
     Failure, Instance, JobId, MachineName, Placement, Sealed, Time,
-    fact::Order,
+    internal::{
+        fact::Order,
+        summary::{Minion, Phase},
+    },
     is_default,
     request::MapEntry,
-    summary::{Minion, Phase},
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
@@ -28,7 +30,8 @@ struct Flat {
     instance: Option<Instance>,
     profile: Option<String>,
     minion: Option<Minion>,
-    recipe: Option<Sealed<Vec<MapEntry>>>,
+    #[serde(rename = "recipe")]
+    declaration: Option<Sealed<Vec<MapEntry>>>,
     requires: Vec<MachineName>,
     last_job: Option<JobId>,
     failure: Option<Failure>,
@@ -48,7 +51,7 @@ struct FlatTeardown {
 impl Serialize for Claim {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (spec, status) = (self.machine.as_ref().map(|machine| &machine.spec), self.status());
-        let (recipe, requires) = self.declaration().cloned().map(|it| (it.entries, it.requires)).unzip();
+        let (declaration, requires) = self.declaration().cloned().map(|it| (it.entries, it.requires)).unzip();
         let teardown = status.and_then(Status::teardown);
         let flat = Flat {
             name: self.name.clone(),
@@ -61,7 +64,7 @@ impl Serialize for Claim {
             instance: status.and_then(Status::instance).cloned(),
             profile: spec.and_then(|spec| spec.profile.clone()),
             minion: status.and_then(Status::minion).cloned(),
-            recipe,
+            declaration,
             requires: requires.unwrap_or_default(),
             last_job: spec.and_then(|spec| spec.last_job.clone()),
             failure: status.and_then(Status::failure).cloned(),
@@ -94,7 +97,7 @@ impl<'de> Deserialize<'de> for Claim {
             requires,
             ..
         } = flat;
-        let mut declaration = flat.recipe.map(|entries| Declaration { entries, requires });
+        let mut declaration = flat.declaration.map(|entries| Declaration { entries, requires });
         let mut machine = None;
         if let Some(status) = status {
             let placement = flat.placement.ok_or_else(lacking)?;

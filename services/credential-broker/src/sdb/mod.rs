@@ -6,7 +6,7 @@ mod salt;
 mod vault;
 
 use natron_salt_config::{ConfigDir, HostSalt, Loaded, Node, Problem};
-use natron_schemas::{Failure, Secret, broker::SdbValue, code};
+use natron_schemas::{Failure, Secret, code, internal::broker::SdbValue};
 use serde_json::Value;
 
 use self::{salt::Salt, vault::Vault};

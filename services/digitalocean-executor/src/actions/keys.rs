@@ -40,7 +40,7 @@ impl Call {
 
     async fn change_keys(&self, request: Request) -> Outcome {
         let outcome = self.api.call(&request).await;
-        self.catalogue.forget(&self.api, Collection::Keys);
+        self.catalogue.forget(&self.api, Collection::Keys).await;
         outcome
     }
 }

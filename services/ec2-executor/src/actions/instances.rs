@@ -3,7 +3,8 @@
 use aws_sdk_ec2::{Client, types::InstanceAttributeName};
 use natron_cloud::operation::Outcome;
 use natron_schemas::{
-    Audience, Bytes, Failure, Instance, Secret, SecretSource, broker::Want, cloud::Selection, code,
+    Audience, Bytes, Failure, Instance, Secret, SecretSource, code,
+    internal::{broker::Want, cloud::Selection},
 };
 use serde_json::{Map, Value, json};
 

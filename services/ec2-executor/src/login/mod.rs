@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use aws_credential_types::Credentials;
 use futures::{FutureExt, future::BoxFuture};
 use natron_cloud::login::{Authenticator, Grant, Login};
-use natron_schemas::{Failure, Secret, Time, broker::CloudCredentials, code};
+use natron_schemas::{Failure, Secret, Time, code, internal::broker::CloudCredentials};
 
 use self::{endpoints::Endpoints, sources::OWN_ROLE, sts::Sts};
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::Client;
-use natron_schemas::{Failure, ec2::Settings};
+use natron_schemas::Failure;
 
 use super::if_allowed;
-use crate::client::Ec2;
+use crate::{client::Ec2, spec::Settings};
 
 pub async fn check_key_pair(ec2: &Ec2, settings: &Settings) -> Result<(), Failure> {
     if let Some(name) = &settings.key_name {

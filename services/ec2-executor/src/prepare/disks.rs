@@ -1,10 +1,8 @@
 //! Fits the profile's disks to the image. Images differ in the name of their root device, and EC2 goes by the name alone.
 
+use crate::spec::{BlockDevice, Settings};
 use aws_sdk_ec2::types::Image;
-use natron_schemas::{
-    Failure,
-    ec2::{BlockDevice, Settings},
-};
+use natron_schemas::Failure;
 
 use super::mistake;
 
@@ -103,8 +101,8 @@ fn delete_with_instance(devices: &mut Vec<BlockDevice>, device: &str) {
 
 #[cfg(test)]
 mod tests {
+    use crate::spec::{Ebs, Volume};
     use aws_sdk_ec2::types::{BlockDeviceMapping, EbsBlockDevice};
-    use natron_schemas::ec2::{Ebs, Volume};
 
     use super::*;
 

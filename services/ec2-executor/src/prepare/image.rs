@@ -6,10 +6,10 @@ use aws_sdk_ec2::{
     Client,
     types::{Filter, Image},
 };
-use natron_schemas::{Failure, ec2::Settings};
+use natron_schemas::Failure;
 
 use super::{if_allowed, mistake};
-use crate::{client::Ec2, error::refusal, tags};
+use crate::{client::Ec2, error::refusal, spec::Settings, tags};
 
 /// So that a wide pattern does not fill the screen.
 const MAX_OWNERS_SHOWN: usize = 5;

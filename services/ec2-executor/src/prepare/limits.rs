@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use natron_schemas::{
-    Failure,
-    ec2::{Settings, Tags},
-};
+use natron_schemas::Failure;
 
 use super::mistake;
-use crate::tags;
+use crate::{
+    spec::{Settings, Tags},
+    tags,
+};
 
 /// Of EC2's 50, six are for the name and Natron's own.
 const MAX_TAGS: usize = 44;
@@ -77,7 +77,8 @@ fn tag_problems(tags: &Tags) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{Bytes, ec2::Interface};
+    use crate::spec::Interface;
+    use natron_schemas::Bytes;
 
     use super::*;
 

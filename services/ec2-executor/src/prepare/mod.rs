@@ -12,15 +12,13 @@ use std::{mem, sync::Arc, time::Duration};
 
 use natron_bus::{Batcher, Window};
 use natron_cloud::{Class, Plan};
-use natron_schemas::{
-    Digest, Failure, Placement, Site, code,
-    ec2::{ElasticIp, Interface, Settings},
-};
+use natron_schemas::{Digest, Failure, Placement, Site, code};
 
 use crate::{
     client::{Clients, Ec2},
     error::classify,
     request,
+    spec::{ElasticIp, Interface, Settings},
 };
 
 /// AWS suggests batches of about this size.

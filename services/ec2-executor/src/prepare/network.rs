@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_ec2::Client;
-use natron_schemas::{
-    Failure,
-    ec2::{ElasticIp, Interface, Reference, Settings},
-    tag,
-};
+use natron_schemas::{Failure, tag};
 
 use super::{if_allowed, mistake};
-use crate::{client::Ec2, tags};
+use crate::{
+    client::Ec2,
+    spec::{ElasticIp, Interface, Reference, Settings},
+    tags,
+};
 
 /// The zone and VPC are unknown if the subnet was given by id and may not be described.
 #[derive(Clone)]

@@ -5,10 +5,10 @@ use aws_sdk_ec2::{
     types::{InstanceType, InstanceTypeHypervisor, InstanceTypeInfo},
 };
 use futures::future::try_join_all;
-use natron_schemas::{Failure, ec2::Settings};
+use natron_schemas::Failure;
 
 use super::{if_allowed, mistake};
-use crate::client::Ec2;
+use crate::{client::Ec2, spec::Settings};
 
 const NOT_OFFERED: &str = "InvalidInstanceType";
 

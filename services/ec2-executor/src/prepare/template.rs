@@ -1,13 +1,13 @@
 //! Launch templates: the version is pinned, and the profile's network goes where the template lets it.
 
 use aws_sdk_ec2::{Client, types::LaunchTemplateInstanceNetworkInterfaceSpecification as TemplateInterface};
-use natron_schemas::{
-    Failure,
-    ec2::{Interface, LaunchTemplate, Reference, Settings},
-};
+use natron_schemas::Failure;
 
 use super::mistake;
-use crate::client::Ec2;
+use crate::{
+    client::Ec2,
+    spec::{Interface, LaunchTemplate, Reference, Settings},
+};
 
 /// What a template supplies, as far as the checks need it.
 #[derive(Default)]

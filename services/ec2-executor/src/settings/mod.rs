@@ -10,9 +10,12 @@ mod tags;
 mod tests;
 mod user_data;
 
+use crate::spec::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot};
 use natron_salt_config::{Problem, Severity, Value, yaml};
-use natron_schemas::ec2::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot};
-use natron_schemas::{Driver, cloud::LaunchSettings, deploy::Method};
+use natron_schemas::{
+    Driver,
+    internal::{cloud::LaunchSettings, deploy::Method},
+};
 use natron_settings::{CloudSettings, NewMachine, Regions, Section, section::shown};
 
 use self::tags::tags;
@@ -43,7 +46,7 @@ pub static SETTINGS: CloudSettings = CloudSettings {
             .boot_script
             .iter()
             .for_each(|script| user_data::add_enrolment(machine.settings, &mut launch, script));
-        LaunchSettings::Ec2(launch.into())
+        LaunchSettings::of(Driver::Ec2, &launch)
     },
     check_providers: review::check_providers,
     note_differences: review::note_differences,

@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
+use crate::spec::{ElasticIp, Interface, Reference};
 use natron_salt_config::{Node, Severity};
-use natron_schemas::ec2::{ElasticIp, Interface, Reference};
 use natron_settings::section::{Section, shown};
 
 const INTERFACE_KEYS: &str = "DeviceIndex NetworkInterfaceId SubnetId subnetname SecurityGroupId securitygroupname \

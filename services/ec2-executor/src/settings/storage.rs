@@ -1,7 +1,7 @@
 //! Block devices and volumes.
 
+use crate::spec::{BlockDevice, Ebs, Volume};
 use natron_salt_config::{Node, Severity};
-use natron_schemas::ec2::{BlockDevice, Ebs, Volume};
 
 use super::tags::tags;
 use natron_settings::section::Section;

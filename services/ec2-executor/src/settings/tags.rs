@@ -1,7 +1,7 @@
 //! The tags that users ask for.
 
+use crate::spec::Tags;
 use natron_salt_config::Problem;
-use natron_schemas::ec2::Tags;
 use natron_settings::Section;
 
 /// EC2 allows 50, and Natron adds five.

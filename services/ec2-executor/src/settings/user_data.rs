@@ -1,7 +1,8 @@
 //! User data, and the part that enrolment can add to it.
 
+use crate::spec;
 use natron_salt_config::Problem;
-use natron_schemas::{Bytes, ec2};
+use natron_schemas::Bytes;
 use natron_settings::{NewMachine, Section};
 
 use super::mime;
@@ -13,7 +14,7 @@ pub fn read(machine: &NewMachine) -> Option<Bytes> {
 }
 
 /// Has the instance run `script` after the user's own user data, and lets it read its tags.
-pub fn add_enrolment(settings: &Section, launch: &mut ec2::Settings, script: &str) {
+pub fn add_enrolment(settings: &Section, launch: &mut spec::Settings, script: &str) {
     let own = launch.user_data.take().unwrap_or_default();
     let key = settings.user_data_key().unwrap_or("enroll");
     match mime::combine(&own.0, script, MAX_BYTES) {

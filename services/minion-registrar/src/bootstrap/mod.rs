@@ -2,7 +2,7 @@
 
 mod copies;
 
-use natron_schemas::deploy::Deploy;
+use natron_schemas::internal::deploy::Deploy;
 
 pub use self::copies::{Download, ScriptCopy, choose, installed_copies};
 use crate::shell::quote;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use natron_bus::unique_id;
 use natron_schemas::{
     Failure, Secret, code,
-    deploy::{FIRST_RUN_FILE, PRIVATE_KEY_MARK, PUBLIC_KEY_MARK, step},
+    internal::deploy::{FIRST_RUN_FILE, PRIVATE_KEY_MARK, PUBLIC_KEY_MARK, step},
 };
 use serde_json::json;
 use tokio::time::timeout;
@@ -50,7 +50,7 @@ impl Enrolment<'_> {
 
         let dir = format!("{}-{}", self.deploy.tmp_dir.trim_end_matches('/'), unique_id());
         let details = json!({
-            "name": self.order.ticket.machine, "host": host, "port": port, "username": session.user(), "tmp_dir": dir,
+            "name": self.order.step_id.machine, "host": host, "port": port, "username": session.user(), "tmp_dir": dir,
             "make_minion": self.deploy.minion_file.is_some(), "make_master": self.deploy.master_file.is_some(),
         });
         self.announce(step::DEPLOYING, format!("logged in as {}", session.user()), Some(details)).await;

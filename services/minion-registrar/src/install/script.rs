@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use natron_schemas::{Content, Failure, code, deploy::Script, salt::DescribeMaster};
+use natron_schemas::{
+    Content, Failure, code,
+    internal::{bridge::DescribeMaster, deploy::Script},
+};
 
 use super::{Installation, STEP_TIMEOUT};
 use crate::{

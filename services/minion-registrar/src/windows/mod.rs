@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use natron_bus::unique_id;
 use natron_schemas::{
-    Audience, Failure, Secret,
-    broker::Want,
-    code,
-    deploy::{FIRST_RUN_FILE, Winrm, first_run_settings, step},
+    Audience, Failure, Secret, code,
+    internal::{
+        broker::Want,
+        deploy::{FIRST_RUN_FILE, Winrm, first_run_settings, step},
+    },
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
@@ -100,7 +101,7 @@ impl Enrolment<'_> {
         let (login, host, minion) = (&self.deploy.login, self.host()?, &self.order.enrolment.minion);
         let user = login.usernames.concat();
         let details = json!({
-            "name": self.order.ticket.machine, "host": host, "port": login.port, "username": user,
+            "name": self.order.step_id.machine, "host": host, "port": login.port, "username": user,
             "make_minion": true, "make_master": false,
         });
         self.announce(step::DEPLOYING, format!("logged in as {user}"), Some(details)).await;

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use natron_bus::backoff;
 use natron_schemas::{
     Failure, Secret, code,
-    deploy::{Login, Winrm},
+    internal::deploy::{Login, Winrm},
 };
 use tokio::time::{Instant, sleep};
 use winrm_rs::{

@@ -11,7 +11,7 @@ use natron_salt_config::{Problem, Severity};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::Common,
+    flags::Common,
     output::{Format, Output},
     progress::printable,
 };

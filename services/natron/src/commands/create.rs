@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use natron_config_resolver::LoadedMap;
+use natron_config_resolver::{LoadedMap, flag_overrides, word_overrides};
 use natron_schemas::{
     MachineName, Sealed, Settings,
     request::{self, Provision, Request},
@@ -11,8 +11,8 @@ use natron_schemas::{
 
 use super::{operator, plan, report};
 use crate::{
-    cli::Consent,
     client::{Client, new_job_id},
+    flags::Consent,
     setup::Setup,
 };
 
@@ -20,8 +20,8 @@ use crate::{
 pub struct Create {
     /// The profile that the machines are made from
     profile: String,
-    /// A name for each machine
-    #[arg(required = true)]
+    /// A name for each machine, and any settings that outrank the profile's, such as size=t3.large or grains.role=db
+    #[arg(required = true, value_name = "NAME|KEY=VALUE")]
     names: Vec<MachineName>,
     #[command(flatten)]
     overrides: Overrides,
@@ -72,15 +72,21 @@ pub struct Overrides {
     /// Arguments for the deploy script, where no provider or profile sets any
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
     script_args: Option<String>,
+    #[arg(skip)]
+    words: Settings,
 }
 
 impl Overrides {
-    /// Script arguments can hold a proxy's password.
-    async fn sealed(&self, client: &Client) -> anyhow::Result<Option<Sealed<Settings>>> {
+    /// They can hold passwords.
+    async fn sealed(&self, setup: &Setup, client: &Client) -> anyhow::Result<Option<Sealed<Settings>>> {
         let (location, script_args) = (self.location.as_deref(), self.script_args.as_deref());
-        let settings =
-            natron_config_resolver::flag_overrides(location, self.no_deploy, self.keep_tmp, script_args);
-        Ok(if settings.is_empty() { None } else { Some(client.bus.seal(&settings).await?) })
+        let mut settings = self.words.clone();
+        settings.extend(flag_overrides(location, self.no_deploy, self.keep_tmp, script_args));
+        if settings.is_empty() {
+            return Ok(None);
+        }
+        operator::vouch(setup, client, vec![&mut settings]).await?;
+        Ok(Some(client.bus.seal(&settings).await?))
     }
 }
 
@@ -112,7 +118,7 @@ impl Order {
         {
             return Self::from_loaded(setup, client, hosts, Vec::new(), false, overrides).await;
         }
-        provision.sealed_overrides = overrides.sealed(&client).await?;
+        provision.sealed_overrides = overrides.sealed(setup, &client).await?;
         Ok(Self { client, request: Request::Provision(provision), names })
     }
 
@@ -139,7 +145,7 @@ impl Order {
             sealed_machines: Some(client.bus.seal(&loaded.machines).await?),
             only,
             overrides: Settings::new(),
-            sealed_overrides: overrides.sealed(&client).await?,
+            sealed_overrides: overrides.sealed(setup, &client).await?,
             hard,
             confirmed: None,
         });
@@ -159,7 +165,12 @@ impl Order {
 }
 
 impl Create {
-    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+    pub async fn run(mut self, setup: &Setup) -> anyhow::Result<bool> {
+        let words: Vec<_> = self.names.iter().filter_map(|word| word.as_str().split_once('=')).collect();
+        if !words.is_empty() {
+            self.overrides.words = word_overrides(&setup.config_dir, &words)?;
+            self.names.retain(|word| !word.as_str().contains('='));
+        }
         let order = Order::from_profile(setup, self.profile, self.names, &self.overrides).await?;
         let output = setup.output();
         order

@@ -14,8 +14,8 @@ use natron_schemas::{
 
 use super::{plan, report};
 use crate::{
-    cli::Consent,
     client::{Client, new_job_id},
+    flags::Consent,
     output::Output,
     setup::Setup,
 };

@@ -5,13 +5,14 @@ use std::time::Duration;
 use futures::{StreamExt, future::join_all, stream};
 use natron_bus::{Bus, Stream};
 use natron_schemas::{
-    Call, Failure, JobId,
-    cloud::{List, Selection},
-    code,
+    Call, Failure, JobId, code,
+    internal::{
+        bridge::DescribeMaster,
+        cloud::{List, Selection},
+        resolve::Sites,
+    },
     query::{Config, Jobs, Machines, Plan, SealingKey},
     request::{Provision, Request},
-    resolve::Sites,
-    salt::DescribeMaster,
 };
 use serde::Serialize;
 
@@ -19,7 +20,7 @@ use crate::{client::Client, setup::Setup};
 
 /// The name that is looked up and planned for.
 const PROBE: &str = "natron-doctor";
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const AT_ONCE: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -82,7 +83,7 @@ async fn examine(bus: &Bus) -> anyhow::Result<Vec<Finding>> {
 
 async fn services(bus: &Bus) -> [Finding; 4] {
     async fn answers(bus: &Bus, service: &str, question: impl Call) -> Finding {
-        Finding::new(service, bus.call_within(&question, PATIENCE).await.map(|_| "answers".into()))
+        Finding::new(service, bus.call_within(&question, TIMEOUT).await.map(|_| "answers".into()))
     }
     tokio::join!(
         answers(bus, "config-resolver", Config {}),
@@ -101,7 +102,7 @@ async fn accounts(bus: &Bus) -> Vec<Finding> {
     let only = Some(Selection { names: vec![PROBE.into()], ids: Vec::new() });
     let reached = known.sites.into_iter().map(async |site| {
         let list = List { site: site.clone(), account: None, only: only.clone(), details: false };
-        let listing = bus.call_within(&list, PATIENCE).await;
+        let listing = bus.call_within(&list, TIMEOUT).await;
         Finding::new(
             site.to_string(),
             listing.map(|listing| format!("account {}", listing.placement.account)),
@@ -144,7 +145,7 @@ async fn profiles(bus: &Bus) -> anyhow::Result<Vec<Finding>> {
 }
 
 async fn master(bus: &Bus) -> Vec<Finding> {
-    let master = match bus.call_within(&DescribeMaster {}, PATIENCE).await {
+    let master = match bus.call_within(&DescribeMaster {}, TIMEOUT).await {
         Ok(master) => master,
         Err(failure) => return vec![Finding::new("salt-bridge", Err(failure))],
     };

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::check;
 use crate::{
-    cli::Common,
+    flags::Common,
     output::{Format, Output},
 };
 

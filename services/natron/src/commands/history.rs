@@ -37,7 +37,7 @@ pub struct Events {
     #[arg(long)]
     salt: bool,
     /// Start this long ago, such as 90s, 15m, 2h or 7d
-    #[arg(long, value_name = "AGE", value_parser = natron_reactor::parse_age)]
+    #[arg(long, value_name = "AGE", value_parser = natron_salt_config::parse_duration)]
     since: Option<Duration>,
     /// Print the stored events and stop
     #[arg(long)]

@@ -5,15 +5,15 @@ use std::{io::IsTerminal, ops::ControlFlow};
 use anyhow::bail;
 use natron_schemas::{
     Failure, Settings, code,
+    internal::resolve::Sites,
     query::{Change, PlanPage, Verb},
     request::{Apply, Destroy, Provision, Request},
-    resolve::Sites,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    cli::Consent,
     client::{Client, Report},
+    flags::Consent,
     output::{self, Output},
 };
 

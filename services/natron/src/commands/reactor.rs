@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
-use natron_reactor::{Rehearsal, Rules, Trigger, Verdict, parse_duration};
+use natron_reactor::{DryRun, Rules, Trigger, Verdict, parse_duration};
 use natron_schemas::{
     Time,
     reactor::{Firing, FiringStatus, Firings, Replay},
@@ -91,10 +91,10 @@ impl Test {
                 Trigger::stored(&client.bus, ago(self.since), |trigger| rules.listen_for(trigger)).await?
             }
         };
-        let (mut rehearsal, mut ok) = (Rehearsal::new(&rules), rules.problems.is_empty());
+        let (mut dry_run, mut ok) = (DryRun::new(&rules), rules.problems.is_empty());
         let (mut results, mut rows) = (Vec::new(), Vec::new());
         for trigger in &triggers {
-            for (rule, verdict) in rehearsal.play(trigger) {
+            for (rule, verdict) in dry_run.play(trigger) {
                 ok &= !matches!(verdict, Verdict::Fails { .. });
                 rows.push([trigger.time.to_string(), trigger.tag.clone(), rule.into(), verdict.to_string()]);
                 let mut result = json!(verdict);

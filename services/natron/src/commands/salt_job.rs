@@ -6,7 +6,7 @@ use natron_bus::{Start, Stream};
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     event::{Event, Kind},
-    salt::{JobResult, WatchJob},
+    internal::bridge::{JobResult, WatchJob},
     subject,
 };
 

@@ -7,8 +7,8 @@ use futures::StreamExt;
 use natron_bus::{Bus, Environment};
 
 use super::{
-    Card, Folder, ONLY_ASKING, WAKE, WOKEN, poll, server::Server, supervisor::supervise,
-    surroundings::Surroundings,
+    Card, Folder, ONLY_ASKING, WAKE, WOKEN, fingerprint::Fingerprint, poll, server::Server,
+    supervisor::supervise,
 };
 use crate::{
     services::{self, Running, Service},
@@ -36,13 +36,13 @@ pub async fn host(setup: &Setup, on_demand: bool) -> anyhow::Result<()> {
     folder.check_room()?;
 
     let mut server = Server::start(&folder).await?;
-    let surroundings = Surroundings::here(setup);
+    let fingerprint = Fingerprint::here(setup);
     let card = Card {
         pid: std::process::id(),
         port: server.port,
         token: server.token.clone(),
         on_demand,
-        surroundings,
+        fingerprint,
     };
     if !on_demand {
         environment.awake.cancel();

@@ -13,7 +13,7 @@ use super::{Card, Folder, ONLY_ASKING, WAKE, WOKEN, poll};
 use crate::setup::Setup;
 
 const LOG: &str = "stack.log";
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Keeps a stack that was started on demand from leaving.
 pub struct Membership {
@@ -29,12 +29,12 @@ pub async fn join(setup: &Setup) -> anyhow::Result<Membership> {
     let late = || format!("the local stack does not answer; see {}", folder.path(LOG).display());
     // One client at a time, so that only one starts the stack.
     let turn = folder.open("joining.lock")?;
-    poll(PATIENCE, || Ok(turn.try_lock().ok())).await?.with_context(late)?;
+    poll(TIMEOUT, || Ok(turn.try_lock().ok())).await?.with_context(late)?;
     loop {
         let share = folder.open("clients.lock")?;
-        poll(PATIENCE, || Ok(share.try_lock_shared().ok())).await?.with_context(late)?;
+        poll(TIMEOUT, || Ok(share.try_lock_shared().ok())).await?.with_context(late)?;
         let card = find_or_start(setup, &folder).await?.with_context(late)?;
-        let differences = card.surroundings.differences(setup);
+        let differences = card.fingerprint.differences(setup);
         if differences.is_empty() {
             let hosting = folder.open("stack.lock")?;
             return Ok(Membership { address: card.address(), folder, hosting, _share: share });
@@ -55,7 +55,7 @@ pub async fn join(setup: &Setup) -> anyhow::Result<Membership> {
 
 async fn find_or_start(setup: &Setup, folder: &Folder) -> anyhow::Result<Option<Card>> {
     let mut started: Option<Child> = None;
-    poll(PATIENCE, || {
+    poll(TIMEOUT, || {
         if folder.is_hosted()? {
             return Ok(folder.card());
         }

@@ -3,11 +3,11 @@
 //! File locks say who is there, so a crash leaves nothing to clean up: the stack holds `stack.lock`, its server
 //! `server.lock`, and each client a share of `clients.lock`.
 
+mod fingerprint;
 mod host;
 mod join;
 mod server;
 mod supervisor;
-mod surroundings;
 
 use std::{
     fs::{self, DirBuilder, File, OpenOptions},
@@ -39,7 +39,7 @@ struct Card {
     port: u16,
     token: Secret,
     on_demand: bool,
-    surroundings: surroundings::Surroundings,
+    fingerprint: fingerprint::Fingerprint,
 }
 
 impl Card {

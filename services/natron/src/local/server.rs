@@ -19,7 +19,7 @@ use tokio::process::{Child, Command};
 use super::{Folder, poll};
 
 const LOG: &str = "nats.log";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Server {
     child: Child,
@@ -44,7 +44,7 @@ impl Server {
     async fn start_on(folder: &Folder, port: Option<u16>, token: Secret) -> anyhow::Result<Self> {
         // The server inherits the lock, so that no second one opens the store while it is still closing it.
         let lock = folder.open("server.lock")?;
-        poll(PATIENCE, || Ok(lock.try_lock().ok())).await?.context("the last nats-server has not ended")?;
+        poll(TIMEOUT, || Ok(lock.try_lock().ok())).await?.context("the last nats-server has not ended")?;
         folder.write("nats.conf", &configuration(folder, port, &token))?;
         if port.is_none() {
             folder.remove(LOG);
@@ -62,7 +62,7 @@ impl Server {
             .kill_on_drop(true)
             .spawn()?;
         let ports_file = format!("nats-server_{}.ports", child.id().unwrap_or_default());
-        let port = poll(PATIENCE, || match child.try_wait()? {
+        let port = poll(TIMEOUT, || match child.try_wait()? {
             Some(_) => bail!("nats-server did not start:\n{}", folder.tail(LOG)),
             None => Ok(port_in(&folder.path(&ports_file))),
         });

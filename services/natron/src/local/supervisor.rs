@@ -9,7 +9,7 @@ use super::{Folder, server::Server};
 
 const LOOK_EVERY: Duration = Duration::from_secs(3);
 /// In a row, each with its own timeout: half a minute for a server that hangs.
-const MOST_FAILED_LOOKS: u32 = 4;
+const MAX_FAILED_LOOKS: u32 = 4;
 
 /// Returns only if the stack cannot go on. `hosting` is its lock.
 pub async fn supervise(
@@ -54,7 +54,7 @@ async fn restart_when_needed(server: &mut Server, folder: &Folder, bus: &Bus) ->
             "its files have been removed".into()
         } else if let Err(failure) = futures::future::try_join_all(looks).await {
             failed_looks += 1;
-            if failed_looks < MOST_FAILED_LOOKS {
+            if failed_looks < MAX_FAILED_LOOKS {
                 continue;
             }
             failure.message

@@ -1,6 +1,7 @@
 //! The rule files, and what a rule makes of an event. Nothing here has an effect.
 
-mod recipe;
+mod action_template;
+mod number;
 mod rule;
 mod template;
 #[cfg(test)]
@@ -16,8 +17,8 @@ use std::{
 
 use natron_salt_config::{Node, Problem, file, yaml};
 
+pub use self::number::parse_duration;
 pub(crate) use self::rule::{Reaction, Rule};
-pub use self::rule::{parse_age, parse_duration};
 use crate::Trigger;
 
 const FOLDER: &str = "natron.reactor.d";

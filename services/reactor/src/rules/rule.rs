@@ -8,7 +8,8 @@ use natron_schemas::{Digest, Failure, Time, subject};
 
 use super::{
     Fields,
-    recipe::Recipe,
+    action_template::ActionTemplate,
+    number::{count, duration, parse_duration},
     template::{Condition, Guard, Scope, Template},
 };
 use crate::{Trigger, action::Plan, gate::Gate, trigger::OWN_TAGS};
@@ -19,8 +20,6 @@ const MAX_AGE: Duration = Duration::from_secs(3600);
 const MAX_HOPS: u32 = 8;
 /// A limit's passes are one value in the bucket.
 const LARGEST_LIMIT: usize = 10_000;
-/// The bucket forgets after this long.
-const LONGEST: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Rule {
     pub name: String,
@@ -31,7 +30,7 @@ pub struct Rule {
     when: Option<Condition>,
     limit: Option<(usize, Duration)>,
     debounce: Option<(Option<Template>, Duration)>,
-    recipes: Vec<Recipe>,
+    templates: Vec<ActionTemplate>,
 }
 
 /// What a rule wants done about an event, and the gates that it must pass first.
@@ -57,7 +56,7 @@ impl Rule {
             debounce: fields.get("debounce").map(debounce).transpose()?,
             max_age: fields.get("max_age").map_or(Ok(MAX_AGE), duration)?,
             max_hops: fields.get("max_hops").map_or(Ok(MAX_HOPS), count)?,
-            recipes: some_of("do")?.map(Recipe::parse).collect::<Result<_, _>>()?,
+            templates: some_of("do")?.map(ActionTemplate::parse).collect::<Result<_, _>>()?,
         })
     }
 
@@ -71,7 +70,7 @@ impl Rule {
     }
 
     pub fn runs_salt_function(&self, function: &str) -> bool {
-        self.recipes.iter().any(|recipe| recipe.salt_function() == Some(function))
+        self.templates.iter().any(|template| template.salt_function() == Some(function))
     }
 
     /// None if `when` is false. One value that cannot be used stops every action, so none is done by half.
@@ -80,7 +79,7 @@ impl Rule {
         if !self.when.as_ref().map_or(Ok(true), |when| when.holds(&scope))? {
             return Ok(None);
         }
-        let steps = self.recipes.iter().map(|recipe| recipe.render(&scope));
+        let steps = self.templates.iter().map(|template| template.render(&scope));
         Ok(Some(Reaction { plan: Plan(steps.collect::<Result<_, _>>()?), gates: self.gates(&scope, now)? }))
     }
 
@@ -142,35 +141,4 @@ fn debounce(node: &Node) -> Result<(Option<Template>, Duration), Problem> {
         return Err(problem.help("write it as a template, such as \"{{ sender }}\""));
     }
     Ok((key, duration(fields.require("for")?)?))
-}
-
-pub(super) fn count(node: &Node) -> Result<u32, Problem> {
-    let count = node.as_int().and_then(|count| count.try_into().ok());
-    count.ok_or_else(|| Problem::at(&node.origin, "this should be a whole number, 0 or more"))
-}
-
-pub(super) fn duration(node: &Node) -> Result<Duration, Problem> {
-    parse_duration(&node.text().unwrap_or_default()).map_err(|message| Problem::at(&node.origin, message))
-}
-
-/// `30s`, `10m`, `2 hours`, `day`, or a number of seconds.
-pub fn parse_age(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    // The number is ours to read, since jiff takes no fraction of a day.
-    let number = if number.is_empty() && !unit.is_empty() { Ok(1.0) } else { number.trim().parse::<f64>() };
-    let unit = format!("1{}", if unit.is_empty() { "s" } else { unit }).parse::<jiff::Span>();
-    let seconds =
-        unit.and_then(|unit| unit.total((jiff::Unit::Second, jiff::SpanRelativeTo::days_are_24_hours())));
-    let age = number
-        .ok()
-        .zip(seconds.ok())
-        .and_then(|(number, unit)| Duration::try_from_secs_f64(number * unit).ok());
-    age.ok_or_else(|| "a time is written like 30s, 10m or 2h".into())
-}
-
-/// The same, within what a rule may wait.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = parse_age(text).ok().filter(|duration| !duration.is_zero() && *duration <= LONGEST);
-    duration.ok_or_else(|| "a time is written like 30s, 10m or 2h, and is above 0 and at most 7d".into())
 }

@@ -13,7 +13,7 @@ use serde_json::Value as Json;
 use crate::Trigger;
 
 const VARIABLES: [&str; 4] = ["tag", "data", "sender", "rule"];
-const MOST_STEPS: u64 = 100_000;
+const MAX_STEPS: u64 = 100_000;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 static STRICT: LazyLock<Environment> = LazyLock::new(|| environment(UndefinedBehavior::Strict));
@@ -24,7 +24,7 @@ fn environment(undefined: UndefinedBehavior) -> Environment<'static> {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(undefined);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_fuel(Some(MOST_STEPS));
+    environment.set_fuel(Some(MAX_STEPS));
     environment.set_debug(true);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("quote", |value: String| {

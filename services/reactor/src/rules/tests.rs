@@ -2,7 +2,7 @@ use natron_schemas::{Failure, Time};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Rehearsal, Verdict};
+use crate::{DryRun, Verdict};
 
 fn files(text: &str) -> Files {
     Files([("a.conf".into(), Ok(text.into()))].into())
@@ -20,8 +20,8 @@ fn render(action: &str, value: impl Into<Value>) -> Result<Value, Failure> {
     Ok(json!(plan.0[0].action).as_object().unwrap().values().next().unwrap().clone())
 }
 
-fn verdicts(rehearsal: &mut Rehearsal, trigger: &Trigger) -> String {
-    let words = rehearsal.play(trigger).into_iter().map(|(_, verdict)| match verdict {
+fn verdicts(dry_run: &mut DryRun, trigger: &Trigger) -> String {
+    let words = dry_run.play(trigger).into_iter().map(|(_, verdict)| match verdict {
         Verdict::Fires { .. } => "fires".into(),
         Verdict::Skipped => "skipped".into(),
         Verdict::Dropped { error } | Verdict::Fails { error } => error.code,
@@ -165,10 +165,10 @@ fn when_debounce_and_limit_apply_in_that_order() {
     let rule = r#"r: {on: t, when: data.x.key, debounce: {key: "{{ data.x.key }}", for: 1m}, limit: 2 per 10s,
                       do: {publish: {subject: s}}}"#;
     let rules = Rules::default().reloaded(&files(rule));
-    let mut rehearsal = Rehearsal::new(&rules);
+    let mut dry_run = DryRun::new(&rules);
     let mut at = |second: u64, key: Value| {
         let trigger = Trigger { time: Time(second * 1000), ..event(json!({"key": key, "at": second})) };
-        verdicts(&mut rehearsal, &trigger)
+        verdicts(&mut dry_run, &trigger)
     };
     assert_eq!(at(0, Value::Null), "skipped");
     assert_eq!(at(1, json!("a")), "fires");

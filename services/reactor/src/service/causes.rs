@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use natron_bus::Setback;
+use natron_bus::HandlerError;
 use natron_schemas::{Failure, JobId, MachineName, Time, reactor::Firing, subject::token};
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ pub fn job_id(firing: &Firing, index: usize) -> Result<JobId, Failure> {
 }
 
 impl Reactor {
-    pub(super) async fn hops(&self, trigger: &Trigger) -> Result<u32, Setback> {
+    pub(super) async fn hops(&self, trigger: &Trigger) -> Result<u32, HandlerError> {
         let Trigger { tag, data, .. } = trigger;
         if trigger.own {
             return match (data["job"].as_str().unwrap_or_default(), data["machine"].as_str()) {
@@ -57,13 +57,13 @@ impl Reactor {
         match self.store::<Cause>().get(&salt_job_key(jid)).await?.value {
             Some(cause) => Ok(cause.hops),
             None if Time::now().since(trigger.time) < SALT_JOB_NOTED_BY => {
-                Err(Setback::Later(Duration::from_millis(250)))
+                Err(HandlerError::Later(Duration::from_millis(250)))
             }
             None => Ok(0),
         }
     }
 
-    async fn machine_hops(&self, name: &str, trigger: &Trigger) -> Result<u32, Setback> {
+    async fn machine_hops(&self, name: &str, trigger: &Trigger) -> Result<u32, HandlerError> {
         let cause = self.store::<Cause>().get(&machine_key(name)).await?.value;
         Ok(cause
             .filter(|cause| trigger.time.since(cause.noted) < MACHINE_ECHOES_FOR)

@@ -5,9 +5,9 @@ use std::time::Duration;
 use natron_client::Client;
 use natron_schemas::{
     Digest, Failure, JobId, code,
+    internal::bridge::{JobResult, RunJob},
     reactor::Firing,
     request::{self, Destroy, Provision, Request, Retry},
-    salt::{JobResult, RunJob},
 };
 use serde_json::Value;
 

@@ -5,10 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use natron_bus::{Delivery, Setback, Stream, Written};
+use natron_bus::{Delivery, HandlerError, Stream, Written};
 use natron_schemas::{
     Failure, Sealed, Time, code,
-    reactor::{ActionReport, Firing, FiringStatus, RunFiring},
+    internal::firing::RunFiring,
+    reactor::{ActionReport, Firing, FiringStatus},
 };
 
 use super::{Reactor, firing_key};
@@ -24,8 +25,8 @@ impl Reactor {
         self: Arc<Self>,
         stream: Stream,
         event: Delivery<bytes::Bytes>,
-    ) -> Result<(), Setback> {
-        let trigger = Trigger::decode(stream, &event.body, event.stored).map_err(Setback::Hopeless)?;
+    ) -> Result<(), HandlerError> {
+        let trigger = Trigger::decode(stream, &event.body, event.stored).map_err(HandlerError::Permanent)?;
         // The Salt stream drops copies itself. Natron's events can repeat at any time.
         let may_be_known = event.tries > 1 || trigger.own;
         let in_force = self.in_force();
@@ -38,7 +39,7 @@ impl Reactor {
         outcome
     }
 
-    async fn fire(&self, rule: &Rule, trigger: &Trigger, may_be_known: bool) -> Result<(), Setback> {
+    async fn fire(&self, rule: &Rule, trigger: &Trigger, may_be_known: bool) -> Result<(), HandlerError> {
         let Some(reaction) = rule.react(trigger, Time::now()).transpose() else { return Ok(()) };
         let mut firing = new_firing(rule, trigger);
         if may_be_known && let Some(known) = self.firings().get(&firing_key(&firing.id)).await?.value {
@@ -68,7 +69,7 @@ impl Reactor {
         trigger: &Trigger,
         reaction: Reaction,
         firing: &mut Firing,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), HandlerError> {
         let Reaction { plan, gates } = reaction;
         firing.actions = reports(&plan);
         if plan.0.iter().any(|step| step.action.has_echoes()) {

@@ -13,7 +13,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use natron_bus::{Bucket, Context, Delivery, Queue, Store, lock};
 use natron_schemas::{
     Message,
-    reactor::{self, Firing, Firings, Replay, RunFiring},
+    internal::firing::{self, RunFiring},
+    reactor::{self, Firing, Firings, Replay},
     subject,
 };
 
@@ -35,7 +36,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(reactor::QUERY_FIRINGS, move |query: Firings| this.clone().history(query)).await?;
     let this = reactor.clone();
     context.answer(reactor::REPLAY, move |replay: Replay| this.clone().replay(replay)).await?;
-    let firings = Queue::commands(reactor::QUEUE, FIRINGS_AT_ONCE);
+    let firings = Queue::commands(firing::QUEUE, FIRINGS_AT_ONCE);
     context.consume(firings, move |work: Delivery<RunFiring>| reactor.clone().run(work.body));
     context.serve_until_stopped().await
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use natron_bus::{Bucket, Written, lock};
-use natron_schemas::{Failure, Time, code, salt::RelayWish};
+use natron_schemas::{Failure, Time, code, internal::bridge::RelayRequest};
 use tokio::time::Instant;
 
 use super::Reactor;
@@ -62,7 +62,12 @@ impl Reloader {
         let tags = rules.iter().flat_map(Rule::salt_tags).map(Into::into).collect();
         rules.problems.iter().for_each(|problem| tracing::error!("{problem}"));
         *lock(&self.reactor.in_force) = Arc::new(InForce { rules, since });
-        self.reactor.context.bus.store(Bucket::Relay).put(WISH_KEY, &RelayWish { tags, until: None }).await?;
+        self.reactor
+            .context
+            .bus
+            .store(Bucket::Relay)
+            .put(WISH_KEY, &RelayRequest { tags, until: None })
+            .await?;
 
         let count = self.reactor.in_force().rules.names().count();
         if unchanged.is_none() && (count > 0 || self.listening) {

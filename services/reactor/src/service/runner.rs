@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use natron_bus::{Setback, Written, backoff};
+use natron_bus::{HandlerError, Written, backoff};
 use natron_schemas::{
     code,
-    reactor::{Firing, FiringStatus, RunFiring},
+    internal::firing::RunFiring,
+    reactor::{Firing, FiringStatus},
 };
 
 use super::{Reactor, effects::Attempt, firing_key, intake::end};
@@ -17,7 +18,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 impl Reactor {
-    pub(super) async fn run(self: Arc<Self>, command: RunFiring) -> Result<(), Setback> {
+    pub(super) async fn run(self: Arc<Self>, command: RunFiring) -> Result<(), HandlerError> {
         let key = firing_key(&command.id);
         let entry = self.firings().get(&key).await?;
         let Some(mut firing) = entry.value.filter(|firing| firing.replays == command.replays) else {
@@ -40,13 +41,13 @@ impl Reactor {
                 attempt = self.perform(&step.action, &firing, index) => attempt,
                 // A job goes on without us, and the next replica takes up following it.
                 () = self.context.shutdown.cancelled(), if step.action.has_echoes() => {
-                    return Err(Setback::Later(Duration::ZERO));
+                    return Err(HandlerError::Later(Duration::ZERO));
                 }
             };
             let pause = note(&mut firing, index, step.retries, attempt);
             revision = self.save(&firing, revision).await?;
             match pause {
-                Some(pause) => return Err(Setback::Later(pause)),
+                Some(pause) => return Err(HandlerError::Later(pause)),
                 None if firing.status != FiringStatus::Running => break,
                 None => {}
             }
@@ -54,10 +55,10 @@ impl Reactor {
         Ok(())
     }
 
-    async fn save(&self, firing: &Firing, revision: u64) -> Result<u64, Setback> {
+    async fn save(&self, firing: &Firing, revision: u64) -> Result<u64, HandlerError> {
         match self.firings().update(&firing_key(&firing.id), firing, revision).await? {
             Written::At(revision) => Ok(revision),
-            Written::Conflict => Err(Setback::Later(FIRST_PAUSE)),
+            Written::Conflict => Err(HandlerError::Later(FIRST_PAUSE)),
         }
     }
 }

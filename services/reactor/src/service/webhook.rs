@@ -3,9 +3,8 @@
 use std::{error::Error, time::Duration};
 
 use natron_schemas::{
-    Audience, Failure, JobId,
-    broker::{SdbValue, Want},
-    code,
+    Audience, Failure, JobId, code,
+    internal::broker::{SdbValue, Want},
 };
 use reqwest::{Client, Method, StatusCode, header::CONTENT_TYPE, redirect};
 use serde_json::Value;

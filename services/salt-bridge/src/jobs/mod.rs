@@ -12,7 +12,7 @@ use natron_bus::{Bucket, Store, Written};
 use natron_schemas::{
     Digest, Failure, JobId, MachineName, Time, code,
     event::{Event, Kind, StateResult},
-    salt::{JobResult, MinionReturn, RunJob, Target, WatchJob},
+    internal::bridge::{JobResult, MinionReturn, RunJob, Target, WatchJob},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

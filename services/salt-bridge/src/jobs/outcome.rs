@@ -1,6 +1,6 @@
 //! What a minion's return means. Pure.
 
-use natron_schemas::{event::StateResult, salt::MinionReturn};
+use natron_schemas::{event::StateResult, internal::bridge::MinionReturn};
 use serde_json::Value;
 
 const MAX_PROBLEMS: usize = 5;

@@ -6,9 +6,11 @@ use natron_bus::Bucket;
 use natron_schemas::{
     Digest, Failure, MachineName,
     event::Event,
-    resolve::Domains,
-    salt::{KEEPING_KEYS, RemoveKey},
-    summary::MachineSummary,
+    internal::{
+        bridge::{KEEPING_KEYS, RemoveKey},
+        resolve::Domains,
+        summary::MachineSummary,
+    },
 };
 
 use super::{FOREIGN_PING_SECONDS, store::KeyStore};
@@ -42,7 +44,7 @@ impl Bridge {
     /// repeated command would choose among the namesakes.
     pub(super) async fn id_of_adopted(&self, ask: &RemoveKey) -> Result<Option<String>, Failure> {
         let choices = self.bus.store::<Vec<String>>(Bucket::Leases);
-        let key = format!("adopted-key.{}", Digest::of(&(&ask.ticket.machine, ask.ticket.generation)));
+        let key = format!("adopted-key.{}", Digest::of(&(&ask.step_id.machine, ask.step_id.generation)));
         let turn = self.key_turn.lock().await;
         let ids = match KeyStore::lock(&self.master).await? {
             Some(store) => store.accepted_under(&ask.minion).await?,
@@ -55,8 +57,8 @@ impl Bridge {
         if ids.iter().all(|id| *id == ask.minion) {
             return Ok(Some(ask.minion.clone()));
         }
-        let machine = self.bus.machine(&ask.ticket.machine).await?;
-        let Some(machine) = machine.filter(|machine| machine.generation == ask.ticket.generation) else {
+        let machine = self.bus.machine(&ask.step_id.machine).await?;
+        let Some(machine) = machine.filter(|machine| machine.generation == ask.step_id.generation) else {
             return Ok(None);
         };
         // Natron's own machines carry their whole id in a tag.

@@ -8,9 +8,11 @@ mod store;
 use natron_bus::{Bucket, Entry, Store, Written};
 use natron_schemas::{
     Failure, MachineName, code,
-    salt::{AcceptKey, RemoveKey},
+    internal::{
+        bridge::{AcceptKey, RemoveKey},
+        summary::Phase,
+    },
     subject::token,
-    summary::Phase,
 };
 
 pub use self::store::check;
@@ -60,11 +62,11 @@ impl Bridge {
         ask: &AcceptKey,
         claim: Option<&'a Claim>,
     ) -> Result<Option<&'a Claim>, Failure> {
-        let others = |claim: &&Claim| claim.ticket.machine != ask.ticket.machine && claim.key.is_some();
-        let Some(Claim { ticket, .. }) = claim.filter(others) else { return Ok(claim) };
-        let owner = self.bus.machine(&ticket.machine).await?;
+        let others = |claim: &&Claim| claim.step_id.machine != ask.step_id.machine && claim.key.is_some();
+        let Some(Claim { step_id, .. }) = claim.filter(others) else { return Ok(claim) };
+        let owner = self.bus.machine(&step_id.machine).await?;
         let lives =
-            owner.is_some_and(|owner| owner.generation == ticket.generation && owner.phase != Phase::Vacant);
+            owner.is_some_and(|owner| owner.generation == step_id.generation && owner.phase != Phase::Vacant);
         Ok(claim.filter(|_| lives))
     }
 

@@ -1,15 +1,19 @@
 //! Whose a minion id is, and so who may replace or remove its key. Pure.
 
 use natron_schemas::{
-    Failure, Ticket, code,
-    salt::{AcceptKey, RemoveKey},
+    Failure, code,
+    internal::{
+        StepId,
+        bridge::{AcceptKey, RemoveKey},
+    },
 };
 use serde::{Deserialize, Serialize};
 
 /// What the bridge notes before it touches a key. It stays after the key has gone, to refuse late calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
     /// The key that the master should hold. None once the machine is destroyed.
     pub key: Option<PublicKey>,
     /// What the master held when this was noted, and still holds if the bridge died just then.
@@ -47,18 +51,18 @@ pub fn foreign_key<'a>(claim: Option<&Claim>, held: &'a Held) -> Option<&'a Publ
 }
 
 pub fn accept(ask: &AcceptKey, claim: Option<&Claim>, held: &Held) -> Result<Claim, Failure> {
-    let AcceptKey { ticket, minion, public_key } = ask;
+    let AcceptKey { step_id, minion, public_key } = ask;
     if let Some(claim) = claim {
         let destroyed = claim.key.is_none();
-        if claim.ticket.machine == ticket.machine {
-            if claim.ticket > *ticket || (destroyed && claim.ticket.generation == ticket.generation) {
-                let message = format!("{} has been destroyed or enrolled again", ticket.machine);
+        if claim.step_id.machine == step_id.machine {
+            if claim.step_id > *step_id || (destroyed && claim.step_id.generation == step_id.generation) {
+                let message = format!("{} has been destroyed or enrolled again", step_id.machine);
                 return Err(Failure::new(code::SUPERSEDED, message));
             }
         } else if !destroyed {
             let message = format!(
                 "the minion id {minion} belongs to the machine {}: destroy that, or choose another id",
-                claim.ticket.machine
+                claim.step_id.machine
             );
             return Err(Failure::new(code::KEY_CONFLICT, message));
         }
@@ -69,7 +73,7 @@ pub fn accept(ask: &AcceptKey, claim: Option<&Claim>, held: &Held) -> Result<Cla
         return Err(Failure::new(code::KEY_CONFLICT, message));
     }
     Ok(Claim {
-        ticket: ticket.clone(),
+        step_id: step_id.clone(),
         key: Some(PublicKey(public_key.clone())),
         replaces: held.accepted.clone(),
     })
@@ -77,8 +81,8 @@ pub fn accept(ask: &AcceptKey, claim: Option<&Claim>, held: &Held) -> Result<Cla
 
 /// The claim to note, unless the id is not this machine's to give up. Its `replaces` is the key to delete.
 pub fn remove(ask: &RemoveKey, claim: Option<&Claim>, held: &Held) -> Option<Claim> {
-    let anothers = |claim: &Claim| match claim.ticket.machine == ask.ticket.machine {
-        true => claim.ticket.generation > ask.ticket.generation,
+    let anothers = |claim: &Claim| match claim.step_id.machine == ask.step_id.machine {
+        true => claim.step_id.generation > ask.step_id.generation,
         false => claim.key.is_some(),
     };
     if claim.is_some_and(anothers) {
@@ -86,15 +90,15 @@ pub fn remove(ask: &RemoveKey, claim: Option<&Claim>, held: &Held) -> Option<Cla
     }
     let own = |key: &&PublicKey| ask.adopted || claim.is_some_and(|claim| claim.covers(key));
     let doomed = held.accepted.as_ref().or(held.pending.as_ref()).filter(own);
-    Some(Claim { ticket: ask.ticket.clone(), key: None, replaces: doomed.cloned() })
+    Some(Claim { step_id: ask.step_id.clone(), key: None, replaces: doomed.cloned() })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn ticket(machine: &str, generation: u64, attempt: u32) -> Ticket {
-        Ticket { machine: machine.into(), generation, attempt }
+    fn step_id(machine: &str, generation: u64, attempt: u32) -> StepId {
+        StepId { machine: machine.into(), generation, attempt }
     }
 
     fn key(text: &str) -> Option<PublicKey> {
@@ -105,57 +109,57 @@ mod tests {
         Held { accepted: key(text), ..Held::default() }
     }
 
-    fn accepting(ticket: Ticket, claim: Option<&Claim>, held: &Held) -> Result<Claim, String> {
-        let ask = AcceptKey { ticket, minion: "web".into(), public_key: "new".into() };
+    fn accepting(step_id: StepId, claim: Option<&Claim>, held: &Held) -> Result<Claim, String> {
+        let ask = AcceptKey { step_id, minion: "web".into(), public_key: "new".into() };
         accept(&ask, claim, held).map_err(|failure| failure.code)
     }
 
-    fn removing(ticket: Ticket, adopted: bool, claim: Option<&Claim>, held: &Held) -> Option<Claim> {
-        remove(&RemoveKey { ticket, minion: "web".into(), adopted }, claim, held)
+    fn removing(step_id: StepId, adopted: bool, claim: Option<&Claim>, held: &Held) -> Option<Claim> {
+        remove(&RemoveKey { step_id, minion: "web".into(), adopted }, claim, held)
     }
 
     fn claim() -> Claim {
-        Claim { ticket: ticket("a", 2, 5), key: key("own"), replaces: None }
+        Claim { step_id: step_id("a", 2, 5), key: key("own"), replaces: None }
     }
 
     #[test]
-    fn only_the_same_or_a_later_ticket_of_the_machine_replaces_its_key() {
-        let verdict = |ticket| accepting(ticket, Some(&claim()), &holding("own")).map(drop);
-        assert_eq!(verdict(ticket("a", 2, 5)), Ok(()));
-        assert_eq!(verdict(ticket("a", 3, 1)), Ok(()));
-        assert_eq!(verdict(ticket("a", 2, 4)), Err(code::SUPERSEDED.into()));
-        assert_eq!(verdict(ticket("b", 9, 9)), Err(code::KEY_CONFLICT.into()));
+    fn only_the_same_or_a_later_step_id_of_the_machine_replaces_its_key() {
+        let verdict = |step_id| accepting(step_id, Some(&claim()), &holding("own")).map(drop);
+        assert_eq!(verdict(step_id("a", 2, 5)), Ok(()));
+        assert_eq!(verdict(step_id("a", 3, 1)), Ok(()));
+        assert_eq!(verdict(step_id("a", 2, 4)), Err(code::SUPERSEDED.into()));
+        assert_eq!(verdict(step_id("b", 9, 9)), Err(code::KEY_CONFLICT.into()));
     }
 
     #[test]
     fn a_rejection_is_never_overruled() {
         let held = Held { rejected: true, ..Held::default() };
-        assert_eq!(accepting(ticket("a", 1, 1), None, &held), Err(code::KEY_CONFLICT.into()));
+        assert_eq!(accepting(step_id("a", 1, 1), None, &held), Err(code::KEY_CONFLICT.into()));
     }
 
     #[test]
     fn a_crash_between_the_note_and_the_write_makes_no_foreign_key_of_our_key() {
         let held = holding("o w n\r\n");
-        let noted = accepting(ticket("a", 2, 6), Some(&claim()), &held).unwrap();
+        let noted = accepting(step_id("a", 2, 6), Some(&claim()), &held).unwrap();
         assert_eq!(foreign_key(Some(&noted), &held), None);
-        let noted = removing(ticket("a", 2, 7), false, Some(&noted), &held).unwrap();
-        assert_eq!(removing(ticket("a", 2, 7), false, Some(&noted), &held).unwrap().replaces, key("own"));
+        let noted = removing(step_id("a", 2, 7), false, Some(&noted), &held).unwrap();
+        assert_eq!(removing(step_id("a", 2, 7), false, Some(&noted), &held).unwrap().replaces, key("own"));
     }
 
     #[test]
     fn a_removal_fences_its_generation_even_if_it_came_first() {
-        let gone = removing(ticket("a", 2, 6), false, None, &Held::default()).unwrap();
-        let verdict = |ticket| accepting(ticket, Some(&gone), &Held::default()).map(drop);
-        assert_eq!(verdict(ticket("a", 2, 9)), Err(code::SUPERSEDED.into()));
-        assert_eq!(verdict(ticket("a", 3, 1)), Ok(()));
-        assert_eq!(verdict(ticket("b", 1, 1)), Ok(()));
+        let gone = removing(step_id("a", 2, 6), false, None, &Held::default()).unwrap();
+        let verdict = |step_id| accepting(step_id, Some(&gone), &Held::default()).map(drop);
+        assert_eq!(verdict(step_id("a", 2, 9)), Err(code::SUPERSEDED.into()));
+        assert_eq!(verdict(step_id("a", 3, 1)), Ok(()));
+        assert_eq!(verdict(step_id("b", 1, 1)), Ok(()));
     }
 
     #[test]
     fn a_key_that_is_no_longer_the_machines_stays() {
-        assert_eq!(removing(ticket("a", 1, 9), true, Some(&claim()), &holding("own")), None);
-        assert_eq!(removing(ticket("b", 9, 9), true, Some(&claim()), &holding("own")), None);
-        let doomed = |adopted| removing(ticket("a", 2, 6), adopted, Some(&claim()), &holding("other"));
+        assert_eq!(removing(step_id("a", 1, 9), true, Some(&claim()), &holding("own")), None);
+        assert_eq!(removing(step_id("b", 9, 9), true, Some(&claim()), &holding("own")), None);
+        let doomed = |adopted| removing(step_id("a", 2, 6), adopted, Some(&claim()), &holding("other"));
         assert_eq!(doomed(false).unwrap().replaces, None);
         assert_eq!(doomed(true).unwrap().replaces, key("other"));
     }

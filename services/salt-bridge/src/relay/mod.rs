@@ -11,10 +11,7 @@ use std::{
 use futures::{StreamExt, stream};
 use glob::Pattern;
 use natron_bus::{Bucket, Bus, Item, Reader, backoff, lock};
-use natron_schemas::{
-    Failure, Time, code,
-    salt::{RelayWish, SaltEvent},
-};
+use natron_schemas::{Failure, Time, code, internal::bridge::RelayRequest, salt::SaltEvent};
 
 use crate::{
     cloud_events,
@@ -54,7 +51,7 @@ impl Relay {
 
     /// Takes in the filters stored so far, so that no wanted event is missed at the start.
     pub async fn load_filters(&self) -> Result<Reader, Failure> {
-        let mut filters = self.bus.store::<RelayWish>(Bucket::Relay).reader(">");
+        let mut filters = self.bus.store::<RelayRequest>(Bucket::Relay).reader(">");
         while let Some(item) = filters.next_stored().await? {
             self.update(item);
         }
@@ -75,7 +72,7 @@ impl Relay {
     fn update(&self, item: Item) {
         let mut filters = lock(&self.filters);
         filters.retain(|subject, filter| *subject != *item.subject && filter.is_current());
-        if let Ok(RelayWish { tags, until }) = item.decode() {
+        if let Ok(RelayRequest { tags, until }) = item.decode() {
             filters.insert(
                 item.subject.to_string(),
                 TagFilter { tags: tags.iter().map(|tag| pattern(tag)).collect(), until },

@@ -2,11 +2,13 @@
 
 use natron_schemas::{
     Labels,
-    cloud::{CloudCommand, Start, Terminate},
-    deploy::{Enrol, RegistrarCommand},
-    fact::{Enqueue, Fact, LaunchFact, Order},
-    inventory::LookUp,
-    salt::RemoveKey,
+    internal::{
+        bridge::RemoveKey,
+        cloud::{CloudCommand, Start, Terminate},
+        deploy::{Enrol, RegistrarCommand},
+        fact::{Enqueue, Fact, LaunchFact, Order},
+        inventory::LookUp,
+    },
 };
 
 use crate::record::{Cause, Claim, Command, Effect, Machine, Status};
@@ -14,7 +16,7 @@ use crate::record::{Cause, Claim, Command, Effect, Machine, Status};
 pub fn awaited(claim: &Claim, machine: &Machine) -> Vec<Effect> {
     match &machine.status {
         Status::Launching { launch, .. } | Status::Abandoning { launch, .. } => {
-            vec![Effect::Fact(Fact::Launch(launch.clone(), LaunchFact::Inquire(claim.ticket())))]
+            vec![Effect::Fact(Fact::Launch(launch.clone(), LaunchFact::Inquire(claim.step_id())))]
         }
         status => {
             command(claim, machine).into_iter().chain(key_hint(claim, status)).map(Effect::Command).collect()
@@ -23,7 +25,7 @@ pub fn awaited(claim: &Claim, machine: &Machine) -> Vec<Effect> {
 }
 
 fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
-    let (ticket, placement) = (claim.ticket(), machine.spec.placement.clone());
+    let (step_id, placement) = (claim.step_id(), machine.spec.placement.clone());
     let labels = |order: &Order| Labels {
         name: claim.name.clone(),
         profile: order.profile.clone(),
@@ -31,20 +33,20 @@ fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
     };
     Some(match &machine.status {
         Status::Checking { order, .. } => Command::LookUp(Box::new(LookUp {
-            ticket,
+            step_id,
             check: claim.name_check(Some(machine), order.placement.clone()),
         })),
         Status::Queued { order } => {
             let launch = order.launch.clone()?;
             Command::Enqueue(Box::new(Enqueue {
-                ticket,
+                step_id,
                 labels: labels(order),
                 launch,
                 choice: order.choice,
             }))
         }
         Status::Starting { order, instance, .. } => Command::Cloud(Box::new(CloudCommand::Start(Start {
-            ticket,
+            step_id,
             job: order.job.clone(),
             placement,
             instance: instance.clone(),
@@ -53,7 +55,7 @@ fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
         }))),
         Status::Enrolling { order, instance, .. } => {
             Command::Registrar(RegistrarCommand::Enrol(Box::new(Enrol {
-                ticket,
+                step_id,
                 job: order.job.clone(),
                 placement,
                 instance: instance.clone(),
@@ -63,11 +65,11 @@ fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
         }
         Status::Terminating { teardown, instance, .. } => {
             let (instance, leftovers_only) = (instance.clone(), teardown.cause == Cause::Vanished);
-            let terminate = Terminate { ticket: Some(ticket), placement, instance, leftovers_only };
+            let terminate = Terminate { step_id: Some(step_id), placement, instance, leftovers_only };
             Command::Cloud(Box::new(CloudCommand::Terminate(terminate)))
         }
         Status::RemovingKey { minion, .. } => {
-            Command::RemoveKey(RemoveKey { ticket, minion: minion.id.clone(), adopted: minion.adopted })
+            Command::RemoveKey(RemoveKey { step_id, minion: minion.id.clone(), adopted: minion.adopted })
         }
         Status::Waiting { .. } | Status::Launching { .. } | Status::Abandoning { .. } => return None,
         Status::Ready(_) | Status::Failed { .. } => return None,
@@ -78,5 +80,5 @@ fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
 fn key_hint(claim: &Claim, status: &Status) -> Option<Command> {
     let Status::Starting { order, .. } = status else { return None };
     let keysize = order.enrolment.as_ref()?.keysize;
-    Some(Command::Registrar(RegistrarCommand::Expect { ticket: claim.ticket(), keysize }))
+    Some(Command::Registrar(RegistrarCommand::Expect { step_id: claim.step_id(), keysize }))
 }

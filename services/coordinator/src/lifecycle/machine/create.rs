@@ -1,12 +1,15 @@
 //! The way of an order, from the claim on the name to ready or failed.
 
 use natron_schemas::{
-    Failure, Instance, JobId, LaunchId, Ticket, code,
+    Failure, Instance, JobId, LaunchId, code,
     event::{Event, Kind},
-    fact::{Fact, LaunchFact, LaunchOutcome, Order},
-    inventory::NameStatus,
-    resolve::OnFailure,
-    summary::{Minion, Phase},
+    internal::{
+        StepId,
+        fact::{Fact, LaunchFact, LaunchOutcome, Order},
+        inventory::NameStatus,
+        resolve::OnFailure,
+        summary::{Minion, Phase},
+    },
 };
 
 use super::transition::Transition;
@@ -116,7 +119,7 @@ impl Transition {
     /// Goes on with what there is, under today's settings.
     fn resume(&mut self, spec: Spec, order: Order, existing: Option<Existing>) -> Option<Machine> {
         let (was, now) = (&spec.placement, &order.placement);
-        if was.lane() != now.lane() || was.region != now.region {
+        if was.partition() != now.partition() || was.region != now.region {
             let name = &self.claim.name;
             let message =
                 format!("{name} failed in {was}, but its profile now leads to {now}; destroy it first");
@@ -139,9 +142,9 @@ impl Transition {
         }
     }
 
-    /// Joining keeps the ticket: that is how the launch knows its member.
-    pub fn join(&mut self, machine: Option<Machine>, ticket: Ticket, launch: LaunchId) -> Option<Machine> {
-        let is_current = ticket == self.claim.ticket();
+    /// Joining keeps the step id: that is how the launch knows its member.
+    pub fn join(&mut self, machine: Option<Machine>, step_id: StepId, launch: LaunchId) -> Option<Machine> {
+        let is_current = step_id == self.claim.step_id();
         let machine = match machine {
             Some(Machine { spec, status: Status::Queued { order } }) if is_current => {
                 let machine = Machine { spec, status: Status::Launching { order, launch: launch.clone() } };
@@ -152,7 +155,7 @@ impl Transition {
         };
         let joined = is_current
             && machine.as_ref().is_some_and(|it| it.status.phase() == Phase::Launching(launch.clone()));
-        self.effects.push(Effect::Fact(Fact::Launch(launch, LaunchFact::Replied { ticket, joined })));
+        self.effects.push(Effect::Fact(Fact::Launch(launch, LaunchFact::Replied { step_id, joined })));
         machine
     }
 

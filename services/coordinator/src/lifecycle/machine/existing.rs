@@ -3,10 +3,12 @@
 use natron_schemas::{
     Failure, Instance, JobId, code,
     event::{Event, Kind, step},
-    fact::Order,
-    inventory::{Target, name_mismatch},
-    resolve::OnFailure,
-    summary::Minion,
+    internal::{
+        fact::Order,
+        inventory::{Target, name_mismatch},
+        resolve::OnFailure,
+        summary::Minion,
+    },
 };
 
 use super::transition::Transition;

@@ -17,7 +17,7 @@ pub use create::stays_as_it_is;
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     event::{Event, Kind},
-    fact::{Answer, MachineFact},
+    internal::fact::{Answer, MachineFact},
 };
 use transition::Transition;
 
@@ -100,7 +100,7 @@ impl Transition {
             self.tell_job(event);
             return machine;
         }
-        let current = self.claim.ticket();
+        let current = self.claim.step_id();
         match fact {
             MachineFact::Admit(order) => self.admit(machine, *order),
             MachineFact::TakeOver { order, target } => self.admit_existing(machine, *order, target),
@@ -108,13 +108,13 @@ impl Transition {
             MachineFact::Withdraw { job, why, if_unknown } => self.withdraw(machine, &job, why, if_unknown),
             MachineFact::Destroy { job, target } => self.destroy(machine, job, target),
             MachineFact::Adopt { job, target } => self.adopt(machine, &job, target),
-            MachineFact::Invite { ticket, launch } => self.join(machine, ticket, launch),
+            MachineFact::Invite { step_id, launch } => self.join(machine, step_id, launch),
             MachineFact::Vanished { generation, instance } => self.vanish(machine?, generation, instance),
-            MachineFact::Seen { ticket, instance } if ticket == current => self.refresh(machine?, instance),
+            MachineFact::Seen { step_id, instance } if step_id == current => self.refresh(machine?, instance),
             MachineFact::Renamed { instance } => self.let_go(machine?, &instance),
             MachineFact::Tick => self.remind(machine?),
-            MachineFact::Answer { ticket, answer } if ticket == current => self.answer(machine?, answer),
-            MachineFact::Launched { ticket, launch, outcome } if ticket == current => {
+            MachineFact::Answer { step_id, answer } if step_id == current => self.answer(machine?, answer),
+            MachineFact::Launched { step_id, launch, outcome } if step_id == current => {
                 self.launched(machine?, &launch, outcome)
             }
             MachineFact::Answer { .. } | MachineFact::Launched { .. } | MachineFact::Seen { .. } => machine,

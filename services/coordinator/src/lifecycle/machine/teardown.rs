@@ -3,8 +3,10 @@
 use natron_schemas::{
     Failure, Instance, InstanceState, JobId, code,
     event::{Event, Kind},
-    inventory::Target,
-    summary::{Minion, Phase},
+    internal::{
+        inventory::Target,
+        summary::{Minion, Phase},
+    },
 };
 
 use super::transition::Transition;

@@ -3,7 +3,7 @@
 use natron_schemas::{
     Failure, JobId, Time,
     event::{Event, Kind},
-    fact::{Fact, JobFact},
+    internal::fact::{Fact, JobFact},
 };
 
 use super::commands;
@@ -23,7 +23,7 @@ pub struct Transition {
 }
 
 impl Transition {
-    /// Starts a step, under a new ticket.
+    /// Starts a step, under a new step id.
     pub fn enter(&mut self, spec: Spec, status: Status) -> Option<Machine> {
         let machine = Machine { spec, status };
         self.claim.attempt += 1;

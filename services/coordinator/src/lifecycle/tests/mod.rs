@@ -4,12 +4,13 @@ mod workers;
 mod world;
 
 use natron_schemas::{
-    Failure,
-    cloud::CloudCommand,
-    code,
+    Failure, code,
     event::Kind,
-    fact::{Fact, LaunchFact, MachineFact},
-    summary::Phase,
+    internal::{
+        cloud::CloudCommand,
+        fact::{Fact, LaunchFact, MachineFact},
+        summary::Phase,
+    },
 };
 use proptest::prelude::*;
 
@@ -165,4 +166,30 @@ fn a_launch_that_never_settles_ends_its_job_but_keeps_the_name() {
 
     world.calm_down();
     assert_eq!((world.cloud.instances.len(), world.cloud.living().count()), (1, 0));
+}
+
+/// Every change of phase that seeded runs reach.
+#[test]
+fn generated_files_have_the_state_diagram() {
+    use proptest::{strategy::ValueTree, test_runner::TestRunner};
+
+    let (mut runner, mut changes) = (TestRunner::deterministic(), std::collections::BTreeSet::new());
+    for _ in 0..100 {
+        let mut world = World::default();
+        moves().new_tree(&mut runner).unwrap().current().into_iter().for_each(|one| world.make(one));
+        world.calm_down();
+        changes.extend(world.transitions.into_iter().filter(|(from, to)| from != to));
+    }
+    let arrow =
+        |(from, to): (&str, &str)| format!("    {} --> {}\n", from.replace('-', "_"), to.replace('-', "_"));
+    let arrows: String = changes.into_iter().map(arrow).collect();
+
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/architecture.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let (before, rest) = page.split_once("stateDiagram-v2\n").unwrap();
+    let (drawn, after) = rest.split_once("```").unwrap();
+    match std::env::var_os("NATRON_REGENERATE") {
+        Some(_) => std::fs::write(path, format!("{before}stateDiagram-v2\n{arrows}```{after}")).unwrap(),
+        None => assert_eq!(drawn, arrows, "the diagram has drifted: run `make schemas`"),
+    }
 }

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use natron_schemas::{
-    Failure, Instance, InstanceState, LaunchId, MachineName, Ticket,
-    cloud::{CloudCommand, Launch},
-    deploy::RegistrarCommand,
-    fact::{Answer, Fact, LaunchFact},
-    inventory::{NameCheck, NameStatus},
+    Failure, Instance, InstanceState, LaunchId, MachineName,
+    internal::{
+        StepId,
+        cloud::{CloudCommand, Launch},
+        deploy::RegistrarCommand,
+        fact::{Answer, Fact, LaunchFact},
+        inventory::{NameCheck, NameStatus},
+    },
 };
 
 use crate::record::Command;
@@ -20,8 +23,8 @@ pub struct Cloud {
     pub launches: BTreeMap<LaunchId, LaunchFact>,
     /// The generation that owns each key.
     pub keys: BTreeMap<MachineName, u64>,
-    /// The bridge refuses keys up to the ticket of the last removal.
-    fences: BTreeMap<MachineName, Ticket>,
+    /// The bridge refuses keys up to the step id of the last removal.
+    fences: BTreeMap<MachineName, StepId>,
 }
 
 /// One command in eight fails.
@@ -39,42 +42,42 @@ impl Cloud {
     }
 
     pub fn work(&mut self, command: Command, luck: u8) -> Option<Fact> {
-        let (ticket, outcome) = match command {
+        let (step_id, outcome) = match command {
             Command::Enqueue(_) | Command::Registrar(RegistrarCommand::Expect { .. }) => return None,
-            Command::LookUp(look_up) => (look_up.ticket, Answer::LookedUp(self.look_up(&look_up.check))),
+            Command::LookUp(look_up) => (look_up.step_id, Answer::LookedUp(self.look_up(&look_up.check))),
             Command::Registrar(RegistrarCommand::Enrol(enrol)) => {
-                let ticket = enrol.ticket;
-                if self.fences.get(&ticket.machine).is_none_or(|fence| *fence < ticket) {
-                    self.keys.insert(ticket.machine.clone(), ticket.generation);
+                let step_id = enrol.step_id;
+                if self.fences.get(&step_id.machine).is_none_or(|fence| *fence < step_id) {
+                    self.keys.insert(step_id.machine.clone(), step_id.generation);
                 }
-                (ticket, Answer::Enrolled)
+                (step_id, Answer::Enrolled)
             }
             Command::RemoveKey(remove) => {
-                let ticket = remove.ticket;
+                let step_id = remove.step_id;
                 if !goes_wrong(luck) {
-                    self.keys.retain(|name, owner| *name != ticket.machine || *owner != ticket.generation);
-                    let fence = self.fences.entry(ticket.machine.clone()).or_insert(ticket.clone());
-                    *fence = ticket.clone().max(fence.clone());
+                    self.keys.retain(|name, owner| *name != step_id.machine || *owner != step_id.generation);
+                    let fence = self.fences.entry(step_id.machine.clone()).or_insert(step_id.clone());
+                    *fence = step_id.clone().max(fence.clone());
                 }
-                (ticket, Answer::KeyRemoved)
+                (step_id, Answer::KeyRemoved)
             }
             Command::Cloud(command) => match *command {
                 CloudCommand::Launch(launch) => {
                     return Some(Fact::Launch(launch.id.clone(), self.launch(launch, luck)));
                 }
                 CloudCommand::Start(start) => {
-                    (start.ticket, Answer::Started(self.instances[&start.instance.id].clone()))
+                    (start.step_id, Answer::Started(self.instances[&start.instance.id].clone()))
                 }
                 CloudCommand::Terminate(terminate) => {
                     if !goes_wrong(luck) && !terminate.leftovers_only {
                         self.end(&terminate.instance.id);
                     }
-                    (terminate.ticket?, Answer::Terminated { previous: None })
+                    (terminate.step_id?, Answer::Terminated { previous: None })
                 }
             },
         };
         let failed = Answer::Failed(Failure::new("bad_luck", "it went wrong"));
-        Some(Fact::answer(ticket, if goes_wrong(luck) { failed } else { outcome }))
+        Some(Fact::answer(step_id, if goes_wrong(luck) { failed } else { outcome }))
     }
 
     fn look_up(&self, check: &NameCheck) -> NameStatus {

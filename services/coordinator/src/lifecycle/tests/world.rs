@@ -6,14 +6,16 @@ use std::{
 };
 
 use natron_schemas::{
-    Digest, Driver, JobId, LaunchId, MachineName, Placement, Sealed, Time,
-    cloud::{self, CloudCommand, Prepared},
-    codec,
+    Digest, Driver, JobId, LaunchId, MachineName, Placement, Sealed, Time, codec,
     event::{Event, Kind},
-    fact::{Fact, JobFact, LaunchFact, MachineFact, Member, Order},
-    inventory::Target,
-    resolve::{Enrolment, OnFailure},
-    summary::{MachineSummary, Phase},
+    internal::{
+        cloud::{self, CloudCommand, Prepared},
+        deploy::Enrolment,
+        fact::{Fact, JobFact, LaunchFact, MachineFact, Member, Order},
+        inventory::Target,
+        resolve::OnFailure,
+        summary::{MachineSummary, Phase},
+    },
 };
 
 use super::workers::Cloud;
@@ -89,11 +91,11 @@ fn assert_storable(claim: &Claim) {
     let stored = codec::encode(claim);
     assert_eq!(&codec::decode::<Claim>(&stored).unwrap(), claim);
     let summary: MachineSummary = codec::decode(&stored).unwrap();
-    let seen = (summary.ticket(), summary.job(), summary.instance.as_ref(), summary.is_ending());
+    let seen = (summary.step_id(), summary.job(), summary.instance.as_ref(), summary.is_ending());
     assert_eq!(
         seen,
         (
-            claim.ticket(),
+            claim.step_id(),
             claim.job(),
             instance_of(claim),
             claim.status().and_then(Status::teardown).is_some()
@@ -168,6 +170,7 @@ impl World {
                 profile: "web".into(),
                 placement: placement(),
                 launch: Some(Prepared {
+                    warnings: Vec::new(),
                     placement: placement(),
                     settings: sealed(),
                     alike,
@@ -181,7 +184,7 @@ impl World {
                     local_master: true,
                     new_master: None,
                 }),
-                recipe: sealed(),
+                declaration: sealed(),
                 on_failure: if rolls_back { OnFailure::Destroy } else { OnFailure::Keep },
                 requires: requires.clone(),
                 held: !requires.is_empty(),

@@ -6,8 +6,8 @@ use anyhow::bail;
 use natron_schemas::{
     MachineName, code,
     event::Kind,
+    internal::resolve::Sites,
     query::{Config, ConfigView, Inspect, Machines},
-    resolve::Sites,
 };
 use serde_json::{Value, json};
 

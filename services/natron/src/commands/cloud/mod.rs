@@ -18,8 +18,8 @@ use super::{
     plan::Outcome,
 };
 use crate::{
-    cli::Consent,
     client::Client,
+    flags::Consent,
     output::{Format, Output},
     setup::Setup,
 };

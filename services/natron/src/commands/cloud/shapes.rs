@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use natron_schemas::{
     Driver, Instance, InstanceState, MachineName,
     event::{Event, Kind},
+    internal::summary::Phase,
     query::MachineView,
-    summary::Phase,
 };
 use serde_json::{Value, json};
 

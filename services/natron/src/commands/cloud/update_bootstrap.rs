@@ -17,7 +17,7 @@ const LATEST: &str = "https://github.com/saltstack/salt-bootstrap/releases/lates
 const SCRIPT: &str = "bootstrap-salt.sh";
 const DOWNLOAD_LIMIT: Duration = Duration::from_mins(2);
 /// The script has about a third of a mebibyte.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 
 impl Run<'_> {
     pub(super) async fn update_bootstrap(&self) -> anyhow::Result<bool> {
@@ -60,7 +60,7 @@ async fn fetch(source: &str, base: &Path) -> anyhow::Result<(PathBuf, Vec<u8>)> 
         (SCRIPT.into(), shown, script)
     } else {
         let path = file::locate(source, base);
-        let script = file::read_bytes(&path, MOST_BYTES)
+        let script = file::read_bytes(&path, MAX_BYTES)
             .map_err(|problem| anyhow!("`bootstrap_script_url`: {problem}"))?;
         (path.file_name().unwrap_or(SCRIPT.as_ref()).into(), path.display().to_string(), script)
     };
@@ -78,7 +78,7 @@ async fn download(url: Url) -> anyhow::Result<Vec<u8>> {
     let (mut reply, mut script) = (reply.map_err(reqwest::Error::without_url)?, Vec::new());
     while let Some(piece) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
         script.extend(piece);
-        ensure!(script.len() <= MOST_BYTES, "it is larger than the limit of {} MiB", MOST_BYTES >> 20);
+        ensure!(script.len() <= MAX_BYTES, "it is larger than the limit of {} MiB", MAX_BYTES >> 20);
     }
     Ok(script)
 }

@@ -1,13 +1,10 @@
-//! The launch settings of DigitalOcean. Names follow the API; salt-cloud's key is given where it differs.
+//! The launch settings of DigitalOcean. They are stored. Names follow the API; salt-cloud's key is given where it differs.
 
-use crate::prelude::*;
+use natron_schemas::{MachineName, Secret};
+use serde::{Deserialize, Serialize};
 
-/// The region of a site that stands for a whole account. One listing covers all its regions.
-pub const EVERY_REGION: &str = "every region";
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[schemars(rename = "DigitaloceanSettings")]
 pub struct Settings {
     /// A name, slug or id. Once prepared, an id.
     pub image: String,
@@ -31,7 +28,7 @@ pub struct Settings {
 }
 
 /// Where a droplet's public addresses are published.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Dns {
     pub domain: String,

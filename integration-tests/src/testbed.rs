@@ -11,14 +11,14 @@ use crate::{
     stack::{Stack, eventually},
 };
 
-pub struct Fleet {
+pub struct Testbed {
     pub stack: Stack,
     pub sim: Sim,
     pub guests: Arc<Guests>,
     pub master: Master,
 }
 
-impl Fleet {
+impl Testbed {
     /// The provider `aws`, and its profile `web`, whose machines enrol with `master`.
     pub fn new(master: Master, image: Image) -> Result<Self> {
         let sim = Sim::start()?;
@@ -29,9 +29,9 @@ impl Fleet {
         let login =
             format!("private_key: {}\nssh_port: {}", guests.private_key().display(), guests.ssh_port());
         stack.add_provider("aws", &format!("location: us-east-1\n{login}"))?;
-        let fleet = Self { stack, sim, guests, master };
-        fleet.add_profile("web", "")?;
-        Ok(fleet)
+        let testbed = Self { stack, sim, guests, master };
+        testbed.add_profile("web", "")?;
+        Ok(testbed)
     }
 
     /// `more` is further lines of YAML.

@@ -1,12 +1,14 @@
-//! The launch settings of EC2. Names follow the API; salt-cloud's key is given where it differs.
+//! The launch settings of EC2. They are stored. Names follow the API; salt-cloud's key is given where it differs.
 
-use crate::prelude::*;
+use std::collections::BTreeMap;
+
+use natron_schemas::{Bytes, is_default};
+use serde::{Deserialize, Serialize};
 
 pub type Tags = BTreeMap<String, String>;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[schemars(rename = "Ec2Settings")]
 pub struct Settings {
     /// An AMI id, or a name whose newest match is taken. Empty only with a launch template.
     pub image: String,
@@ -64,14 +66,14 @@ impl Settings {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reference {
     Id(String),
     Name(String),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Interface {
     pub device_index: u32,
@@ -95,7 +97,7 @@ pub struct Interface {
     pub delete_on_termination: Option<bool>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ElasticIp {
     /// `associate_eip`: an allocation id. It is the user's, and outlives the machine.
@@ -106,7 +108,7 @@ pub enum ElasticIp {
     NewForEach,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BlockDevice {
     pub device: String,
@@ -116,7 +118,7 @@ pub struct BlockDevice {
     pub tags: Tags,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ebs {
     pub size: Option<u32>,
@@ -130,7 +132,7 @@ pub struct Ebs {
 }
 
 /// An entry of `volumes`: an existing volume if it has an id, else a new one.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Volume {
     pub device: String,
@@ -139,7 +141,7 @@ pub struct Volume {
     pub tags: Tags,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spot {
     pub max_price: Option<String>,
@@ -147,7 +149,7 @@ pub struct Spot {
     pub tags: Tags,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MetadataOptions {
     pub http_tokens: Option<String>,
@@ -157,7 +159,7 @@ pub struct MetadataOptions {
     pub instance_metadata_tags: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LaunchTemplate {
     pub template: Reference,
     pub version: Option<String>,

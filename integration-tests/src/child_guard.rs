@@ -9,9 +9,9 @@ use std::process::{Child, Command, Stdio};
 const WATCHER: &str = r#""$@" </dev/null & read -r _; kill -KILL 0"#;
 
 /// A program and all its children, killed when this is dropped or this process dies.
-pub struct Tethered(Child);
+pub struct ChildGuard(Child);
 
-impl Tethered {
+impl ChildGuard {
     pub fn spawn(program: impl AsRef<OsStr>, arrange: impl FnOnce(&mut Command)) -> io::Result<Self> {
         let mut command = Command::new("sh");
         command.args(["-c", WATCHER, "tether"]).arg(program);
@@ -20,7 +20,7 @@ impl Tethered {
     }
 }
 
-impl Drop for Tethered {
+impl Drop for ChildGuard {
     fn drop(&mut self) {
         drop(self.0.stdin.take());
         let _ = self.0.wait();

@@ -5,25 +5,26 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 use futures::{StreamExt, TryStreamExt};
 use natron_schemas::{Failure, Message};
 
-use crate::{Context, Delivery, Queue, Setback, Stream, unavailable};
+use crate::{Context, Delivery, HandlerError, Queue, Stream, unavailable};
 
-/// Catches the lanes whose first message came while this replica was cut off.
+/// Catches the partitions whose first message came while this replica was cut off.
 const RELIST_EVERY: Duration = Duration::from_secs(10);
 
 impl Context {
-    /// As [`Context::consume`], for each subject one token below the queue's. Its concurrency holds for each lane.
-    pub async fn consume_lanes<T, F>(
+    /// As [`Context::consume`], for each subject one token below the queue's. Its concurrency holds for each partition.
+    pub async fn consume_partitions<T, F>(
         &self,
         queue: Queue,
         handle: impl Fn(Delivery<T>) -> F + Send + Sync + 'static,
     ) -> Result<(), Failure>
     where
         T: Message,
-        F: Future<Output = Result<(), Setback>> + Send + 'static,
+        F: Future<Output = Result<(), HandlerError>> + Send + 'static,
     {
-        let all_lanes = format!("{}.*", queue.filter);
-        let subscribed = self.bus.client.subscribe(all_lanes.clone()).await;
-        let mut passing = subscribed.map_err(|error| unavailable(format!("listen on {all_lanes}"), error))?;
+        let all_partitions = format!("{}.*", queue.filter);
+        let subscribed = self.bus.client.subscribe(all_partitions.clone()).await;
+        let mut passing =
+            subscribed.map_err(|error| unavailable(format!("listen on {all_partitions}"), error))?;
         let (context, handle) = (self.clone(), Arc::new(handle));
         self.spawn(async move {
             let mut known = HashSet::new();
@@ -31,7 +32,7 @@ impl Context {
             loop {
                 let subjects = tokio::select! {
                     Some(message) = passing.next() => vec![message.subject.to_string()],
-                    _ = relist.tick() => context.subjects_with_work(&all_lanes).await.unwrap_or_default(),
+                    _ = relist.tick() => context.subjects_with_work(&all_partitions).await.unwrap_or_default(),
                 };
                 for filter in subjects.into_iter().filter(|subject| known.insert(subject.clone())) {
                     let name = format!("{}_{}", queue.name, filter.rsplit('.').next().unwrap_or_default());

@@ -1,6 +1,9 @@
 //! Calls to the config-resolver.
 
-use crate::{call, deploy::Deploy, prelude::*, request::MapEntry};
+use super::{cloud, deploy::Enrolment};
+// Release 0.1.0 has it here.
+pub use crate::query::Preview;
+use crate::{call, prelude::*, request::MapEntry};
 
 /// Turns a request into specs. Any mistake fails the whole call, with every mistake in the message.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,31 +65,11 @@ pub struct Spec {
     pub requires: Vec<MachineName>,
     pub on_failure: OnFailure,
     /// This machine's one entry, with all overrides merged in, for [`Wanted::Again`].
-    pub recipe: Sealed<Vec<MapEntry>>,
+    #[serde(rename = "recipe")]
+    pub declaration: Sealed<Vec<MapEntry>>,
     /// Of everything above as it is before sealing: equal for equal machines, with or without a preview.
     pub digest: Digest,
     pub preview: Option<Preview>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Enrolment {
-    /// The key's name: `minion.id` or the machine's name, with `append_domain`.
-    pub minion: String,
-    /// Of the key that the registrar makes. 0 if the machine makes its own.
-    pub keysize: u32,
-    pub deploy: Sealed<Deploy>,
-    /// Whether the key goes to the master beside the bridge, and so is removed there.
-    pub local_master: bool,
-    /// The map's new master, if this machine enrols with it. It is also among `requires`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub new_master: Option<NewMaster>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct NewMaster {
-    pub name: MachineName,
-    /// The master's own deploy settings, which say how to log in to it.
-    pub deploy: Sealed<Deploy>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -96,16 +79,6 @@ pub enum OnFailure {
     #[default]
     Keep,
     Destroy,
-}
-
-/// What a machine would get, with secrets masked.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Preview {
-    pub minion: Option<Value>,
-    pub grains: Option<Value>,
-    pub master: Option<Value>,
-    /// Anything else worth showing, such as `image` and `size`.
-    pub settings: Settings,
 }
 
 /// Every place that a provider or profile with a supported cloud driver names.

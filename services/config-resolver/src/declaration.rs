@@ -1,22 +1,21 @@
 //! What a machine's record keeps of its request, so that it can be resolved again.
 //!
-//! A record is small, so large files are stored once for all machines, and the recipe says where.
+//! A record is small, so large files are stored once for all machines, and the declaration says where.
 
 use std::collections::HashMap;
 
 use natron_bus::Bus;
-use natron_schemas::request::MapEntry;
-use natron_schemas::{Content, Digest, Failure, Settings, code};
+use natron_schemas::{Content, Digest, Failure, Settings, code, request::MapEntry};
 use serde_json::{Value as Json, json};
 
 use crate::entry::{self, ATTACHMENTS};
 use crate::inputs::{Attachments, Input};
 
-/// The most bytes of files that a recipe holds itself, and so keeps for good.
+/// The most bytes of files that a declaration holds itself, and so keeps for good.
 const MAX_INLINE: usize = 32 * 1024;
 const STORED: &str = "stored";
 
-/// One entry of a recipe, and the attachments that it used.
+/// One entry of a declaration, and the attachments that it used.
 #[derive(Clone)]
 pub struct Part {
     pub entry: MapEntry,
@@ -56,10 +55,14 @@ impl Part {
 pub struct Fetched(HashMap<Digest, Input>);
 
 impl Fetched {
-    /// Takes the references out of `recipe`, and returns the files that they stand for.
-    pub async fn files_of(&mut self, bus: &Bus, recipe: &mut [MapEntry]) -> Result<Attachments, Failure> {
+    /// Takes the references out of `declaration`, and returns the files that they stand for.
+    pub async fn files_of(
+        &mut self,
+        bus: &Bus,
+        declaration: &mut [MapEntry],
+    ) -> Result<Attachments, Failure> {
         let mut files = Attachments::new();
-        for entry in recipe {
+        for entry in declaration {
             let Some(attachments) = entry.overrides.get_mut(ATTACHMENTS).and_then(Json::as_object_mut) else {
                 continue;
             };

@@ -3,7 +3,8 @@
 //! These are read-only views of a few frozen fields in its buckets. They need no coordinator to be running, and no
 //! permission that the first release's bus lacks.
 
-use crate::{event::Kind, inventory::name_mismatch, prelude::*};
+use super::{StepId, inventory::name_mismatch};
+use crate::{event::Kind, prelude::*};
 
 /// Raised by a change to a record that an older release would misread. A record of a later format is never touched,
 /// and one with unknown fields is only read.
@@ -53,8 +54,8 @@ struct JobDone {
 }
 
 impl MachineSummary {
-    pub fn ticket(&self) -> Ticket {
-        Ticket { machine: self.name.clone(), generation: self.generation, attempt: self.attempt }
+    pub fn step_id(&self) -> StepId {
+        StepId { machine: self.name.clone(), generation: self.generation, attempt: self.attempt }
     }
 
     /// Whether there is anything to destroy.

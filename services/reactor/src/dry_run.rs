@@ -40,13 +40,13 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Limits start empty, and count the events of the rehearsal by their own times.
-pub struct Rehearsal<'a> {
+/// Limits start empty, and count the events of the dry run by their own times.
+pub struct DryRun<'a> {
     rules: &'a Rules,
     passes: HashMap<String, Passes>,
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> DryRun<'a> {
     pub fn new(rules: &'a Rules) -> Self {
         Self { rules, passes: HashMap::new() }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::StepId;
 use crate::{call, prelude::*};
 
 /// Finds the one machine that each name or instance id means.
@@ -97,16 +98,17 @@ call!(CheckNames => Vec<Result<NameStatus, Failure>>, subject::CHECK_NAMES);
 /// Answered by `LookedUp` or `Failed`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LookUp {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
     pub check: NameCheck,
 }
 
 impl Stored for LookUp {
     fn subject(&self) -> String {
-        format!("{}.{}", subject::queue(subject::INVENTORY_QUEUE), self.check.placement.lane())
+        format!("{}.{}", subject::queue(subject::INVENTORY_QUEUE), self.check.placement.partition())
     }
 
     fn id(&self) -> Option<String> {
-        Some(format!("look-up:{}", self.ticket))
+        Some(format!("look-up:{}", self.step_id))
     }
 }

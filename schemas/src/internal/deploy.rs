@@ -1,6 +1,7 @@
 //! How a machine becomes a minion, and the registrar's commands.
 
-use crate::{prelude::*, resolve::Enrolment};
+use super::StepId;
+use crate::prelude::*;
 
 /// The steps that the registrar announces, in order.
 pub mod step {
@@ -45,6 +46,27 @@ pub fn first_run_settings(keysize: u32) -> String {
 /// Starts each line that a machine with `enroll: user-data` prints on its console for the registrar. Its instance
 /// id follows, and then `step TEXT`, `failed TEXT` or `key MINION SHA256 BASE64`.
 pub const CONSOLE_MARK: &str = "natron-enrolment:";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Enrolment {
+    /// The key's name: `minion.id` or the machine's name, with `append_domain`.
+    pub minion: String,
+    /// Of the key that the registrar makes. 0 if the machine makes its own.
+    pub keysize: u32,
+    pub deploy: Sealed<Deploy>,
+    /// Whether the key goes to the master beside the bridge, and so is removed there.
+    pub local_master: bool,
+    /// The map's new master, if this machine enrols with it. It is also among `requires`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub new_master: Option<NewMaster>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NewMaster {
+    pub name: MachineName,
+    /// The master's own deploy settings, which say how to log in to it.
+    pub deploy: Sealed<Deploy>,
+}
 
 /// Everything that the registrar needs. salt-cloud's key is given where it differs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -196,7 +218,8 @@ pub struct Upload {
 pub enum RegistrarCommand {
     /// A machine is booting: have a key ready. Not answered.
     Expect {
-        ticket: Ticket,
+        #[serde(rename = "ticket")]
+        step_id: StepId,
         keysize: u32,
     },
     Enrol(Box<Enrol>),
@@ -205,7 +228,8 @@ pub enum RegistrarCommand {
 /// Answered by `Enrolled` once the minion has answered and its first state run has succeeded, or by `Failed`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Enrol {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
     pub job: JobId,
     pub placement: Placement,
     /// None for an existing host.
@@ -222,8 +246,8 @@ impl Stored for RegistrarCommand {
 
     fn id(&self) -> Option<String> {
         Some(match self {
-            Self::Expect { ticket, .. } => format!("expect:{ticket}"),
-            Self::Enrol(enrol) => format!("enrol:{}", enrol.ticket),
+            Self::Expect { step_id, .. } => format!("expect:{step_id}"),
+            Self::Enrol(enrol) => format!("enrol:{}", enrol.step_id),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Driver;
+use crate::{Driver, Failure, code, subject::FACT};
 
 /// Each publishes its facts on subjects of its own, so a locked-down bus vouches for who said what.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,13 +14,22 @@ pub enum Worker {
 }
 
 impl Worker {
-    pub const ALL: [Self; 5] = [
-        Self::Inventory,
-        Self::Executor(Driver::Ec2),
-        Self::Executor(Driver::Digitalocean),
-        Self::Registrar,
-        Self::Bridge,
-    ];
+    /// Its own subject for the facts that the coordinator would publish on `subject`.
+    pub fn fact_subject(self, subject: &str) -> String {
+        format!("{subject}.{self}")
+    }
+
+    /// Who may publish on a subject of facts. None is the coordinator.
+    pub fn sender_on(subject: &str) -> Result<Option<Self>, Failure> {
+        let sender = match subject.strip_prefix(FACT).unwrap_or_default().split('.').collect::<Vec<_>>()[..] {
+            ["", "machine" | "launch" | "job"] => return Ok(None),
+            ["", _, service] => Self::named(service),
+            _ => None,
+        };
+        sender
+            .map(Some)
+            .ok_or_else(|| Failure::new(code::FORBIDDEN, format!("no service gives facts on {subject}")))
+    }
 
     /// By the name of its service.
     pub fn named(service: &str) -> Option<Self> {

@@ -1,5 +1,6 @@
-//! What every executor does: four calls, and three commands on a queue with a lane per placement.
+//! What every executor does: four calls, and three commands on a queue with a partition per placement.
 
+use super::StepId;
 use crate::prelude::*;
 
 /// The steps of progress events that any executor may announce.
@@ -10,15 +11,17 @@ pub mod step {
     pub const KEEPING_VOLUMES: &str = "keeping-volumes";
 }
 
-/// Everything that shapes an instance, other than its name.
+/// Everything that shapes an instance, other than its name, under the name of its driver. Only that can read it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum LaunchSettings {
-    Ec2(Box<ec2::Settings>),
-    Digitalocean(Box<digitalocean::Settings>),
+pub struct LaunchSettings<S = Value>(pub BTreeMap<Driver, S>);
+
+impl LaunchSettings {
+    pub fn of(driver: Driver, settings: &impl Serialize) -> Self {
+        Self([(driver, serde_json::json!(settings))].into())
+    }
 }
 
-impl Sealable for LaunchSettings {
+impl<S: Message> Sealable for LaunchSettings<S> {
     const AUDIENCE: Audience = Audience::Executor;
 }
 
@@ -132,7 +135,7 @@ pub enum CloudCommand {
 
 /// Launches between one instance and one for each member, tagged with the installation and the launch.
 ///
-/// Answered by a [`fact::LaunchFact`]. While the outcome is unknown there is no answer: try again, with backoff.
+/// Answered by a [`super::fact::LaunchFact`]. While the outcome is unknown there is no answer: try again, with backoff.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Launch {
     pub id: LaunchId,
@@ -150,7 +153,8 @@ pub struct Launch {
 /// Answered by `Started` or `Failed`. A `Terminate` of the same instance can run at the same time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Start {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
     pub job: JobId,
     pub placement: Placement,
     /// As last seen.
@@ -166,7 +170,8 @@ pub struct Start {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Terminate {
     /// None for an instance that no machine wanted. Then nobody awaits an answer, so never give up.
-    pub ticket: Option<Ticket>,
+    #[serde(rename = "ticket")]
+    pub step_id: Option<StepId>,
     pub placement: Placement,
     pub instance: Instance,
     /// The instance has ended by itself: remove its leftovers. If it turns out to live, fail and leave it alone.
@@ -186,14 +191,14 @@ impl CloudCommand {
 impl Stored for CloudCommand {
     fn subject(&self) -> String {
         let placement = self.placement();
-        format!("{}.{}", subject::queue(placement.driver), placement.lane())
+        format!("{}.{}", subject::queue(placement.driver), placement.partition())
     }
 
     fn id(&self) -> Option<String> {
         Some(match self {
             Self::Launch(launch) => format!("launch:{}:{}", launch.id, launch.attempt),
-            Self::Start(start) => format!("start:{}", start.ticket),
-            Self::Terminate(Terminate { ticket: Some(ticket), .. }) => format!("terminate:{ticket}"),
+            Self::Start(start) => format!("start:{}", start.step_id),
+            Self::Terminate(Terminate { step_id: Some(step_id), .. }) => format!("terminate:{step_id}"),
             Self::Terminate(Terminate { instance, .. }) => format!("terminate:{}", instance.id),
         })
     }

@@ -1,12 +1,16 @@
 //! What the coordinator's records are told. Each fact is for one record, and may come twice, late or out of order.
 
-use crate::{
+use super::{
+    StepId,
     cloud::Prepared,
-    event::{Event, Kind},
+    deploy::Enrolment,
     inventory::{NameStatus, Target},
+    resolve::OnFailure,
+};
+use crate::{
+    event::{Event, Kind},
     prelude::*,
     request::MapEntry,
-    resolve::{Enrolment, OnFailure},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,9 +26,9 @@ impl Fact {
         Self::Machine(name, Box::new(fact))
     }
 
-    /// A worker's answer to the command that carried this ticket.
-    pub fn answer(ticket: Ticket, answer: Answer) -> Self {
-        Self::machine(ticket.machine.clone(), MachineFact::Answer { ticket, answer })
+    /// A worker's answer to the command that carried this step id.
+    pub fn answer(step_id: StepId, answer: Answer) -> Self {
+        Self::machine(step_id.machine.clone(), MachineFact::Answer { step_id, answer })
     }
 }
 
@@ -83,19 +87,22 @@ pub enum MachineFact {
         target: Target,
     },
     Answer {
-        ticket: Ticket,
+        #[serde(rename = "ticket")]
+        step_id: StepId,
         answer: Answer,
     },
     /// A launch offers it a place.
     #[serde(rename = "seat")]
     Invite {
-        ticket: Ticket,
+        #[serde(rename = "ticket")]
+        step_id: StepId,
         launch: LaunchId,
     },
     /// What came of the launch for this member.
     #[serde(rename = "landed")]
     Launched {
-        ticket: Ticket,
+        #[serde(rename = "ticket")]
+        step_id: StepId,
         launch: LaunchId,
         #[serde(rename = "landing")]
         outcome: LaunchOutcome,
@@ -105,9 +112,10 @@ pub enum MachineFact {
         generation: u64,
         instance: Instance,
     },
-    /// The cloud now describes the instance so. The ticket is the record's from before the cloud was asked.
+    /// The cloud now describes the instance so. The step id is the record's from before the cloud was asked.
     Seen {
-        ticket: Ticket,
+        #[serde(rename = "ticket")]
+        step_id: StepId,
         instance: Instance,
     },
     /// The instance has been given another name, so this record no longer speaks for it.
@@ -149,7 +157,8 @@ pub enum LaunchFact {
     Open(Vec<Enqueue>),
     #[serde(rename = "seated")]
     Replied {
-        ticket: Ticket,
+        #[serde(rename = "ticket")]
+        step_id: StepId,
         #[serde(rename = "taken")]
         joined: bool,
     },
@@ -161,7 +170,7 @@ pub enum LaunchFact {
         capacity: bool,
     },
     /// A machine has waited long for its outcome.
-    Inquire(Ticket),
+    Inquire(StepId),
     Tick,
 }
 
@@ -197,7 +206,8 @@ pub struct Order {
     pub launch: Option<Prepared>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub enrolment: Option<Enrolment>,
-    pub recipe: Sealed<Vec<MapEntry>>,
+    #[serde(rename = "recipe")]
+    pub declaration: Sealed<Vec<MapEntry>>,
     pub on_failure: OnFailure,
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires: Vec<MachineName>,
@@ -237,7 +247,8 @@ pub struct Member {
 /// A machine's wish for a place in a launch. The coordinator gathers these into batches.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Enqueue {
-    pub ticket: Ticket,
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
     pub labels: Labels,
     pub launch: Prepared,
     pub choice: u32,
@@ -245,10 +256,10 @@ pub struct Enqueue {
 
 impl Stored for Enqueue {
     fn subject(&self) -> String {
-        subject::queue(subject::BOARDING_QUEUE)
+        subject::queue(subject::LAUNCH_QUEUE)
     }
 
     fn id(&self) -> Option<String> {
-        Some(format!("board:{}", self.ticket))
+        Some(format!("board:{}", self.step_id))
     }
 }

@@ -11,12 +11,12 @@ use crate::setup::Setup;
 
 /// Salted digests, by the name that people know each value by.
 #[derive(Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct Fingerprint {
     salt: String,
     values: BTreeMap<String, Digest>,
 }
 
-impl Surroundings {
+impl Fingerprint {
     pub fn here(setup: &Setup) -> Self {
         let salt = natron_bus::unique_id();
         let variables =

@@ -1,12 +1,12 @@
 //! An action as a rule writes it. Its shape is fixed when the rule is read; an event fills in values only.
 
 use natron_salt_config::{self as config, Node, Origin, Problem};
-use natron_schemas::{Failure, MachineName, Settings, salt::Target};
+use natron_schemas::{Failure, MachineName, Settings, internal::bridge::Target};
 use serde_json::{Value, json};
 
 use super::{
     Fields,
-    rule::{count, duration},
+    number::{count, duration},
     template::{Guard, Scope, Template, unusable},
 };
 use crate::{Trigger, action::Step};
@@ -63,7 +63,7 @@ const ACTIONS: [Form; 7] = [
           ("body", Shape::Anything), ("timeout", Shape::Seconds)]),
 ];
 
-pub struct Recipe {
+pub struct ActionTemplate {
     kind: &'static str,
     origin: Origin,
     target_type: String,
@@ -78,7 +78,7 @@ struct Field {
     template: Template,
 }
 
-impl Recipe {
+impl ActionTemplate {
     pub fn parse(node: &Node) -> Result<Self, Problem> {
         let ((kind, needed, optional), node) = choose(node)?;
         let settings = || needed.iter().chain(optional);
@@ -103,8 +103,8 @@ impl Recipe {
         };
         let fields = settings().filter_map(field).collect::<Result<_, _>>()?;
         let retries = written.get("retries").map(count).transpose()?;
-        let recipe = Self { kind, origin: node.key_origin().clone(), target_type, fields, retries };
-        recipe.check_literals().map(|()| recipe)
+        let template = Self { kind, origin: node.key_origin().clone(), target_type, fields, retries };
+        template.check_literals().map(|()| template)
     }
 
     /// What holds no template is wrong for every event, so it is reported now.

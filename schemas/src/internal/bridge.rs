@@ -1,0 +1,132 @@
+//! What the bridge does on the master.
+
+use super::StepId;
+use crate::{call, prelude::*};
+
+/// The step that the bridge announces when it cannot tell which key was a destroyed machine's.
+pub const KEEPING_KEYS: &str = "keeping-keys";
+
+/// Accepts a minion's public key and notes whose it is.
+///
+/// Fails with `key_conflict` if the id is rejected, belongs to another machine, or a minion answers under it with a
+/// key that Natron did not issue. Fails with `superseded` after a [`RemoveKey`] or a later step id of this machine.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AcceptKey {
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
+    pub minion: String,
+    /// PEM.
+    pub public_key: String,
+}
+call!(AcceptKey => (), subject::bridge_call("accept-key"));
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DescribeMaster {}
+call!(DescribeMaster => Master, subject::bridge_call("describe"));
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Master {
+    /// Such as `3008.4`, if it can be told.
+    pub version: Option<String>,
+    /// Why keys cannot be accepted, if so.
+    pub key_store_error: Option<Failure>,
+    /// Why events cannot be read, if so.
+    pub event_socket_error: Option<Failure>,
+}
+
+/// Runs a function on minions and waits for their answers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunJob {
+    pub target: Target,
+    pub function: String,
+    pub args: Vec<Value>,
+    pub kwargs: Settings,
+    pub timeout_seconds: u64,
+    /// The same key again follows the Salt job that it started, instead of starting another.
+    pub once: Option<Digest>,
+    /// Report each state as a `state` event of this job.
+    pub report_to: Option<(JobId, MachineName)>,
+}
+call!(RunJob => JobResult, subject::bridge_call("run"));
+
+/// Follows a job that anyone started on the master. Fails with `not_found` if the job cache does not have it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WatchJob {
+    pub jid: String,
+    /// Each state is reported as a `state` event under this id, with the minion as its machine.
+    pub report_to: JobId,
+}
+call!(WatchJob => JobResult, subject::bridge_call("watch"));
+
+impl RunJob {
+    /// A function with no arguments, on exactly these minions.
+    pub fn on(minions: Vec<String>, function: &str, timeout_seconds: u64) -> Self {
+        Self {
+            target: Target::Minions(minions),
+            function: function.into(),
+            args: Vec::new(),
+            kwargs: Settings::new(),
+            timeout_seconds,
+            once: None,
+            report_to: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "SaltTarget")]
+pub enum Target {
+    /// Exactly these ids.
+    Minions(Vec<String>),
+    /// `kind` is Salt's `tgt_type`.
+    Expression { expression: String, kind: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct JobResult {
+    pub jid: String,
+    pub returns: BTreeMap<String, MinionReturn>,
+    /// Targeted, but did not answer in time.
+    pub silent: Vec<String>,
+}
+
+/// What a minion returned is left out, since it can hold secrets.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MinionReturn {
+    pub ok: bool,
+    /// If not ok: the failed states, or the error.
+    pub problem: Option<String>,
+}
+
+/// Removes the key if it is still this machine's, and refuses later [`AcceptKey`] calls of that generation.
+///
+/// Answered by `KeyRemoved`, also when there is no such key or no key store at all, or by `Failed`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RemoveKey {
+    #[serde(rename = "ticket")]
+    pub step_id: StepId,
+    pub minion: String,
+    /// The machine was adopted or restored, so a key with no known owner counts as its own. That key may be
+    /// `minion` with a domain after it.
+    pub adopted: bool,
+}
+
+impl Stored for RemoveKey {
+    fn subject(&self) -> String {
+        subject::queue(subject::BRIDGE_QUEUE)
+    }
+
+    fn id(&self) -> Option<String> {
+        Some(format!("remove-key:{}", self.step_id))
+    }
+}
+
+/// Asks the bridge to relay more tags. Kept in the `relay` bucket, under a key of the asker's choice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RelayRequest {
+    /// Globs over Salt tags.
+    pub tags: Vec<String>,
+    /// After this time the wish is ignored.
+    pub until: Option<Time>,
+}
