@@ -94,7 +94,8 @@ impl Process {
 
     pub async fn finish(mut self) -> Result<Ran> {
         let line = self.line.clone();
-        let status = eventually(&line, async || self.child.try_wait().transpose()).await??;
+        let status = eventually(&line, async || self.child.try_wait().transpose()).await;
+        let status = status.with_context(|| format!("it has said:\n{}", self.stderr()))??;
         Ok(Ran { code: status.code(), stdout: self.stdout(), stderr: self.stderr() })
     }
 

@@ -58,8 +58,9 @@ async fn a_map_is_destroyed_in_reverse_and_stops_at_a_machine_that_stays() -> Re
 #[tokio::test]
 async fn the_plan_of_a_failed_machine_shows_the_instance_that_it_keeps() -> Result<()> {
     let Served { sim, stack, services: _services, .. } = &Served::start().await?;
-    stack.add_profile("web", "aws", "volumes: [{device: /dev/sdf, size: 10}]")?;
-    sim.deny("CreateVolume");
+    let volume = sim.add_volume("us-east-1", "us-east-1a")?;
+    stack.add_profile("web", "aws", &format!("volumes: [{{device: /dev/sdf, volume_id: {volume}}}]"))?;
+    sim.deny("AttachVolume");
     stack.run("create web web1").await?.fails_with(&["UnauthorizedOperation"]);
     sim.heal();
     stack.add_profile(

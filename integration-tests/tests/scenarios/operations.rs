@@ -92,8 +92,10 @@ async fn metrics_and_logs_tell_what_happened() -> Result<()> {
         assert!(metrics.contains(&format!("\n{}{{", name.as_str())), "no metric is named {}", name.as_str());
     }
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        eventually(name, async || exported.lock().unwrap().iter().any(|own| own == name).then_some(()))
-            .await?;
+        eventually(name, async || {
+            exported.lock().unwrap().iter().any(|own| own.trim_end_matches("_total") == name).then_some(())
+        })
+        .await?;
     }
 
     let log = services.stderr();

@@ -204,6 +204,9 @@ impl Handler for Connection {
             let uploaded = files.into_iter().find(|(path, _)| path.ends_with("/master.pub"));
             session.data(channel, uploaded.unwrap_or_default().1)?;
         }
+        if words.last().is_some_and(|step| step == "version") {
+            session.data(channel, "salt-master 3007.16 (Chlorine)\n")?;
+        }
         // The image has no minion, so the deploy script must be run.
         finish(session, channel, if command.contains("has_minion") { 3 } else { 0 })
     }

@@ -17,6 +17,7 @@ pub enum DeadLetters {
     Ls,
     /// Publish them again where they came from, and take them off the list
     Replay {
+        /// The numbers that `dead-letters ls` shows
         #[arg(required = true)]
         numbers: Vec<u64>,
     },

@@ -17,6 +17,7 @@ const WIDEST_VALUE: usize = 60;
 
 #[derive(Debug, clap::Args)]
 pub struct Explain {
+    /// The profile
     profile: String,
     /// The machine's name
     name: Option<String>,

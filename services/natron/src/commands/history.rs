@@ -22,6 +22,7 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct Logs {
+    /// The machine
     name: MachineName,
     /// Go on printing as output comes
     #[arg(short, long)]

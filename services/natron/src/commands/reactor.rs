@@ -24,6 +24,7 @@ pub enum Reactor {
     History(History),
     /// Run failed or dropped firings again with today's rules, and wait for them
     Replay {
+        /// The ids that `reactor history` shows
         #[arg(required_unless_present = "failed")]
         ids: Vec<String>,
         /// Every failed firing
