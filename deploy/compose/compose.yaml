@@ -98,6 +98,14 @@ services:
       NATS_PASSWORD: ${NATRON_PASSWORD_REACTOR}
     volumes: ["./config/cloud:/etc/salt/cloud:ro", "./config/natron.reactor.d:/etc/salt/natron.reactor.d:ro"]
 
+  fleet-controller:
+    <<: *service
+    command: serve fleet-controller --listen ${METRICS_IP:-127.0.0.1}:9470
+    environment:
+      <<: *bus
+      NATS_USER: fleet-controller
+      NATS_PASSWORD: ${NATRON_PASSWORD_FLEET_CONTROLLER}
+
   salt-bridge:
     <<: *service
     command: serve salt-bridge --listen ${METRICS_IP:-127.0.0.1}:9468

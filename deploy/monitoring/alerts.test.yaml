@@ -12,6 +12,8 @@ tests:
       - {series: 'natron_machines_total{outcome="failed"}', values: 0x20 1+1x40}
       - {series: 'natron_cloud_call_seconds_count{driver="ec2",outcome="ok"}', values: 0+60x61}
       - {series: 'natron_cloud_call_seconds_count{driver="ec2",outcome="throttled"}', values: 0+1x20 50+30x40}
+      - {series: 'natron_fleet_status{fleet="web",status="halted"}', values: 0x20 1x40}
+      - {series: 'natron_fleet_status{fleet="db",status="converging"}', values: 1x61}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -22,3 +24,5 @@ tests:
           - {labels: '{alertname="NatronDeadLetters"}', value: 1}
           - {labels: '{alertname="NatronMachinesFail"}', value: 1}
           - {labels: '{alertname="NatronThrottled"}', value: 1}
+          - {labels: '{alertname="NatronFleetHalted"}', value: 1}
+          - {labels: '{alertname="NatronFleetUnsettled"}', value: 1}

@@ -36,3 +36,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.driver }} throttles more than a tenth of calls."
+      - alert: NatronFleetHalted
+        expr: max by (fleet) (natron_fleet_status{status="halted"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The fleet {{ $labels.fleet }} repairs nothing. See `natron fleet show {{ $labels.fleet }}`."
+      - alert: NatronFleetUnsettled
+        expr: max by (fleet) (natron_fleet_status{status=~"converging|paused"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The fleet {{ $labels.fleet }} is not as declared. See `natron fleet show {{ $labels.fleet }}`."

@@ -4,7 +4,7 @@ use schemars::generate::{SchemaGenerator, SchemaSettings};
 use serde_json::json;
 
 use crate::{
-    internal::{bridge, cloud, deploy, fact, firing, inventory},
+    internal::{bridge, cloud, deploy, fact, firing, fleets, inventory},
     prelude::*,
     query::Reply,
 };
@@ -52,7 +52,11 @@ impl Catalog {
         let request = |kind| format!("{}.{kind}", subject::REQUEST);
         self.stored::<request::Provision>("provision", request("provision"));
         self.stored::<request::Destroy>("destroy", request("destroy"));
-        self.stored::<request::DestroyInOrder>("destroyInOrder", request(request::DestroyInOrder::KIND));
+        self.stored::<request::DestroyInOrder>("destroyInOrder", request("destroy-in-order"));
+        self.stored::<request::ApplyMap>("applyMap", request("apply-map"));
+        self.stored::<request::Replace>("replace", request("replace"));
+        self.stored::<request::Amend>("amend", request("amend"));
+        self.stored::<fleet::FleetRequest>("fleet", request("fleet"));
         self.stored::<request::Apply>("apply", request("apply"));
         self.stored::<request::Retry>("retry", request("retry"));
         self.stored::<request::Action>("action", request("action"));
@@ -62,9 +66,11 @@ impl Catalog {
         self.stored::<event::LogEntry>("log", format!("{}.{{machine}}", subject::LOG));
         self.stored::<salt::SaltEvent>("saltEvent", format!("{}.{{tag}}", subject::SALT));
         self.stored::<event::DeadLetter>("deadLetter", format!("{}.{{consumer}}", subject::DEAD_LETTER));
-        self.call::<query::Machines>("queryMachines", subject::QUERY_MACHINES);
+        self.call::<query::DetailedMachines>("queryMachines", subject::QUERY_MACHINES);
         self.call::<query::Jobs>("queryJobs", subject::QUERY_JOBS);
-        self.call::<query::Plan>("queryPlan", subject::QUERY_PLAN);
+        self.call::<query::DetailedPlan>("queryPlan", subject::QUERY_PLAN);
+        self.call::<fleet::Fleets>("queryFleets", fleet::QUERY_FLEETS);
+        self.call::<fleet::FleetPlan>("queryFleetPlan", fleet::QUERY_FLEET_PLAN);
         self.call::<query::Inspect>("queryInspect", subject::QUERY_INSPECT);
         self.call::<query::Config>("queryConfig", subject::QUERY_CONFIG);
         self.call::<reactor::Firings>("queryFirings", reactor::QUERY_FIRINGS);
@@ -91,16 +97,30 @@ impl Catalog {
         self.call::<inventory::CheckNames>("checkNames", subject::CHECK_NAMES);
         self.call::<broker::Ask>("askBroker", "natron.v1.call.broker.{asker}");
         self.call::<cloud::Prepare>("prepare", cloud("prepare"));
+        self.call::<cloud::Compare>("compare", cloud("compare"));
         self.call::<cloud::List>("list", cloud("list"));
         self.call::<cloud::Act>("act", cloud("act"));
         self.call::<cloud::Console>("console", cloud("console"));
         self.call::<bridge::AcceptKey>("acceptKey", subject::bridge_call("accept-key"));
         self.call::<bridge::DescribeMaster>("describeMaster", subject::bridge_call("describe"));
         self.call::<bridge::RunJob>("runSaltJob", subject::bridge_call("run"));
+        self.call::<bridge::CheckMinions>("checkMinions", subject::bridge_call("check"));
+        self.call::<bridge::Ping>("ping", subject::bridge_call("ping"));
+        self.call::<bridge::ListKeys>("listKeys", subject::bridge_call("keys"));
+        self.call::<bridge::PruneKeys>("pruneKeys", subject::bridge_call("prune"));
+        self.call::<resolve::CompareDeclarations>(
+            "compareDeclarations",
+            resolve::CompareDeclarations::SUBJECT,
+        );
+        self.call::<resolve::Pin>("pin", resolve::Pin::SUBJECT);
+        self.call::<fleets::ChangeFleet>("changeFleet", fleets::CHANGE);
+        self.stored::<fleets::Inquire>("inquire", subject::queue(fleets::QUEUE));
         self.call::<bridge::WatchJob>("watchSaltJob", subject::bridge_call("watch"));
     }
 
     fn add_stored_and_sealed_values(&mut self) {
+        // Release 0.1.0 has these names for the parts of the detailed queries that it knows.
+        self.generator.subschema_for::<(query::Plan, Reply<query::PlanPage>, Reply<query::MachinePage>)>();
         self.generator.subschema_for::<bridge::RelayRequest>();
         self.generator.subschema_for::<broker::Envelope>();
         self.generator.subschema_for::<broker::CloudCredentials>();

@@ -69,6 +69,10 @@ pub mod step {
     pub const REMOVING_KEY: &str = "removing-key";
     /// Under the job `_system`: something else has changed the name that the cloud shows for a machine.
     pub const RENAMED: &str = "renamed";
+    /// Under the job `_system`: the machine's time is nearly up. `result` has `expires`.
+    pub const EXPIRING: &str = "expiring";
+    /// A fleet has got further. `result` is a [`crate::fleet::Summary`]. Under `_system` if no job awaits the fleet.
+    pub const FLEET: &str = "fleet";
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -78,6 +78,11 @@ pub mod code {
     pub const UNREADABLE_FILE: &str = "unreadable_file";
     /// The asker may not have or set this.
     pub const FORBIDDEN: &str = "forbidden";
+    /// The machine is protected, and nothing may destroy or replace it.
+    pub const PROTECTED: &str = "protected";
+    /// A fleet has been paused, or has stopped by itself. The message says why.
+    pub const HALTED: &str = "halted";
+    pub const UNHEALTHY: &str = "unhealthy";
     pub const UNSUPPORTED: &str = "unsupported";
     /// A later release wrote the record, so this one leaves it alone.
     pub const NEEDS_UPGRADE: &str = "needs_upgrade";

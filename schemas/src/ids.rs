@@ -112,3 +112,34 @@ impl Digest {
         Self::of_bytes(value.to_string().as_bytes())
     }
 }
+
+/// What a machine belongs to: `job`, `map:NAME` or `fleet:NAME`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Owner(String);
+text_id!(Owner);
+
+impl Owner {
+    pub fn map(name: &str) -> Self {
+        Self(format!("map:{name}"))
+    }
+
+    pub fn fleet(name: &str) -> Self {
+        Self(format!("fleet:{name}"))
+    }
+
+    pub fn is_fleet(&self) -> bool {
+        self.0.starts_with("fleet:")
+    }
+
+    /// Whether it names a map or a fleet.
+    pub(crate) fn is_named(&self) -> bool {
+        self.0.len() <= 300
+            && matches!(self.0.split_once(':'), Some(("map" | "fleet", name)) if !name.is_empty())
+    }
+}
+
+impl Default for Owner {
+    fn default() -> Self {
+        Self("job".into())
+    }
+}

@@ -7,6 +7,7 @@ pub mod catalog;
 pub mod codec;
 pub mod event;
 pub mod failure;
+pub mod fleet;
 pub mod internal;
 pub mod query;
 pub mod reactor;
@@ -17,15 +18,17 @@ pub mod subject;
 mod ids;
 mod placement;
 mod secret;
+mod span;
 mod time;
 
 pub use failure::{Failure, code};
-pub use ids::{Digest, JobId, LaunchId, MachineName};
+pub use ids::{Digest, JobId, LaunchId, MachineName, Owner};
 // Clients of release 0.1.0 find `Envelope` and `Preview` there.
 #[doc(hidden)]
 pub use internal::{broker, resolve};
 pub use placement::{Driver, Instance, InstanceState, Labels, Placement, Site, tag};
 pub use secret::{Audience, Bytes, Content, Sealable, Sealed, Secret, SecretSource};
+pub use span::Span;
 pub use time::Time;
 
 use serde::{Serialize, de::DeserializeOwned};

@@ -2,6 +2,12 @@
 //!
 //! A reply is `{ok: ...}` or `{error: {code, message}}`, in JSON if the question was.
 
+mod details;
+
+pub use self::details::{
+    DetailedChange, DetailedMachine, DetailedMachinePage, DetailedMachines, DetailedPlan, DetailedPlanPage,
+    Difference, Drift,
+};
 use crate::{call, event::Counts, prelude::*, request::Request};
 
 /// The body of every reply.

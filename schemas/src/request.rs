@@ -1,5 +1,8 @@
 //! What clients ask for, on `natron.v1.request.<kind>`. Unknown fields are refused.
 
+mod submission;
+
+pub use self::submission::{Amend, ApplyMap, DestroyInOrder, Lifetime, Replace, Requirements, Submission};
 use crate::prelude::*;
 
 pub const MAX_BYTES: usize = 768 * 1024;
@@ -42,22 +45,6 @@ pub struct Destroy {
     pub missing_ok: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub confirmed: Option<Digest>,
-}
-
-/// A [`Destroy`] that ends each machine only after all that require it. If one of those stays, so does it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct DestroyInOrder {
-    #[serde(flatten)]
-    pub destroy: Destroy,
-    pub requires: Requirements,
-}
-
-/// What each machine requires, as in its map.
-pub type Requirements = BTreeMap<MachineName, Vec<MachineName>>;
-
-impl DestroyInOrder {
-    pub const KIND: &str = "destroy-in-order";
 }
 
 /// One machine of a rendered map.
@@ -153,7 +140,7 @@ impl Sealable for Vec<MapEntry> {
     const AUDIENCE: Audience = Audience::Resolver;
 }
 
-/// Any request. On the bus the subject gives the kind, and the body is the inner value alone.
+/// Any request of release 0.1.0: see [`Submission`] for all. On the bus the subject gives the kind, and the body is the inner value alone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
@@ -209,21 +196,10 @@ impl Request {
 
     /// Reads a request of the given kind, and holds it to the limits.
     pub fn decode(kind: &str, body: &[u8]) -> Result<Self, Failure> {
-        if body.len() > MAX_BYTES {
-            let message = format!("the request has {} bytes; the limit is {MAX_BYTES}", body.len());
-            return Err(Failure::new(code::TOO_LARGE, message));
-        }
-        // serde would also read a struct from a msgpack array, by position.
-        if !codec::is_json(body) && !matches!(body.first(), Some(0x80..=0x8f | 0xde | 0xdf)) {
-            return Err(Failure::new(
-                code::BAD_REQUEST,
-                "the body is neither a msgpack map nor a JSON object",
-            ));
-        }
+        check_body(body)?;
         let request = match kind {
             "provision" => Self::Provision(codec::decode(body)?),
             "destroy" => Self::Destroy(codec::decode(body)?),
-            DestroyInOrder::KIND => Self::Destroy(codec::decode::<DestroyInOrder>(body)?.destroy),
             "apply" => Self::Apply(codec::decode(body)?),
             "retry" => Self::Retry(codec::decode(body)?),
             "action" => Self::Action(codec::decode(body)?),
@@ -248,9 +224,7 @@ impl Request {
 
     /// The mistakes that can be seen without the configuration.
     pub fn check(&self) -> Result<(), Failure> {
-        if *self.job() == JobId::system() {
-            return Err(Failure::new(code::BAD_REQUEST, format!("the job id {} is reserved", self.job())));
-        }
+        check_job(self.job())?;
         match self {
             Self::Provision(Provision { names, overrides, .. }) => {
                 check_names(names, 1)?;
@@ -269,6 +243,25 @@ impl Request {
             Self::Action(Action { names, .. }) | Self::Adopt(Adopt { names, .. }) => check_names(names, 0),
             Self::Cancel(_) => Ok(()),
         }
+    }
+}
+
+fn check_body(body: &[u8]) -> Result<(), Failure> {
+    if body.len() > MAX_BYTES {
+        let message = format!("the request has {} bytes; the limit is {MAX_BYTES}", body.len());
+        return Err(Failure::new(code::TOO_LARGE, message));
+    }
+    // serde would also read a struct from a msgpack array, by position.
+    if !codec::is_json(body) && !matches!(body.first(), Some(0x80..=0x8f | 0xde | 0xdf)) {
+        return Err(Failure::new(code::BAD_REQUEST, "the body is neither a msgpack map nor a JSON object"));
+    }
+    Ok(())
+}
+
+fn check_job(job: &JobId) -> Result<(), Failure> {
+    match *job == JobId::system() {
+        true => Err(Failure::new(code::BAD_REQUEST, format!("the job id {job} is reserved"))),
+        false => Ok(()),
     }
 }
 

@@ -37,7 +37,7 @@ pub fn queue(name: impl std::fmt::Display) -> String {
     format!("{COMMAND}.{name}")
 }
 
-/// `verb` is `prepare`, `list`, `act` or `console`.
+/// `verb` is `prepare`, `compare`, `list`, `act` or `console`.
 pub fn cloud_call(driver: Driver, verb: &str) -> String {
     format!("natron.v1.call.{driver}.{verb}")
 }

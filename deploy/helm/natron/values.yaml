@@ -50,6 +50,7 @@ services:
   digitalocean-executor: {outbound: true}
   minion-registrar: {outbound: true}
   reactor: {outbound: true}
+  fleet-controller: {}
   # It belongs on the master's host.
   salt-bridge: {enabled: false, outbound: true}
 

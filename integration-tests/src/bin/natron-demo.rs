@@ -1,4 +1,5 @@
-//! `make demo`: three real minions of a real salt-master, made and destroyed on a simulated EC2.
+//! `make demo`: three real minions of a real salt-master, made and destroyed on a simulated EC2; then a fleet
+//! that replaces a terminated member.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -9,11 +10,13 @@ use natron_lab::child_guard::ChildGuard;
 use natron_lab::guests::{Guests, Image};
 use natron_lab::master::{Master, Salt};
 use natron_lab::sim::{self, Sim};
+use natron_lab::stack::eventually;
 use tokio::process::Command;
 
 const NAMES: [&str; 3] = ["web1", "web2", "web3"];
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
+const FLEET: &str = "shop:\n  profile: web\n  count: 2\n  names: shop{n}\n";
 const STATES: &str = "\
 motd:
   file.managed:
@@ -60,7 +63,25 @@ async fn demo() -> Result<()> {
 
     let (keys, machines) = (master.accepted_keys().len(), guests.running_count());
     ensure!(keys + machines == 0, "{keys} keys and {machines} machines were left behind");
-    println!("\nThe machines and their keys are gone.");
+    println!("\nThe machines and their keys are gone. Now as a fleet:\n\n{FLEET}");
+
+    shell
+        .natron(&["fleet", "apply", "-y", &master.config_dir().join("shop.fleet").to_string_lossy()])
+        .await?;
+    let victim = cloud.named("shop2").pop().context("shop2 has no instance")?.id;
+    println!("\nTerminating shop2 ({victim}) behind Natron's back, and waiting for it to return.");
+    cloud.terminate(&victim);
+    let answers = async || {
+        cloud.named("shop2").pop()?;
+        master.salt(&["shop2", "test.ping"]).await.ok().filter(|answers| answers["shop2"] == true)
+    };
+    eventually("shop2 to return", answers).await?;
+    let log = master.root().join("natron.log");
+    let is_steady =
+        async || fs::read_to_string(&log).ok().filter(|said| said.matches("steady at revision").count() == 2);
+    eventually("the fleet to be steady", is_steady).await?;
+    shell.natron(&["fleet", "show", "shop"]).await?;
+    println!("\nshop2 is back, on {}.", cloud.named("shop2").pop().context("shop2 has no instance")?.id);
     Ok(())
 }
 
@@ -77,6 +98,8 @@ fn write_files(master: &Master, guests: &Guests) -> Result<()> {
         sim::IMAGE,
     );
     master.write("etc/salt/cloud", &master.cloud_settings())?;
+    master.write("etc/salt/cloud.conf.d/natron.conf", "natron: {sweep_seconds: 15}")?;
+    master.write("etc/salt/shop.fleet", FLEET)?;
     master.write("etc/salt/cloud.providers", &provider)?;
     master.write("etc/salt/cloud.profiles", &profile)?;
     master.write("srv/salt/top.sls", "base:\n  '*': [web]\n")?;

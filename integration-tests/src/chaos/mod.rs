@@ -1,9 +1,10 @@
-//! Fleets are created, cancelled, destroyed and created again while everything that can be killed is killed.
+//! Machines are created, cancelled, destroyed and created again while everything that can be killed is killed.
 //!
 //! The seed fixes the work and the order of the faults. The judge reads the cloud, the master and the event
 //! stream, and never Natron's records.
 
 mod cluster;
+mod fleets;
 mod losses;
 mod monkey;
 mod workload;
@@ -42,6 +43,9 @@ pub struct Options {
     /// How many acknowledged commands and facts the bus loses. Each can hold a job up for a minute
     #[arg(long, default_value_t = 40)]
     pub losses: usize,
+    /// How many members each of two fleets has; with under 2, there are none
+    #[arg(long, default_value_t = 10)]
+    pub fleet_size: usize,
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
 }
@@ -86,8 +90,11 @@ pub async fn run(options: Options) -> Result<Figures> {
     let mut monkey = Monkey::start(&testbed.stack, &cluster, options.seed).await?;
 
     let (began, mut lost) = (Instant::now(), 0);
+    let fleets = async {
+        if options.fleet_size < 2 { Ok(()) } else { fleets::run(&testbed, &bus, options.fleet_size).await }
+    };
     let outcome = tokio::select! {
-        outcome = workload.run() => outcome,
+        outcome = async { tokio::try_join!(workload.run(), fleets).map(drop) } => outcome,
         outcome = watch_for_duplicates(&testbed.sim) => outcome,
         outcome = monkey.run() => outcome,
         never = losses::lose_messages(&bus, options, &mut lost) => never,

@@ -269,7 +269,7 @@ impl<'a> Workload<'a> {
     async fn judge(&self, round: &str, expected: &BTreeSet<String>) -> Result<BTreeMap<String, String>> {
         let Testbed { sim, master, .. } = self.testbed;
         let mut living = BTreeMap::new();
-        for instance in sim.live_instances() {
+        for instance in sim.live_instances().into_iter().filter(|it| it.region != super::fleets::REGION) {
             let name =
                 instance.name().with_context(|| format!("after {round}, {} has no name", instance.id))?;
             ensure!(

@@ -60,7 +60,7 @@ impl Image {
             .file("/etc/rc.local", "salt-minion --daemon\n")
     }
 
-    /// Runs the instance's user data at boot with Debian's cloud-init. It works only in a [`crate::fleet::Testbed`].
+    /// Runs the instance's user data at boot with Debian's cloud-init. It works only in a [`crate::testbed::Testbed`].
     pub fn with_cloud_init(self) -> Self {
         let image = Self { has_cloud_init: true, ..self };
         image

@@ -36,7 +36,7 @@ use crate::sim::{self, Sim};
 /// Generous, because tests share a small machine.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
 
-pub const SERVICES: [&str; 9] = [
+pub const SERVICES: [&str; 10] = [
     "config-resolver",
     "credential-broker",
     "coordinator",
@@ -46,6 +46,7 @@ pub const SERVICES: [&str; 9] = [
     "minion-registrar",
     "salt-bridge",
     "reactor",
+    "fleet-controller",
 ];
 
 pub struct Stack {

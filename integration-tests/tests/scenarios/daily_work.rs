@@ -74,7 +74,7 @@ async fn the_plan_of_a_failed_machine_shows_the_instance_that_it_keeps() -> Resu
     assert_eq!((&shown["image"], &shown["size"]), (&json!(natron_lab::sim::IMAGE), &json!("t3.small")));
     let retried = stack.run("retry web1").await?.ok();
     for said in [plan.stderr, retried.stderr] {
-        assert!(said.contains("for another image or size, destroy it first"), "{said}");
+        assert!(said.contains("for another image or size, replace it"), "{said}");
     }
     Ok(())
 }

@@ -20,12 +20,13 @@ async fn a_record_of_a_later_release_costs_only_its_own_machine() -> Result<()> 
     let served = Served::start().await?;
     let Served { sim, stack, bus, .. } = &served;
     let job = stack.run("create web field format phase plain --out json").await?.ok().json()["job"].take();
-    rewrite(&served, Bucket::Machines, "format", |record| *record = json!({"format": 2, "spec": {}})).await?;
+    rewrite(&served, Bucket::Machines, "format", |record| *record = json!({"format": 99, "spec": {}}))
+        .await?;
     rewrite(&served, Bucket::Machines, "phase", |record| record["state"]["phase"] = json!("draining"))
         .await?;
-    rewrite(&served, Bucket::Machines, "field", |record| record["state"]["protect"] = json!(true)).await?;
+    rewrite(&served, Bucket::Machines, "field", |record| record["state"]["tenant"] = json!(true)).await?;
     stack.run("create web plain").await?.ok();
-    rewrite(&served, Bucket::Jobs, job.as_str().unwrap(), |record| record["format"] = json!(2)).await?;
+    rewrite(&served, Bucket::Jobs, job.as_str().unwrap(), |record| record["format"] = json!(99)).await?;
 
     let listing = stack.run("ls --out json").await?.fails_with(&["format", "later Natron"]).json();
     assert_eq!(column(&listing, "status"), ["ready", "unknown", "unknown", "ready"]);
@@ -41,6 +42,6 @@ async fn a_record_of_a_later_release_costs_only_its_own_machine() -> Result<()> 
     }
     assert_eq!((sim.live_instances().len(), sim.named("plain").len()), (3, 0));
     let kept = bus.store::<Value>(Bucket::Machines).get("field").await?.value.unwrap();
-    assert_eq!(kept["state"]["protect"], true);
+    assert_eq!(kept["state"]["tenant"], true);
     Ok(())
 }

@@ -73,8 +73,12 @@ async fn metrics_and_logs_tell_what_happened() -> Result<()> {
     sim.deny("RunInstances");
     stack.run("create web web3").await?.fails_with(&[]);
 
+    stack.write("empty.fleet", "web: {profile: web, count: 0, names: 'w{n}'}")?;
+    stack.run("fleet apply empty.fleet").await?.ok();
+
     let metrics = await_status(&address, "/metrics", 200).await?;
     for line in [
+        r#"natron_fleet_status{fleet="web",status="steady"} 1"#,
         r#"natron_machines_total{outcome="ready"} 2"#,
         r#"natron_machines_total{outcome="failed"} 1"#,
         r#"natron_failures_total{code="UnauthorizedOperation"} 1"#,

@@ -134,6 +134,12 @@ async fn the_runner_has_salt_clouds_shapes(site: &Site, sim: &Sim) -> Result<()>
     assert!(destroyed["aws"]["ec2"]["web2"]["instanceId"].is_string(), "{destroyed}");
     assert!(destroyed["Error"]["nobody"].is_string(), "{destroyed}");
 
+    site.stack.write("web.fleet", "app: {profile: web, count: 1, names: 'app{n}'}")?;
+    site.run(&["cloud.fleet_apply", &site.stack.etc().join("web.fleet").to_string_lossy()]).await?.ok();
+    site.run(&["cloud.fleet_scale", "app", "2"]).await?.ok();
+    assert_eq!(site.run(&["cloud.fleet_show", "app"]).await?.ok().json()["ready"], 2);
+    site.run(&["cloud.fleet_rollback", "nosuch"]).await?.fails_with(&[]);
+
     sim.deny(Calls::to("DescribeInstances"));
     let blind = site.run(&["salt.cmd", "cloud.has_instance", "web1"]).await?;
     assert!(blind.stdout.contains("UnauthorizedOperation"), "{blind:?}");

@@ -30,8 +30,8 @@ fn check_whole(collector: &Collector) -> Result<()> {
     let trace: Vec<_> = spans.iter().filter(|(_, span)| span.trace_id == root.trace_id).collect();
     let services: BTreeSet<_> =
         trace.iter().filter_map(|(service, _)| service.strip_prefix("natron-")).collect();
-    // These two have no part in a create on EC2 with no rules.
-    let idle = ["digitalocean-executor", "reactor"];
+    // These have no part in a create on EC2 with no rules.
+    let idle = ["digitalocean-executor", "reactor", "fleet-controller"];
     let involved = SERVICES.into_iter().filter(|service| !idle.contains(service));
     ensure!(services == involved.chain(["cli"]).collect(), "the trace has spans from {services:?}");
     for (_, span) in trace.iter().filter(|(_, span)| span != root) {

@@ -49,6 +49,26 @@ pub struct RunJob {
 }
 call!(RunJob => JobResult, subject::bridge_call("run"));
 
+/// Runs a short function, and says what is wrong with each minion that is silent, fails or returns False.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CheckMinions(pub RunJob);
+call!(CheckMinions => BTreeMap<String, String>, subject::bridge_call("check"));
+
+/// Which of these minions answer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ping(pub Vec<String>);
+call!(Ping => Vec<String>, subject::bridge_call("ping"));
+
+/// The ids of all accepted keys.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ListKeys {}
+call!(ListKeys => Vec<String>, subject::bridge_call("keys"));
+
+/// Removes these keys, unless a minion answers or a machine is on record for one. Returns those that are gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PruneKeys(pub Vec<String>);
+call!(PruneKeys => Vec<String>, subject::bridge_call("prune"));
+
 /// Follows a job that anyone started on the master. Fails with `not_found` if the job cache does not have it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WatchJob {

@@ -1,7 +1,7 @@
-//! What every executor does: four calls, and three commands on a queue with a partition per placement.
+//! What every executor does: five calls, and three commands on a queue with a partition per placement.
 
 use super::StepId;
-use crate::prelude::*;
+use crate::{prelude::*, query::Difference};
 
 /// The steps of progress events that any executor may announce.
 pub mod step {
@@ -42,6 +42,9 @@ macro_rules! cloud_call {
 pub struct Prepare {
     pub site: Site,
     pub settings: Sealed<LaunchSettings>,
+    /// The instance whose volumes and address the new one takes over.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: Option<Instance>,
 }
 cloud_call!(Prepare => Prepared, "prepare");
 
@@ -59,7 +62,23 @@ pub struct Prepared {
     /// Where the launch will differ from what the settings seem to say.
     #[serde(default, skip_serializing_if = "is_default")]
     pub warnings: Vec<String>,
+    /// The id that the image's name stands for today.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<String>,
 }
+
+/// Holds instances against prepared settings. The answers come in order, and are empty for one that is not shown.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Compare {
+    pub site: Site,
+    pub account: String,
+    pub settings: Sealed<LaunchSettings>,
+    pub instances: Vec<Instance>,
+}
+cloud_call!(Compare => Vec<Comparison>, "compare");
+
+/// Each setting that the cloud shows, with its difference if it has one.
+pub type Comparison = BTreeMap<String, Option<Difference>>;
 
 /// The instances of one site, through every page, ended ones included. Any failure fails the whole call.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -176,6 +195,9 @@ pub struct Terminate {
     pub instance: Instance,
     /// The instance has ended by itself: remove its leftovers. If it turns out to live, fail and leave it alone.
     pub leftovers_only: bool,
+    /// The prepared settings of its replacement. What those take over must outlive it, and be free by the answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub successor: Option<Sealed<LaunchSettings>>,
 }
 
 impl CloudCommand {

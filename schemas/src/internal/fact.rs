@@ -6,11 +6,12 @@ use super::{
     deploy::Enrolment,
     inventory::{NameStatus, Target},
     resolve::OnFailure,
+    summary::Policy,
 };
 use crate::{
     event::{Event, Kind},
     prelude::*,
-    request::MapEntry,
+    request::{Lifetime, MapEntry},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,7 +63,7 @@ pub enum Answer {
 pub enum MachineFact {
     /// A job wants this machine.
     Admit(Box<Order>),
-    /// A job wants an instance that exists to become this machine.
+    /// A job wants an instance that exists to become this machine or, with `replaces`, to give way to it.
     TakeOver {
         order: Box<Order>,
         target: Target,
@@ -82,9 +83,18 @@ pub enum MachineFact {
         job: JobId,
         target: Target,
     },
+    Amend {
+        job: JobId,
+        target: Target,
+        protect: Option<bool>,
+        lifetime: Option<Lifetime>,
+    },
     Adopt {
         job: JobId,
         target: Target,
+        /// That of the record which it had under another name.
+        #[serde(default, skip_serializing_if = "is_default")]
+        policy: Policy,
     },
     Answer {
         #[serde(rename = "ticket")]
@@ -134,6 +144,7 @@ impl MachineFact {
             Self::Release { job, .. }
             | Self::Withdraw { job, .. }
             | Self::Destroy { job, .. }
+            | Self::Amend { job, .. }
             | Self::Adopt { job, .. } => Some(job),
             _ => None,
         }
@@ -191,6 +202,12 @@ pub enum JobFact {
     Dispatched,
     /// A member has ended, as this event says.
     Settled(Box<Event>),
+    /// The fleet-controller has taken the job on, for this fleet.
+    Delegated(String),
+    /// The fleet-controller is still at it.
+    UnderWay,
+    /// The fleet is as asked, or this is why not.
+    Concluded(Option<Failure>),
     Cancel,
     Tick,
 }
@@ -222,6 +239,15 @@ pub struct Order {
     /// Whether this order made the instance. Only then may its failure or cancellation end it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub launched: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub owner: Owner,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protect: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lifetime: Option<Span>,
+    /// The id of the instance that is to be destroyed first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: Option<String>,
 }
 
 /// A machine of a job.

@@ -8,6 +8,7 @@ pub mod cloud;
 pub mod deploy;
 pub mod fact;
 pub mod firing;
+pub mod fleets;
 pub mod inventory;
 pub mod resolve;
 pub mod summary;

@@ -3,7 +3,7 @@
 use super::{cloud, deploy::Enrolment};
 // Release 0.1.0 has it here.
 pub use crate::query::Preview;
-use crate::{call, prelude::*, request::MapEntry};
+use crate::{call, prelude::*, query::Drift, request::MapEntry};
 
 /// Turns a request into specs. Any mistake fails the whole call, with every mistake in the message.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,6 +64,10 @@ pub struct Spec {
     pub enrolment: Option<Enrolment>,
     pub requires: Vec<MachineName>,
     pub on_failure: OnFailure,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protect: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lifetime: Option<Span>,
     /// This machine's one entry, with all overrides merged in, for [`Wanted::Again`].
     #[serde(rename = "recipe")]
     pub declaration: Sealed<Vec<MapEntry>>,
@@ -108,4 +112,42 @@ call!(Domains => Vec<Option<String>>, Domains::SUBJECT);
 
 impl Domains {
     pub const SUBJECT: &str = "natron.v1.call.resolver.domains";
+}
+
+/// How the settings in each first declaration differ from those in the second. The answers come in order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CompareDeclarations(pub Vec<[Sealed<Vec<MapEntry>>; 2]>);
+call!(CompareDeclarations => Vec<Drift>, CompareDeclarations::SUBJECT);
+
+impl CompareDeclarations {
+    pub const SUBJECT: &str = "natron.v1.call.resolver.compare";
+}
+
+/// Takes a snapshot of a profile with its overrides and files, so that later edits do not reach a fleet's machines.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pin {
+    pub entry: MapEntry,
+    pub sealed_overrides: Option<Sealed<Settings>>,
+    /// False for a plan.
+    pub store: bool,
+    /// Earlier [`Pinned::profile`]s.
+    pub compare_with: Vec<String>,
+}
+call!(Pin => Pinned, Pin::SUBJECT);
+
+impl Pin {
+    pub const SUBJECT: &str = "natron.v1.call.resolver.pin";
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Pinned {
+    /// What requests name in place of the profile: `NAME#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]IGEST`.
+    pub profile: String,
+    /// Whether its machines become minions of the master beside the bridge.
+    pub has_minions: bool,
+    pub protect: bool,
+    /// For each of its subnets or zones, the overrides that try that one first.
+    pub places: Vec<Settings>,
+    /// One for each of `compare_with`.
+    pub differences: Vec<Drift>,
 }

@@ -9,9 +9,10 @@ use crate::{event::Kind, prelude::*};
 /// Raised by a change to a record that an older release would misread. A record of a later format is never touched,
 /// and one with unknown fields is only read.
 ///
-/// The first release rewrites records without the fields that it does not know, so a field added within format 1
-/// must be safe to lose.
-pub const FORMAT: u32 = 1;
+/// Format 2 adds protection, expiry, replacement and fleets, and only a record that has one of those is written in
+/// it. Release 0.1.0 rewrites a record of format 1 without the fields that it does not know, so each of those must be
+/// safe to lose.
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MachineSummary {
@@ -29,11 +30,36 @@ pub struct MachineSummary {
     pub failure: Option<Failure>,
     /// The last instance that Natron ended under this name.
     pub ended: Option<String>,
+    #[serde(default)]
+    pub owner: Owner,
+    #[serde(default)]
+    pub policy: Policy,
     order: Option<JobAtWork>,
     teardown: Option<JobsAtWork>,
     last_job: Option<JobId>,
     #[serde(default)]
     past: Vec<JobDone>,
+}
+
+/// What may or must end a machine. It passes to the machine's replacement.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Policy {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protected: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expiry: Option<Expiry>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Expiry {
+    pub at: Time,
+    pub is_announced: bool,
+}
+
+impl Expiry {
+    pub fn at(at: Time) -> Self {
+        Self { at, is_announced: false }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -56,6 +82,12 @@ struct JobDone {
 impl MachineSummary {
     pub fn step_id(&self) -> StepId {
         StepId { machine: self.name.clone(), generation: self.generation, attempt: self.attempt }
+    }
+
+    /// A generation is taken from the clock. An adopted instance is older than its record.
+    pub fn created(&self) -> Time {
+        let launched = self.instance.as_ref().and_then(|instance| instance.launched);
+        launched.unwrap_or(Time(u64::MAX)).min(Time(self.generation))
     }
 
     /// Whether there is anything to destroy.

@@ -11,6 +11,7 @@ pub enum Worker {
     Executor(Driver),
     Registrar,
     Bridge,
+    FleetController,
 }
 
 impl Worker {
@@ -35,7 +36,7 @@ impl Worker {
     pub fn named(service: &str) -> Option<Self> {
         match service.strip_suffix("-executor") {
             Some(driver) => serde_json::from_value(driver.into()).ok().map(Self::Executor),
-            None => [Self::Inventory, Self::Registrar, Self::Bridge]
+            None => [Self::Inventory, Self::Registrar, Self::Bridge, Self::FleetController]
                 .into_iter()
                 .find(|one| one.to_string() == service),
         }
@@ -48,6 +49,7 @@ impl fmt::Display for Worker {
             Self::Inventory => out.write_str("inventory"),
             Self::Executor(driver) => write!(out, "{driver}-executor"),
             Self::Registrar => out.write_str("minion-registrar"),
+            Self::FleetController => out.write_str("fleet-controller"),
             Self::Bridge => out.write_str("salt-bridge"),
         }
     }

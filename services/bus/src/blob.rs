@@ -50,6 +50,10 @@ impl Bus {
 
     /// The file can be fetched for a week from now.
     pub async fn stash(&self, file: &[u8]) -> Result<Content, Failure> {
+        self.stash_in(Bucket::Blobs, file).await
+    }
+
+    pub async fn stash_in(&self, bucket: Bucket, file: &[u8]) -> Result<Content, Failure> {
         let content = Self::content_of(file);
         if let Content::Stored { key, .. } = &content {
             let cipher = Cipher::new(key)?;
@@ -59,13 +63,17 @@ impl Bus {
                     .key
                     .seal_in_place_append_tag(nonce, Aad::empty(), &mut piece)
                     .map_err(|_| damaged())?;
-                self.store(Bucket::Blobs).put(&name, &Bytes(piece)).await?;
+                self.store(bucket).put(&name, &Bytes(piece)).await?;
             }
         }
         Ok(content)
     }
 
     pub async fn fetch(&self, content: &Content) -> Result<Vec<u8>, Failure> {
+        self.fetch_from(Bucket::Blobs, content).await
+    }
+
+    pub async fn fetch_from(&self, bucket: Bucket, content: &Content) -> Result<Vec<u8>, Failure> {
         let (cipher, pieces) = match content {
             Content::Inline(bytes) => return Ok(bytes.0.clone()),
             Content::Stored { key, pieces } => (Cipher::new(key)?, *pieces),
@@ -73,7 +81,7 @@ impl Bus {
         let mut file = Vec::new();
         for number in 0..pieces {
             let (name, nonce) = cipher.piece(number);
-            let Bytes(mut piece) = self.store(Bucket::Blobs).get(&name).await?.value.ok_or_else(damaged)?;
+            let Bytes(mut piece) = self.store(bucket).get(&name).await?.value.ok_or_else(damaged)?;
             file.extend_from_slice(
                 cipher.key.open_in_place(nonce, Aad::empty(), &mut piece).map_err(|_| damaged())?,
             );

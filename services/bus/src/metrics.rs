@@ -30,6 +30,13 @@ pub static CLOUD_CALL_SECONDS: LazyLock<Histogram<3>> = LazyLock::new(|| {
     let help = "Requests to a cloud, by how they ended: ok, throttled or error";
     Histogram::new("natron_cloud_call_seconds", help, ["driver", "action", "outcome"])
 });
+pub static FLEET_MACHINES: LazyLock<Gauge<2>> = LazyLock::new(|| {
+    let help = "A fleet's machines: wanted, ready, and updated to its revision";
+    Gauge::new("natron_fleet_machines", help, ["fleet", "state"])
+});
+pub static FLEET_STATUS: LazyLock<Gauge<2>> = LazyLock::new(|| {
+    Gauge::new("natron_fleet_status", "1 for the status that a fleet has", ["fleet", "status"])
+});
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// From a quick API call to a long first highstate.

@@ -9,8 +9,8 @@
 //! and the broker go by those.
 
 use natron_schemas::{
-    Audience, Driver,
-    internal::Worker,
+    Audience, Driver, fleet,
+    internal::{Worker, fleets},
     subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT},
 };
 use serde::Serialize;
@@ -102,7 +102,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
     let histories = [Stream::Events, Stream::Logs, Stream::Salt, Stream::DeadLetters];
     let reader = Role { name: "reader".into(), is_client: true, ..Role::default() }
         .publishes(["natron.v1.query.*", subject::SITES])
-        .publishes([call("bridge.describe"), call("bridge.watch")])
+        .publishes(["describe", "watch", "ping", "keys"].map(subject::bridge_call))
         .publishes(each_cloud("list"))
         // Unless an account imports this, the server answers all its JetStream requests with "not enabled".
         .publishes(["$JS.API.INFO"])
@@ -119,7 +119,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
         Role::service("config-resolver")
             .answers([call("resolver.*"), subject::QUERY_CONFIG.into()])
             .publishes([call("broker.resolver"), subject::QUERY_SEALING_KEY.into()])
-            .writes([Blobs]),
+            .writes([Blobs, Profiles]),
         Role::service("credential-broker").answers([call("broker.*"), subject::QUERY_SEALING_KEY.into()]),
         Role::service("coordinator")
             .answers(queries)
@@ -127,6 +127,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .consumes(Stream::Facts, "coordinator", below(FACT))
             .consumes_commands(subject::LAUNCH_QUEUE)
             .publishes([below(COMMAND), below(FACT), below(EVENT), call("resolver.*"), call("inventory.*")])
+            .publishes([fleets::CHANGE])
             .publishes(each_cloud("*"))
             .publishes([format!("$JS.API.STREAM.MSG.GET.{}", Stream::Commands.name())])
             .publishes(each_stream("CREATE").chain(each_stream("UPDATE")))
@@ -172,14 +173,35 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .publishes([call("bridge.run"), subject::QUERY_JOBS.into()])
             .reads([Stream::Events, Stream::Salt, Stream::Of(Reactor)])
             .writes([Reactor, Relay]),
-        Role { name: "client".into(), ..reader.clone() }.publishes([below(REQUEST), call("reactor.replay")]),
+        Role::service(&Worker::FleetController.to_string())
+            .answers([fleets::CHANGE, fleet::QUERY_FLEETS, fleet::QUERY_FLEET_PLAN])
+            .consumes_commands(fleets::QUEUE)
+            .publishes([Worker::FleetController.fact_subject(&format!("{FACT}.job")), below(REQUEST)])
+            .publishes([subject::QUERY_JOBS, subject::QUERY_MACHINES, subject::QUERY_PLAN])
+            .publishes([
+                call("resolver.pin"),
+                call("bridge.check"),
+                call("bridge.describe"),
+                call("bridge.run"),
+            ])
+            .publishes(events(&["progress"]))
+            .reads([Stream::Of(Fleets)])
+            .writes([Fleets])
+            .leases(&["fleet"]),
+        Role { name: "client".into(), ..reader.clone() }.publishes([
+            below(REQUEST),
+            call("reactor.replay"),
+            call("bridge.prune"),
+        ]),
         reader,
     ];
     before_executors.into_iter().chain(clouds.iter().map(executor)).chain(after_executors).collect()
 }
 
 fn each_stream(verb: &str) -> impl Iterator<Item = String> {
-    Stream::all().map(move |stream| format!("$JS.API.STREAM.{verb}.{}", stream.name()))
+    Stream::all()
+        .chain(Bucket::FOR_FLEETS.map(Stream::Of))
+        .map(move |stream| format!("$JS.API.STREAM.{verb}.{}", stream.name()))
 }
 
 impl Role {

@@ -151,18 +151,18 @@ mod tests {
 
     #[test]
     fn a_later_format_or_an_unknown_phase_is_named_and_not_read() {
-        let later = Err("the record of web.1 needs a later Natron than this one: it has format 2".into());
-        assert_eq!(read(Purpose::Read, |record| record["format"] = json!(2)), later);
-        assert_eq!(read(Purpose::Read, |record| *record = json!({"format": 2, "spec": []})), later);
+        let later = Err("the record of web.1 needs a later Natron than this one: it has format 99".into());
+        assert_eq!(read(Purpose::Read, |record| record["format"] = json!(99)), later);
+        assert_eq!(read(Purpose::Read, |record| *record = json!({"format": 99, "spec": []})), later);
         let unknown = read(Purpose::Read, |record| record["state"]["phase"] = json!("draining")).unwrap_err();
         assert!(unknown.contains("needs a later Natron") && unknown.contains("draining"), "{unknown}");
     }
 
     #[test]
     fn a_record_with_an_unknown_field_is_read_but_not_rewritten() {
-        let protect = |record: &mut Value| record["state"]["protect"] = json!(true);
+        let extend = |record: &mut Value| record["state"]["tenant"] = json!(true);
         assert_eq!(read(Purpose::Update, |_| ()), Ok(()));
-        assert_eq!(read(Purpose::Read, protect), Ok(()));
-        assert!(read(Purpose::Update, protect).unwrap_err().ends_with("it has the field state.protect"));
+        assert_eq!(read(Purpose::Read, extend), Ok(()));
+        assert!(read(Purpose::Update, extend).unwrap_err().ends_with("it has the field state.tenant"));
     }
 }

@@ -55,9 +55,16 @@ pub enum Bucket {
     Relay,
     /// The reactor's limits and history. Entries last a week.
     Reactor,
+    /// The fleet-controller's records.
+    Fleets,
+    /// The resolver's snapshots of the profiles that fleets use, and of their files.
+    Profiles,
 }
 
 impl Bucket {
+    /// Made for the first fleet, since the permissions of release 0.1.0 allow neither.
+    pub const FOR_FLEETS: [Self; 2] = [Self::Fleets, Self::Profiles];
+    /// Those that are always there.
     pub const ALL: [Self; 10] = [
         Self::Jobs,
         Self::Machines,
@@ -87,6 +94,8 @@ impl Bucket {
             Self::Pace => ("natron_pace", HOUR),
             Self::Relay => ("natron_relay", FOREVER),
             Self::Reactor => ("natron_reactor", WEEK),
+            Self::Fleets => ("natron_fleets", FOREVER),
+            Self::Profiles => ("natron_profiles", FOREVER),
         }
     }
 
@@ -197,6 +206,18 @@ impl StreamSettings {
 impl Bus {
     /// Creates what is missing. It never changes or deletes anything.
     pub async fn ensure_topology(&self, settings: &Settings) -> Result<(), Failure> {
+        self.ensure(Stream::all(), settings).await
+    }
+
+    pub async fn ensure_fleet_buckets(&self, settings: &Settings) -> Result<(), Failure> {
+        self.ensure(Bucket::FOR_FLEETS.into_iter().map(Stream::Of), settings).await
+    }
+
+    async fn ensure(
+        &self,
+        streams: impl Iterator<Item = Stream>,
+        settings: &Settings,
+    ) -> Result<(), Failure> {
         let asked = StreamSettings::of(settings)?;
         let num_replicas = self.replicas(&asked)?;
         let ensure = |stream: Stream| {
@@ -215,13 +236,16 @@ impl Bus {
                 })
             }
         };
-        futures::future::try_join_all(Stream::all().map(ensure)).await.map(drop)
+        futures::future::try_join_all(streams.map(ensure)).await.map(drop)
     }
 
     /// Gives the streams the sizes and the number of replicas that the settings name.
     pub async fn apply_stream_settings(&self, settings: &Settings) -> Result<(), Failure> {
         let asked = StreamSettings::of(settings)?;
-        for stream in Stream::all() {
+        let has_fleets = !self.is_missing(Stream::Of(Bucket::Profiles)).await;
+        for stream in
+            Stream::all().chain(Bucket::FOR_FLEETS.into_iter().filter(|_| has_fleets).map(Stream::Of))
+        {
             let Info { config: found, cluster, .. } = self.info(stream).await?;
             let wanted = asked.applied_to(stream, found.clone());
             // A single server may accept the number, and keep one copy.

@@ -4,14 +4,14 @@ use natron_client::{Address, Client, Update, new_job_id};
 use natron_schemas::{
     Failure, Secret,
     query::Machines,
-    request::{Provision, Request},
+    request::{Provision, Submission},
 };
 
 pub async fn provision(url: &str, profile: &str, names: &[String]) -> Result<Vec<String>, Failure> {
     let address = Address { urls: Secret::new(url), ..Address::default() };
     let client = Client::connect(&address, "example").await?;
     let names: Vec<_> = names.iter().map(Into::into).collect();
-    let request = Request::Provision(Provision {
+    let request = Submission::Provision(Provision {
         job: new_job_id()?,
         profile: profile.into(),
         names: names.clone(),

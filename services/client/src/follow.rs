@@ -106,7 +106,9 @@ async fn look_after_silence(bus: &Bus, job: &JobId, seen: Seen) -> Finding {
         }
         Ok(None) if seen == Seen::Accepted => Finding::Lost,
         // A request stays in its queue until its job has been planned.
-        Ok(None | Some(JobView { total: 0, .. })) if queue_is_missing || queued == Some(0) => {
+        Ok(None | Some(JobView { total: 0, .. }))
+            if seen < Seen::Accepted && (queue_is_missing || queued == Some(0)) =>
+        {
             Finding::RequestLost
         }
         Ok(_) => Finding::UnderWay,

@@ -12,9 +12,11 @@ use natron_bus::Bus;
 use natron_schemas::{
     Call, Failure, JobId, MachineName, code,
     event::Event,
-    query::{JobView, Jobs, MachinePage, Machines, Plan, PlanPage},
-    request::Request,
-    subject,
+    query::{
+        DetailedMachinePage, DetailedMachines, DetailedPlan, DetailedPlanPage, JobView, Jobs, MachinePage,
+        Machines,
+    },
+    request::Submission,
 };
 
 /// As a query's `limit`. Replies to this client come in frames, so one page can hold everything.
@@ -71,25 +73,16 @@ impl Client {
     }
 
     /// Returns once the bus has stored the request, whether or not any service is running.
-    pub async fn submit(&self, request: &Request) -> Result<(), Failure> {
-        self.bus.submit(request).await
+    pub async fn submit(&self, request: &Submission) -> Result<(), Failure> {
+        let body = request.encode();
+        Submission::decode(request.kind(), &body)?;
+        self.bus.publish_bytes(request.subject(), None, body).await
     }
 
     /// Submits a request and follows its job. A job that fails gives a [`Report`], and not an error.
-    pub async fn run(&self, request: &Request, show: impl FnMut(Update)) -> Result<Report, Failure> {
-        self.run_encoded(request.kind(), &request.encode(), show).await
-    }
-
-    /// As [`Client::run`], for the msgpack or JSON body of a request of this kind.
-    pub async fn run_encoded(
-        &self,
-        kind: &str,
-        body: &[u8],
-        show: impl FnMut(Update),
-    ) -> Result<Report, Failure> {
-        let (request, subject) = (Request::decode(kind, body)?, format!("{}.{kind}", subject::REQUEST));
-        self.bus.publish_bytes(subject.clone(), None, body.into()).await?;
-        follow::follow(&self.bus, request.job(), Some((&subject, body)), show).await
+    pub async fn run(&self, request: &Submission, show: impl FnMut(Update)) -> Result<Report, Failure> {
+        self.submit(request).await?;
+        follow::follow(&self.bus, request.job(), Some((&request.subject(), &request.encode())), show).await
     }
 
     /// Follows a job from its start to its end. It waits while the bus or the coordinator is away, and fails with
@@ -112,9 +105,14 @@ impl Client {
         Ok(self.query(&Jobs { job, after: None, limit: UNPAGED }).await?.jobs)
     }
 
-    /// What a provision, apply or destroy request would do.
-    pub async fn plan(&self, request: &Request) -> Result<PlanPage, Failure> {
+    /// As [`Client::machines`], with each one's owner, age, protection and expiry.
+    pub async fn detailed_machines(&self, question: Machines) -> Result<DetailedMachinePage, Failure> {
+        self.query(&DetailedMachines(Machines { limit: UNPAGED, ..question })).await
+    }
+
+    /// What a request that creates, replaces or destroys would do.
+    pub async fn plan(&self, request: &Submission) -> Result<DetailedPlanPage, Failure> {
         request.check()?;
-        self.query(&Plan { request: request.clone(), after: None, limit: UNPAGED }).await
+        self.query(&DetailedPlan { request: request.clone(), after: None, limit: UNPAGED }).await
     }
 }

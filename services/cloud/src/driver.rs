@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use natron_bus::Context;
 use natron_schemas::{
     Failure, Instance, InstanceState, Labels, Message, Placement, Site, code,
-    internal::cloud::{ConsoleOutput, Launch, Selection, Terminate},
+    internal::cloud::{Comparison, ConsoleOutput, Launch, Selection, Terminate},
 };
 
 use crate::{
@@ -21,6 +21,7 @@ pub struct Plan<S> {
     pub choices: u32,
     pub batch: u32,
     pub warnings: Vec<String>,
+    pub image: Option<String>,
 }
 
 /// An instance of a launch.
@@ -70,6 +71,24 @@ pub trait Driver: Sized + Send + Sync + 'static {
 
     /// Turns names into ids, and finds every mistake that can be found without changing anything.
     fn prepare(&self, site: Site, settings: &Self::Settings) -> impl Reply<Plan<Self::Settings>>;
+
+    /// Holds an instance against prepared settings.
+    fn compare(settings: &Self::Settings, found: &Self::Described) -> Comparison;
+
+    /// The settings for the replacement of `old`, if it takes anything over, and what that is in words.
+    fn inherit(
+        &self,
+        _at: &Placement,
+        _old: &Self::Described,
+        _settings: &Self::Settings,
+    ) -> impl Reply<Option<(Self::Settings, String)>> {
+        async { Ok(None) }
+    }
+
+    /// Sees to it that what the successor takes over outlives the instance. True if it must wait for the instance's end.
+    fn hand_over(&self, _command: &Terminate, _successor: &Self::Settings) -> impl Reply<bool> {
+        async { Ok(false) }
+    }
 
     /// Through every page.
     fn list(&self, at: &Placement, only: Option<Selection>, details: bool) -> impl Reply<Vec<Instance>>;

@@ -92,7 +92,12 @@ impl Config {
     /// cloud < provider < profile < map < command line.
     pub fn merge(&self, provider: &Provider, profile: &Profile, entry: &Entry) -> Node {
         let mut merged = Node::empty_map(&profile.origin);
-        for layer in [&self.base, &entry.defaults, &provider.settings, &profile.settings, &entry.overrides] {
+        let layers: &[&Node] = match entry.pin {
+            // A snapshot has the other files' settings in it.
+            Some(_) => &[&entry.defaults, &profile.settings, &entry.overrides],
+            None => &[&self.base, &entry.defaults, &provider.settings, &profile.settings, &entry.overrides],
+        };
+        for &layer in layers {
             let mut layer = layer.clone();
             if let Some(map) = layer.as_map_mut() {
                 // A heading with everything under it commented out says nothing; it does not erase.

@@ -15,6 +15,8 @@ use crate::permits::Permits;
 pub const DEFAULTS: &str = "defaults";
 pub const VARIABLES: &str = "variables";
 pub const ATTACHMENTS: &str = "attachments";
+/// Among the variables of a declaration: see [`crate::declared`].
+pub const DECLARED: &str = "natron.declared";
 /// Goes before a key that is not text, such as `80`, which JSON could not otherwise carry.
 pub const TYPED_KEY: &str = "!!yaml ";
 
@@ -29,6 +31,8 @@ pub fn is_from_request(origin: &Origin) -> bool {
 #[derive(Clone)]
 pub struct Entry {
     pub profile: String,
+    /// The digest of the snapshot that stands in for the profile.
+    pub pin: Option<String>,
     pub name: MachineName,
     pub overrides: Node,
     pub defaults: Node,
@@ -41,9 +45,12 @@ pub struct Entry {
 impl Entry {
     pub fn new(profile: &str, name: &str, mut overrides: Node) -> Self {
         let mut part = |key| overrides.remove(key).unwrap_or_else(|| Node::empty_map(&overrides.origin));
-        let (defaults, variables) = (part(DEFAULTS), part(VARIABLES));
+        let (defaults, mut variables) = (part(DEFAULTS), part(VARIABLES));
+        variables.remove(DECLARED);
+        let (profile, pin) = split_pin(profile);
         Self {
             profile: profile.to_owned(),
+            pin: pin.map(String::from),
             name: name.into(),
             overrides,
             defaults,
@@ -55,13 +62,9 @@ impl Entry {
 
     /// The entry as a request would carry it, with `attachments`.
     pub fn to_wire(&self, attachments: Settings) -> MapEntry {
-        let mut overrides: Settings =
-            self.overrides.entries().map(|(key, node)| (key.to_owned(), to_wire(key, node))).collect();
+        let mut overrides = wire_settings(&self.overrides);
         let parts = [
-            (
-                DEFAULTS,
-                self.defaults.entries().map(|(key, node)| (key.to_owned(), to_wire(key, node))).collect(),
-            ),
+            (DEFAULTS, wire_settings(&self.defaults).into()),
             (VARIABLES, self.variables.to_json()),
             (ATTACHMENTS, attachments.into()),
         ];
@@ -70,8 +73,21 @@ impl Entry {
                 overrides.insert(key.to_owned(), part);
             }
         }
-        MapEntry { profile: self.profile.clone(), name: self.name.clone(), overrides }
+        let profile = self.pin.iter().fold(self.profile.clone(), |profile, pin| format!("{profile}@{pin}"));
+        MapEntry { profile, name: self.name.clone(), overrides }
     }
+}
+
+/// A profile's name, and the digest that follows it if a snapshot is meant.
+pub fn split_pin(name: &str) -> (&str, Option<&str>) {
+    let is_digest = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.rsplit_once('@')
+        .filter(|(_, pin)| is_digest(pin))
+        .map_or((name, None), |(name, pin)| (name, Some(pin)))
+}
+
+pub fn wire_settings(layer: &Node) -> Settings {
+    layer.entries().map(|(key, node)| (key.to_owned(), to_wire(key, node))).collect()
 }
 
 /// JSON that loses nothing: free-form data keeps the types of its keys, and other values their spelling.

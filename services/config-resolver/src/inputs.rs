@@ -46,7 +46,11 @@ pub type Attachments = HashMap<String, Input>;
 pub struct Inputs<'a> {
     base: &'a Path,
     attachments: &'a Attachments,
+    /// If set, these stand in for the files on this host.
+    pinned: Option<&'a HashMap<PathBuf, Input>>,
     report: &'a Report,
+    /// What the present machine has read, and for which key.
+    used: RefCell<Vec<(String, Input)>>,
     read: RefCell<HashMap<PathBuf, Result<Input, Problem>>>,
     /// What each key file holds, by its path.
     keys: RefCell<HashMap<PathBuf, Result<key_file::Content, Problem>>>,
@@ -61,8 +65,27 @@ pub type Contents = HashMap<Vec<u8>, Arc<[u8]>>;
 impl<'a> Inputs<'a> {
     /// Relative paths start at `base`.
     pub fn new(base: &'a Path, attachments: &'a Attachments, report: &'a Report) -> Self {
-        let (read, keys, renderer, attachments_used, contents) = Default::default();
-        Self { base, attachments, report, read, keys, renderer, attachments_used, contents }
+        let (used, read, keys, renderer, attachments_used, contents) = Default::default();
+        Self {
+            base,
+            attachments,
+            pinned: None,
+            report,
+            used,
+            read,
+            keys,
+            renderer,
+            attachments_used,
+            contents,
+        }
+    }
+
+    pub fn pinned_to(self, pinned: Option<&'a HashMap<PathBuf, Input>>) -> Self {
+        Self { pinned, ..self }
+    }
+
+    pub fn exists(&self, path: &Path) -> bool {
+        self.pinned.map_or_else(|| may_be_file(path), |files| files.contains_key(path))
     }
 
     pub fn locate(&self, path: &str) -> PathBuf {
@@ -71,8 +94,22 @@ impl<'a> Inputs<'a> {
 
     /// The file that `key` names at `origin`: an attachment if a request named it, else one on this host.
     pub fn read(&self, key: &str, path: &str, origin: &Origin) -> Option<Input> {
-        if is_from_request(origin) {
-            return self.attached(key, path, origin);
+        let input = if is_from_request(origin) {
+            self.attached(key, path, origin)
+        } else {
+            self.own(key, path, origin)
+        };
+        input.inspect(|input| self.used.borrow_mut().push((key.to_owned(), input.clone())))
+    }
+
+    /// The files that were read since the last call.
+    pub fn take_used(&self) -> Vec<(String, Input)> {
+        self.used.take()
+    }
+
+    fn own(&self, key: &str, path: &str, origin: &Origin) -> Option<Input> {
+        if let Some(input) = self.pinned.and_then(|files| files.get(&self.locate(path))) {
+            return Some(input.clone());
         }
         let mut read = self.read.borrow_mut();
         let result = read.entry(self.locate(path)).or_insert_with_key(|path| {
@@ -86,6 +123,9 @@ impl<'a> Inputs<'a> {
     pub fn read_all(&self, key: &str, path: &str, origin: &Origin) -> Vec<(PathBuf, Input)> {
         let members = if is_from_request(origin) {
             let below = self.attachments.keys().filter_map(|name| Path::new(name).strip_prefix(path).ok());
+            below.map(Path::to_owned).collect::<BTreeSet<_>>().into_iter().collect()
+        } else if let Some(files) = self.pinned {
+            let below = files.keys().filter_map(|name| name.strip_prefix(self.locate(path)).ok());
             below.map(Path::to_owned).collect::<BTreeSet<_>>().into_iter().collect()
         } else {
             let listed = files_below(&self.locate(path)).map_err(|problem| blame(key, origin, problem));
@@ -155,6 +195,11 @@ impl<'a> Inputs<'a> {
         self.attachments_used.borrow_mut().insert(path.to_owned());
         Some(input.clone())
     }
+}
+
+/// One that cannot be looked at counts too, so that the reason is reported.
+pub fn may_be_file(path: &Path) -> bool {
+    path.is_file() || path.try_exists().is_err()
 }
 
 pub fn blame(key: &str, origin: &Origin, problem: Problem) -> Problem {

@@ -9,6 +9,7 @@ mod check_sdb;
 mod clouds;
 mod config;
 mod declaration;
+mod declared;
 mod deploy;
 mod differences;
 mod domains;
@@ -25,8 +26,10 @@ mod mask;
 mod operator;
 mod order;
 mod permits;
+mod pin;
 mod request;
 mod resolve;
+mod sealer;
 mod service;
 mod sites;
 mod subject;
@@ -36,7 +39,10 @@ pub use check::{Checked, check};
 pub use clouds::register;
 pub use explain::{Explained, Explanation, Written, explain};
 pub use machine::REFUSAL;
-pub use map::{LoadedMap, flag_overrides, load_hosts, load_map, load_words, map_names, word_overrides};
+pub use map::{
+    LoadedMap, flag_overrides, load_document, load_hosts, load_map, load_words, map_names, node_overrides,
+    word_overrides,
+};
 pub use mask::excerpt;
 pub use operator::vouch;
 pub use service::serve;

@@ -2,7 +2,7 @@
 
 use natron_salt_config::{Node, Problem};
 use natron_schemas::{
-    Digest, Driver, MachineName, Settings, Site, code,
+    Digest, Driver, MachineName, Settings, Site, Span, code,
     internal::{
         cloud::LaunchSettings,
         deploy::{Deploy, Method},
@@ -13,7 +13,9 @@ use natron_schemas::{
 use natron_settings::NewMachine;
 
 use crate::declaration::Part;
+use crate::declared::Declared;
 use crate::deploy::{self, Role, SaltFiles};
+use crate::inputs::Input;
 use crate::keys::{self, Kind};
 use crate::subject::Subject;
 use crate::{lint, mask, template};
@@ -36,6 +38,11 @@ pub struct Machine {
     pub keysize: u32,
     pub requires: Vec<MachineName>,
     pub on_failure: OnFailure,
+    pub protect: bool,
+    pub lifetime: Option<Span>,
+    pub declared: Declared,
+    /// The files that its settings name, each with its key.
+    pub inputs: Vec<(String, Input)>,
     /// Its own entry and, after it, that of its new master.
     pub declaration: Vec<Part>,
     /// The merged settings, with `sdb://` addresses as they were written.
@@ -51,6 +58,7 @@ impl Machine {
         let deploy = files.as_ref().and_then(|files| deploy::settings(subject, files));
         let method = deploy.as_ref().map(|deploy| &deploy.method);
         let by_user_data = files.as_ref().filter(|_| matches!(method, Some(Method::UserData { .. })));
+        let user_data = cloud.and_then(|_| template::user_data(subject));
         let launch = cloud.map(|cloud| {
             (cloud.read)(&NewMachine {
                 name: entry.name.as_str(),
@@ -58,7 +66,7 @@ impl Machine {
                 origin: entry.origin.as_ref(),
                 settings,
                 region,
-                user_data: template::user_data(subject),
+                user_data: user_data.clone(),
                 deploy: deploy.as_ref(),
                 boot_script: by_user_data.map(|files| deploy::boot_script::write(subject, files)),
             })
@@ -80,7 +88,7 @@ impl Machine {
         requires.sort();
         requires.dedup();
         let mut shown = Node::empty_map(&settings.node.origin);
-        let previewed = ["instance_id image size", cloud.map_or("", |cloud| cloud.previewed)];
+        let previewed = ["instance_id image size protect expires", cloud.map_or("", |cloud| cloud.previewed)];
         for (key, node) in previewed
             .into_iter()
             .flat_map(str::split_whitespace)
@@ -88,7 +96,12 @@ impl Machine {
         {
             shown.insert(key, node);
         }
+        let inputs = subject.inputs.take_used();
         Self {
+            protect: settings.flag("protect").unwrap_or(false),
+            lifetime: lifetime(subject),
+            declared: Declared::new(&settings.node, files.is_some(), &inputs, user_data.as_deref()),
+            inputs,
             name: subject.entry.name.clone(),
             profile: subject.entry.profile.clone(),
             launch,
@@ -130,10 +143,9 @@ impl Machine {
         let Self { name, profile, site, launch, deploy, keysize, requires, on_failure, .. } = self;
         let digest =
             Digest::of(&(name, profile, site, launch, enrolment, deploy, keysize, requires, on_failure));
-        match &self.instance_id {
-            Some(id) => Digest::of(&(digest, id)),
-            None => digest,
-        }
+        // Left out where they say nothing, so that release 0.1.0 comes to the same digest.
+        let later = (self.instance_id.clone(), self.protect, self.lifetime);
+        if later == Default::default() { digest } else { Digest::of(&(digest, later)) }
     }
 
     pub fn preview(&self) -> Preview {
@@ -157,6 +169,14 @@ impl Machine {
                 .chain(self.obstacle().map(|problem| (REFUSAL.to_owned(), problem.to_string().into())))
                 .collect(),
         }
+    }
+}
+
+fn lifetime(Subject { settings, .. }: &Subject) -> Option<Span> {
+    let node = settings.get("expires").filter(|node| node.value != natron_salt_config::Value::Bool(false))?;
+    match Span::parse_lifetime(&settings.text("expires")?) {
+        Ok(lifetime) => lifetime,
+        Err(why) => settings.refuse(&node, format!("`expires`: {why}")),
     }
 }
 

@@ -77,9 +77,9 @@ pub fn load_words(
 /// The overrides that `KEY=VALUE` words from the command line stand for, with the files that they name.
 pub fn word_overrides(config_dir: &Path, words: &[(&str, &str)]) -> Result<Settings, Failure> {
     let report = Report::default();
-    let entry = Entry::new("", "", from_words(words, &report));
-    let mut machines = to_wire(&ConfigDir::new(config_dir), Path::new("."), vec![entry], &report);
-    report.finish().map(|_| machines.pop().map(|entry| entry.overrides).unwrap_or_default())
+    let written = from_words(words, &report);
+    report.finish()?;
+    node_overrides(config_dir, Path::new("."), &written)
 }
 
 fn from_words(words: &[(&str, &str)], report: &Report) -> Node {
@@ -183,15 +183,36 @@ fn find(dir: &ConfigDir, path: &Path) -> PathBuf {
     found.unwrap_or_else(|| path.to_owned())
 }
 
-/// None if the map did not load.
-fn render(dir: &ConfigDir, path: &Path, report: &Report) -> Option<Vec<map::Entry>> {
+/// What a map's template sees as `opts`.
+fn opts(dir: &ConfigDir) -> Settings {
     // A client of a remote bus may be able to read none of the server's files.
     let globals = dir.globals().ok();
     let visible = globals
         .iter()
         .flat_map(|globals| globals.settings.entries())
         .filter(|(key, _)| !template::is_private(key));
-    let opts: Settings = visible.map(|(key, node)| (key.to_owned(), node.to_json())).collect();
+    visible.map(|(key, node)| (key.to_owned(), node.to_json())).collect()
+}
+
+/// A file that is rendered as a map is, and holds something else.
+pub fn load_document(config_dir: &Path, path: &Path) -> Result<Node, Failure> {
+    let context = json!({ "opts": opts(&ConfigDir::new(config_dir)), "grains": {}, "pillar": {} });
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    map::parse(&path, &context, &mut Renderer::default()).map_err(failure)
+}
+
+/// The overrides that are written in the file at `path`, with the files that they name.
+pub fn node_overrides(config_dir: &Path, path: &Path, written: &Node) -> Result<Settings, Failure> {
+    let (report, mut overrides) = (Report::default(), written.clone());
+    request::screen(&mut overrides, true, Author::LocalUser, &report);
+    let mut machines =
+        to_wire(&ConfigDir::new(config_dir), path, vec![Entry::new("", "", overrides)], &report);
+    report.finish().map(|_| machines.pop().map(|entry| entry.overrides).unwrap_or_default())
+}
+
+/// None if the map did not load.
+fn render(dir: &ConfigDir, path: &Path, report: &Report) -> Option<Vec<map::Entry>> {
+    let opts = opts(dir);
     let loaded = match path.to_string_lossy().strip_prefix("salt://") {
         Some(name) => in_file_roots(name, &opts).map_err(|problem| vec![problem]),
         None => Ok(std::path::absolute(find(dir, path)).unwrap_or_else(|_| path.to_owned())),

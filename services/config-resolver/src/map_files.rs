@@ -51,7 +51,7 @@ pub fn locate(dir: &ConfigDir, map: &Path, overrides: &mut Node) -> Vec<(&'stati
             "script" | "os" => {
                 let folders = script_folders(dir, overrides);
                 absolute(
-                    script::find(&text, &folders)
+                    script::find(&text, &folders, inputs::may_be_file)
                         .unwrap_or_else(|| dir.path().join(script::SEARCH_PATH).join(&text)),
                 )
             }

@@ -20,6 +20,7 @@ use crate::inputs::{Attachments, Input};
 use crate::keys::{self, Kind};
 use crate::operator::Proofs;
 use crate::permits::{Claim, Permits};
+use crate::pin::PinnedProfile;
 
 /// The machines of a request, and the files that came with it.
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub struct Request {
     /// Whether this is the declaration of one machine. Only that one is wanted, and it waits for no other.
     pub again: bool,
     pub attachments: Attachments,
+    /// The snapshot that all its entries name.
+    pub pinned: Option<PinnedProfile>,
 }
 
 impl Request {

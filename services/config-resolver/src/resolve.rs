@@ -28,9 +28,14 @@ pub struct Resolution {
 
 pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &Report) -> Resolution {
     let sdb = Sdb::new(&config.globals, answers, report);
-    let inputs = Inputs::new(config.dir.path(), &request.attachments, report);
-    let mut subjects: Vec<_> =
-        request.entries.iter().filter_map(|entry| merge(config, entry, &inputs, &sdb, report)).collect();
+    let inputs = Inputs::new(config.dir.path(), &request.attachments, report)
+        .pinned_to(request.pinned.as_ref().map(|it| &it.files));
+    let pinned = request.pinned.as_ref().map(|it| &it.profile);
+    let mut subjects: Vec<_> = request
+        .entries
+        .iter()
+        .filter_map(|entry| merge(config, entry, pinned, &inputs, &sdb, report))
+        .collect();
     let new_master = choose_master(&mut subjects);
     let read = |subject: Subject| {
         let role = match &new_master {
@@ -74,6 +79,7 @@ fn blank_profile(entry: &Entry) -> Option<Profile> {
 fn merge<'a>(
     config: &'a Config,
     entry: &Entry,
+    pinned: Option<&Profile>,
     inputs: &'a Inputs<'a>,
     sdb: &'a Sdb<'a>,
     report: &'a Report,
@@ -82,7 +88,9 @@ fn merge<'a>(
         report.add_as(code, Problem { origin: problem.origin.clone().or(origin), ..problem });
     };
     let blank = blank_profile(entry);
-    let profile = config.profiles.find(&entry.profile).or_else(|problem| blank.as_ref().ok_or(problem));
+    let profile = pinned
+        .map_or_else(|| config.profiles.find(&entry.profile), Ok)
+        .or_else(|problem| blank.as_ref().ok_or(problem));
     let profile =
         profile.map_err(|problem| note(code::UNKNOWN_PROFILE, entry.origin.clone(), problem)).ok()?;
     let named = entry.overrides.get("provider").or(profile.settings.get("provider"))?;

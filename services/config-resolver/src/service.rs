@@ -1,20 +1,19 @@
 //! The service: asks the broker for what resolution lacks, and seals what it yields.
 
-use std::collections::hash_map::Entry as Slot;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
+use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Bus, Context};
 use natron_salt_config::ConfigDir;
 use natron_schemas::{
-    Audience, Content, Digest, Failure, MachineName, Sealed, Settings, code,
+    Audience, Failure, MachineName, Settings, code,
     internal::{
         broker::Want,
-        deploy::{Deploy, Enrolment, NewMaster},
-        resolve::{Domains, Resolve, Resolved, SiteList, Sites, Spec, Template, Wanted},
+        resolve::{CompareDeclarations, Domains, Pin, Pinned, Resolve, Resolved, SiteList, Sites, Wanted},
     },
-    query,
+    query::{self, Drift},
     request::{MAX_MACHINES, MapEntry},
     subject,
 };
@@ -22,14 +21,19 @@ use natron_settings::report::{Report, failure};
 use natron_settings::sdb::Answers;
 
 use crate::config::Config;
-use crate::declaration::{Fetched, Part};
-use crate::domains;
-use crate::inputs::{Attachments, Contents};
+use crate::declaration::Fetched;
+use crate::declared::Declared;
+use crate::inputs::Attachments;
 use crate::machine::Machine;
 use crate::operator::Proofs;
+use crate::pin::{self, PinnedProfile, Snapshot};
 use crate::request::Request;
 use crate::resolve::{self, Resolution};
-use crate::sites;
+use crate::sealer::Sealer;
+use crate::{domains, sites};
+
+/// Each costs a call to the broker.
+const OPENED_AT_ONCE: usize = 32;
 
 #[derive(Clone)]
 struct Resolver {
@@ -47,6 +51,10 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(subject::SITES, move |question| list_sites(shared.clone(), question)).await?;
     let shared = resolver.clone();
     context.answer(Domains::SUBJECT, move |question| list_domains(shared.clone(), question)).await?;
+    let shared = resolver.clone();
+    context.answer(Pin::SUBJECT, move |question| pin(shared.clone(), question)).await?;
+    let bus = context.bus.clone();
+    context.answer(CompareDeclarations::SUBJECT, move |question| compare(bus.clone(), question)).await?;
     context.answer(subject::QUERY_CONFIG, move |query::Config {}| list_config(resolver.clone())).await?;
     context.serve_until_stopped().await
 }
@@ -72,23 +80,87 @@ struct Opened {
     again: bool,
     /// The files that a declaration refers to.
     stored: Attachments,
+    pinned: Option<PinnedProfile>,
 }
 
 async fn resolve(resolver: Resolver, Resolve { wanted, preview }: Resolve) -> Result<Resolved, Failure> {
+    let is_enabled = |config: &Config, _: &[Resolution]| config.hard_maps_enabled();
+    let (resolutions, hard_maps_enabled, warnings) =
+        resolve_all(&resolver, wanted, preview, is_enabled).await?;
+    let resolved = Resolved { machines: Vec::new(), launches: Vec::new(), hard_maps_enabled, warnings };
+    let mut sealer = Sealer::new(&resolver.bus, preview, resolved);
+    for resolution in resolutions {
+        sealer.resolution(resolution).await?;
+    }
+    Ok(sealer.resolved)
+}
+
+async fn pin(
+    resolver: Resolver,
+    Pin { entry, sealed_overrides, store, compare_with }: Pin,
+) -> Result<Pinned, Failure> {
+    let (machines, (sealed_machines, only, overrides)) = (vec![entry], Default::default());
+    let wanted = Wanted::Map { machines, sealed_machines, only, overrides, sealed_overrides };
+    let take =
+        |config: &Config, all: &[Resolution]| Some(Snapshot::of(config, all.first()?.machines.first()?));
+    let (resolutions, snapshot, _) = resolve_all(&resolver, wanted, false, take).await?;
+    let machine = resolutions.iter().flat_map(|resolution| &resolution.machines).next();
+    let (machine, snapshot) =
+        machine.zip(snapshot).ok_or_else(|| Failure::new(code::INTERNAL, "nothing was resolved"))?;
+    let (snapshot, bus) = (snapshot.map_err(failure)?, &resolver.bus);
+    if store {
+        snapshot.store(bus, machine).await?;
+    }
+    let earlier = try_join_all(compare_with.iter().map(|name| Snapshot::load(bus, name))).await?;
+    Ok(Pinned {
+        profile: snapshot.name(),
+        has_minions: machine.files.as_ref().is_some_and(|files| files.local_master && files.minion.is_some()),
+        protect: machine.protect,
+        places: pin::places(machine),
+        differences: earlier.iter().map(|earlier| earlier.declared.drift_from(&snapshot.declared)).collect(),
+    })
+}
+
+async fn compare(bus: Bus, CompareDeclarations(pairs): CompareDeclarations) -> Result<Vec<Drift>, Failure> {
+    let bus = &bus;
+    let comparing = stream::iter(pairs).map(|[was, wanted]| async move {
+        // One that was sealed to a key that is lost tells nothing.
+        let was = match bus.open(&was).await {
+            Err(failure) if !failure.is(code::UNAVAILABLE) => Vec::new(),
+            opened => opened?,
+        };
+        let both = Declared::of(&was).zip(Declared::of(&bus.open(&wanted).await?));
+        Ok(both.map(|(was, wanted)| was.drift_from(&wanted)).unwrap_or_default())
+    });
+    comparing.buffered(OPENED_AT_ONCE).try_collect().await
+}
+
+/// The machines, what `also` makes of them and the files, and the warnings.
+async fn resolve_all<T: Send + 'static>(
+    resolver: &Resolver,
+    wanted: Wanted,
+    preview: bool,
+    also: impl Fn(&Config, &[Resolution]) -> T + Send + Sync + 'static,
+) -> Result<(Vec<Resolution>, T, Vec<String>), Failure> {
     let requests = open(&resolver.bus, wanted).await?;
     let mut layers = Vec::new();
     for opened in &requests {
         layers.extend(opened.machines.iter().map(|entry| &entry.overrides).chain(&opened.overrides));
     }
     let proofs = Proofs::open(&resolver.bus, layers).await?;
-    let (resolutions, hard_maps_enabled, warnings) = with_sdb(&resolver, move |config, answers| {
+    let (resolutions, more, warnings) = with_sdb(resolver, move |config, answers| {
         let report = Report::default();
         config.review(&report);
         let resolve = |opened: &Opened| {
             let mut request =
                 Request::admit(&opened.machines, &opened.overrides, &opened.only, &proofs, &report);
             request.attachments.extend(opened.stored.clone());
-            resolve::resolve(config, &Request { again: opened.again, ..request }, answers, &report)
+            resolve::resolve(
+                config,
+                &Request { again: opened.again, pinned: opened.pinned.clone(), ..request },
+                answers,
+                &report,
+            )
         };
         let resolutions: Vec<_> = requests.iter().map(resolve).collect();
         for problem in
@@ -98,18 +170,11 @@ async fn resolve(resolver: Resolver, Resolve { wanted, preview }: Resolve) -> Re
             report.add_as(code::UNSUPPORTED, if preview { problem.warning() } else { problem });
         }
         let lacking = resolutions.iter().flat_map(|resolution| resolution.lacking.clone()).collect();
-        Ok(((resolutions, config.hard_maps_enabled(), report.finish()), lacking))
+        let more = also(config, &resolutions);
+        Ok(((resolutions, more, report.finish()), lacking))
     })
     .await?;
-
-    let resolved =
-        Resolved { machines: Vec::new(), launches: Vec::new(), hard_maps_enabled, warnings: warnings? };
-    let mut sealer =
-        Sealer { bus: &resolver.bus, preview, resolved, launches: HashMap::new(), stored: HashMap::new() };
-    for resolution in resolutions {
-        sealer.resolution(resolution).await?;
-    }
-    Ok(sealer.resolved)
+    Ok((resolutions, more, warnings?))
 }
 
 async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
@@ -128,14 +193,16 @@ async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
                     format!("a job can have at most {MAX_MACHINES} machines"),
                 ));
             }
-            Ok(vec![Opened { machines, overrides, only, ..Opened::default() }])
+            let pinned = pin::expand(bus, &mut machines).await?;
+            Ok(vec![Opened { machines, overrides, only, pinned, ..Opened::default() }])
         }
         Wanted::Again(declarations) => {
             let (mut requests, mut fetched) = (Vec::new(), Fetched::default());
             for declaration in &declarations {
                 let mut machines = bus.open(declaration).await?;
                 let stored = fetched.files_of(bus, &mut machines).await?;
-                requests.push(Opened { machines, again: true, stored, ..Opened::default() });
+                let pinned = pin::expand(bus, &mut machines).await?;
+                requests.push(Opened { machines, again: true, stored, pinned, ..Opened::default() });
             }
             Ok(requests)
         }
@@ -160,127 +227,5 @@ async fn with_sdb<T: Send + 'static>(
         let ask = |address: &String| resolver.bus.ask_broker(Audience::Resolver, Want::Sdb(address.clone()));
         let fetched = join_all(lacking.iter().map(ask)).await;
         answers.extend(lacking.into_iter().zip(fetched));
-    }
-}
-
-struct Sealer<'a> {
-    bus: &'a Bus,
-    preview: bool,
-    resolved: Resolved,
-    /// The position of each distinct launch, by its digest.
-    launches: HashMap<Digest, u32>,
-    /// What each stand-in for a file has become.
-    stored: HashMap<Vec<u8>, Content>,
-}
-
-impl Sealer<'_> {
-    async fn resolution(
-        &mut self,
-        Resolution { machines, master_deploy, contents, .. }: Resolution,
-    ) -> Result<(), Failure> {
-        let master_deploy = match master_deploy {
-            Some(deploy) => Some(self.deploy(deploy, &contents).await?),
-            None => None,
-        };
-        for machine in machines {
-            let spec = self.machine(machine, master_deploy.as_ref(), &contents).await?;
-            self.resolved.machines.push(spec);
-            // Sealing a large map must not starve the other services of this process.
-            tokio::task::yield_now().await;
-        }
-        Ok(())
-    }
-
-    async fn machine(
-        &mut self,
-        machine: Machine,
-        master_deploy: Option<&Sealed<Deploy>>,
-        contents: &Contents,
-    ) -> Result<Spec, Failure> {
-        let (digest, preview) = (machine.digest(), self.preview.then(|| machine.preview()));
-        let Machine {
-            name,
-            profile,
-            site,
-            launch,
-            instance_id,
-            files,
-            deploy,
-            keysize,
-            requires,
-            on_failure,
-            declaration,
-            ..
-        } = machine;
-        let launch = match launch {
-            None => None,
-            Some(settings) => Some(match self.launches.entry(Digest::of(&(&site, &settings))) {
-                Slot::Occupied(known) => *known.get(),
-                Slot::Vacant(slot) => {
-                    let position = *slot.insert(self.resolved.launches.len() as u32);
-                    let settings = self.bus.seal(&settings).await?;
-                    self.resolved.launches.push(Template { site: site.clone(), settings });
-                    position
-                }
-            }),
-        };
-        let enrolment = match files.zip(deploy) {
-            None => None,
-            Some((files, deploy)) => Some(Enrolment {
-                minion: files.key_name,
-                keysize,
-                deploy: self.deploy(deploy, contents).await?,
-                local_master: files.local_master,
-                new_master: files
-                    .new_master
-                    .zip(master_deploy.cloned())
-                    .map(|(name, deploy)| NewMaster { name, deploy }),
-            }),
-        };
-        let declaration = self.declaration(declaration).await?;
-        Ok(Spec {
-            name,
-            profile,
-            site,
-            launch,
-            instance_id,
-            enrolment,
-            requires,
-            on_failure,
-            declaration,
-            digest,
-            preview,
-        })
-    }
-
-    async fn declaration(&mut self, parts: Vec<Part>) -> Result<Sealed<Vec<MapEntry>>, Failure> {
-        let mut entries = Vec::new();
-        for part in parts {
-            let mut stored = HashMap::new();
-            for file in part.large_files() {
-                stored.insert(file.name.clone(), self.store(file.digest.as_str().into(), &file.bytes).await?);
-            }
-            entries.push(part.into_entry(&stored));
-        }
-        self.bus.seal(&entries).await
-    }
-
-    /// Stores a file once, however many machines have it.
-    async fn store(&mut self, digest: Vec<u8>, bytes: &[u8]) -> Result<Content, Failure> {
-        Ok(match self.stored.entry(digest) {
-            Slot::Occupied(known) => known.get().clone(),
-            Slot::Vacant(slot) if self.preview => slot.insert(Bus::content_of(bytes)).clone(),
-            Slot::Vacant(slot) => slot.insert(self.bus.stash(bytes).await?).clone(),
-        })
-    }
-
-    /// Replaces each stand-in with the file's real content, and seals the whole.
-    async fn deploy(&mut self, mut deploy: Deploy, contents: &Contents) -> Result<Sealed<Deploy>, Failure> {
-        for content in deploy.contents_mut() {
-            let Content::Inline(digest) = &*content else { continue };
-            let Some(bytes) = contents.get(&digest.0) else { continue };
-            *content = self.store(digest.0.clone(), bytes).await?;
-        }
-        self.bus.seal(&deploy).await
     }
 }

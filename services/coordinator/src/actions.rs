@@ -8,7 +8,7 @@ use natron_schemas::{
         fact::{JobFact, MachineFact},
         inventory::{CheckNames, NameCheck, NameStatus, Target},
     },
-    request::{Action, Request},
+    request::{Action, Submission},
 };
 
 use crate::{Coordinator, plan::Subject};
@@ -33,11 +33,11 @@ impl Coordinator {
 
     pub(crate) async fn act(
         &self,
-        request: &Request,
+        request: &Submission,
         name: MachineName,
         subject: Subject,
     ) -> Result<(), Failure> {
-        let Request::Action(action) = request else { return Ok(()) };
+        let Submission::Action(action) = request else { return Ok(()) };
         let token = Digest::of(&(&self.installation, action, &name));
         let outcome = match self.call_executor(action, &subject, Some(token.clone())).await {
             Ok(acted) => self.announce(action, &name, &subject, acted, token).await,
@@ -97,7 +97,10 @@ impl Coordinator {
             };
             return self
                 .machines
-                .apply(name, MachineFact::Adopt { job: action.job.clone(), target: moved })
+                .apply(
+                    name,
+                    MachineFact::Adopt { job: action.job.clone(), target: moved, policy: machine.policy },
+                )
                 .await
                 .map(drop);
         }

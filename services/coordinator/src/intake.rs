@@ -10,8 +10,12 @@ use natron_bus::{Delivery, HandlerError, compression};
 use natron_schemas::{
     Digest, Failure, JobId, MachineName, Time, code, codec,
     event::{Counts, Event, Kind, step},
-    internal::fact::{JobFact, MachineFact, Member},
-    request::{DestroyInOrder, Request, Requirements},
+    fleet::FleetRequest,
+    internal::{
+        fact::{JobFact, MachineFact, Member},
+        fleets::ChangeFleet,
+    },
+    request::{Amend, Request, Submission},
 };
 
 use crate::{
@@ -36,12 +40,9 @@ const MEMBERS_AT_ONCE: usize = 128;
 impl Coordinator {
     pub(crate) async fn take_request(self, delivery: Delivery<bytes::Bytes>) -> Result<(), HandlerError> {
         let kind = delivery.subject.splitn(4, '.').nth(3).unwrap_or_default();
-        let request = Request::decode(kind, &delivery.body);
-        let in_order =
-            (kind == DestroyInOrder::KIND).then(|| codec::decode::<DestroyInOrder>(&delivery.body));
-        let requires = in_order.and_then(Result::ok).map(|request| request.requires).unwrap_or_default();
+        let request = Submission::decode(kind, &delivery.body);
         let (id, digest) = match (&request, Request::job_in(&delivery.body)) {
-            (Ok(Request::Cancel(cancel)), _) => return self.cancel(&cancel.job, delivery.tries).await,
+            (Ok(Submission::Cancel(cancel)), _) => return self.cancel(&cancel.job, delivery.tries).await,
             (Ok(request), _) => (request.job().clone(), Digest::of(request)),
             (Err(_), Some(id)) if kind != "cancel" && id != JobId::system() => {
                 (id, Digest::of_bytes(&delivery.body))
@@ -53,7 +54,7 @@ impl Coordinator {
                 return Err(HandlerError::Permanent(failure));
             }
         };
-        let kind = request.as_ref().map_or(kind, |request| request.kind());
+        let kind = request.as_ref().map_or(kind, |request| request.job_kind());
         let job = match self.tell_job(&id, JobFact::Open { kind: kind.into(), request: digest.clone() }).await
         {
             Err(failure) if is_permanent(&failure) && delivery.tries >= TRIES_FOR_A_LATER_REPLICA => {
@@ -71,7 +72,8 @@ impl Coordinator {
             }
             (JobPhase::Finished | JobPhase::Running, _) => {}
             (_, Err(failure)) => drop(self.tell_job(&id, JobFact::Refused(failure)).await?),
-            (_, Ok(request)) => self.plan_and_dispatch(job, &request, &requires, delivery.tries).await?,
+            (_, Ok(Submission::Fleet(request))) => self.delegate(request, delivery.tries).await?,
+            (_, Ok(request)) => self.plan_and_dispatch(job, &request, delivery.tries).await?,
         }
         Ok(())
     }
@@ -79,26 +81,19 @@ impl Coordinator {
     async fn plan_and_dispatch(
         &self,
         job: Arc<Job>,
-        request: &Request,
-        requires: &Requirements,
+        request: &Submission,
         tries: u32,
     ) -> Result<(), Failure> {
         let id = &job.id;
         let plan = self.plan(request, Purpose::Run).await;
-        if let Err(failure) = &plan
-            && failure.is(code::UNAVAILABLE)
-            && tries < PLANNING_TRIES
-        {
-            self.note(id, format!("{failure}; still trying")).await?;
-            return Err(failure.clone());
-        }
-        let plan = plan.and_then(|plan| plan.if_confirmed(request));
-        for warning in plan.iter().flat_map(|plan| &plan.warnings).filter(|_| job.phase == JobPhase::Planning)
-        {
+        self.wait_for_services(id, &plan, tries).await?;
+        let plan = plan.and_then(|plan| plan.for_running(request));
+        let warnings = plan.as_ref().ok().filter(|_| job.phase == JobPhase::Planning).map(Plan::all_warnings);
+        for warning in warnings.unwrap_or_default() {
             self.note(id, format!("warning: {}", &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)]))
                 .await?;
         }
-        let job = match self.tell_job(id, planned(&plan, requires)).await {
+        let job = match self.tell_job(id, planned(&plan, request)).await {
             Err(failure) if failure.is(code::TOO_LARGE) => {
                 self.tell_job(id, JobFact::Refused(failure)).await?
             }
@@ -122,7 +117,37 @@ impl Coordinator {
         self.tell_job(id, JobFact::Dispatched).await.map(drop)
     }
 
-    async fn dispatch(&self, request: &Request, name: MachineName, task: Task) -> Result<(), Failure> {
+    /// The fleet-controller works a fleet's job out, and says when it is over.
+    async fn delegate(&self, request: FleetRequest, tries: u32) -> Result<(), Failure> {
+        let (id, fleet) = (request.job.clone(), request.name.clone());
+        let stored = async {
+            self.bus.ensure_fleet_buckets(&self.settings).await?;
+            self.bus.call(&ChangeFleet(request)).await
+        };
+        let stored = stored.await;
+        self.wait_for_services(&id, &stored, tries).await?;
+        self.tell_job(&id, stored.map_or_else(JobFact::Refused, |()| JobFact::Delegated(fleet)))
+            .await
+            .map(drop)
+    }
+
+    /// Fails, so that the request comes again, while a service that is away may yet come back.
+    async fn wait_for_services<T>(
+        &self,
+        job: &JobId,
+        outcome: &Result<T, Failure>,
+        tries: u32,
+    ) -> Result<(), Failure> {
+        match outcome {
+            Err(failure) if failure.is(code::UNAVAILABLE) && tries < PLANNING_TRIES => {
+                self.note(job, format!("{failure}; still trying")).await?;
+                Err(failure.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn dispatch(&self, request: &Submission, name: MachineName, task: Task) -> Result<(), Failure> {
         let job = request.job().clone();
         let fact = match task {
             Task::Create(create) => match create.existing {
@@ -130,7 +155,11 @@ impl Coordinator {
                 None => MachineFact::Admit(Box::new(create.order)),
             },
             Task::Destroy(target) => MachineFact::Destroy { job, target },
-            Task::Adopt(target) => MachineFact::Adopt { job, target },
+            Task::Adopt(target) => MachineFact::Adopt { job, target, policy: Default::default() },
+            Task::Amend(target) => {
+                let &Submission::Amend(Amend { protect, lifetime, .. }) = request else { return Ok(()) };
+                MachineFact::Amend { job, target, protect, lifetime }
+            }
             Task::Act(subject) => return self.act(request, name, subject).await,
             Task::Absent => MachineFact::Withdraw { job, why: changed(), if_unknown: true },
             // An earlier try may have admitted it, and only its record knows.
@@ -207,13 +236,15 @@ impl Coordinator {
     }
 }
 
-fn planned(plan: &Result<Plan, Failure>, requires: &Requirements) -> JobFact {
+fn planned(plan: &Result<Plan, Failure>, request: &Submission) -> JobFact {
     let plan = match plan {
         Ok(plan) => plan,
         Err(failure) => return JobFact::Refused(failure.clone()),
     };
     let mut members: BTreeMap<_, _> = plan.members().collect();
-    if let Err(failure) = order::reverse(&mut members, requires) {
+    if let Submission::DestroyInOrder(in_order) = request
+        && let Err(failure) = order::reverse(&mut members, &in_order.requires)
+    {
         return JobFact::Refused(failure);
     }
     let encoded = codec::encode(&members);
@@ -228,10 +259,14 @@ fn planned(plan: &Result<Plan, Failure>, requires: &Requirements) -> JobFact {
 }
 
 /// What to do for a member, given what the job has fixed and what planning says now.
-fn reconcile(request: &Request, member: &Member, task: Result<Task, Failure>) -> Task {
+fn reconcile(request: &Submission, member: &Member, task: Result<Task, Failure>) -> Task {
     match (&member.target, task) {
+        (None, Ok(Task::Create(mut create))) => {
+            create.order.held = !member.requires.is_empty();
+            Task::Create(create)
+        }
         (fixed, Ok(task)) if *fixed == task.fixed_target() => task,
-        (Some(target), _) if matches!(request, Request::Destroy(_) | Request::Apply(_)) => {
+        (Some(target), _) if matches!(request.job_kind(), "destroy" | "apply") => {
             Task::Destroy(target.clone())
         }
         (_, Ok(_)) => Task::Fail(changed()),

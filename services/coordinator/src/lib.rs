@@ -34,6 +34,7 @@ const TRIES_FOR_A_LATER_REPLICA: u32 = 7;
 struct Coordinator {
     bus: Bus,
     installation: String,
+    settings: natron_bus::Settings,
     jobs: Records<Job>,
     machines: Records<Claim>,
     launches: Records<Launch>,
@@ -48,6 +49,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let coordinator = Coordinator {
         bus: context.bus.clone(),
         installation: context.installation.clone(),
+        settings: context.settings.clone(),
         jobs: Records::new(&context, Bucket::Jobs, &router),
         machines: Records::new(&context, Bucket::Machines, &router),
         launch_queue: facts::launch_queue(launches.clone()),

@@ -4,8 +4,8 @@ use futures::{StreamExt, stream};
 use natron_bus::{Context, Listed, Unreadable};
 use natron_schemas::{
     Failure, JobId, code,
-    query::{self, Inspect, Inspected, JobPage, JobView, Jobs, PlanPage},
-    request::{Action, Request},
+    query::{self, DetailedPlan, DetailedPlanPage, Inspect, Inspected, JobPage, JobView, Jobs},
+    request::{Action, Submission},
     subject,
 };
 
@@ -41,26 +41,25 @@ impl Coordinator {
         Ok(JobPage { jobs, next })
     }
 
-    async fn show_plan(self, question: query::Plan) -> Result<PlanPage, Failure> {
-        if !matches!(question.request, Request::Provision(_) | Request::Apply(_) | Request::Destroy(_)) {
+    async fn show_plan(self, question: DetailedPlan) -> Result<DetailedPlanPage, Failure> {
+        if !matches!(question.request.job_kind(), "provision" | "apply" | "destroy" | "replace" | "retry") {
             return Err(Failure::new(
                 code::BAD_REQUEST,
-                "only provision, apply and destroy requests have plans",
+                "only requests that create, replace or destroy have plans",
             ));
         }
         question.request.check()?;
         let plan = self.plan(&question.request, Purpose::Show).await?;
-        let changes = plan.tasks.iter().map(|(name, task)| task.change(name)).collect();
-        let by_name = |change: &query::Change| change.name.to_string();
-        let (changes, next) = query::page(changes, by_name, question.after.as_deref(), question.limit);
-        Ok(PlanPage { digest: plan.digest(), changes, warnings: plan.warnings, next })
+        let by_name = |detailed: &query::DetailedChange| detailed.change.name.to_string();
+        let (changes, next) = query::page(plan.changes(), by_name, question.after.as_deref(), question.limit);
+        Ok(DetailedPlanPage { digest: plan.digest(), changes, warnings: plan.all_warnings(), next })
     }
 
     async fn inspect(self, question: Inspect) -> Result<Vec<Inspected>, Failure> {
         let Inspect { action, names, provider, location, args } = question;
         let job: JobId = "inspect".parse()?;
         let action = Action { job, action, names, provider, location, args, reply_key: None };
-        let request = Request::Action(action.clone());
+        let request = Submission::Action(action.clone());
         request.check()?;
         let plan = self.plan(&request, Purpose::Show).await?;
         let (this, action) = (&self, &action);

@@ -5,7 +5,7 @@ use natron_schemas::{
     Failure, code,
     internal::{
         Worker,
-        fact::{Fact, LaunchFact, MachineFact},
+        fact::{Fact, JobFact, LaunchFact, MachineFact},
         summary::{MachineSummary, Phase},
     },
 };
@@ -27,6 +27,9 @@ pub async fn admits(coordinator: &Coordinator, delivery: &Delivery<Fact>) -> Res
         Fact::Launch(id, fact) => {
             let launch = coordinator.launches.get(id).await;
             launch.map(|launch| about_launch(sender, fact, launch.as_ref()))
+        }
+        Fact::Job(_, JobFact::UnderWay | JobFact::Concluded(_)) => {
+            Ok(only_from(Some(Worker::FleetController), sender))
         }
         Fact::Job(..) => Ok(Verdict::Forbidden),
     };

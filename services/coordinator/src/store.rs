@@ -11,7 +11,7 @@ use std::{
 
 use futures::future::{BoxFuture, join_all, try_join_all};
 use natron_bus::{Batcher, Bucket, Context, Store, Window, Written, lock, metrics, telemetry};
-use natron_schemas::{Failure, Time, code, event::Kind, internal::summary::FORMAT};
+use natron_schemas::{Failure, Time, code, event::Kind};
 use tracing::Instrument;
 
 use crate::{
@@ -253,7 +253,7 @@ fn decide<L: Lifecycle>(
     match state {
         Some(state) => {
             let due = if inputs.is_empty() { due } else { state.due(now) };
-            (Some(Record { format: FORMAT, due, state, outbox, trace }), Vec::new())
+            (Some(Record { format: state.format(), due, state, outbox, trace }), Vec::new())
         }
         None => (None, outbox),
     }
@@ -279,14 +279,15 @@ mod tests {
     fn an_unanswered_command_gets_a_new_id_ever_more_rarely() {
         let placement =
             Site { driver: Driver::Ec2, provider: "aws".into(), region: "here".into() }.in_account("1");
-        let spec = Spec { placement, profile: None, declaration: None, last_job: None };
+        let spec =
+            Spec { placement, profile: None, declaration: None, last_job: None, policy: Default::default() };
         let minion = Minion { id: "web1".into(), local_master: true, adopted: false };
         let teardown = Teardown { cause: Cause::Vanished, jobs: Vec::new(), order: None, failure: None };
         let machine =
             Some(Machine { spec, status: Status::RemovingKey { teardown, instance: None, minion } });
         let state = Claim { machine, ..Claim::vacant("web1".into(), Time(0)) };
         let mut record =
-            Record { format: FORMAT, due: state.due(Time(0)), state, outbox: Vec::new(), trace: None };
+            Record { format: 1, due: state.due(Time(0)), state, outbox: Vec::new(), trace: None };
         for minute in 1..=8 {
             record = decide(&"web1".into(), Some(record), &[(None, None)], Time(minute * 60_000)).0.unwrap();
         }

@@ -37,7 +37,9 @@ impl Collection {
 }
 
 /// The items, and when they came.
-pub struct Catalogue(Cache<(Placement, Collection), (Arc<[Value]>, Instant)>);
+type Fetched = (Arc<[Value]>, Instant);
+
+pub struct Catalogue(Cache<(Placement, Collection), Fetched>);
 
 impl Default for Catalogue {
     fn default() -> Self {

@@ -9,7 +9,7 @@ use natron_cloud::{
 };
 use natron_schemas::{
     Failure, Instance, InstanceState, Labels, Placement, Site, Time,
-    internal::cloud::{Launch, Selection, Terminate},
+    internal::cloud::{Comparison, Launch, Selection, Terminate},
 };
 
 use crate::{
@@ -76,6 +76,10 @@ impl Driver for DigitalOcean {
     }
 
     /// Covers the whole account whichever region is named, as names do.
+    fn compare(settings: &Settings, found: &Droplet) -> Comparison {
+        crate::drift::compare(settings, found)
+    }
+
     async fn list(
         &self,
         at: &Placement,

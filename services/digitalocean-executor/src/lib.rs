@@ -7,6 +7,7 @@ mod actions;
 mod catalogue;
 mod client;
 mod dns;
+mod drift;
 mod driver;
 mod droplet;
 mod error;

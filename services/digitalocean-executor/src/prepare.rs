@@ -22,7 +22,14 @@ pub async fn plan(
     let region = catalogue.pick(api, Collection::Regions, |all| region(all, &asked.region)).await?;
     let settings = resolve(catalogue, api, &region, given).await?;
     let placement = Placement { region, ..asked };
-    Ok(Plan { placement, settings, choices: 1, batch: MAX_BATCH, warnings: Vec::new() })
+    Ok(Plan {
+        placement,
+        image: Some(settings.image.clone()),
+        settings,
+        choices: 1,
+        batch: MAX_BATCH,
+        warnings: Vec::new(),
+    })
 }
 
 /// The look-ups run together, and all their mistakes are reported together.

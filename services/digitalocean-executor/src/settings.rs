@@ -11,6 +11,7 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     keys: "ssh_key_name ssh_key_names vpc_name private_networking backups_enabled ipv6 monitoring tags \
            create_dns_record delete_dns_record dns_hostname dns_domain",
     previewed: "tags vpc_name",
+    spread_keys: "",
     provider_keys: "personal_access_token api_root",
     natron_keys: "digitalocean_settling_seconds",
     key_file: "ssh_key_file",

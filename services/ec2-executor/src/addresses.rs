@@ -19,16 +19,23 @@ impl Ec2 {
         Ok(found.await?.addresses.unwrap_or_default())
     }
 
-    async fn allocated_for(&self, instance: &str) -> Result<Vec<Address>, Failure> {
+    pub async fn allocated_for(&self, instance: &str) -> Result<Vec<Address>, Failure> {
         let mut found = self.addresses(tags::filter(&tags::filter_on(tags::INSTANCE), [instance])).await?;
         found.retain(|address| tags::value(address.tags(), tags::INSTANCE) == Some(instance));
         Ok(found)
     }
 
-    async fn public_ip_of(&self, interface: &Interface, private_ip: &str) -> Result<Option<String>, Failure> {
+    async fn address_of(&self, interface: &Interface, private_ip: &str) -> Result<Option<Address>, Failure> {
         let found = self.addresses(tags::filter("network-interface-id", [&interface.id])).await?;
-        let is_here = |address: &Address| address.private_ip_address().is_none_or(|ip| ip == private_ip);
-        Ok(found.into_iter().find(is_here).and_then(|address| address.public_ip))
+        Ok(found.into_iter().find(|address| address.private_ip_address().is_none_or(|ip| ip == private_ip)))
+    }
+
+    async fn public_ip_of(&self, interface: &Interface, private_ip: &str) -> Result<Option<String>, Failure> {
+        Ok(self.address_of(interface, private_ip).await?.and_then(|address| address.public_ip))
+    }
+
+    pub async fn primary_address(&self, interface: &Interface) -> Result<Option<Address>, Failure> {
+        self.address_of(interface, interface.private_ips.first().map_or("", String::as_str)).await
     }
 
     /// Returns the interface's elastic addresses, that of its primary private address first.

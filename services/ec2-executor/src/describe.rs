@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     client::Ec2,
+    spec::Tags,
     tags::{self, MAX_FILTER_VALUES},
     xml::into_items,
 };
@@ -25,6 +26,14 @@ pub struct Described {
     on_destroy: String,
     pub interfaces: Vec<Interface>,
     pub volumes: Vec<Volume>,
+    pub root_device: Option<String>,
+    pub subnet: Option<String>,
+    pub key_name: Option<String>,
+    /// An ARN.
+    pub iam_profile: Option<String>,
+    /// Ids and names.
+    pub security_groups: Vec<(String, String)>,
+    pub tags: Tags,
 }
 
 #[derive(Debug, Clone)]
@@ -108,6 +117,16 @@ impl From<&types::Instance> for Described {
             on_destroy: tag(tags::ON_DESTROY).unwrap_or_default(),
             interfaces: found.network_interfaces().iter().filter_map(interface).collect(),
             volumes: found.block_device_mappings().iter().filter_map(volume).collect(),
+            root_device: text(found.root_device_name()),
+            subnet: text(found.subnet_id()),
+            key_name: text(found.key_name()),
+            iam_profile: text(found.iam_instance_profile().and_then(|profile| profile.arn())),
+            security_groups: found.security_groups().iter().filter_map(group).collect(),
+            tags: found
+                .tags()
+                .iter()
+                .filter_map(|tag| Some((tag.key()?.into(), tag.value()?.into())))
+                .collect(),
         }
     }
 }
@@ -124,6 +143,10 @@ fn interface(found: &types::InstanceNetworkInterface) -> Option<Interface> {
             .map(Into::into)
             .collect(),
     })
+}
+
+fn group(found: &types::GroupIdentifier) -> Option<(String, String)> {
+    Some((found.group_id()?.into(), found.group_name().unwrap_or_default().into()))
 }
 
 fn volume(found: &types::InstanceBlockDeviceMapping) -> Option<Volume> {

@@ -9,7 +9,7 @@ use natron_cloud::{
 };
 use natron_schemas::{
     Failure, Instance, Labels, Placement, Site, Time,
-    internal::cloud::{ConsoleOutput, Launch, Selection, Terminate},
+    internal::cloud::{Comparison, ConsoleOutput, Launch, Selection, Terminate},
 };
 
 use crate::{
@@ -62,6 +62,24 @@ impl Driver for Ec2Driver {
 
     async fn prepare(&self, site: Site, settings: &Settings) -> Result<Plan<Settings>, Failure> {
         self.look_ups.prepare(site, settings.clone()).await
+    }
+
+    fn compare(settings: &Settings, found: &Described) -> Comparison {
+        crate::drift::compare(settings, found)
+    }
+
+    async fn inherit(
+        &self,
+        at: &Placement,
+        old: &Described,
+        settings: &Settings,
+    ) -> Result<Option<(Settings, String)>, Failure> {
+        self.clients.to(at).inherit(old, settings).await
+    }
+
+    async fn hand_over(&self, command: &Terminate, successor: &Settings) -> Result<bool, Failure> {
+        self.clients.to(&command.placement).hand_over(&command.instance.id, successor).await?;
+        Ok(successor.claims_something_unique())
     }
 
     async fn list(

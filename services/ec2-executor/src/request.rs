@@ -39,7 +39,7 @@ fn choose(settings: &Settings, choice: usize) -> Choice<'_> {
 }
 
 /// Every reference in prepared settings is an id.
-fn id(reference: &Reference) -> String {
+pub fn id(reference: &Reference) -> String {
     let (Reference::Id(text) | Reference::Name(text)) = reference;
     text.clone()
 }

@@ -57,9 +57,27 @@ pub struct Settings {
     /// `instance_id`: the instance exists, so only what follows a launch is done.
     #[serde(skip_serializing_if = "is_default")]
     pub adopts: bool,
+    /// The allocation id of the primary address of the instance that this one replaces.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited_address: Option<String>,
+    /// Whether Natron allocated that address, so that it ends with this instance in turn.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owns_inherited_address: bool,
 }
 
 impl Settings {
+    /// Whether it names a volume, interface or address, which only one instance can have.
+    pub fn claims_something_unique(&self) -> bool {
+        let is_fixed = |it: &Interface| {
+            it.id.is_some()
+                || !it.private_ips.is_empty()
+                || matches!(it.elastic_ip, Some(ElasticIp::Existing(_)))
+        };
+        self.inherited_address.is_some()
+            || self.volumes.iter().any(|volume| volume.id.is_some())
+            || self.interfaces.iter().any(is_fixed)
+    }
+
     /// Whether each machine gets elastic addresses of its own, which must end with it.
     pub fn allocates_addresses(&self) -> bool {
         self.interfaces.iter().any(|it| matches!(it.elastic_ip, Some(ElasticIp::New | ElasticIp::NewForEach)))

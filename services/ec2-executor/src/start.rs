@@ -83,6 +83,10 @@ impl Starting<'_> {
         self.announce_volumes().await?;
         self.once_visible(|| self.set_up(&running)).await?;
         let mut instance = running.instance.clone();
+        elastic_ips.extend(self.ec2.take_address(installation, &running, self.settings).await?);
+        if !elastic_ips.is_empty() {
+            instance.public_ips = elastic_ips.clone();
+        }
         for wanted in &self.settings.interfaces {
             let Some(kind) = &wanted.elastic_ip else { continue };
             let interface = interface(&running, wanted)?;

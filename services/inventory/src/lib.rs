@@ -16,7 +16,7 @@ use natron_schemas::{
         fact::{Answer, Fact},
         inventory::{CheckNames, Locate, LookUp, Survey},
     },
-    query::Machines,
+    query::DetailedMachines,
     subject,
 };
 
@@ -25,7 +25,9 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 
     let this = context.clone();
     context
-        .answer(subject::QUERY_MACHINES, move |question: Machines| view::machines(this.clone(), question))
+        .answer(subject::QUERY_MACHINES, move |DetailedMachines(question)| {
+            view::machines(this.clone(), question)
+        })
         .await?;
     let this = context.clone();
     context.answer(subject::LOCATE, move |question: Locate| locate::locate(this.clone(), question)).await?;

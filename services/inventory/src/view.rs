@@ -6,7 +6,7 @@ use natron_bus::{Bus, Context};
 use natron_schemas::{
     Driver, Failure, MachineName, Time, code,
     internal::{cloud::Selection, resolve::Sites, summary::MachineSummary},
-    query::{self, MachinePage, MachineView, Machines},
+    query::{self, DetailedMachine, DetailedMachinePage, MachineView, Machines},
 };
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     snapshot::{self, Observed, Snapshot},
 };
 
-pub async fn machines(context: Context, question: Machines) -> Result<MachinePage, Failure> {
+pub async fn machines(context: Context, question: Machines) -> Result<DetailedMachinePage, Failure> {
     let Machines { names, provider, location, records_only, terminated, details, after, limit } = question;
     let (bus, scope, now) = (&context.bus, Sites { provider, location }, Time::now());
     let mut records = match names.is_empty() {
@@ -36,25 +36,33 @@ pub async fn machines(context: Context, question: Machines) -> Result<MachinePag
             add_holders(bus, &snapshot, &mut records).await?;
         }
     }
-    let recorded =
-        records.values().filter_map(|machine| recorded_view(machine, &snapshot, &scope, records_only, now));
-    let unrecorded = snapshot.unrecorded(&records, now).into_iter();
-    let unrecorded = unrecorded.map(|seen| unrecorded_view(seen, &context.installation, &records.unreadable));
-    let has_ended =
-        |view: &MachineView| view.instance.as_ref().is_some_and(|instance| instance.state.is_over());
-    let shown =
-        recorded.chain(unrecorded).filter(|view| terminated || view.error.is_some() || !has_ended(view));
-    let order = |view: &MachineView| {
-        format!(
-            "{} {} {}",
-            view.name,
-            view.placement.partition(),
-            view.instance.as_ref().map_or("", |instance| &instance.id)
-        )
+    let recorded = records.values().filter_map(|machine| {
+        Some(DetailedMachine {
+            view: recorded_view(machine, &snapshot, &scope, records_only, now)?,
+            owner: Some(machine.owner.clone()),
+            created: Some(machine.created()),
+            protected: machine.policy.protected,
+            expires: machine.policy.expiry.map(|expiry| expiry.at),
+        })
+    });
+    let unrecorded = snapshot.unrecorded(&records, now).into_iter().map(|seen| DetailedMachine {
+        created: seen.instance.launched,
+        view: unrecorded_view(seen, &context.installation, &records.unreadable),
+        owner: None,
+        protected: false,
+        expires: None,
+    });
+    let is_shown = |DetailedMachine { view, .. }: &DetailedMachine| {
+        terminated || view.error.is_some() || !view.instance.as_ref().is_some_and(|it| it.state.is_over())
+    };
+    let shown = recorded.chain(unrecorded).filter(is_shown);
+    let order = |DetailedMachine { view, .. }: &DetailedMachine| {
+        let id = view.instance.as_ref().map_or("", |instance| &instance.id);
+        format!("{} {} {id}", view.name, view.placement.partition())
     };
     let (machines, next) = query::page(shown.collect(), order, after.as_deref(), limit);
     let unreadable = snapshot.unreadable.into_iter().chain(records.unreadable.into_values()).collect();
-    Ok(MachinePage { machines, unreadable, next })
+    Ok(DetailedMachinePage { machines, unreadable, next })
 }
 
 fn ids_of<'a>(machines: impl Iterator<Item = &'a MachineSummary>) -> Vec<String> {

@@ -38,9 +38,22 @@ pub enum Command {
     /// Start machines that are stopped
     Start(commands::power::Power),
     /// Create what a map lacks
-    Apply(commands::create::Apply),
-    /// Show what applying a map would do
-    Plan(commands::create::Map),
+    Apply(commands::apply::Apply),
+    /// Show what applying a map would do, and how its machines differ from it
+    Plan(commands::apply::Plan),
+    /// Make machines anew under their own names, with today's configuration
+    Replace(commands::replace::Replace),
+    /// Keep every destroy, replacement and repair away from machines
+    Protect(commands::amend::Names),
+    /// Lift the protection of machines
+    Unprotect(commands::amend::Names),
+    /// Move the time at which machines expire
+    Extend(commands::amend::Extend),
+    /// Keep numbers of alike machines running, and roll out changes to them
+    #[command(subcommand)]
+    Fleet(commands::fleet::Fleet),
+    /// List minion keys that have no machine, and machines that have no key
+    Keys(commands::keys::Keys),
     /// List the machines of every account and region
     Ls(commands::ls::Ls),
     /// Take salt-cloud's flags and give its output

@@ -4,11 +4,7 @@ use std::collections::BTreeSet;
 
 use natron_client::Update;
 pub use natron_client::{Report, UNPAGED, new_job_id};
-use natron_schemas::{
-    Failure, JobId, MachineName, codec,
-    query::Machines,
-    request::{DestroyInOrder, Request},
-};
+use natron_schemas::{Failure, JobId, MachineName, query::Machines, request::Submission};
 
 use crate::{
     local::{self, Membership},
@@ -78,18 +74,23 @@ impl Client {
         Ok(())
     }
 
-    pub async fn run(&self, request: &Request) -> anyhow::Result<Report> {
-        self.send(request.kind(), &request.encode()).await
-    }
-
-    pub async fn destroy_in_order(&self, request: DestroyInOrder) -> anyhow::Result<Report> {
-        self.send(DestroyInOrder::KIND, &codec::encode(&request)).await
-    }
-
-    async fn send(&self, kind: &str, body: &[u8]) -> anyhow::Result<Report> {
-        let job = Request::decode(kind, body)?.job().clone();
+    pub async fn run(&self, request: &Submission) -> anyhow::Result<Report> {
+        Submission::decode(request.kind(), &request.encode())?;
         self.wake().await?;
-        self.attend(&job, self.api.run_encoded(kind, body, show_progress(&job))).await
+        self.attend(request.job(), self.api.run(request, show_progress(request.job()))).await
+    }
+
+    pub fn leaves_with_command(&self) -> bool {
+        self.local.as_ref().is_some_and(|local| local.is_on_demand)
+    }
+
+    /// Says so if this stack will leave with the command, and so cannot do what is left for later.
+    pub fn warn_unless_kept_up(&self, later: &str) {
+        if self.leaves_with_command() {
+            eprintln!(
+                "note: {later} only while the services run: keep `natron up` or its systemd unit running"
+            );
+        }
     }
 
     pub async fn follow(&self, job: &JobId) -> anyhow::Result<Report> {

@@ -4,8 +4,7 @@ use clap::CommandFactory;
 
 use crate::{
     cli::{Cli, Command},
-    commands::{create, doctor, jobs},
-    flags::Consent,
+    commands::{doctor, jobs},
     local,
     output::{Format, Output},
     services::{self, Service},
@@ -20,9 +19,13 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Stop(power) => power.stop(&setup()?).await,
         Command::Start(power) => power.start(&setup()?).await,
         Command::Apply(apply) => apply.run(&setup()?).await,
-        Command::Plan(map) => {
-            create::Apply { map, consent: Consent { yes: false, dry_run: true } }.run(&setup()?).await
-        }
+        Command::Plan(plan) => plan.run(&setup()?).await,
+        Command::Replace(replace) => replace.run(&setup()?).await,
+        Command::Protect(names) => names.protect(&setup()?, true).await,
+        Command::Unprotect(names) => names.protect(&setup()?, false).await,
+        Command::Extend(extend) => extend.run(&setup()?).await,
+        Command::Fleet(fleet) => fleet.run(&setup()?).await,
+        Command::Keys(keys) => keys.run(&setup()?).await,
         Command::Ls(ls) => ls.run(&setup()?).await,
         Command::Cloud(flags) => flags.run(&setup()?).await,
         Command::Check(check) => check.run(&common),

@@ -55,3 +55,21 @@ pub struct Consent {
     #[arg(long)]
     pub dry_run: bool,
 }
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct ExitStatus {
+    /// Exit with 0 if there is nothing to do, 2 if there are changes or drift, and 1 on an error
+    #[arg(long)]
+    detailed_exitcode: bool,
+}
+
+/// Ends the command with status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("there are changes")]
+pub struct HasChanges;
+
+impl ExitStatus {
+    pub fn of_plan(self, ok: bool, has_changes: bool) -> anyhow::Result<bool> {
+        if self.detailed_exitcode && ok && has_changes { Err(HasChanges.into()) } else { Ok(ok) }
+    }
+}

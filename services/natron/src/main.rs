@@ -36,6 +36,7 @@ fn main() -> ExitCode {
             eprintln!("{error}");
             ExitCode::from(130)
         }
+        Err(error) if error.is::<flags::HasChanges>() => ExitCode::from(2),
         // The reader of our output has seen enough.
         Err(error) if error.downcast_ref().is_some_and(output::is_closed_pipe) => ExitCode::FAILURE,
         Err(error) => {

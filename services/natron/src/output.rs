@@ -56,11 +56,11 @@ impl Output {
         })
     }
 
-    pub fn print_with_table<const N: usize>(
+    pub fn print_with_table<'a>(
         &self,
         value: &impl Serialize,
-        headings: [&str; N],
-        rows: impl IntoIterator<Item = [String; N]>,
+        headings: impl AsRef<[&'a str]>,
+        rows: impl IntoIterator<Item = impl AsRef<[String]>>,
     ) -> anyhow::Result<()> {
         if self.format == Format::Table { self.write(&table(headings, rows)) } else { self.print(value) }
     }
@@ -82,20 +82,24 @@ fn json(value: &Value, indent: i16) -> anyhow::Result<String> {
 }
 
 /// Nothing at all if there are no rows. A column that is empty in every row is left out.
-pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let clean = |row: [String; N]| row.map(|cell| printable(&cell).replace('\n', "; "));
-    let rows: Vec<_> = rows.into_iter().map(clean).collect();
+pub fn table<'a>(
+    headings: impl AsRef<[&'a str]>,
+    rows: impl IntoIterator<Item = impl AsRef<[String]>>,
+) -> String {
+    let clean = |row: &[String]| row.iter().map(|cell| printable(cell).replace('\n', "; ")).collect();
+    let (headings, rows) =
+        (headings.as_ref(), Vec::<Vec<String>>::from_iter(rows.into_iter().map(|row| clean(row.as_ref()))));
     let width = |column: usize| {
         let widest = rows.iter().map(|row| row[column].chars().count()).max().filter(|widest| *widest > 0)?;
         Some((column, widest.clamp(headings[column].len(), MAX_COLUMN_WIDTH)))
     };
-    let columns: Vec<_> = (0..N).filter_map(width).collect();
-    let line = |row: &[String; N]| {
+    let columns: Vec<_> = (0..headings.len()).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
         let cells: Vec<_> =
             columns.iter().map(|(column, width)| format!("{:width$}", row[*column])).collect();
         format!("{}\n", cells.join("  ").trim_end())
     };
-    let heading = (!rows.is_empty()).then(|| headings.map(String::from));
+    let heading = (!rows.is_empty()).then(|| headings.iter().map(ToString::to_string).collect());
     heading.iter().chain(&rows).map(line).collect()
 }
 

@@ -11,7 +11,9 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use natron_schemas::{
     JobId, MachineName, Time,
     event::{Event, Kind},
+    fleet::Summary,
 };
+use serde::Deserialize;
 
 /// Above this, one bar sums the machines up.
 const MAX_LINES: u32 = 20;
@@ -22,6 +24,7 @@ pub struct Progress {
     began: Option<Time>,
     /// Events can repeat, and a slow worker's can come late.
     ended: HashSet<MachineName>,
+    is_of_fleet: bool,
     live: Option<Live>,
 }
 
@@ -36,7 +39,7 @@ impl Progress {
         let screen = MultiProgress::new();
         let is_live = std::io::stderr().is_terminal() && !screen.is_hidden();
         let live = is_live.then(|| Live { screen, lines: BTreeMap::new(), summary: None });
-        Self { job: job.clone(), began: None, ended: HashSet::new(), live }
+        Self { job: job.clone(), began: None, ended: HashSet::new(), is_of_fleet: false, live }
     }
 
     pub fn note(&mut self, line: &str) {
@@ -64,7 +67,7 @@ impl Progress {
     fn show_job(&mut self, event: &Event, elapsed: f64) {
         match event.kind {
             Kind::Accepted => {
-                let total = event.total.unwrap_or_default();
+                let Some(total) = event.total else { return self.note(&format!("Job {}", self.job)) };
                 self.note(&format!("Job {}: {total} machine{}", self.job, if total == 1 { "" } else { "s" }));
                 if let Some(live) = self.live.as_mut().filter(|_| total > MAX_LINES) {
                     let bar = live.add(
@@ -78,8 +81,19 @@ impl Progress {
                 self.live.take();
                 match (&event.error, event.total) {
                     (Some(error), Some(0) | None) => eprintln!("natron: {}", printable(&error.message)),
+                    (None, _) if self.is_of_fleet => eprintln!("Job {} finished in {elapsed:.1}s", self.job),
                     _ => eprintln!("Job {} {} in {elapsed:.1}s", self.job, describe(event)),
                 }
+            }
+            Kind::Progress
+                if let Some(fleet) = event.result.as_ref().and_then(|it| Summary::deserialize(it).ok()) =>
+            {
+                self.is_of_fleet = true;
+                self.note(&format!(
+                    "{elapsed:6.1}s  {}",
+                    printable(event.message.as_deref().unwrap_or_default())
+                ));
+                self.live.iter_mut().for_each(|live| live.show_fleet(&fleet));
             }
             Kind::Progress => self.note(&printable(event.message.as_deref().unwrap_or_default())),
             _ => {}
@@ -93,6 +107,18 @@ impl Live {
         let bar = self.screen.add(bar.with_style(look));
         bar.enable_steady_tick(REDRAW_EVERY);
         bar
+    }
+
+    fn show_fleet(&mut self, Summary { name, revision, count, ready, updated, status, .. }: &Summary) {
+        if self.summary.is_none() {
+            let bar = self.add(ProgressBar::new(0), "{bar:30.cyan/dim} {pos}/{len} {elapsed:>4} {wide_msg}");
+            self.summary = Some((bar, BTreeMap::new()));
+        }
+        if let Some((bar, _)) = &self.summary {
+            bar.set_length((*count).into());
+            bar.set_position((*updated.min(count)).into());
+            bar.set_message(format!("{name} at revision {revision}: {status}, {ready} ready"));
+        }
     }
 
     fn show(&mut self, name: &MachineName, event: &Event, elapsed: f64) {

@@ -48,6 +48,14 @@ pub enum Action {
         #[serde(default)]
         args: BTreeMap<String, String>,
     },
+    /// With `count`, or with `by` and its bounds.
+    Scale {
+        fleet: String,
+        count: Option<u32>,
+        by: Option<i32>,
+        min: Option<u32>,
+        max: Option<u32>,
+    },
     Salt(SaltJob),
     Publish {
         subject: String,
@@ -88,7 +96,7 @@ impl Action {
             | Self::Retry { names }
             | Self::Destroy { names, .. }
             | Self::Machine { names, .. } => names,
-            Self::Salt(_) | Self::Publish { .. } | Self::Webhook(_) => &[],
+            Self::Scale { .. } | Self::Salt(_) | Self::Publish { .. } | Self::Webhook(_) => &[],
         }
     }
 
@@ -107,6 +115,8 @@ impl fmt::Display for Action {
             Self::Retry { .. } => write!(out, "retry {machines}"),
             Self::Destroy { .. } => write!(out, "destroy {machines}"),
             Self::Machine { action, .. } => write!(out, "{action} {machines}"),
+            Self::Scale { fleet, count: Some(count), .. } => write!(out, "scale {fleet} to {count}"),
+            Self::Scale { fleet, by, .. } => write!(out, "scale {fleet} by {:+}", by.unwrap_or(0)),
             Self::Salt(SaltJob { function, target, .. }) => match target {
                 Target::Minions(ids) => write!(out, "{function} on {}", ids.join(", ")),
                 Target::Expression { expression, .. } => write!(out, "{function} on {expression}"),

@@ -62,6 +62,10 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         .answer(verb("accept-key"), with(&bridge, async |bridge, ask| bridge.accept_key(ask).await))
         .await?;
     context.answer(verb("describe"), with(&bridge, async |bridge, ask| bridge.describe(ask).await)).await?;
+    context.answer(verb("check"), with(&bridge, async |bridge, ask| bridge.check_minions(ask).await)).await?;
+    context.answer(verb("ping"), with(&bridge, async |bridge, ask| bridge.ping_all(ask).await)).await?;
+    context.answer(verb("keys"), with(&bridge, async |bridge, ask| bridge.list_keys(ask).await)).await?;
+    context.answer(verb("prune"), with(&bridge, async |bridge, ask| bridge.prune_keys(ask).await)).await?;
     context
         .answer(verb("run"), long(&context, &bridge, async |bridge, job| bridge.run_job(job).await))
         .await?;

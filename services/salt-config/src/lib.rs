@@ -10,7 +10,6 @@
 //! ```
 
 mod dir;
-mod duration;
 pub mod file;
 mod host_salt;
 mod includes;
@@ -29,7 +28,6 @@ mod renderer;
 pub mod yaml;
 
 pub use dir::ConfigDir;
-pub use duration::parse_duration;
 pub use host_salt::HostSalt;
 pub use includes::{Loaded, Skipped};
 pub use node::{Mapping, Node, Value};

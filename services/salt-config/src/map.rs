@@ -43,6 +43,17 @@ pub fn load(
     if problems.is_empty() { Ok(entries) } else { Err(problems) }
 }
 
+/// One file, rendered and read as a mapping.
+pub fn parse(path: &Path, context: &serde_json::Value, renderer: &mut Renderer) -> Result<Node, Problem> {
+    let (name, text) = (path.display().to_string(), file::read_text(path)?);
+    let renderers = renderers(&text, context["opts"]["renderer"].as_str());
+    let template = Template { name: &name, text: &text, path: Some(path), renderers, context };
+    let rendered = renderer.render(&template)?;
+    // Line numbers are those of the output, so say when that is not the file.
+    let name = if rendered == text { name } else { format!("{name} (rendered)") };
+    mapping(yaml::parse(&name, rendered)?)
+}
+
 struct Reader<'a> {
     context: &'a serde_json::Value,
     renderer: &'a mut Renderer,
@@ -57,7 +68,7 @@ impl Reader<'_> {
             return;
         }
         self.read.push(identity(path));
-        let mut document = match self.parse(path) {
+        let mut document = match parse(path, self.context, self.renderer) {
             Ok(document) => document,
             Err(problem) => return self.problems.push(problem),
         };
@@ -68,17 +79,6 @@ impl Reader<'_> {
             let (profile, origin) = (machines.key_text(profile), machines.key_origin());
             machines.items().iter().for_each(|item| self.item(&profile, origin, item));
         }
-    }
-
-    fn parse(&mut self, path: &Path) -> Result<Node, Problem> {
-        let (name, text) = (path.display().to_string(), file::read_text(path)?);
-        let renderers = renderers(&text, self.context["opts"]["renderer"].as_str());
-        let template =
-            Template { name: &name, text: &text, path: Some(path), renderers, context: self.context };
-        let rendered = self.renderer.render(&template)?;
-        // Line numbers are those of the output, so say when that is not the file.
-        let name = if rendered == text { name } else { format!("{name} (rendered)") };
-        mapping(yaml::parse(&name, rendered)?)
     }
 
     fn include(&mut self, pattern: &Node, from: &Path, depth: usize) {

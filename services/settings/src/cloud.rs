@@ -20,6 +20,8 @@ pub struct CloudSettings {
     pub keys: &'static str,
     /// Those of them that a preview shows.
     pub previewed: &'static str,
+    /// Those that can list several subnets or zones, over which a fleet spreads.
+    pub spread_keys: &'static str,
     /// Credentials and endpoints, which count only in a provider.
     pub provider_keys: &'static str,
     /// Its keys under `natron:`.

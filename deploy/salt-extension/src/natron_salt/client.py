@@ -114,6 +114,14 @@ class Client:
         (machine,) = machines.values()
         return dict(machine)
 
+    def fleet(self, verb: str, *words: Any, changes: bool = False) -> Result:
+        """One of `natron fleet`'s commands."""
+        if any(word is None for word in words):
+            raise Refusal(f"fleet_{verb} lacks an argument")
+        flags = ["--yes"] if changes else []
+        result, error = self._natron("fleet", verb, *flags, "--", *map(str, words))
+        return failed(self._context, {**result, "Error": error}) if error else result
+
     def _create(self, profile: str, machines: Mapping[str, Options]) -> Result:
         if self._call.defaults or any(machines.values()):
             return self._apply({profile: machines}, [])
@@ -152,11 +160,13 @@ class Client:
         return failed(self._context, result)
 
     def _run(self, *arguments: str) -> tuple[Result, str | None]:
+        return self._natron("cloud", "--yes", *arguments)
+
+    def _natron(self, command: str, *arguments: str) -> tuple[Result, str | None]:
         """The result and, if the command failed, the end of what it said."""
-        command = [self._command, "cloud", "--config-dir", self._config_dir]
         try:
             done = subprocess.run(
-                [*command, "--out=json", "--yes", *arguments],
+                [self._command, command, "--config-dir", self._config_dir, "--out=json", *arguments],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",

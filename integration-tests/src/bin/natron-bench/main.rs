@@ -1,6 +1,7 @@
 //! `make bench`: Natron beside the real salt-cloud and Terraform, on one simulated cloud with EC2's rate limits.
 
 mod enrolment;
+mod fleets;
 mod meter;
 mod peers;
 mod provisioning;
@@ -30,6 +31,8 @@ enum Case {
     Registrars,
     Guests,
     Writes,
+    FleetAtRest,
+    Rollout,
 }
 
 #[tokio::main]
@@ -46,6 +49,8 @@ async fn main() -> Result<()> {
             Case::Scale => provisioning::scale().await?,
             Case::Neighbour => provisioning::neighbour().await?,
             Case::Registrars => enrolment::registrars().await?,
+            Case::FleetAtRest => fleets::at_rest().await?,
+            Case::Rollout => fleets::rollout().await?,
             Case::Writes => writes::one_create().await?,
             Case::Guests => enrolment::guests(with_peers).await?,
         }

@@ -89,7 +89,7 @@ fn cpu_ticks() -> u64 {
     living + stat(std::process::id()).iter().flat_map(|stat| stat.iter().skip(12).take(2)).sum::<u64>()
 }
 
-fn megabytes(pid: u32) -> f64 {
+pub fn megabytes(pid: u32) -> f64 {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
     let kilobytes =
         rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse().ok());

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A fresh cloud with full buckets, and fresh files.
-fn throttled() -> Result<(Sim, Stack)> {
+pub fn throttled() -> Result<(Sim, Stack)> {
     let sim = Sim::start()?;
     sim.behave(|cloud| cloud.throttled = true);
     let stack = Stack::plain(&sim)?;

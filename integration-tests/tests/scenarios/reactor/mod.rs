@@ -23,7 +23,7 @@ use natron_schemas::{
 use serde_json::{Value, json};
 
 /// As the bridge relays an `event.send` of the minion `m`.
-async fn fire(bus: &Bus, tag: &str, data: Value) -> Result<()> {
+pub async fn fire(bus: &Bus, tag: &str, data: Value) -> Result<()> {
     let (data, id) = (json!({"id": "m", "data": data}), Digest::of(&natron_bus::unique_id()));
     Ok(bus
         .publish(&SaltEvent { tag: tag.into(), data, sender: Some("m".into()), time: Time::now(), id })
@@ -31,7 +31,7 @@ async fn fire(bus: &Bus, tag: &str, data: Value) -> Result<()> {
 }
 
 /// The rule's firings, oldest first, once at least `count` have ended and none is running.
-async fn settled(bus: &Bus, rule: &str, count: usize) -> Result<Vec<Firing>> {
+pub async fn settled(bus: &Bus, rule: &str, count: usize) -> Result<Vec<Firing>> {
     let query = Firings { rule: Some(rule.into()), limit: Some(u32::MAX), ..Firings::default() };
     eventually(&format!("{count} firings of {rule}"), async || {
         let firings = bus.call(&query).await.ok()?.firings;
@@ -46,7 +46,7 @@ fn endings(firings: &[Firing]) -> Vec<&str> {
     firings.iter().map(|firing| firing.error.as_ref().map_or("done", |error| &error.code)).collect()
 }
 
-fn write_rules(stack: &Stack, rules: &str) -> Result<()> {
+pub fn write_rules(stack: &Stack, rules: &str) -> Result<()> {
     stack.write("rules.draft", rules)?;
     std::fs::create_dir_all(stack.etc().join("natron.reactor.d"))?;
     Ok(std::fs::rename(stack.etc().join("rules.draft"), stack.etc().join("natron.reactor.d/rules.conf"))?)

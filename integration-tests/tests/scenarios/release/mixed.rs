@@ -37,8 +37,16 @@ async fn client_works_with(client: &Path, services: &Path) -> Result<()> {
         async |line: &str| anyhow::Ok(run(&stack, client, &format!("{line} --out json")).await?.ok().json());
 
     assert_eq!(json("create web web1").await?["machines"]["web1"]["status"], "ready");
-    assert_eq!(json("plan site.map").await?["create"]["app"]["region"], "us-east-1");
-    assert_eq!(json("apply -y site.map").await?["counts"]["ready"], 3);
+    // The release knows nothing of what a map owns, and says so.
+    if services == binary()? {
+        run(&stack, client, "plan site.map").await?.fails_with(&["apply-map"]);
+    }
+    let plan = run(&stack, &binary()?, "plan site.map --out json").await?.ok().json();
+    assert_eq!(plan["create"]["app"]["region"], "us-east-1");
+    assert_eq!(
+        run(&stack, &binary()?, "apply -y site.map --out json").await?.ok().json()["counts"]["ready"],
+        3
+    );
     assert_eq!(sim.named("app")[0].size, "t3.large");
     assert_eq!(json("inventory import").await?["machines"]["old"]["status"], "adopted");
     assert_eq!(json("ls").await?["machines"].as_array().unwrap().len(), 5);
@@ -49,7 +57,7 @@ async fn client_works_with(client: &Path, services: &Path) -> Result<()> {
     assert_eq!(json(&format!("watch {}", jobs["jobs"][0]["job"].as_str().unwrap())).await?["ok"], true);
     assert!(run(&stack, client, "events --no-follow").await?.ok().stdout.contains("app: ready"));
     run(&stack, client, "create wbe web2").await?.fails_with(&["wbe"]);
-    json("destroy -y -m site.map").await?;
+    run(&stack, &binary()?, "destroy -y -m site.map").await?.ok();
     json("destroy -y web1 old").await?;
     assert!(sim.live_instances().is_empty() && sim.droplets().is_empty());
     Ok(())
@@ -77,7 +85,8 @@ async fn roll(from: &Path, to: &Path, permissions: Option<String>, order: &[&str
     let upgrade = stack.run("permissions --upgrade").await?.ok().stdout;
     lock_down_with(stack, &permissions.unwrap_or(upgrade)).await?;
     let mut old = BTreeMap::new();
-    for service in ["coordinator"].into_iter().chain(SERVICES.into_iter().filter(|one| *one != "coordinator"))
+    for service in
+        ["coordinator"].into_iter().chain(order.iter().copied().filter(|one| *one != "coordinator"))
     {
         log_in(stack, service);
         old.insert(service, spawn(stack, from, &format!("serve {service}"))?.ready().await?);
@@ -120,15 +129,20 @@ async fn roll(from: &Path, to: &Path, permissions: Option<String>, order: &[&str
     Ok(())
 }
 
+/// The release's services.
+fn forwards() -> Vec<&'static str> {
+    SERVICES.into_iter().filter(|service| *service != "fleet-controller").collect()
+}
+
 fn backwards() -> Vec<&'static str> {
-    SERVICES.into_iter().rev().collect()
+    forwards().into_iter().rev().collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the released binary: make test-release"]
 async fn services_are_upgraded_under_its_permissions() -> Result<()> {
     let permissions = std::fs::read_to_string(file("accounts.conf"))?;
-    roll(&binary()?, &stack::binary(), Some(permissions), &SERVICES).await
+    roll(&binary()?, &stack::binary(), Some(permissions), &forwards()).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -201,5 +215,22 @@ async fn a_record_that_it_made_and_a_later_version_changed_is_left_alone() -> Re
         assert_eq!((records.get(&name).await?.value, sim.named(&name).len()), (Some(record), 1));
     }
     stack.run("destroy -y usual").await?.ok();
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs the released binary: make test-release"]
+async fn its_services_do_not_destroy_a_machine_that_today_has_protected() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    stack.start_bus().await?;
+    let today = stack.up().await?;
+    stack.run("create web db protect=True").await?.ok();
+    drop(today);
+    let release = spawn(&stack, &binary()?, "up")?.ready().await?;
+    let mut destroying = spawn(&stack, &binary()?, "destroy -y db")?;
+    let is_decided = async || (!destroying.is_running() || release.stderr().contains("format")).then_some(());
+    eventually("the release to read the record", is_decided).await?;
+    assert!(sim.calls_to("TerminateInstances").is_empty());
     Ok(())
 }

@@ -1,16 +1,20 @@
-//! The four calls.
+//! The five calls.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::try_join_all;
 use natron_bus::{Bucket, Written};
 use natron_schemas::{
     Digest, Failure, code,
-    internal::cloud::{Act, Acted, Console, ConsoleOutput, List, Listing, Prepare, Prepared},
+    internal::cloud::{
+        Act, Acted, Compare, Comparison, Console, ConsoleOutput, List, Listing, Prepare, Prepared,
+    },
 };
 use serde_json::Value;
 
 use super::state::Executor;
 use crate::{
+    absence::look_again,
     args::Args,
     class::NO_REPLY,
     driver::{Driver, Plan},
@@ -19,11 +23,48 @@ use crate::{
 
 impl<D: Driver> Executor<D> {
     pub async fn prepare(self: Arc<Self>, question: Prepare) -> Result<Prepared, Failure> {
-        let given = self.open(&question.settings).await?;
-        let Plan { placement, settings, choices, batch, warnings } =
-            self.driver.prepare(question.site, &given).await?;
+        let Prepare { site, settings, replaces } = question;
+        let (mut given, mut inherited) = (self.open(&settings).await?, None);
+        if let Some(old) = replaces {
+            let at = self.driver.locate(site.clone(), None).await?;
+            let described =
+                look_again(|| self.driver.describe(&at, &old, Duration::ZERO), Option::is_some).await?;
+            let unseen = || {
+                Failure::new(code::NOT_FOUND, format!("{} does not show {}", self.cloud.terms.cloud, old.id))
+            };
+            if let Some((settings, what)) =
+                self.driver.inherit(&at, &*described.ok_or_else(unseen)?, &given).await?
+            {
+                (given, inherited) = (Arc::new(settings), Some(format!("it keeps {what}")));
+            }
+        }
+        let Plan { placement, settings, choices, batch, mut warnings, image } =
+            self.driver.prepare(site, &given).await?;
+        warnings.extend(inherited);
         let alike = Digest::of(&settings);
-        Ok(Prepared { placement, settings: self.seal(settings).await?, alike, choices, batch, warnings })
+        Ok(Prepared {
+            placement,
+            settings: self.seal(settings).await?,
+            alike,
+            choices,
+            batch,
+            warnings,
+            image,
+        })
+    }
+
+    pub async fn compare(self: Arc<Self>, question: Compare) -> Result<Vec<Comparison>, Failure> {
+        let (at, settings) =
+            (question.site.in_account(question.account), self.open(&question.settings).await?);
+        let describing: Vec<_> = question
+            .instances
+            .iter()
+            .map(|instance| self.driver.describe(&at, instance, Duration::ZERO))
+            .collect();
+        let described = try_join_all(describing).await?.into_iter();
+        Ok(described
+            .map(|found| found.map(|found| D::compare(&settings, &found)).unwrap_or_default())
+            .collect())
     }
 
     pub async fn list(self: Arc<Self>, question: List) -> Result<Listing, Failure> {

@@ -108,7 +108,13 @@ impl<D: Driver> Executor<D> {
                         let instance =
                             Instance { id, launch: Some(launch.id.clone()), ..Instance::default() };
                         let placement = launch.placement.clone();
-                        let stray = Terminate { step_id: None, placement, instance, leftovers_only: false };
+                        let stray = Terminate {
+                            step_id: None,
+                            placement,
+                            instance,
+                            leftovers_only: false,
+                            successor: None,
+                        };
                         self.terminate(stray, false, progress).await?;
                     }
                     return Ok(fact);

@@ -36,6 +36,7 @@ pub fn serve<D: Driver>(cloud: &'static Cloud, context: Context) -> BoxFuture<'s
         let executor = Arc::new(Executor::<D>::new(cloud, &context)?);
         let call = |verb| subject::cloud_call(cloud.driver, verb);
         context.answer(call("prepare"), executor.handler(Executor::prepare)).await?;
+        context.answer(call("compare"), executor.handler(Executor::compare)).await?;
         context.answer(call("list"), executor.handler(Executor::list)).await?;
         context.answer(call("act"), executor.handler(Executor::act)).await?;
         context.answer(call("console"), executor.handler(Executor::console)).await?;

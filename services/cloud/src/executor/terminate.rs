@@ -1,6 +1,6 @@
 //! The `Terminate` command: ends the instance, makes sure of that, and cleans up after it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use natron_schemas::{
     Failure, InstanceState, code,
@@ -15,6 +15,9 @@ use crate::{
     progress::Progress,
 };
 
+/// After this long, the command goes back to its queue.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(300);
+
 impl<D: Driver> Executor<D> {
     /// Returns the state that the instance was in, if the cloud knew it.
     pub async fn terminate(
@@ -27,11 +30,33 @@ impl<D: Driver> Executor<D> {
             // Once a destroy has been given up, its machine may be wanted again.
             command.leftovers_only |= self.bus.is_stale(step_id).await?;
         }
+        let must_be_gone = match command.successor.as_ref().filter(|_| !command.leftovers_only) {
+            Some(successor) => self.driver.hand_over(&command, &*self.open(successor).await?).await?,
+            None => false,
+        };
         let Ended { previous, before, kept } = self.await_end(&command, progress).await?;
         if let Some(kept) = kept {
             progress.note(step::KEEPING_VOLUMES, &kept).await;
         }
-        self.driver.clean_up(&command, before.as_deref()).await.map(|()| previous)
+        self.driver.clean_up(&command, before.as_deref()).await?;
+        if must_be_gone && previous.is_some() {
+            self.await_release(&command).await?;
+        }
+        Ok(previous)
+    }
+
+    /// An instance holds its volumes and addresses for as long as it is shutting down.
+    async fn await_release(&self, Terminate { placement, instance, .. }: &Terminate) -> Result<(), Failure> {
+        let (began, mut absence) = (Instant::now(), Absence::lasting(Duration::ZERO));
+        while began.elapsed() < SHUTDOWN_TIMEOUT {
+            let described = self.driver.describe(placement, instance, Duration::ZERO).await?;
+            match described.map(|found| D::Described::as_ref(&found).state) {
+                Some(InstanceState::Terminated) => return Ok(()),
+                None if absence.count() => return Ok(()),
+                _ => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+        Err(Failure::new(NOT_VISIBLE_YET, format!("{} is still shutting down", instance.id)))
     }
 
     /// Asks until the cloud says that the instance has ended, or has not known it for longer than it can lag.

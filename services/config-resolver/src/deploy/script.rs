@@ -23,10 +23,9 @@ pub fn is_built_in(name: &str) -> bool {
 }
 
 /// The file that `name` means: an absolute path, or the first match in `folders`. `.sh` may be left off.
-pub fn find(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+pub fn find(name: &str, folders: &[PathBuf], exists: impl Fn(&Path) -> bool) -> Option<PathBuf> {
     let candidates = folders.iter().flat_map(|folder| [folder.join(name), folder.join(format!("{name}.sh"))]);
-    // One that cannot be looked at is taken too, so that the reason is reported.
-    candidates.into_iter().find(|path| path.is_file() || path.try_exists().is_err())
+    candidates.into_iter().find(|path| exists(path))
 }
 
 pub fn read(subject: &Subject, files: &SaltFiles) -> Script {
@@ -43,7 +42,7 @@ pub fn read(subject: &Subject, files: &SaltFiles) -> Script {
             .map(|path| subject.inputs.locate(path))
             .collect();
         folders.push(subject.inputs.locate(SEARCH_PATH));
-        match find(&name, &folders) {
+        match find(&name, &folders, |path| subject.inputs.exists(path)) {
             Some(path) => subject.inputs.read(key, &path.to_string_lossy(), &subject.settings.node.origin),
             None if name.starts_with(NOTHING) && is_built_in(&name) => {
                 Some(Input::new(&name, *b"#!/bin/sh\n", None))

@@ -13,6 +13,7 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     title: "the cloud",
     keys: "keyname securitygroup tag",
     previewed: "tag",
+    spread_keys: "",
     provider_keys: "id key role_arn external_id endpoint service_url",
     natron_keys: "",
     key_file: "private_key",

@@ -5,16 +5,20 @@ use std::collections::BTreeMap;
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     event::{Counts, Event, Kind},
-    internal::fact::{Fact, JobFact, MachineFact, Member},
+    internal::{
+        fact::{Fact, JobFact, MachineFact, Member},
+        fleets::Inquire,
+    },
     query::JobView,
 };
 
 use super::{Lifecycle, REMIND_EVERY, next_beat};
-use crate::record::{Effect, Job, JobPhase};
+use crate::record::{Command, Effect, Job, JobPhase};
 
 /// Only a request that the bus has lost midway takes this long. Actions are run while the job is dispatched.
 const MAX_PLANNING_MINUTES: u32 = 30;
 const MAX_DISPATCHING_MINUTES: u32 = 120;
+const MAX_SILENT_MINUTES: u32 = 10;
 
 impl Lifecycle for Job {
     type Id = JobId;
@@ -34,11 +38,12 @@ impl Lifecycle for Job {
                 reminders: 0,
                 finished: None,
                 members: BTreeMap::new(),
+                fleet: None,
                 error: None,
             }),
             (Some(mut job), fact) if job.phase != JobPhase::Finished => {
                 take(&mut job, fact, now, &mut effects);
-                if job.phase == JobPhase::Running {
+                if job.phase == JobPhase::Running && job.fleet.is_none() {
                     finish_if_done(&mut job, now, &mut effects);
                 }
                 Some(job)
@@ -54,6 +59,10 @@ impl Lifecycle for Job {
 
     fn id(&self) -> JobId {
         self.id.clone()
+    }
+
+    fn format(&self) -> u32 {
+        if self.fleet.is_some() { 2 } else { 1 }
     }
 
     fn is_at_rest(&self) -> bool {
@@ -82,12 +91,30 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
             told.for_each(|member| member.target = None);
             release(job, |_| true, effects);
         }
+        (JobPhase::Planning, JobFact::Delegated(fleet)) => {
+            (job.phase, job.fleet, job.reminders) = (JobPhase::Running, Some(fleet), 0);
+            effects.push(Effect::Event(Box::new(Event::new(job.id.clone(), Kind::Accepted, now))));
+            inquire(job, effects);
+        }
+        (_, JobFact::Concluded(failure)) if job.fleet.is_some() => (job.fleet, job.error) = (None, failure),
+        (_, JobFact::UnderWay) if job.fleet.is_some() => job.reminders = 0,
+        (_, JobFact::Tick) if job.fleet.is_some() && job.reminders == MAX_SILENT_MINUTES => {
+            let message = format!(
+                "no fleet-controller has answered for {MAX_SILENT_MINUTES} minutes; the fleet goes on when one runs"
+            );
+            (job.fleet, job.error) = (None, Some(Failure::new(code::TIMEOUT, message)));
+        }
+        (_, JobFact::Tick) if job.fleet.is_some() => {
+            job.reminders += 1;
+            inquire(job, effects);
+        }
         (_, JobFact::Settled(event)) => settle(job, event, effects),
         (_, JobFact::Cancel) => {
             job.members.values_mut().for_each(|member| member.requires.clear());
             job.phase = JobPhase::Running;
             job.error.get_or_insert_with(cancelled);
             withdraw_all(job, cancelled(), false, effects);
+            inquire(job, effects);
         }
         (JobPhase::Running, JobFact::Tick) => remind(job, effects),
         (phase, JobFact::Tick) => {
@@ -100,7 +127,13 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
             }
         }
         (_, JobFact::Open { .. } | JobFact::Planned { .. } | JobFact::Refused(_) | JobFact::Dispatched) => {}
+        (_, JobFact::Delegated(_) | JobFact::UnderWay | JobFact::Concluded(_)) => {}
     }
+}
+
+fn inquire(job: &Job, effects: &mut Vec<Effect>) {
+    let inquiry = |fleet| Inquire { job: job.id.clone(), fleet, cancel: job.error.is_some() };
+    effects.extend(job.fleet.clone().map(|fleet| Effect::Command(Command::Fleet(inquiry(fleet)))));
 }
 
 fn cancelled() -> Failure {

@@ -174,6 +174,7 @@ fn end_strays(launch: &Launch, instances: Vec<Instance>) -> Vec<Effect> {
             placement,
             instance,
             leftovers_only: false,
+            successor: None,
         }))
     };
     strays.map(terminate).collect()

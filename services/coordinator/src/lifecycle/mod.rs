@@ -31,6 +31,11 @@ pub trait Lifecycle: Message + Clone + PartialEq {
 
     fn due(&self, now: Time) -> Option<Time>;
 
+    /// The oldest record format that has all that it holds.
+    fn format(&self) -> u32 {
+        1
+    }
+
     /// Whether no next step is to be expected.
     fn is_at_rest(&self) -> bool;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_schemas::{
-    Failure, MachineName, Time, code, codec,
+    Failure, Instance, MachineName, Placement, Time, code, codec,
     internal::{
         cloud::{List, Prepare, Prepared, Selection},
         fact::Order,
@@ -18,18 +18,23 @@ use natron_schemas::{
 use super::{Create, Plan, Purpose, Task};
 use crate::{
     Coordinator,
-    lifecycle::stays_as_it_is,
     record::{Assets, Claim, Machine, Status},
 };
 
-const AT_ONCE: usize = 64;
+pub const AT_ONCE: usize = 64;
 /// Keeps a call well within one message.
-const NAMES_PER_CALL: usize = 500;
+pub const NAMES_PER_CALL: usize = 500;
 /// A record holds its order, and parts of it again in its state and in a command.
 const MAX_ORDER_BYTES: usize = 320 * 1024;
 
 impl Coordinator {
-    pub(super) async fn plan_map(&self, apply: &Apply, purpose: Purpose) -> Result<Plan, Failure> {
+    /// With `looks_ahead`, even a plan that is run at once finds out which machines exist.
+    pub(super) async fn plan_map(
+        &self,
+        apply: &Apply,
+        purpose: Purpose,
+        looks_ahead: bool,
+    ) -> Result<Plan, Failure> {
         let Apply { job: _, machines, sealed_machines, only, overrides, sealed_overrides, hard, confirmed } =
             apply.clone();
         if hard && !only.is_empty() {
@@ -50,7 +55,7 @@ impl Coordinator {
         }
         let mut plan = self.plan_specs(&apply.job, resolved).await?;
         // Each machine looks its own name up in any case, once it has claimed it.
-        if purpose == Purpose::Show || confirmed.is_some() {
+        if purpose == Purpose::Show || confirmed.is_some() || looks_ahead {
             self.foresee_look_ups(&mut plan).await?;
         }
         if hard {
@@ -72,7 +77,7 @@ impl Coordinator {
     ) -> Result<Plan, Failure> {
         let Resolved { machines, launches, warnings, .. } = resolved;
         let prepare = |Template { site, settings }| async move {
-            let prepared = self.bus.call(&Prepare { site: site.clone(), settings }).await?;
+            let prepared = self.bus.call(&Prepare { site: site.clone(), settings, replaces: None }).await?;
             // Else one cloud's executor could steer a launch to another cloud.
             if prepared.placement.driver != site.driver {
                 return Err(Failure::new(
@@ -82,7 +87,7 @@ impl Coordinator {
             }
             Ok(prepared)
         };
-        let prepared: Vec<_> = stream::iter(launches).map(prepare).buffered(AT_ONCE).collect().await;
+        let prepared: Vec<_> = stream::iter(launches.clone()).map(prepare).buffered(AT_ONCE).collect().await;
         let mut plan = Plan { warnings, ..Plan::default() };
         let wanted_instances =
             machines.iter().filter_map(|spec| Some((spec.name.clone(), spec.instance_id.clone()?)));
@@ -102,19 +107,29 @@ impl Coordinator {
                     let mut launch = launch.and_then(|(_, prepared)| prepared.ok());
                     let notes = launch.iter_mut().flat_map(|launch| std::mem::take(&mut launch.warnings));
                     cloud_warnings.extend(notes.map(|note| format!("profile {}: {note}", spec.profile)));
-                    plan.tasks.insert(spec.name.clone(), create(job, spec, launch));
+                    let template = spec.launch.and_then(|index| launches.get(index as usize)).cloned();
+                    plan.tasks.insert(spec.name.clone(), Task::Create(create(job, spec, launch, template)));
                 }
             }
         }
         plan.warnings.extend(cloud_warnings);
         let mut mistakes: Vec<_> =
             plan.tasks.iter().filter_map(|(name, task)| too_large(name, task)).collect();
-        for (failure, specs) in unlaunchable.into_values() {
-            match self.keep_all(&failure, &specs).await {
-                Some(kept) => plan.tasks.extend(kept),
-                None => mistakes.extend(
-                    specs.iter().map(|spec| failure.clone().context(format!("profile {}", spec.profile))),
-                ),
+        for (index, (failure, specs)) in unlaunchable {
+            let causes =
+                specs.iter().map(|spec| failure.clone().context(format!("profile {}", spec.profile)));
+            let Some(kept) = self.keep_all(&failure, &specs).await else {
+                mistakes.extend(causes);
+                continue;
+            };
+            plan.warnings
+                .extend(causes.take(1).map(|cause| format!("{cause}; its machines exist, and stay")));
+            for (spec, (placement, instance)) in specs.into_iter().zip(kept) {
+                let name = spec.name.clone();
+                let mut wanted = create(job, spec, None, launches.get(index as usize).cloned());
+                wanted.order.placement = placement.clone();
+                plan.wanted.insert(name.clone(), wanted);
+                plan.tasks.insert(name, Task::Keep { placement, instance: Some(instance) });
             }
         }
         mistakes.extend(self.find_instances(&mut plan, wanted_instances).await?);
@@ -122,7 +137,7 @@ impl Coordinator {
     }
 
     /// Settings that can no longer launch, say for a retired image, do not matter if all their machines exist.
-    async fn keep_all(&self, why: &Failure, specs: &[Spec]) -> Option<Vec<(MachineName, Task)>> {
+    async fn keep_all(&self, why: &Failure, specs: &[Spec]) -> Option<Vec<(Placement, Instance)>> {
         if why.is(code::UNAVAILABLE) {
             return None;
         }
@@ -138,20 +153,18 @@ impl Coordinator {
         let keep = |name: MachineName| {
             let mut living = listing.instances.iter().filter(|instance| !instance.state.is_over());
             let instance = living.find(|instance| instance.name.as_ref() == Some(&name))?.clone();
-            Some((name, Task::Keep { placement: listing.placement.clone(), instance: Some(instance) }))
+            Some((listing.placement.clone(), instance))
         };
         names.into_iter().map(keep).collect()
     }
 
     /// Turns each create into what would come of it now.
-    async fn foresee_look_ups(&self, plan: &mut Plan) -> Result<(), Failure> {
-        let names = plan
-            .tasks
-            .iter()
-            .filter(|(_, task)| matches!(task, Task::Create(_)))
-            .map(|(name, _)| name.clone());
+    pub(super) async fn foresee_look_ups(&self, plan: &mut Plan) -> Result<(), Failure> {
+        let creates: Vec<_> =
+            plan.creates().map(|(name, create)| (name.clone(), Box::new(create.clone()))).collect();
+        plan.wanted.extend(creates);
         let mut open: Vec<(Claim, NameCheck)> = Vec::new();
-        for (name, record) in self.records_of(names.collect()).await? {
+        for (name, record) in self.records_of(plan.wanted.keys().cloned().collect()).await? {
             let Some(task) = plan.tasks.get_mut(&name) else { continue };
             let Task::Create(create) = task else { continue };
             let is_host = create.order.launch.is_none();
@@ -183,10 +196,11 @@ impl Coordinator {
                 self.bus.call(&CheckNames(chunk.iter().map(|(_, check)| check.clone()).collect())).await?;
             for ((claim, check), status) in chunk.iter().zip(statuses) {
                 if let Some(task) = plan.tasks.get_mut(&claim.name) {
-                    plan.warnings.extend(foresee(task, claim, check, status));
+                    foresee(task, claim, check, status);
                 }
             }
         }
+        plan.wanted.retain(|name, _| matches!(plan.tasks.get(name), Some(Task::Keep { .. })));
         Ok(())
     }
 
@@ -223,7 +237,13 @@ fn too_large(name: &MachineName, task: &Task) -> Option<Failure> {
     })
 }
 
-fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> Task {
+fn create(
+    job: &natron_schemas::JobId,
+    spec: Spec,
+    mut launch: Option<Prepared>,
+    template: Option<Template>,
+) -> Box<Create> {
+    let image = launch.as_mut().and_then(|launch| launch.image.take());
     let order = Order {
         job: job.clone(),
         profile: spec.profile,
@@ -235,12 +255,16 @@ fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> 
         declaration: spec.declaration,
         on_failure: spec.on_failure,
         requires: spec.requires.clone(),
-        held: !spec.requires.is_empty(),
+        held: false,
         master_instance: None,
         choice: 0,
         launched: false,
+        owner: Default::default(),
+        protect: spec.protect,
+        lifetime: spec.lifetime,
+        replaces: None,
     };
-    Task::Create(Box::new(Create {
+    Box::new(Create {
         order,
         requires: spec.requires,
         existing: None,
@@ -248,17 +272,14 @@ fn create(job: &natron_schemas::JobId, spec: Spec, launch: Option<Prepared>) -> 
         kept: None,
         spec: spec.digest,
         preview: spec.preview,
-    }))
+        template,
+        image,
+        takes_over: spec.instance_id.is_some(),
+    })
 }
 
-/// Returns a warning, if the files say otherwise than what will be.
-fn foresee(
-    task: &mut Task,
-    claim: &Claim,
-    check: &NameCheck,
-    status: Result<NameStatus, Failure>,
-) -> Option<String> {
-    let keep = |placement: &natron_schemas::Placement, instance| Task::Keep {
+fn foresee(task: &mut Task, claim: &Claim, check: &NameCheck, status: Result<NameStatus, Failure>) {
+    let keep = |placement: &Placement, instance| Task::Keep {
         placement: placement.clone(),
         instance: Some(instance),
     };
@@ -266,14 +287,11 @@ fn foresee(
         (Ok(NameStatus::Own(instance)), Task::Create(create), _)
             if claim.status().and_then(Status::failure).is_some() =>
         {
-            let warning = format!("{} is resumed: {}", claim.name, stays_as_it_is(&instance));
             (create.verb, create.kept) = (Verb::Resume, Some(instance));
-            return Some(warning);
         }
         (Ok(NameStatus::Own(instance)), _, Some((placement, _))) => *task = keep(placement, instance),
         (Ok(NameStatus::Namesake(instance)), ..) => *task = keep(&check.placement, instance),
         (Ok(NameStatus::Free | NameStatus::OwnEnded(_) | NameStatus::Own(_)), ..) => {}
         (Err(failure), ..) => *task = Task::Fail(failure),
     }
-    None
 }

@@ -6,7 +6,7 @@ use natron_schemas::{
         inventory::{Locate, Located, Survey, Target},
         resolve::Sites,
     },
-    request::{Action, Destroy},
+    request::{Action, Amend, Destroy},
 };
 
 use super::{Plan, Subject, Task};
@@ -21,6 +21,12 @@ impl Coordinator {
             Err(failure) => Task::Fail(failure),
         };
         Ok(plan_of(self.bus.call(&Locate { names, provider, location }).await?, task))
+    }
+
+    pub(super) async fn plan_amendment(&self, amend: &Amend) -> Result<Plan, Failure> {
+        let located =
+            self.bus.call(&Locate { names: amend.names.clone(), provider: None, location: None }).await?;
+        Ok(plan_of(located, |found| found.map_or_else(Task::Fail, Task::Amend)))
     }
 
     pub(super) async fn plan_action(&self, action: &Action) -> Result<Plan, Failure> {

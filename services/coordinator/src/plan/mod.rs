@@ -2,24 +2,28 @@
 
 mod adoption;
 mod create;
+mod drift;
 mod existing;
 pub mod order;
+mod ownership;
+mod replace;
 mod retry;
 mod take_over;
 
 use std::collections::BTreeMap;
 
 use natron_schemas::{
-    Digest, Failure, Instance, MachineName, Placement, Site, code,
+    Digest, Failure, Instance, MachineName, Owner, Placement, Site, code,
     internal::{
         fact::{Member, Order},
         inventory::Target,
+        resolve::Template,
     },
-    query::{Change, Preview, Verb},
-    request::{Apply, Destroy, Provision, Request},
+    query::{Change, DetailedChange, Drift, Preview, Verb},
+    request::{Apply, ApplyMap, DestroyInOrder, Provision, Submission},
 };
 
-use crate::Coordinator;
+use crate::{Coordinator, lifecycle::stays_as_it_is};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -33,6 +37,12 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// Why there may be machines that it has missed.
     pub incomplete: Option<Failure>,
+    /// Of machines that exist.
+    pub drift: BTreeMap<MachineName, Drift>,
+    /// Of machines that are to be destroyed.
+    pub owners: BTreeMap<MachineName, Owner>,
+    /// What would have been made in place of each machine that is kept.
+    pub wanted: BTreeMap<MachineName, Box<Create>>,
 }
 
 pub enum Task {
@@ -43,17 +53,19 @@ pub enum Task {
     },
     Destroy(Target),
     Adopt(Target),
+    Amend(Target),
     Act(Subject),
     /// To be destroyed if it exists, and it does not.
     Absent,
     Fail(Failure),
 }
 
+#[derive(Clone)]
 pub struct Create {
     pub order: Order,
     /// The members that it waits for.
     pub requires: Vec<MachineName>,
-    /// The instance to take over, in place of a launch.
+    /// The instance to take over in place of a launch, or to replace.
     pub existing: Option<Target>,
     /// `Resume` once it is known that there is a machine to go on with.
     pub verb: Verb,
@@ -61,6 +73,11 @@ pub struct Create {
     pub kept: Option<Instance>,
     pub spec: Digest,
     pub preview: Option<Preview>,
+    /// The launch settings before they were prepared, and the id of their image.
+    pub template: Option<Template>,
+    pub image: Option<String>,
+    /// Whether its settings have an `instance_id`.
+    pub takes_over: bool,
 }
 
 impl Create {
@@ -92,16 +109,37 @@ impl Subject {
 }
 
 impl Coordinator {
-    pub(crate) async fn plan(&self, request: &Request, purpose: Purpose) -> Result<Plan, Failure> {
-        match request {
-            Request::Provision(provision) => self.plan_map(&as_map(provision), purpose).await,
-            Request::Apply(apply) => self.plan_map(apply, purpose).await,
-            Request::Retry(retry) => self.plan_retry(retry).await,
-            Request::Destroy(destroy) => self.plan_destroy(destroy).await,
-            Request::Action(action) => self.plan_action(action).await,
-            Request::Adopt(adopt) => self.plan_adoption(adopt).await,
-            Request::Cancel(_) => Ok(Plan::default()),
+    pub(crate) async fn plan(&self, request: &Submission, purpose: Purpose) -> Result<Plan, Failure> {
+        let mut plan = match request {
+            Submission::Provision(provision) => self.plan_map(&as_map(provision), purpose, false).await,
+            Submission::Apply(apply) => self.plan_map(apply, purpose, false).await,
+            Submission::ApplyMap(map) => self.plan_owned_map(map, purpose).await,
+            Submission::Retry(retry) => self.plan_retry(retry, purpose).await,
+            Submission::Replace(replace) => self.plan_replace(replace, purpose).await,
+            Submission::Destroy(destroy) | Submission::DestroyInOrder(DestroyInOrder { destroy, .. }) => {
+                self.plan_destroy(destroy).await
+            }
+            Submission::Amend(amend) => self.plan_amendment(amend).await,
+            Submission::Action(action) => self.plan_action(action).await,
+            Submission::Adopt(adopt) => self.plan_adoption(adopt).await,
+            _ => Ok(Plan::default()),
+        }?;
+        self.spare_protected(&mut plan).await?;
+        Ok(plan)
+    }
+
+    async fn plan_owned_map(&self, map: &ApplyMap, purpose: Purpose) -> Result<Plan, Failure> {
+        let mut plan = self.plan_map(&map.apply, purpose, map.replace).await?;
+        plan.creates().for_each(|(_, create)| create.order.owner = map.owner.clone());
+        plan.wanted.values_mut().for_each(|create| create.order.owner = map.owner.clone());
+        self.find_drift(&mut plan).await?;
+        if map.replace {
+            self.replace_drifted(&mut plan).await?;
         }
+        if map.prune {
+            self.add_unnamed(&mut plan, &map.owner).await?;
+        }
+        Ok(plan)
     }
 }
 
@@ -136,23 +174,83 @@ impl Plan {
                 _ => None,
             };
             let Change { verb, placement, instance, .. } = task.change(name);
-            Digest::of(&(name, verb, placement, instance, create, task.fixed_target()))
+            let digest = Digest::of(&(name, verb, placement, instance, create, task.fixed_target()));
+            self.drift.get(name).map_or_else(|| digest.clone(), |drift| Digest::of(&(&digest, drift)))
         };
         Digest::of(&self.tasks.iter().map(essence).collect::<Vec<_>>())
     }
 
-    pub fn if_confirmed(self, request: &Request) -> Result<Self, Failure> {
-        match request {
-            Request::Provision(Provision { confirmed: Some(confirmed), .. })
-            | Request::Apply(Apply { confirmed: Some(confirmed), .. })
-            | Request::Destroy(Destroy { confirmed: Some(confirmed), .. })
-                if *confirmed != self.digest() =>
-            {
-                let message = "the machines or the configuration changed after the plan was shown; run the command again";
-                Err(Failure::new(code::PLAN_CHANGED, message))
-            }
-            _ => Ok(self),
+    /// What is left to run, if this is the plan that the request has confirmed.
+    pub fn for_running(mut self, request: &Submission) -> Result<Self, Failure> {
+        if request
+            .clone()
+            .confirmed_mut()
+            .and_then(Option::take)
+            .is_some_and(|digest| digest != self.digest())
+        {
+            let message =
+                "the machines or the configuration changed after the plan was shown; run the command again";
+            return Err(Failure::new(code::PLAN_CHANGED, message));
         }
+        // Only its record can protect a machine that is kept.
+        let can_run = |create: &Create| create.order.launch.is_some() || create.template.is_none();
+        for (name, create) in
+            std::mem::take(&mut self.wanted).into_iter().filter(|(_, it)| it.order.protect && can_run(it))
+        {
+            if let Some(kept @ Task::Keep { .. }) = self.tasks.get_mut(&name) {
+                *kept = Task::Create(create);
+            }
+        }
+        Ok(self.unless_protected())
+    }
+
+    fn creates(&mut self) -> impl Iterator<Item = (&MachineName, &mut Create)> {
+        self.tasks.iter_mut().filter_map(|(name, task)| match task {
+            Task::Create(create) => Some((name, &mut **create)),
+            _ => None,
+        })
+    }
+
+    /// With a warning for each machine that will not get what the files say.
+    pub fn all_warnings(&self) -> Vec<String> {
+        let resumed = self.tasks.iter().filter_map(|(name, task)| match task {
+            Task::Create(create) if create.verb == Verb::Resume => {
+                Some(format!("{name} is resumed: {}", stays_as_it_is(create.kept.as_ref()?)))
+            }
+            _ => None,
+        });
+        self.warnings.iter().cloned().chain(resumed).collect()
+    }
+
+    pub fn changes(&self) -> Vec<DetailedChange> {
+        let detail = |(name, task): (&MachineName, &Task)| {
+            let (instance, create) = match task {
+                Task::Create(create) => (create.kept.as_ref(), Some(create)),
+                Task::Keep { instance, .. } | Task::Destroy(Target { instance, .. }) => {
+                    (instance.as_ref(), None)
+                }
+                _ => (None, None),
+            };
+            let change = task.change(name);
+            let asked = |key: &str| {
+                let value = change.preview.as_ref()?.settings.get(key)?;
+                Some(value.get(0).unwrap_or(value).as_str()?.to_owned())
+            };
+            let (size, image, zone) = match instance.cloned() {
+                Some(Instance { size, image, zone, .. }) => (Some(size), Some(image), zone),
+                None => (asked("size"), create.and_then(|it| it.image.clone()), asked("availability_zone")),
+            };
+            DetailedChange {
+                replaces: create.is_some_and(|create| create.order.replaces.is_some()),
+                owner: self.owners.get(name).cloned(),
+                drift: self.drift.get(name).cloned().unwrap_or_default(),
+                change,
+                size,
+                image,
+                zone,
+            }
+        };
+        self.tasks.iter().map(detail).collect()
     }
 
     pub fn members(&self) -> impl Iterator<Item = (MachineName, Member)> {
@@ -173,7 +271,7 @@ impl Task {
     /// The least that singles the machine out, since a job's record holds one for each member.
     pub fn fixed_target(&self) -> Option<Target> {
         let target = match self {
-            Self::Destroy(target) | Self::Adopt(target) => target,
+            Self::Destroy(target) | Self::Adopt(target) | Self::Amend(target) => target,
             Self::Act(subject) => subject.target()?,
             Self::Create(_) | Self::Keep { .. } | Self::Absent | Self::Fail(_) => return None,
         };
@@ -203,11 +301,12 @@ impl Task {
                 profile: Some(create.order.profile.clone()),
                 requires: create.requires.clone(),
                 preview: create.preview(),
+                instance: create.order.replaces.clone().or(create.kept.as_ref().map(|kept| kept.id.clone())),
                 ..existing(create.verb, &create.order.placement, &create.kept)
             },
             Self::Keep { placement, instance } => existing(Verb::Keep, placement, instance),
             Self::Destroy(target) => existing(Verb::Destroy, &target.placement, &target.instance),
-            Self::Adopt(_) | Self::Act(_) => bare(Verb::Keep),
+            Self::Adopt(_) | Self::Amend(_) | Self::Act(_) => bare(Verb::Keep),
             Self::Absent => bare(Verb::Absent),
             Self::Fail(failure) => Change { error: Some(failure.clone()), ..bare(Verb::Fail) },
         }

@@ -1,6 +1,6 @@
-//! The order of a destroy: the reverse of that in which its machines were made.
+//! The order of a job's members. That of a destroy is the reverse of that in which they were made.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use natron_schemas::{Failure, MachineName, code, internal::fact::Member, request::Requirements};
 
@@ -19,37 +19,36 @@ pub fn reverse(members: &mut BTreeMap<MachineName, Member>, requires: &Requireme
             }
         }
     }
-    refuse_loops(members)
+    sorted(members).map(drop)
 }
 
-pub fn refuse_loops(members: &BTreeMap<MachineName, Member>) -> Result<(), Failure> {
-    match in_a_loop(members) {
-        Some(name) => {
-            Err(Failure::new(code::BAD_REQUEST, format!("`requires` forms a loop, which holds up {name}")))
-        }
-        None => Ok(()),
-    }
-}
-
-/// A member whose turn would never come.
-fn in_a_loop(members: &BTreeMap<MachineName, Member>) -> Option<&MachineName> {
+/// Each member after all that it waits for. Fails if the turn of one would never come.
+pub fn sorted(members: &BTreeMap<MachineName, Member>) -> Result<Vec<MachineName>, Failure> {
     let mut awaited: BTreeMap<_, _> =
         members.iter().map(|(name, member)| (name, member.requires.len())).collect();
     let mut waiters: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (name, member) in members {
         member.requires.iter().for_each(|other| waiters.entry(other).or_default().push(name));
     }
-    let mut free: Vec<_> = awaited.extract_if(.., |_, count| *count == 0).map(|(name, _)| name).collect();
-    while let Some(name) = free.pop() {
+    let mut free: VecDeque<_> =
+        awaited.extract_if(.., |_, count| *count == 0).map(|(name, _)| name).collect();
+    let mut sorted = Vec::new();
+    while let Some(name) = free.pop_front() {
+        sorted.push(name.clone());
         for waiter in waiters.remove(name).unwrap_or_default() {
             awaited.entry(waiter).and_modify(|count| *count -= 1);
             if awaited.get(waiter) == Some(&0) {
                 awaited.remove(waiter);
-                free.push(waiter);
+                free.push_back(waiter);
             }
         }
     }
-    awaited.into_keys().next()
+    match awaited.into_keys().next() {
+        Some(name) => {
+            Err(Failure::new(code::BAD_REQUEST, format!("`requires` forms a loop, which holds up {name}")))
+        }
+        None => Ok(sorted),
+    }
 }
 
 #[cfg(test)]

@@ -13,13 +13,16 @@ pub struct Job {
     pub request: Digest,
     pub phase: JobPhase,
     pub created: Time,
-    /// Minutes spent before it ran. They are counted, so that time with no service running is free.
+    /// Minutes spent before it ran, or since the fleet-controller last answered. They are counted, so that time with no service running is free.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reminders: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub finished: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub members: BTreeMap<MachineName, Member>,
+    /// The fleet that it waits for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fleet: Option<String>,
     /// Why the job as a whole was refused or stopped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<Failure>,

@@ -1,13 +1,13 @@
 //! A name, and the machine that has it: a spec, and a status that holds just what its phase has.
 
 use natron_schemas::{
-    Failure, Instance, JobId, LaunchId, MachineName, Placement, Sealed, Time,
+    Failure, Instance, JobId, LaunchId, MachineName, Owner, Placement, Sealed, Time,
     event::Kind,
     internal::{
         StepId,
         fact::Order,
         inventory::NameCheck,
-        summary::{Minion, Phase},
+        summary::{Expiry, Minion, Phase, Policy},
     },
     is_default,
     request::MapEntry,
@@ -48,6 +48,7 @@ pub struct Spec {
     pub declaration: Option<Declaration>,
     /// The job that made, adopted or failed to make it.
     pub last_job: Option<JobId>,
+    pub policy: Policy,
 }
 
 /// The machine's entry in its map or request, to be resolved again.
@@ -55,6 +56,7 @@ pub struct Spec {
 pub struct Declaration {
     pub entries: Sealed<Vec<MapEntry>>,
     pub requires: Vec<MachineName>,
+    pub owner: Owner,
 }
 
 /// Where `earlier` is set, the order resumes a machine that failed for that reason.
@@ -146,6 +148,9 @@ pub enum Cause {
     Rollback(Failure),
     /// The instance ended by itself.
     Vanished,
+    /// It gives way to the order.
+    Replace,
+    Expired,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -179,6 +184,10 @@ impl Claim {
         self.machine.as_ref().map_or(&self.vanished, |machine| &machine.spec.declaration).as_ref()
     }
 
+    pub fn owner(&self) -> Owner {
+        self.declaration().map(|declaration| declaration.owner.clone()).unwrap_or_default()
+    }
+
     /// The question of whether this name is free in `placement`, given the machine that has it.
     pub fn name_check(&self, machine: Option<&Machine>, placement: Placement) -> NameCheck {
         let own = machine.and_then(|it| Some((it.spec.placement.clone(), it.status.instance()?.clone())));
@@ -186,14 +195,30 @@ impl Claim {
     }
 }
 
+impl Machine {
+    /// One that failed before it had anything leaves nothing to protect.
+    pub fn is_protected(&self) -> bool {
+        self.spec.policy.protected && !matches!(self.status, Status::Failed { assets: None, .. })
+    }
+}
+
+pub fn protection_of(name: &MachineName) -> Failure {
+    let message = format!("{name} is protected; if it is to go, run `natron unprotect {name}` first");
+    Failure::new(natron_schemas::code::PROTECTED, message)
+}
+
 impl Spec {
-    pub fn of(order: &Order) -> Self {
+    /// `kept` is the policy of the machine that is resumed or replaced.
+    pub fn of(order: &Order, kept: Policy, now: Time) -> Self {
+        let expiry = kept.expiry.or(order.lifetime.map(|lifetime| Expiry::at(now + lifetime.0)));
         Self {
+            policy: Policy { protected: kept.protected || order.protect, expiry },
             placement: order.placement.clone(),
             profile: Some(order.profile.clone()),
             declaration: Some(Declaration {
                 entries: order.declaration.clone(),
                 requires: order.requires.clone(),
+                owner: order.owner.clone(),
             }),
             last_job: Some(order.job.clone()),
         }

@@ -8,6 +8,7 @@ use natron_schemas::{
         cloud::CloudCommand,
         deploy::RegistrarCommand,
         fact::{Enqueue, Fact, MachineFact},
+        fleets::Inquire,
         inventory::LookUp,
     },
     is_default,
@@ -64,6 +65,7 @@ pub enum Command {
     Cloud(Box<CloudCommand>),
     Registrar(RegistrarCommand),
     RemoveKey(RemoveKey),
+    Fleet(Inquire),
 }
 
 /// Evaluates `$body` on the message inside, whichever it is.
@@ -75,6 +77,7 @@ macro_rules! inner {
             Command::Cloud($message) => $body,
             Command::Registrar($message) => $body,
             Command::RemoveKey($message) => $body,
+            Command::Fleet($message) => $body,
         }
     };
 }

@@ -1,10 +1,10 @@
-//! A [`Claim`] as record format 1 lays it out: flat, with a phase beside optional parts.
+//! A [`Claim`] as the stored formats lay it out: flat, with a phase beside optional parts.
 
 use natron_schemas::{
-    Failure, Instance, JobId, MachineName, Placement, Sealed, Time,
+    Failure, Instance, JobId, MachineName, Owner, Placement, Sealed, Time,
     internal::{
         fact::Order,
-        summary::{Minion, Phase},
+        summary::{Minion, Phase, Policy},
     },
     is_default,
     request::MapEntry,
@@ -34,6 +34,10 @@ struct Flat {
     declaration: Option<Sealed<Vec<MapEntry>>>,
     requires: Vec<MachineName>,
     last_job: Option<JobId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    owner: Owner,
+    #[serde(default, skip_serializing_if = "is_default")]
+    policy: Policy,
     failure: Option<Failure>,
     order: Option<Order>,
     teardown: Option<FlatTeardown>,
@@ -67,6 +71,8 @@ impl Serialize for Claim {
             declaration,
             requires: requires.unwrap_or_default(),
             last_job: spec.and_then(|spec| spec.last_job.clone()),
+            owner: self.owner(),
+            policy: spec.map(|spec| spec.policy).unwrap_or_default(),
             failure: status.and_then(Status::failure).cloned(),
             order: status.and_then(Status::order).cloned(),
             teardown: teardown.map(|it| FlatTeardown { cause: it.cause.clone(), jobs: it.jobs.clone() }),
@@ -95,14 +101,16 @@ impl<'de> Deserialize<'de> for Claim {
             ended,
             past,
             requires,
+            owner,
+            policy,
             ..
         } = flat;
-        let mut declaration = flat.declaration.map(|entries| Declaration { entries, requires });
+        let mut declaration = flat.declaration.map(|entries| Declaration { entries, requires, owner });
         let mut machine = None;
         if let Some(status) = status {
             let placement = flat.placement.ok_or_else(lacking)?;
             machine = Some(Machine {
-                spec: Spec { placement, profile, declaration: declaration.take(), last_job },
+                spec: Spec { placement, profile, declaration: declaration.take(), last_job, policy },
                 status,
             });
         }

@@ -18,7 +18,7 @@ use crate::{
     client::{Clients, Ec2},
     error::classify,
     request,
-    spec::{ElasticIp, Interface, Settings},
+    spec::{Interface, Settings},
 };
 
 /// AWS suggests batches of about this size.
@@ -57,8 +57,9 @@ impl LookUps {
         Ok(Plan {
             placement,
             warnings,
+            image: Some(settings.image.clone()).filter(|image| !image.is_empty()),
             choices: request::choices(&settings).try_into().unwrap_or(u32::MAX),
-            batch: if claims_something_unique(&settings) { 1 } else { MAX_BATCH },
+            batch: if settings.claims_something_unique() { 1 } else { MAX_BATCH },
             settings: Settings { user_data, tags, ..settings },
         })
     }
@@ -109,15 +110,6 @@ fn for_adoption(given: Settings) -> Settings {
         zones: Vec::new(),
         ..given
     }
-}
-
-fn claims_something_unique(settings: &Settings) -> bool {
-    settings.volumes.iter().any(|volume| volume.id.is_some())
-        || settings.interfaces.iter().any(|it| {
-            it.id.is_some()
-                || !it.private_ips.is_empty()
-                || matches!(it.elastic_ip, Some(ElasticIp::Existing(_)))
-        })
 }
 
 fn mistake(message: impl Into<String>) -> Failure {

@@ -28,6 +28,7 @@ pub static SETTINGS: CloudSettings = CloudSettings {
            ebs_optimized termination_protection spot_config tag metadata_options launch_template",
     previewed: "availability_zone subnetid subnetname securitygroup securitygroupid securitygroupname iam_profile \
                 launch_template tag",
+    spread_keys: "subnetid subnetname availability_zone",
     provider_keys: "id key role_arn external_id endpoint service_url",
     natron_keys: "ec2_pacing ec2_rates",
     key_file: "private_key",
@@ -91,6 +92,8 @@ fn read(machine: &NewMachine) -> Settings {
     instance_tags.remove("Name");
     let block_devices = storage::block_devices(settings);
     Settings {
+        inherited_address: None,
+        owns_inherited_address: false,
         image: settings.text("image").unwrap_or_default(),
         image_owners: settings.texts("owner"),
         sizes: settings.texts("size"),

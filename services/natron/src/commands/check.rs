@@ -21,6 +21,9 @@ pub struct Check {
     /// Maps to check as well [default: those in cloud.maps.d]
     #[arg(value_name = "MAP")]
     maps: Vec<PathBuf>,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
 }
 
 impl Check {
@@ -35,7 +38,7 @@ impl Check {
                 .map(|problem| Problem { severity: problem.severity, ..Problem::new(problem.to_string()) }),
         );
         let count = |severity| problems.iter().filter(|problem| problem.severity == severity).count();
-        let ok = count(Severity::Error) == 0;
+        let ok = count(Severity::Error) == 0 && !(self.strict && count(Severity::Warning) > 0);
         let output = Output::new(common.out.unwrap_or(Format::Table));
         if output.format != Format::Table {
             let problems: Vec<_> = problems.iter().map(to_json).collect();

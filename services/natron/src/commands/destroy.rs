@@ -1,15 +1,12 @@
 //! `destroy`.
 
-use std::{
-    ops::ControlFlow,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use clap::Args;
 use natron_schemas::{
     MachineName,
-    request::{self, DestroyInOrder, MapEntry, Request, Requirements},
+    request::{self, DestroyInOrder, MapEntry, Requirements, Submission},
 };
 
 use super::{plan, report};
@@ -65,13 +62,11 @@ impl Destroy {
             missing_ok: map.is_some(),
             confirmed: None,
         };
-        Ok(match plan::agree(client, Request::Destroy(destroy), consent, output).await? {
-            ControlFlow::Break(shown) => shown,
-            ControlFlow::Continue(Request::Destroy(destroy)) if !requires.is_empty() => plan::Outcome::Ran(
-                Box::new(client.destroy_in_order(DestroyInOrder { destroy, requires }).await?),
-            ),
-            ControlFlow::Continue(request) => plan::Outcome::Ran(Box::new(client.run(&request).await?)),
-        })
+        let request = match requires.is_empty() {
+            true => Submission::Destroy(destroy),
+            false => Submission::DestroyInOrder(DestroyInOrder { destroy, requires }),
+        };
+        plan::run(client, request, consent, output).await
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Events {
     #[arg(long)]
     salt: bool,
     /// Start this long ago, such as 90s, 15m, 2h or 7d
-    #[arg(long, value_name = "AGE", value_parser = natron_salt_config::parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = natron_schemas::Span::parse)]
     since: Option<Duration>,
     /// Print the stored events and stop
     #[arg(long)]

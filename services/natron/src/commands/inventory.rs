@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use natron_schemas::{
     MachineName,
-    request::{Adopt, Request},
+    request::{Adopt, Submission},
 };
 
 use super::report;
@@ -37,7 +37,7 @@ impl Inventory {
         let foreign = matches!(self, Self::Import(_));
         let (Self::Rebuild(Which { names, provider, .. }) | Self::Import(Which { names, provider, .. })) =
             self;
-        let request = Request::Adopt(Adopt { job: new_job_id()?, names, provider, foreign });
+        let request = Submission::Adopt(Adopt { job: new_job_id()?, names, provider, foreign });
         report::print(&setup.output(), &Client::connect(setup).await?.run(&request).await?)
     }
 }

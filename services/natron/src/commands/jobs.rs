@@ -5,7 +5,7 @@ use natron_bus::{Start, Stream};
 use natron_schemas::{
     JobId, MachineName, code,
     query::JobView,
-    request::{Cancel, Request, Retry},
+    request::{Cancel, Retry, Submission},
     subject,
 };
 use serde_json::json;
@@ -68,7 +68,7 @@ pub async fn cancel(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
     require_known(&client, &job).await?;
     // Stored before a local stack wakes, so that it does not get further with the job first.
-    client.submit(&Request::Cancel(Cancel { job: job.clone() })).await?;
+    client.submit(&Submission::Cancel(Cancel { job: job.clone() })).await?;
     client.wake().await?;
     let ended = client.follow(&job).await?;
     report::print(&setup.output(), &ended)?;
@@ -82,7 +82,10 @@ pub async fn cancel(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
 pub async fn retry(setup: &Setup, names: Vec<MachineName>) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
     client.finish_interrupted_work_on(names.clone()).await?;
-    report::print(&setup.output(), &client.run(&Request::Retry(Retry { job: new_job_id()?, names })).await?)
+    report::print(
+        &setup.output(),
+        &client.run(&Submission::Retry(Retry { job: new_job_id()?, names })).await?,
+    )
 }
 
 /// A job has events from the moment that it is planned. Until then its request is in the queue.

@@ -1,20 +1,56 @@
 //! `ls`.
 
+use std::{collections::BTreeSet, io::IsTerminal};
+
 use clap::Args;
+use glob::Pattern;
 use natron_schemas::{
-    Failure, Instance, InstanceState, JobId, MachineName, Placement,
-    query::{MachineView, Machines},
+    Failure, MachineName, Time,
+    internal::bridge::Ping,
+    query::{Machines, Verb},
+    request::{MAX_MACHINES, Retry, Submission},
 };
-use serde::Serialize;
+use serde_json::Value;
 
-use crate::{client::Client, setup::Setup};
+use super::{plan, row::Row};
+use crate::{
+    client::{Client, new_job_id},
+    setup::Setup,
+};
 
-pub const HEADINGS: [&str; 10] =
-    ["NAME", "STATUS", "PROVIDER", "ACCOUNT", "REGION", "INSTANCE", "STATE", "SIZE", "ADDRESS", "ERROR"];
+const COLUMNS: [&str; 25] = [
+    "name",
+    "status",
+    "provider",
+    "account",
+    "region",
+    "instance",
+    "state",
+    "size",
+    "address",
+    "error",
+    "id",
+    "image",
+    "public_ips",
+    "private_ips",
+    "profile",
+    "minion",
+    "job",
+    "zone",
+    "owner",
+    "created",
+    "age",
+    "protected",
+    "expires",
+    "drift",
+    "answers",
+];
+/// Scripts get just these, as in release 0.1.0, followed by `error`.
+const USUAL: &str = "name status provider account region instance state size address";
 
 #[derive(Debug, Args)]
 pub struct Ls {
-    /// Only these
+    /// Only these. A name may be a glob, such as 'web*'
     names: Vec<MachineName>,
     /// Only under this provider
     #[arg(long)]
@@ -28,98 +64,200 @@ pub struct Ls {
     /// Ask no cloud: show Natron's own records as they stand
     #[arg(long)]
     records: bool,
+    /// Also show each machine's owner and age, its drift, and whether its minion answers
+    #[arg(short, long, conflicts_with = "columns")]
+    wide: bool,
+    /// Only machines whose column matches the glob, or with != does not; may be repeated
+    #[arg(long, value_name = "COLUMN=GLOB", value_parser = Filter::parse)]
+    filter: Vec<Filter>,
+    /// The columns to show, such as name,owner,age
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', value_parser = column)]
+    columns: Vec<&'static str>,
+    /// The columns to sort by; a minus before one reverses it
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',', allow_hyphen_values = true, value_parser = sort_key)]
+    sort: Vec<(&'static str, bool)>,
 }
 
-#[derive(Serialize)]
+#[derive(Debug, Clone)]
+struct Filter {
+    column: &'static str,
+    pattern: Pattern,
+    is_negated: bool,
+}
+
+impl Filter {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (name, pattern) = text.split_once('=').ok_or("write it as status=failed or owner!='map:*'")?;
+        let pattern = Pattern::new(pattern).map_err(|error| error.to_string())?;
+        Ok(Self { column: column(name.trim_end_matches('!'))?, pattern, is_negated: name.ends_with('!') })
+    }
+}
+
+fn column(name: &str) -> Result<&'static str, String> {
+    let known = COLUMNS.into_iter().find(|column| column.eq_ignore_ascii_case(name.trim()));
+    known.ok_or_else(|| format!("the columns are {}", COLUMNS.join(", ")))
+}
+
+fn sort_key(text: &str) -> Result<(&'static str, bool), String> {
+    Ok((column(text.trim_start_matches('-'))?, text.starts_with('-')))
+}
+
+impl Ls {
+    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        let is_glob = |name: &MachineName| name.as_str().contains(['*', '?', '[']);
+        let has_globs = self.names.iter().any(is_glob);
+        let question = Machines {
+            names: if has_globs { Vec::new() } else { self.names.clone() },
+            provider: self.provider.clone(),
+            location: self.location.clone(),
+            terminated: self.all,
+            records_only: self.records,
+            ..Machines::default()
+        };
+        let client = Client::connect(setup).await?;
+        let mut page = client.detailed_machines(question).await?;
+        let mut rows: Vec<Row> = page.machines.into_iter().map(Row::from).collect();
+        if has_globs {
+            let patterns: Vec<_> =
+                self.names.iter().map(|name| (name.as_str(), Pattern::new(name.as_str()).ok())).collect();
+            rows.retain(|row| {
+                patterns.iter().any(|(name, glob)| {
+                    *name == row.name || glob.as_ref().is_some_and(|it| it.matches(&row.name))
+                })
+            });
+        }
+        let shown = self.shown_columns();
+        let used = shown
+            .iter()
+            .copied()
+            .chain(self.filter.iter().map(|it| it.column))
+            .chain(self.sort.iter().map(|it| it.0));
+        let used: BTreeSet<_> = used.collect();
+        if used.contains("drift") {
+            page.unreadable
+                .extend(add_drift(&client, &mut rows).await.err().map(|it| it.context("drift is not known")));
+        }
+        if used.contains("answers") {
+            page.unreadable.extend(
+                add_answers(&client, &mut rows).await.err().map(|it| it.context("no minion could be pinged")),
+            );
+        }
+        let now = Time::now();
+        rows.retain(|row| {
+            self.filter.iter().all(|it| it.pattern.matches(&cell(row, it.column, now)) != it.is_negated)
+        });
+        for (column, is_reversed) in self.sort.iter().rev() {
+            let key = |row: &Row| match *column {
+                "age" => {
+                    format!("{:020}", row.created.map_or(u128::MAX, |created| now.since(created).as_millis()))
+                }
+                column => cell(row, column, now),
+            };
+            match is_reversed {
+                true => rows.sort_by_cached_key(|row| std::cmp::Reverse(key(row))),
+                false => rows.sort_by_cached_key(key),
+            }
+        }
+        if rows.is_empty() && (has_globs || !self.filter.is_empty()) {
+            eprintln!("natron: no machine matches");
+        }
+        let headings: Vec<_> = shown.iter().map(|column| column.to_uppercase()).collect();
+        let cells =
+            rows.iter().map(|row| shown.iter().map(|column| cell(row, column, now)).collect::<Vec<_>>());
+        let document = Listing { machines: &rows, unreadable: &page.unreadable };
+        setup.output().print_with_table(
+            &document,
+            headings.iter().map(String::as_str).collect::<Vec<_>>(),
+            cells,
+        )?;
+        Ok(is_complete(&page.unreadable))
+    }
+
+    fn shown_columns(&self) -> Vec<&'static str> {
+        let more = match self.wide {
+            _ if !self.columns.is_empty() => return self.columns.clone(),
+            true => "owner age protected expires drift answers",
+            false if std::io::stdout().is_terminal() => "owner age",
+            false => "",
+        };
+        [USUAL, more, "error"].into_iter().flat_map(str::split_whitespace).collect()
+    }
+}
+
+#[derive(serde::Serialize)]
 struct Listing<'a> {
     machines: &'a [Row],
     unreadable: &'a [Failure],
 }
 
-/// A machine as results show it. Every field is always there.
-#[derive(Clone, Default, Serialize)]
-pub struct Row {
-    pub name: String,
-    pub status: String,
-    pub provider: Option<String>,
-    pub account: Option<String>,
-    pub region: Option<String>,
-    pub id: Option<String>,
-    pub state: Option<InstanceState>,
-    pub image: Option<String>,
-    pub size: Option<String>,
-    pub public_ips: Vec<String>,
-    pub private_ips: Vec<String>,
-    pub profile: Option<String>,
-    pub minion: Option<String>,
-    pub job: Option<JobId>,
-    pub error: Option<Failure>,
+fn cell(row: &Row, column: &str, now: Time) -> String {
+    let text = |value: &dyn ToString| Some(value.to_string());
+    let yes_or_no = |truth| text(&if truth { "yes" } else { "no" });
+    let cell = match column {
+        "name" => text(&row.name),
+        "status" => text(&row.status),
+        "provider" => row.provider.clone(),
+        "account" => row.account.clone(),
+        "region" => row.region.clone(),
+        "instance" | "id" => row.id.clone(),
+        "state" => row.state.and_then(|state| text(&state)),
+        "size" => row.size.clone(),
+        "image" => row.image.clone(),
+        "address" => row.public_ips.iter().chain(&row.private_ips).next().cloned(),
+        "public_ips" => text(&row.public_ips.join(",")),
+        "private_ips" => text(&row.private_ips.join(",")),
+        "profile" => row.profile.clone(),
+        "minion" => row.minion.clone(),
+        "job" => row.job.as_ref().and_then(|job| text(job)),
+        "zone" => row.zone.clone(),
+        "owner" => row.owner.as_ref().and_then(|owner| text(owner)),
+        "created" => row.created.and_then(|time| text(&time)),
+        "age" => row.created.map(|created| age(now.since(created).as_secs())),
+        "protected" => row.protected.and_then(yes_or_no),
+        "expires" => row.expires.and_then(|time| text(&time)),
+        "drift" => row.drift.as_ref().and_then(Value::as_object).and_then(|drift| match drift.is_empty() {
+            true => text(&"none"),
+            false => text(&drift.keys().cloned().collect::<Vec<_>>().join(",")),
+        }),
+        "answers" => row.answers.and_then(yes_or_no),
+        _ => row.error.as_ref().and_then(|error| error.message.lines().next()).map(String::from),
+    };
+    cell.unwrap_or_default()
 }
 
-impl Row {
-    pub fn new(
-        name: String,
-        status: String,
-        placement: Option<&Placement>,
-        instance: Option<&Instance>,
-    ) -> Self {
-        let mut row = Self { name, status, ..Self::default() };
-        if let Some(Placement { provider, account, region, .. }) = placement.cloned() {
-            (row.provider, row.account, row.region) = (Some(provider), Some(account), Some(region));
-        }
-        if let Some(Instance { id, state, image, size, public_ips, private_ips, .. }) = instance.cloned() {
-            (row.id, row.state, row.image, row.size) = (Some(id), Some(state), Some(image), Some(size));
-            (row.public_ips, row.private_ips) = (public_ips, private_ips);
-        }
-        row
-    }
-
-    pub fn cells(self, error: Option<String>) -> [String; 10] {
-        let Self {
-            name, status, provider, account, region, id, state, size, public_ips, private_ips, ..
-        } = self;
-        let (state, address) =
-            (state.map(|state| state.to_string()), public_ips.into_iter().chain(private_ips).next());
-        [Some(name), Some(status), provider, account, region, id, state, size, address, error]
-            .map(Option::unwrap_or_default)
-    }
+fn age(seconds: u64) -> String {
+    let units = [(86_400, "d"), (3600, "h"), (60, "m")];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, "s"));
+    format!("{}{unit}", seconds / length)
 }
 
-impl From<MachineView> for Row {
-    fn from(
-        MachineView { name, status, placement, instance, profile, minion, job, error }: MachineView,
-    ) -> Self {
-        Self {
-            profile,
-            minion,
-            job,
-            error,
-            ..Self::new(name.to_string(), status, Some(&placement), instance.as_ref())
+/// From today's profiles, and the overrides that each machine was made with.
+async fn add_drift(client: &Client, rows: &mut [Row]) -> Result<(), Failure> {
+    let mut recorded: Vec<_> =
+        rows.iter_mut().filter(|row| row.owner.is_some() && row.status == "ready").collect();
+    for some in recorded.chunks_mut(MAX_MACHINES) {
+        let names = some.iter().map(|row| MachineName::from(&row.name)).collect();
+        let changes = client.plan(&Submission::Retry(Retry { job: new_job_id()?, names })).await?.changes;
+        for row in some {
+            let found = changes
+                .binary_search_by(|it| it.change.name.as_str().cmp(&row.name))
+                .ok()
+                .map(|at| &changes[at]);
+            row.drift =
+                found.filter(|it| it.change.verb == Verb::Keep).map(|it| plan::drift_document(&it.drift));
         }
     }
+    Ok(())
 }
 
-impl Ls {
-    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
-        let Self { names, provider, location, all, records } = self;
-        let question = Machines {
-            names,
-            provider,
-            location,
-            terminated: all,
-            records_only: records,
-            ..Machines::default()
-        };
-        let page = Client::connect(setup).await?.machines(question).await?;
-        let rows: Vec<Row> = page.machines.into_iter().map(Row::from).collect();
-        let document = Listing { machines: &rows, unreadable: &page.unreadable };
-        let cells = rows.iter().cloned().map(|row| {
-            let error = row.error.as_ref().and_then(|error| error.message.lines().next()).map(String::from);
-            row.cells(error)
-        });
-        setup.output().print_with_table(&document, HEADINGS, cells)?;
-        Ok(is_complete(&page.unreadable))
+async fn add_answers(client: &Client, rows: &mut [Row]) -> Result<(), Failure> {
+    let minions: Vec<_> = rows.iter().filter_map(|row| row.minion.clone()).collect();
+    if !minions.is_empty() {
+        let answering = BTreeSet::from_iter(client.query(&Ping(minions)).await?);
+        rows.iter_mut()
+            .for_each(|row| row.answers = row.minion.as_ref().map(|minion| answering.contains(minion)));
     }
+    Ok(())
 }
 
 /// Names each place that could not be read.

@@ -1,13 +1,13 @@
 //! Showing a plan, asking for consent, and running exactly what was shown.
 
-use std::{io::IsTerminal, ops::ControlFlow};
+use std::io::IsTerminal;
 
 use anyhow::bail;
 use natron_schemas::{
     Failure, Settings, code,
     internal::resolve::Sites,
-    query::{Change, PlanPage, Verb},
-    request::{Apply, Destroy, Provision, Request},
+    query::{Change, DetailedChange, DetailedPlanPage, Drift, Verb},
+    request::{ApplyMap, Destroy, DestroyInOrder, Submission},
 };
 use serde_json::{Value, json};
 
@@ -17,7 +17,8 @@ use crate::{
     output::{self, Output},
 };
 
-const HEADINGS: [&str; 8] = ["PLAN", "NAME", "PROFILE", "PROVIDER", "ACCOUNT", "REGION", "INSTANCE", "NOTE"];
+const HEADINGS: [&str; 11] =
+    ["PLAN", "NAME", "PROFILE", "PROVIDER", "ACCOUNT", "REGION", "INSTANCE", "ZONE", "SIZE", "IMAGE", "NOTE"];
 
 pub enum Outcome {
     /// A dry run, which has been printed; and whether all of it could be done.
@@ -36,53 +37,62 @@ impl Outcome {
 
 pub async fn run(
     client: &Client,
-    request: Request,
+    mut request: Submission,
     consent: Consent,
     output: &Output,
 ) -> anyhow::Result<Outcome> {
-    Ok(match agree(client, request, consent, output).await? {
-        ControlFlow::Break(shown) => shown,
-        ControlFlow::Continue(request) => Outcome::Ran(Box::new(client.run(&request).await?)),
-    })
-}
-
-/// Goes on with the request to send, or ends with a dry run.
-pub async fn agree(
-    client: &Client,
-    mut request: Request,
-    consent: Consent,
-    output: &Output,
-) -> anyhow::Result<ControlFlow<Outcome, Request>> {
-    if let Request::Destroy(destroy) = &request {
+    if let Submission::Destroy(destroy) | Submission::DestroyInOrder(DestroyInOrder { destroy, .. }) =
+        &request
+    {
         warn_of_unsearched_providers(client, destroy).await;
     }
     if consent.dry_run || !consent.yes {
-        let mut plan = client.plan(&request).await?;
-        plan.changes.iter_mut().for_each(note_refusal);
+        let plan = fetch(client, &request).await?;
         if consent.dry_run {
-            plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-            output.print_with_table(&document(&plan), HEADINGS, plan.changes.iter().map(row))?;
-            return Ok(ControlFlow::Break(Outcome::Shown(
-                plan.changes.iter().all(|change| change.verb != Verb::Fail && change.error.is_none()),
-            )));
+            return print(output, &plan).map(Outcome::Shown);
         }
-        if plan
-            .changes
-            .iter()
-            .any(|change| matches!(change.verb, Verb::Create | Verb::Resume | Verb::Destroy))
-        {
+        // With a protected machine in it, the job does nothing.
+        if has_work(&plan) && !is_held_up(&plan) {
             plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             eprint!("{}", output::table(HEADINGS, plan.changes.iter().map(row)));
             ask()?;
         }
-        if let Request::Provision(Provision { confirmed, .. })
-        | Request::Apply(Apply { confirmed, .. })
-        | Request::Destroy(Destroy { confirmed, .. }) = &mut request
-        {
-            *confirmed = Some(plan.digest);
-        }
+        request.confirmed_mut().into_iter().for_each(|confirmed| *confirmed = Some(plan.digest.clone()));
     }
-    Ok(ControlFlow::Continue(request))
+    Ok(Outcome::Ran(Box::new(client.run(&request).await?)))
+}
+
+pub async fn fetch(client: &Client, request: &Submission) -> anyhow::Result<DetailedPlanPage> {
+    let mut plan = client.plan(request).await?;
+    plan.changes.iter_mut().for_each(|detailed| note_refusal(&mut detailed.change));
+    if let Submission::ApplyMap(ApplyMap { apply, owner, .. }) = request {
+        let victims = || plan.changes.iter().filter(|it| it.change.verb == Verb::Destroy);
+        let (all, strangers) =
+            (victims().count(), victims().filter(|it| it.owner.as_ref() != Some(owner)).count());
+        let warning = format!(
+            "this map never owned {strangers} of the {all} machines that -H destroys; --prune spares those"
+        );
+        plan.warnings.extend((apply.hard && all > 0).then_some(warning));
+    }
+    if is_held_up(&plan) {
+        plan.warnings.push("a machine is protected, so nothing would be changed".into());
+    }
+    Ok(plan)
+}
+
+/// Whether all of it could be done.
+pub fn print(output: &Output, plan: &DetailedPlanPage) -> anyhow::Result<bool> {
+    plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    output.print_with_table(&document(plan), HEADINGS, plan.changes.iter().map(row))?;
+    Ok(plan.changes.iter().all(|it| it.change.verb != Verb::Fail && it.change.error.is_none()))
+}
+
+pub fn has_work(plan: &DetailedPlanPage) -> bool {
+    plan.changes.iter().any(|it| matches!(it.change.verb, Verb::Create | Verb::Resume | Verb::Destroy))
+}
+
+fn is_held_up(plan: &DetailedPlanPage) -> bool {
+    plan.changes.iter().any(|it| it.change.error.as_ref().is_some_and(|error| error.is(code::PROTECTED)))
 }
 
 /// A machine that is found elsewhere is destroyed, though it may have a namesake with one of these.
@@ -121,36 +131,66 @@ pub fn ask() -> anyhow::Result<()> {
     }
 }
 
-fn row(change: &Change) -> [String; 8] {
+fn row(DetailedChange { change, replaces, size, image, zone, drift, .. }: &DetailedChange) -> [String; 11] {
     let place =
         |part: fn(&natron_schemas::Placement) -> &String| change.placement.as_ref().map(part).cloned();
-    let requires: Vec<_> = change.requires.iter().map(ToString::to_string).collect();
-    let after = (!requires.is_empty()).then(|| format!("after {}", requires.join(", ")));
+    let after = match &change.requires[..] {
+        [] => None,
+        [first, _, _, _, ..] => Some(format!("after {first} and {} more", change.requires.len() - 1)),
+        few => Some(format!("after {}", few.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))),
+    };
+    let remedy = if needs_replacing(drift) { "needs --replace" } else { "needs no replacement" };
+    let remedy = (!drift.is_empty() && !replaces).then(|| remedy.to_owned());
+    let notes: Vec<_> = differences(drift).chain(remedy).chain(after).collect();
     [
-        Some(format!("{:?}", change.verb).to_lowercase()),
+        Some(if *replaces { "replace".into() } else { format!("{:?}", change.verb).to_lowercase() }),
         Some(change.name.to_string()),
         change.profile.clone(),
         place(|placement| &placement.provider),
         place(|placement| &placement.account),
         place(|placement| &placement.region),
         change.instance.clone(),
-        change.error.as_ref().map(ToString::to_string).or(after),
+        zone.clone(),
+        size.clone(),
+        image.clone(),
+        Some(change.error.as_ref().map_or_else(|| notes.join("; "), ToString::to_string)),
     ]
     .map(Option::unwrap_or_default)
 }
 
-fn document(plan: &PlanPage) -> Value {
-    let of = |verbs: &'static [Verb]| plan.changes.iter().filter(move |change| verbs.contains(&change.verb));
-    let names = |verbs| of(verbs).map(|change| &change.name).collect::<Vec<_>>();
-    let by_name = |verbs, value: fn(&Change) -> Value| -> Settings {
-        of(verbs).map(|change| (change.name.to_string(), value(change))).collect()
+fn needs_replacing(drift: &Drift) -> bool {
+    drift.values().any(|difference| !difference.in_place)
+}
+
+pub fn differences(drift: &Drift) -> impl Iterator<Item = String> {
+    let shown = |value: &Value| match value {
+        Value::Null => "unset".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    drift.iter().map(move |(key, it)| format!("{key}: {} -> {}", shown(&it.is), shown(&it.wanted)))
+}
+
+pub fn drift_document(drift: &Drift) -> Value {
+    drift.iter().map(|(key, it)| (key.clone(), json!({"is": it.is, "wanted": it.wanted}))).collect()
+}
+
+fn document(plan: &DetailedPlanPage) -> Value {
+    let names = |chosen: &dyn Fn(&DetailedChange) -> bool| -> Vec<_> {
+        plan.changes.iter().filter(|it| chosen(it)).map(|it| &it.change.name).collect()
+    };
+    let by_name = |value: fn(&DetailedChange) -> Option<Value>| -> Settings {
+        plan.changes.iter().filter_map(|it| Some((it.change.name.to_string(), value(it)?))).collect()
     };
     json!({
-        "create": by_name(&[Verb::Create, Verb::Resume], creation),
-        "destroy": names(&[Verb::Destroy]),
-        "keep": names(&[Verb::Keep]),
-        "absent": names(&[Verb::Absent]),
-        "errors": plan.changes.iter().filter_map(|change| Some((change.name.to_string(), json!(change.error.as_ref()?)))).collect::<Settings>(),
+        "create": by_name(|it| matches!(it.change.verb, Verb::Create | Verb::Resume).then(|| creation(&it.change))),
+        "destroy": names(&|it| it.change.verb == Verb::Destroy),
+        "keep": names(&|it| it.change.verb == Verb::Keep),
+        "absent": names(&|it| it.change.verb == Verb::Absent),
+        "errors": by_name(|it| it.change.error.as_ref().map(|error| json!(error))),
+        "drift": by_name(|it| (!it.drift.is_empty()).then(|| drift_document(&it.drift))),
+        "needs_replacement": names(&|it| needs_replacing(&it.drift)),
+        "replace": names(&|it| it.replaces),
     })
 }
 

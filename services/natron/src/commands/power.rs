@@ -7,7 +7,7 @@ use natron_schemas::{
     Failure, InstanceState, MachineName, code,
     event::{Event, Kind},
     query::Machines,
-    request::{Action, Request},
+    request::{Action, Submission},
 };
 
 use super::{plan, report};
@@ -55,7 +55,7 @@ impl Power {
             Machines { provider: provider.clone(), location: location.clone(), ..Machines::default() };
         let (job, action, args) = (new_job_id()?, action.into(), Default::default());
         let request =
-            Request::Action(Action { job, action, names, provider, location, args, reply_key: None });
+            Submission::Action(Action { job, action, names, provider, location, args, reply_key: None });
         let mut report = client.run(&request).await?;
         await_state(&client, &scope, &mut report, wanted).await?;
         report::print(&setup.output(), &report)

@@ -3,7 +3,7 @@
 use natron_schemas::{Settings, event::Event};
 use serde_json::json;
 
-use super::ls::{HEADINGS, Row};
+use super::row::{HEADINGS, Row};
 use crate::{client::Report, output::Output};
 
 pub fn print(output: &Output, report: &Report) -> anyhow::Result<bool> {

@@ -18,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_secs(90);
 /// Keeps a stack that was started on demand from leaving.
 pub struct Membership {
     pub address: Address,
+    /// Whether the stack leaves once it has no job and no client.
+    pub is_on_demand: bool,
     folder: Folder,
     /// The lock that this very stack holds, whatever becomes of the folder.
     hosting: File,
@@ -37,7 +39,13 @@ pub async fn join(setup: &Setup) -> anyhow::Result<Membership> {
         let differences = card.fingerprint.differences(setup);
         if differences.is_empty() {
             let hosting = folder.open("stack.lock")?;
-            return Ok(Membership { address: card.address(), folder, hosting, _share: share });
+            return Ok(Membership {
+                address: card.address(),
+                is_on_demand: card.on_demand,
+                folder,
+                hosting,
+                _share: share,
+            });
         }
         drop(share);
         let patience = Duration::from_secs(if card.on_demand { 3 } else { 0 });

@@ -25,6 +25,7 @@ enum Shape {
     Subject,
     Url,
     Seconds,
+    Number,
     /// Text that no event may choose: one of these, or any if there are none.
     Fixed(&'static [&'static str]),
 }
@@ -48,12 +49,14 @@ type Setting = (&'static str, Shape);
 type Form = (&'static str, &'static [Setting], &'static [Setting]);
 
 #[rustfmt::skip]
-const ACTIONS: [Form; 7] = [
+const ACTIONS: [Form; 8] = [
     ("provision", &[("profile", Shape::Word), ("names", Shape::Names)], &[("overrides", Shape::Mapping)]),
     ("retry", &[("names", Shape::Names)], &[]),
     ("destroy", &[("names", Shape::Names)], &[("provider", Shape::Word)]),
     ("action", &[("action", Shape::Fixed(&[])), ("names", Shape::Names)],
         &[("provider", Shape::Word), ("args", Shape::Texts)]),
+    ("scale", &[("fleet", Shape::Word)],
+        &[("count", Shape::Number), ("by", Shape::Number), ("min", Shape::Number), ("max", Shape::Number)]),
     ("salt", &[("target", Shape::Target), ("function", Shape::Fixed(&[]))],
         &[("target_type", Shape::Fixed(&TARGET_TYPES)), ("args", Shape::Arguments), ("kwargs", Shape::Mapping),
           ("timeout", Shape::Seconds)]),
@@ -86,6 +89,9 @@ impl ActionTemplate {
         let what = format!("`{kind}`");
         let written = Fields::new(node, &what, &known)?;
         needed.iter().try_for_each(|(name, _)| written.require(name).map(drop))?;
+        if kind == "scale" && written.get("count").is_some() == written.get("by").is_some() {
+            return Err(Problem::at(node.key_origin(), "`scale` needs either `count` or `by`"));
+        }
 
         let text = |name| written.get(name).and_then(Node::text);
         let target_type = text("target_type").unwrap_or_else(|| "glob".into());
@@ -96,7 +102,7 @@ impl ActionTemplate {
                 Shape::Word | Shape::Names | Shape::Target | Shape::Subject => Guard::Word,
                 Shape::Arguments | Shape::Mapping if runs_shell => Guard::Shell,
                 Shape::Anything | Shape::Arguments | Shape::Mapping | Shape::Seconds => Guard::Free,
-                Shape::Texts | Shape::Headers | Shape::Fixed(_) => Guard::Text,
+                Shape::Texts | Shape::Headers | Shape::Number | Shape::Fixed(_) => Guard::Text,
                 Shape::Url => Guard::Url,
             };
             written.get(name).map(|node| Field::parse(name, shape, guard, node))
@@ -184,6 +190,13 @@ impl Field {
         let text = value.as_str().unwrap_or_default();
         let checked = match (self.shape, &self.template) {
             (Shape::Names, _) => return names(&value).map(Value::from).map_err(|why| self.wrong(why)),
+            (Shape::Number, _) => {
+                let number = value
+                    .as_i64()
+                    .or_else(|| text.trim().parse().ok())
+                    .filter(|it| *it >= 0 || self.name == "by");
+                return number.map(Value::from).ok_or_else(|| self.wrong("should be a whole number".into()));
+            }
             (Shape::Target, _) => {
                 return target(&value, target_type)
                     .map(|target| json!(target))

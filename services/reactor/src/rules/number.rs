@@ -18,8 +18,7 @@ pub(super) fn duration(node: &Node) -> Result<Duration, Problem> {
 
 /// A time within what a rule may wait.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let duration = natron_salt_config::parse_duration(text)
-        .ok()
-        .filter(|duration| !duration.is_zero() && *duration <= LONGEST);
+    let duration =
+        natron_schemas::Span::parse(text).ok().filter(|duration| !duration.is_zero() && *duration <= LONGEST);
     duration.ok_or_else(|| "a time is written like 30s, 10m or 2h, and is above 0 and at most 7d".into())
 }

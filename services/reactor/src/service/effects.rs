@@ -5,9 +5,10 @@ use std::time::Duration;
 use natron_client::Client;
 use natron_schemas::{
     Digest, Failure, JobId, code,
+    fleet::{FleetChange, FleetRequest, MAX_COUNT},
     internal::bridge::{JobResult, RunJob},
     reactor::Firing,
-    request::{self, Destroy, Provision, Request, Retry},
+    request::{self, Destroy, Provision, Retry, Submission},
 };
 use serde_json::Value;
 
@@ -46,7 +47,7 @@ impl Reactor {
         self.note_machines(action.machines(), firing.hops + 1).await?;
         let request = match action {
             Action::Provision { profile, names, overrides, sealed_overrides } => {
-                Request::Provision(Provision {
+                Submission::Provision(Provision {
                     job,
                     profile,
                     names,
@@ -55,8 +56,8 @@ impl Reactor {
                     confirmed: None,
                 })
             }
-            Action::Retry { names } => Request::Retry(Retry { job, names }),
-            Action::Destroy { names, provider } => Request::Destroy(Destroy {
+            Action::Retry { names } => Submission::Retry(Retry { job, names }),
+            Action::Destroy { names, provider } => Submission::Destroy(Destroy {
                 job,
                 names,
                 provider,
@@ -64,7 +65,7 @@ impl Reactor {
                 missing_ok: true,
                 confirmed: None,
             }),
-            Action::Machine { action, names, provider, args } => Request::Action(request::Action {
+            Action::Machine { action, names, provider, args } => Submission::Action(request::Action {
                 job,
                 action,
                 names,
@@ -73,6 +74,14 @@ impl Reactor {
                 location: None,
                 reply_key: None,
             }),
+            Action::Scale { fleet, count, by, min, max } => {
+                let (min, max) = (min.unwrap_or(0), max.unwrap_or(MAX_COUNT));
+                let change = match count {
+                    Some(count) => FleetChange::Scale(count.min(max).max(min)),
+                    None => FleetChange::ScaleBy { by: by.unwrap_or(0), min, max },
+                };
+                Submission::Fleet(FleetRequest { job, name: fleet, change })
+            }
             Action::Salt(salt) => return self.run_salt(&job, salt, firing.hops + 1).await,
             Action::Publish { subject, data } => {
                 return Ok(Attempt::plain(self.publish(&job, subject, &data).await));

@@ -1,5 +1,6 @@
 //! Salt jobs: started at most once, and followed to their end by whichever bridge is asked.
 
+mod health;
 mod outcome;
 
 use std::{
@@ -92,9 +93,12 @@ impl Bridge {
         args: Vec<Value>,
         seconds: u64,
     ) -> Result<BTreeMap<String, Value>, Failure> {
-        let job = RunJob { args, ..RunJob::on(minions, function, seconds) };
-        let (mut run, _) = self.start(&job).await?;
-        let deadline = Instant::now() + Duration::from_secs(seconds);
+        self.replies_to(&RunJob { args, ..RunJob::on(minions, function, seconds) }).await
+    }
+
+    async fn replies_to(&self, job: &RunJob) -> Result<BTreeMap<String, Value>, Failure> {
+        let (mut run, _) = self.start(job).await?;
+        let deadline = Instant::now() + Duration::from_secs(job.timeout_seconds).min(MAX_JOB_TIME);
         while !run.awaited.is_empty() && run.next_event(deadline).await {}
         Ok(run.replies)
     }

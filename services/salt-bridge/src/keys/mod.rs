@@ -2,6 +2,7 @@
 
 mod adopted;
 mod ownership;
+mod prune;
 mod rotation;
 mod store;
 

@@ -55,6 +55,13 @@ impl<'a> KeyStore<'a> {
 
     /// The accepted ids that are `name`, alone or with a domain.
     pub async fn accepted_under(&self, name: &str) -> Result<Vec<String>, Failure> {
+        let mut ids = self.accepted(name).await?;
+        ids.retain(|id| id.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')));
+        Ok(ids)
+    }
+
+    /// The accepted ids that start with `prefix`, in order.
+    pub async fn accepted(&self, prefix: &str) -> Result<Vec<String>, Failure> {
         let mut ids: Vec<String> = if self.config.keys_are_files {
             let (config, path) = (self.config.clone(), self.config.keys.join("minions"));
             blocking(move || {
@@ -69,10 +76,10 @@ impl<'a> KeyStore<'a> {
             })
             .await?
         } else {
-            let found = self.master.wheel("key.print", &format!("{name}*")).await?;
+            let found = self.master.wheel("key.print", &format!("{prefix}*")).await?;
             found["minions"].as_object().into_iter().flatten().map(|(id, _)| id.clone()).collect()
         };
-        ids.retain(|id| id.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')));
+        ids.retain(|id| id.starts_with(prefix));
         ids.sort();
         Ok(ids)
     }

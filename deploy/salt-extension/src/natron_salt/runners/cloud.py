@@ -96,3 +96,48 @@ def action(
     """Run an action or a provider's function: `salt-run cloud.action stop instance=web1`."""
     names = instances or instance
     return _run(lambda client: client.action(func, cloudmap, names, provider, kwargs), opts)
+
+
+def fleet_list() -> Result:
+    """List the fleets: `salt-run cloud.fleet_list`."""
+    return _run(lambda client: client.fleet("ls"))
+
+
+def fleet_show(name: str | None = None) -> Result:
+    """Show a fleet and its machines: `salt-run cloud.fleet_show web`."""
+    return _run(lambda client: client.fleet("show", name))
+
+
+def fleet_plan(path: str | None = None) -> Result:
+    """Show what a fleet file would change: `salt-run cloud.fleet_plan /etc/salt/web.fleet`."""
+    return _run(lambda client: client.fleet("plan", path))
+
+
+def fleet_apply(path: str | None = None) -> Result:
+    """Roll a fleet file out: `salt-run cloud.fleet_apply /etc/salt/web.fleet`."""
+    return _run(lambda client: client.fleet("apply", path, changes=True))
+
+
+def fleet_scale(name: str | None = None, count: int | None = None) -> Result:
+    """Change a fleet's count: `salt-run cloud.fleet_scale web 8`."""
+    return _run(lambda client: client.fleet("scale", name, count, changes=True))
+
+
+def fleet_pause(name: str | None = None) -> Result:
+    """Pause a fleet: `salt-run cloud.fleet_pause web`."""
+    return _run(lambda client: client.fleet("pause", name, changes=True))
+
+
+def fleet_resume(name: str | None = None) -> Result:
+    """Let a paused fleet go on: `salt-run cloud.fleet_resume web`."""
+    return _run(lambda client: client.fleet("resume", name, changes=True))
+
+
+def fleet_rollback(name: str | None = None) -> Result:
+    """Go back to the revision before: `salt-run cloud.fleet_rollback web`."""
+    return _run(lambda client: client.fleet("rollback", name, changes=True))
+
+
+def fleet_destroy(name: str | None = None) -> Result:
+    """Destroy a fleet and its machines: `salt-run cloud.fleet_destroy web`."""
+    return _run(lambda client: client.fleet("destroy", name, changes=True))

@@ -65,7 +65,10 @@ fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
         }
         Status::Terminating { teardown, instance, .. } => {
             let (instance, leftovers_only) = (instance.clone(), teardown.cause == Cause::Vanished);
-            let terminate = Terminate { step_id: Some(step_id), placement, instance, leftovers_only };
+            let successor = teardown.order.as_ref().filter(|_| teardown.cause == Cause::Replace);
+            let successor = successor.and_then(|order| Some(order.launch.as_ref()?.settings.clone()));
+            let terminate =
+                Terminate { successor, step_id: Some(step_id), placement, instance, leftovers_only };
             Command::Cloud(Box::new(CloudCommand::Terminate(terminate)))
         }
         Status::RemovingKey { minion, .. } => {

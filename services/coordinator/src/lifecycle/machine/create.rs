@@ -6,27 +6,29 @@ use natron_schemas::{
     internal::{
         StepId,
         fact::{Fact, LaunchFact, LaunchOutcome, Order},
-        inventory::NameStatus,
+        inventory::{NameStatus, Target},
         resolve::OnFailure,
-        summary::{Minion, Phase},
+        summary::{Minion, Phase, Policy},
     },
 };
 
 use super::transition::Transition;
-use crate::record::{Assets, Cause, Effect, Existing, Machine, Spec, Status, Teardown};
+use crate::record::{Assets, Cause, Effect, Existing, Machine, Spec, Status, Teardown, protection_of};
 
 /// What to tell whoever expects a resumed machine to get today's launch settings.
 pub fn stays_as_it_is(Instance { id, image, size, .. }: &Instance) -> String {
-    format!("it keeps the instance {id} ({image}, {size}); for another image or size, destroy it first")
+    format!("it keeps the instance {id} ({image}, {size}); for another image or size, replace it")
 }
 
 impl Transition {
     pub fn admit(&mut self, machine: Option<Machine>, order: Order) -> Option<Machine> {
-        let Some(Machine { spec, status }) = machine else { return self.claim_anew(order) };
+        let Some(Machine { spec, status }) = machine else {
+            return self.claim_anew(order, Policy::default());
+        };
         let existing = match status {
             Status::Ready(assets) => Existing { assets, failure: None },
             Status::Failed { assets: Some(assets), failure } => Existing { assets, failure: Some(failure) },
-            Status::Failed { assets: None, .. } => return self.claim_anew(order),
+            Status::Failed { assets: None, .. } => return self.claim_anew(order, Policy::default()),
             status if status.order().is_some_and(|own| own.job == order.job) => {
                 return Some(Machine { spec, status });
             }
@@ -38,9 +40,9 @@ impl Transition {
         self.begin(spec, order, Some(existing))
     }
 
-    pub fn claim_anew(&mut self, order: Order) -> Option<Machine> {
+    pub fn claim_anew(&mut self, order: Order, kept: Policy) -> Option<Machine> {
         self.new_generation();
-        self.begin(Spec::of(&order), order, None)
+        self.begin(Spec::of(&order, kept, self.now), Order { replaces: None, ..order }, None)
     }
 
     pub fn release(
@@ -60,6 +62,9 @@ impl Transition {
     fn begin(&mut self, spec: Spec, order: Order, existing: Option<Existing>) -> Option<Machine> {
         match existing {
             existing if order.held => self.enter(spec, Status::Waiting { order, existing }),
+            Some(existing) if matches!(&existing.assets, Assets::Instance(old, _) if Some(&old.id) == order.replaces.as_ref()) => {
+                self.replace(spec, order, existing)
+            }
             // Only an instance can have ended meanwhile.
             Some(Existing { assets, failure: None })
                 if order.launch.is_none() || matches!(assets, Assets::Key(_)) =>
@@ -69,6 +74,23 @@ impl Transition {
             existing if order.launch.is_some() => self.enter(spec, Status::Checking { order, existing }),
             existing => self.resume(spec, order, existing),
         }
+    }
+
+    fn replace(
+        &mut self,
+        spec: Spec,
+        order: Order,
+        Existing { assets, failure }: Existing,
+    ) -> Option<Machine> {
+        if spec.policy.protected {
+            let machine = self.rest(spec, Some(assets), failure);
+            return self.refuse(machine, &order.job, protection_of(&self.claim.name));
+        }
+        self.terminate(
+            spec,
+            Teardown { cause: Cause::Replace, jobs: Vec::new(), order: Some(order), failure },
+            Some(assets),
+        )
     }
 
     pub fn looked_up(
@@ -93,6 +115,16 @@ impl Transition {
             NameStatus::Free => self.terminate(spec, vanished(order, failure), assets),
             NameStatus::OwnEnded(instance) => {
                 self.terminate(spec, vanished(order, failure), Some(Assets::Instance(instance, minion)))
+            }
+            // Only a record can protect it.
+            NameStatus::Namesake(other)
+                if order.protect && assets.is_none() && other.installation.is_none() =>
+            {
+                let (name, placement) = (self.claim.name.clone(), order.placement.clone());
+                let target =
+                    Target { name, generation: None, placement, instance: Some(other), minion: None };
+                let (spec, assets) = self.take_over(target, Some(order.job.clone()));
+                self.exists(spec, &order, assets?)
             }
             NameStatus::Namesake(other) => {
                 let (profile, minion, placement) =
@@ -126,7 +158,7 @@ impl Transition {
             let status = Status::Checking { order, existing };
             return self.fail(Machine { spec, status }, Failure::new(code::BAD_CONFIG, message));
         }
-        let spec = Spec::of(&order);
+        let spec = Spec::of(&order, spec.policy, self.now);
         match existing {
             Some(Existing { assets: Assets::Instance(instance, minion), failure }) => {
                 let kept = stays_as_it_is(&instance);
@@ -212,13 +244,18 @@ impl Transition {
         self.rest(spec, assets, None)
     }
 
-    fn exists(&mut self, spec: Spec, order: &Order, assets: Assets) -> Option<Machine> {
+    fn exists(&mut self, mut spec: Spec, order: &Order, assets: Assets) -> Option<Machine> {
+        spec.policy.protected |= order.protect;
         self.settle(self.event_of(&spec, Some(assets.clone()), &order.job, Kind::Exists));
         self.rest(spec, Some(assets), None)
     }
 
     pub fn fail(&mut self, machine: Machine, why: Failure) -> Option<Machine> {
-        let rolls_back = machine.status.order().is_some_and(|order| order.on_failure == OnFailure::Destroy);
+        let may_end = |order: &Order| order.launched || !machine.spec.policy.protected;
+        let rolls_back = machine
+            .status
+            .order()
+            .is_some_and(|order| order.on_failure == OnFailure::Destroy && may_end(order));
         let assets = machine.status.assets();
         let failure = match (&assets, has_begun_work(&machine.status)) {
             (Some(_), true) if rolls_back => return self.roll_back(machine, why),

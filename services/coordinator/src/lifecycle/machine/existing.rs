@@ -7,7 +7,7 @@ use natron_schemas::{
         fact::Order,
         inventory::{Target, name_mismatch},
         resolve::OnFailure,
-        summary::Minion,
+        summary::{Minion, Policy},
     },
 };
 
@@ -15,7 +15,13 @@ use super::transition::Transition;
 use crate::record::{Assets, Machine, Spec, Status};
 
 impl Transition {
-    pub fn adopt(&mut self, machine: Option<Machine>, job: &JobId, target: Target) -> Option<Machine> {
+    pub fn adopt(
+        &mut self,
+        machine: Option<Machine>,
+        job: &JobId,
+        target: Target,
+        policy: Policy,
+    ) -> Option<Machine> {
         if let Some(own) = machine.as_ref().filter(|it| holds(it, &target) && it.status.phase().is_at_rest())
         {
             self.settle(self.event(own, job, Kind::Exists));
@@ -26,10 +32,11 @@ impl Transition {
         }
         let (spec, assets) = self.take_over(target, Some(job.clone()));
         self.settle(self.event_of(&spec, assets.clone(), job, Kind::Adopted));
-        self.rest(spec, assets, None)
+        self.rest(Spec { policy, ..spec }, assets, None)
     }
 
-    /// The instance goes on record as a failed machine, which the order then resumes as it would any other.
+    /// The instance goes on record as a failed machine, which the order then resumes as it would any other. One that is
+    /// to be replaced goes on record as it is.
     pub fn admit_existing(
         &mut self,
         mut machine: Option<Machine>,
@@ -40,12 +47,22 @@ impl Transition {
             if let Some(obstacle) = self.obstacle(machine.as_ref(), &target) {
                 return self.refuse(machine, &order.job, obstacle);
             }
-            let (spec, assets) = self.take_over(Target { minion: None, ..target }, None);
+            let minion = target.minion.clone().filter(|_| order.replaces.is_some());
+            let (spec, assets) = self.take_over(Target { minion, ..target }, None);
             let failure = Failure::new(code::ENROLMENT, "it has been taken over, but is not set up yet");
-            machine = Some(Machine { spec, status: Status::Failed { failure, assets } });
+            let status = Status::at_rest(assets, order.replaces.is_none().then_some(failure));
+            machine = status.map(|status| Machine { spec, status });
         }
         // What Natron did not launch, no failure may end.
-        self.admit(machine, Order { on_failure: OnFailure::Keep, ..order })
+        let on_failure = if order.replaces.is_some() { order.on_failure } else { OnFailure::Keep };
+        self.admit(machine, Order { on_failure, ..order })
+    }
+
+    /// Whether this is the machine that the job has singled out.
+    pub fn is_meant(&self, machine: &Machine, target: &Target) -> bool {
+        target
+            .generation
+            .map_or_else(|| holds(machine, target), |generation| generation == self.claim.generation)
     }
 
     /// Makes the record speak for a machine that had none.
@@ -54,7 +71,10 @@ impl Transition {
         let Target { placement, instance, minion, .. } = target;
         let profile = instance.as_ref().and_then(|instance| instance.profile.clone());
         let minion = minion.map(|id| Minion { id, local_master: true, adopted: true });
-        (Spec { placement, profile, declaration: None, last_job }, Assets::of(instance, minion))
+        (
+            Spec { placement, profile, declaration: None, last_job, policy: Policy::default() },
+            Assets::of(instance, minion),
+        )
     }
 
     pub fn refresh(&mut self, Machine { spec, status }: Machine, seen: Instance) -> Option<Machine> {
@@ -94,7 +114,7 @@ impl Transition {
     }
 
     /// Why this record cannot speak for the target.
-    fn obstacle(&self, machine: Option<&Machine>, target: &Target) -> Option<Failure> {
+    pub fn obstacle(&self, machine: Option<&Machine>, target: &Target) -> Option<Failure> {
         match machine.map(|machine| &machine.status) {
             Some(status) if !status.phase().is_at_rest() => Some(status.busy(&self.claim.name)),
             _ if target.instance.as_ref().map(|instance| &instance.id) == self.claim.ended.as_ref() => {

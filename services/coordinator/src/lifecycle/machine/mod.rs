@@ -1,13 +1,14 @@
 //! A machine. `docs/architecture.md` has the diagram of its phases.
 //!
 //! An *order* drives it towards ready (`create`), and a *teardown* brings it back (`teardown`). Instances that Natron
-//! did not launch, or that change by themselves, are the matter of `existing`.
+//! did not launch, or that change by themselves, are the matter of `existing`. Protection and expiry are in `policy`.
 //!
 //! Each transition takes the machine by value and returns what has the name afterwards.
 
 mod commands;
 mod create;
 mod existing;
+mod policy;
 mod teardown;
 mod transition;
 
@@ -55,7 +56,20 @@ impl Lifecycle for Claim {
     }
 
     fn due(&self, now: Time) -> Option<Time> {
-        if self.is_at_rest() { expiry(self) } else { Some(next_beat(self.since, REMIND_EVERY, now)) }
+        match self.is_at_rest() {
+            true => expiry(self).or_else(|| policy::due(self.machine.as_ref()?)),
+            false => Some(next_beat(self.since, REMIND_EVERY, now)),
+        }
+    }
+
+    /// Release 0.1.0 would destroy a protected machine, and forget an expiry or a fleet.
+    fn format(&self) -> u32 {
+        let has_policy =
+            self.machine.as_ref().is_some_and(|machine| machine.spec.policy != Default::default());
+        let order = self.status().and_then(Status::order);
+        let is_later_order =
+            order.is_some_and(|it| it.protect || it.lifetime.is_some() || it.replaces.is_some());
+        if has_policy || is_later_order || self.owner().is_fleet() { 2 } else { 1 }
     }
 
     fn is_at_rest(&self) -> bool {
@@ -107,7 +121,10 @@ impl Transition {
             MachineFact::Release { job, master } => self.release(machine?, &job, master),
             MachineFact::Withdraw { job, why, if_unknown } => self.withdraw(machine, &job, why, if_unknown),
             MachineFact::Destroy { job, target } => self.destroy(machine, job, target),
-            MachineFact::Adopt { job, target } => self.adopt(machine, &job, target),
+            MachineFact::Adopt { job, target, policy } => self.adopt(machine, &job, target, policy),
+            MachineFact::Amend { job, target, protect, lifetime } => {
+                self.amend(machine, &job, target, protect, lifetime)
+            }
             MachineFact::Invite { step_id, launch } => self.join(machine, step_id, launch),
             MachineFact::Vanished { generation, instance } => self.vanish(machine?, generation, instance),
             MachineFact::Seen { step_id, instance } if step_id == current => self.refresh(machine?, instance),
@@ -153,7 +170,7 @@ impl Transition {
     /// Workers have deadlines of their own. These are for when no worker answers at all.
     fn remind(&mut self, machine: Machine) -> Option<Machine> {
         let (minutes, awaited) = match machine.status {
-            Status::Ready(_) | Status::Failed { .. } => return Some(machine),
+            Status::Ready(_) | Status::Failed { .. } => return self.expire_if_due(machine),
             Status::Waiting { .. } => (24 * 60, "the machines that it requires"),
             Status::Checking { .. } => (30, "the inventory to look the name up"),
             Status::Queued { .. } => (30, "a place in a launch"),

@@ -5,23 +5,22 @@ use natron_schemas::{
     event::{Event, Kind},
     internal::{
         inventory::Target,
-        summary::{Minion, Phase},
+        summary::{Expiry, Minion, Phase, Policy},
     },
 };
 
-use super::transition::Transition;
-use crate::record::{Assets, Cause, Machine, Spec, Status, Teardown};
+use super::{policy::NOTICE, transition::Transition};
+use crate::record::{Assets, Cause, Machine, Spec, Status, Teardown, protection_of};
 
 impl Transition {
     pub fn destroy(&mut self, machine: Option<Machine>, job: JobId, target: Target) -> Option<Machine> {
-        let is_meant = |machine: &Machine| match target.generation {
-            Some(generation) => generation == self.claim.generation,
-            None => target.instance.as_ref().is_some_and(|wanted| machine.status.holds(&wanted.id)),
-        };
         let is_told = |machine: &Machine| machine.status.teardown().is_some_and(|it| it.jobs.contains(&job));
         let machine = match machine {
             Some(machine) if is_told(&machine) => return Some(machine),
-            Some(machine) if is_meant(&machine) => machine,
+            Some(it) if self.is_meant(&it, &target) && it.is_protected() && may_live_on(&it) => {
+                return self.refuse(Some(it), &job, protection_of(&self.claim.name));
+            }
+            Some(machine) if self.is_meant(&machine, &target) => machine,
             other => return self.destroy_another(other, job, target),
         };
         let failure = self.interrupt(&machine, superseded_by(&job));
@@ -32,8 +31,8 @@ impl Transition {
         jobs.push(job);
         // Only leftovers were being removed, and a destroy always terminates.
         let escalates = cause == Cause::Vanished && matches!(machine.status, Status::Terminating { .. });
-        let teardown =
-            Teardown { cause: if escalates { Cause::Destroy } else { cause }, jobs, order: None, failure };
+        let cause = if escalates || cause == Cause::Replace { Cause::Destroy } else { cause };
+        let teardown = Teardown { cause, jobs, order: None, failure };
         let mut machine = machine;
         match machine.status.teardown_mut() {
             Some(under_way) if !escalates => *under_way = teardown,
@@ -160,8 +159,15 @@ impl Transition {
         for job in &jobs {
             self.settle(self.event_of(&spec, ended.clone(), job, Kind::Destroyed));
         }
-        if cause == Cause::Vanished {
-            self.report_vanished(&spec, ended.clone());
+        match cause {
+            Cause::Vanished => self.report_vanished(&spec, ended.clone()),
+            Cause::Expired if jobs.is_empty() => {
+                let event = self.event_of(&spec, ended.clone(), &JobId::system(), Kind::Destroyed);
+                self.publish(Event { message: Some("its time was up".into()), ..event });
+            }
+            _ => {}
+        }
+        if matches!(cause, Cause::Vanished | Cause::Replace) {
             self.claim.vanished = spec.declaration.clone().filter(|_| jobs.is_empty());
         }
         match (order, cause) {
@@ -171,7 +177,8 @@ impl Transition {
                     ..self.event_of(&spec, ended, &order.job, Kind::Failed)
                 });
             }
-            (Some(order), _) => return self.claim_anew(order),
+            (Some(order), Cause::Replace) => return self.claim_anew(order, spec.policy),
+            (Some(order), _) => return self.claim_anew(order, Policy::default()),
             (None, _) => {}
         }
         self.rest(spec, None, None)
@@ -189,7 +196,12 @@ impl Transition {
             &machine,
             &if let Cause::Rollback(first) = &cause { both(first) } else { why.clone() },
         );
-        let Machine { spec, status } = machine;
+        let Machine { mut spec, status } = machine;
+        if cause == Cause::Expired {
+            let event = self.event_of(&spec, status.assets(), &JobId::system(), Kind::Failed);
+            self.publish(Event { error: Some(why.clone()), ..event });
+            spec.policy.expiry = Some(Expiry { at: self.now + NOTICE, is_announced: true });
+        }
         match (status.assets(), status) {
             (ended, Status::RemovingKey { minion, .. }) => {
                 if cause == Cause::Vanished {
@@ -212,6 +224,13 @@ impl Transition {
             });
         }
     }
+}
+
+/// False once it is being terminated in any case.
+fn may_live_on(machine: &Machine) -> bool {
+    machine.status.teardown().is_none_or(|teardown| {
+        teardown.cause == Cause::Vanished && matches!(machine.status, Status::Terminating { .. })
+    })
 }
 
 fn superseded_by(job: &JobId) -> Failure {

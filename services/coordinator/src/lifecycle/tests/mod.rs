@@ -24,6 +24,8 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         5 => (1u8..16, any::<bool>(), any::<bool>(), any::<bool>())
             .prop_map(|(names, deploy, rolls_back, in_order)| Move::Create { names, deploy, rolls_back, in_order }),
         3 => (1u8..16, any::<bool>()).prop_map(|(names, in_order)| Move::Destroy { names, in_order }),
+        2 => (1u8..16).prop_map(Move::Replace),
+        1 => (1u8..16, any::<bool>()).prop_map(|(names, protect)| Move::Protect(names, protect)),
         2 => any::<usize>().prop_map(Move::Cancel),
         1 => any::<usize>().prop_map(Move::KillInstance),
         1 => any::<u8>().prop_map(Move::Sweep),
@@ -43,6 +45,7 @@ proptest! {
         world.calm_down();
         world.assert_settled();
 
+        world.make(Move::Protect(15, false));
         world.make(Move::Destroy { names: 15, in_order: false });
         world.calm_down();
         world.assert_settled();

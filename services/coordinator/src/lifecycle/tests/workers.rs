@@ -43,7 +43,9 @@ impl Cloud {
 
     pub fn work(&mut self, command: Command, luck: u8) -> Option<Fact> {
         let (step_id, outcome) = match command {
-            Command::Enqueue(_) | Command::Registrar(RegistrarCommand::Expect { .. }) => return None,
+            Command::Enqueue(_) | Command::Fleet(_) | Command::Registrar(RegistrarCommand::Expect { .. }) => {
+                return None;
+            }
             Command::LookUp(look_up) => (look_up.step_id, Answer::LookedUp(self.look_up(&look_up.check))),
             Command::Registrar(RegistrarCommand::Enrol(enrol)) => {
                 let step_id = enrol.step_id;

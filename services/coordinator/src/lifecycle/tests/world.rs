@@ -38,6 +38,8 @@ pub enum Move {
     Deliver { which: usize, fate: Fate, luck: u8 },
     Create { names: u8, deploy: bool, rolls_back: bool, in_order: bool },
     Destroy { names: u8, in_order: bool },
+    Replace(u8),
+    Protect(u8, bool),
     Cancel(usize),
     KillInstance(usize),
     Sweep(u8),
@@ -63,7 +65,10 @@ pub struct World {
     may_undo: BTreeSet<JobId>,
     /// For each instance, its generation and the jobs that have worked on it.
     history: BTreeMap<String, (u64, BTreeSet<JobId>)>,
+    /// Instances that were protected while they were at rest.
+    guarded: BTreeSet<String>,
     launches_opened: usize,
+    amendments: usize,
 }
 
 fn names_in(bits: u8) -> Vec<MachineName> {
@@ -125,8 +130,10 @@ impl World {
                 self.deliver(which % self.bus.len(), fate, luck)
             }
             Move::Create { names, deploy, rolls_back, in_order } => {
-                self.create(names, deploy, rolls_back, in_order)
+                self.create(names, deploy, rolls_back, in_order, false)
             }
+            Move::Replace(names) => self.create(names, true, false, true, true),
+            Move::Protect(names, protect) => self.protect(names, protect),
             Move::Destroy { names, in_order } => self.destroy(names, in_order),
             Move::Cancel(which) if !self.jobs.is_empty() => {
                 let job = job_id(which % self.jobs.len());
@@ -158,12 +165,19 @@ impl World {
         self.bus.extend(facts.into_iter().map(|(name, fact)| Effect::Fact(Fact::machine(name, fact))));
     }
 
-    fn create(&mut self, names: u8, deploy: bool, rolls_back: bool, in_order: bool) {
+    fn create(&mut self, names: u8, deploy: bool, rolls_back: bool, in_order: bool, replace: bool) {
         let (job, names) = (job_id(self.jobs.len()), names_in(names));
         self.may_undo.extend(rolls_back.then(|| job.clone()));
         let (mut members, mut facts) = (BTreeMap::new(), Vec::new());
         for (position, name) in names.iter().enumerate() {
             let requires = if in_order { names[..position].to_vec() } else { Vec::new() };
+            let old = self
+                .machines
+                .get(name)
+                .filter(|_| replace)
+                .and_then(|it| Some((it.generation, instance_of(it)?.id.clone())));
+            self.doomed.extend(old.as_ref().map(|(generation, _)| (name.clone(), *generation)));
+            let replaces = old.map(|(_, id)| id);
             let (minion, alike) = (name.to_string(), Digest(String::new()));
             let order = Order {
                 job: job.clone(),
@@ -171,6 +185,7 @@ impl World {
                 placement: placement(),
                 launch: Some(Prepared {
                     warnings: Vec::new(),
+                    image: None,
                     placement: placement(),
                     settings: sealed(),
                     alike,
@@ -191,6 +206,10 @@ impl World {
                 master_instance: None,
                 choice: 0,
                 launched: false,
+                owner: Default::default(),
+                protect: false,
+                lifetime: None,
+                replaces,
             };
             members.insert(name.clone(), Member { requires, ..Member::default() });
             facts.push((name.clone(), MachineFact::Admit(Box::new(order))));
@@ -221,6 +240,32 @@ impl World {
             members.insert(name, Member { requires, target: Some(target), ..Member::default() });
         }
         self.open_job(members, facts);
+    }
+
+    fn protect(&mut self, names: u8, protect: bool) {
+        for name in names_in(names) {
+            let Some(claim) = self.machines.get(&name) else { continue };
+            let (generation, id) =
+                (Some(claim.generation), instance_of(claim).map(|instance| instance.id.clone()));
+            match id {
+                Some(id) if protect && claim.phase() == Phase::Ready => self.guarded.insert(id),
+                Some(id) if !protect => self.guarded.remove(&id),
+                _ => false,
+            };
+            self.amendments += 1;
+            let target = Target {
+                name: name.clone(),
+                generation,
+                placement: placement(),
+                instance: None,
+                minion: None,
+            };
+            let job = format!("amend{}", self.amendments).parse().unwrap();
+            self.apply(Fact::machine(
+                name,
+                MachineFact::Amend { job, target, protect: Some(protect), lifetime: None },
+            ));
+        }
     }
 
     fn sweep(&mut self, names: u8) {
@@ -387,6 +432,7 @@ impl World {
             return;
         };
         let ((generation, jobs), name) = (&self.history[&instance.id], instance.name.clone().unwrap());
+        assert!(!self.guarded.contains(&instance.id), "{instance:?} is protected");
         let timed_out = |event: &Event| {
             event.machine.as_ref() == Some(&name)
                 && event.error.as_ref().is_some_and(|error| error.is("timeout"))

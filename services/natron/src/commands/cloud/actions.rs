@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use natron_schemas::{
     MachineName, code,
     query::{Inspect, Inspected},
-    request::{Action, Request},
+    request::{Action, Submission},
 };
 use serde_json::json;
 
@@ -116,7 +116,7 @@ async fn run_as_job(client: &Client, question: Inspect) -> anyhow::Result<Vec<In
     let Inspect { action, names, provider, location, args } = question;
     let reply_key = Some(client.bus.reply_key());
     let request =
-        Request::Action(Action { job: new_job_id()?, action, names, provider, location, args, reply_key });
+        Submission::Action(Action { job: new_job_id()?, action, names, provider, location, args, reply_key });
     let report = client.run(&request).await?;
     if report.machines.is_empty() {
         bail!("the job {} was refused", request.job());

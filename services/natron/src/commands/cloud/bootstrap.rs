@@ -4,7 +4,7 @@ use anyhow::{Context, bail};
 use natron_schemas::{Driver, query::Config};
 
 use super::Run;
-use crate::{client::Client, commands::create::Order, flags::Consent};
+use crate::{client::Client, commands::order::Order, flags::Consent};
 
 /// Stands for a profile in a request that names its provider and brings its own settings.
 const NO_PROFILE: &str = "no-profile";

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 
-use crate::{commands::create::Overrides, flags::Consent};
+use crate::{commands::order::Overrides, flags::Consent};
 
 #[derive(Debug, Args)]
 #[command(arg_required_else_help = true, args_override_self = true, infer_long_args = true)]

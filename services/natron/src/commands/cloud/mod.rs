@@ -13,8 +13,8 @@ pub use flags::Flags;
 use natron_schemas::{MachineName, query::Config};
 
 use super::{
-    create::{Map, Order},
     destroy::Destroy,
+    order::{Map, Order},
     plan::Outcome,
 };
 use crate::{
@@ -100,7 +100,10 @@ impl Run<'_> {
             }
             Flags { map: Some(file), .. } => {
                 let map = Map {
-                    file: file.clone(),
+                    file: Some(file.clone()),
+                    prune: false,
+                    replace: false,
+                    known_as: None,
                     names: self.names(),
                     hard: flags.hard,
                     defaults: flags.defaults.clone(),

@@ -1,0 +1,138 @@
+//! Fleets: numbers of alike machines that Natron keeps as they were declared.
+
+mod spec;
+
+pub use self::spec::{Drain, FleetSpec, Health, MAX_COUNT, Names, OnFailure, Repair, Rollout, Share};
+use crate::{call, prelude::*, query::Drift};
+
+pub const QUERY_FLEETS: &str = "natron.v1.query.fleets";
+pub const QUERY_FLEET_PLAN: &str = "natron.v1.query.fleet-plan";
+
+/// On `natron.v1.request.fleet`. Its job succeeds when the fleet is as asked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FleetRequest {
+    pub job: JobId,
+    pub name: String,
+    pub change: FleetChange,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FleetChange {
+    /// Resolves the spec, and stores it as a new revision unless nothing differs.
+    Apply(Box<FleetSpec>),
+    Scale(u32),
+    /// Adds to the count, and keeps it within the bounds.
+    ScaleBy {
+        by: i32,
+        min: u32,
+        max: u32,
+    },
+    Pause,
+    Resume,
+    /// To the last revision that was rolled out before the present one.
+    Rollback,
+    Destroy,
+}
+
+impl FleetRequest {
+    pub fn check(&self) -> Result<(), Failure> {
+        let refuse = |message: String| Err(Failure::new(code::BAD_REQUEST, message));
+        if self.name.parse::<JobId>().is_err() {
+            return refuse("a fleet's name is 1 to 64 letters, digits, '_' or '-'".into());
+        }
+        match &self.change {
+            FleetChange::ScaleBy { min, max, .. } if min > max => refuse("`min` is above `max`".into()),
+            FleetChange::Scale(count) | FleetChange::ScaleBy { max: count, .. } => spec::check_count(*count),
+            FleetChange::Apply(spec) => spec::check_count(spec.count),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn overrides(&self) -> Option<&Settings> {
+        if let FleetChange::Apply(spec) = &self.change { Some(&spec.overrides) } else { None }
+    }
+}
+
+/// Every fleet, or the one of this name, as its controller last saw it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fleets {
+    pub name: Option<String>,
+}
+call!(Fleets => Vec<FleetView>, QUERY_FLEETS);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FleetView {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub members: Vec<MemberView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "FleetSummary")]
+pub struct Summary {
+    pub name: String,
+    pub profile: String,
+    pub revision: u32,
+    pub count: u32,
+    /// Healthy members, of any revision.
+    pub ready: u32,
+    /// Those of them that need no replacing.
+    pub updated: u32,
+    pub status: Status,
+    /// Why it is not steady, if something is wrong.
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "FleetStatus")]
+pub enum Status {
+    Steady,
+    Converging,
+    Paused,
+    /// It holds back until the cause has passed.
+    Halted,
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MemberView {
+    pub name: MachineName,
+    /// The revision that made it.
+    pub revision: u32,
+    /// `creating`, `starting`, `healthy`, `unhealthy`, `failed`, `draining` or `destroying`.
+    pub health: String,
+}
+
+/// What a request would do. Its job id is not used.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FleetPlan {
+    pub request: FleetRequest,
+}
+call!(FleetPlan => PlannedFleet, QUERY_FLEET_PLAN);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedFleet {
+    pub name: String,
+    /// None for a new fleet.
+    pub from_revision: Option<u32>,
+    pub revision: u32,
+    pub count: u32,
+    /// Numbers of machines.
+    pub create: u32,
+    pub replace: u32,
+    pub destroy: u32,
+    /// How the fleet differs from the request.
+    pub drift: Drift,
+    pub warnings: Vec<String>,
+}

@@ -1,0 +1,255 @@
+//! One fleet of a fleet file.
+
+use std::fmt;
+
+use serde::{Deserializer, de::Error};
+
+use crate::prelude::*;
+
+/// All members of one job must fit in one request.
+pub const MAX_COUNT: u32 = 2000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FleetSpec {
+    pub profile: String,
+    pub count: u32,
+    pub names: Names,
+    /// As in a provision request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overrides: Settings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sealed_overrides: Option<Sealed<Settings>>,
+    #[serde(default)]
+    pub health: Health,
+    #[serde(default)]
+    pub drain: Option<Drain>,
+    #[serde(default)]
+    pub rollout: Rollout,
+    /// With none, or `false`, an unhealthy member stays.
+    #[serde(default = "usual_repair", deserialize_with = "Repair::unless_off")]
+    pub repair: Option<Repair>,
+}
+
+fn usual_repair() -> Option<Repair> {
+    Some(Repair::default())
+}
+
+pub(super) fn check_count(count: u32) -> Result<(), Failure> {
+    match count > MAX_COUNT {
+        true => Err(Failure::new(code::TOO_LARGE, format!("a fleet can have at most {MAX_COUNT} machines"))),
+        false => Ok(()),
+    }
+}
+
+/// What counts beyond running and answering a ping.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Health {
+    /// A Salt function. It fails by an error, a return code, or returning False.
+    pub function: Option<String>,
+    pub args: Vec<Value>,
+    pub kwargs: Settings,
+    /// How long a new member has to become healthy once it is ready.
+    pub timeout: Span,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self { function: None, args: Vec::new(), kwargs: Settings::new(), timeout: Span::seconds(60) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Drain {
+    /// Applied to a member before it is destroyed.
+    pub state: String,
+    #[serde(default = "usual_drain_timeout")]
+    pub timeout: Span,
+}
+
+impl Drain {
+    pub const TIMEOUT: Span = Span::seconds(300);
+}
+
+fn usual_drain_timeout() -> Span {
+    Drain::TIMEOUT
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rollout {
+    /// Made first, beside the old members. At most a batch.
+    pub canary: Share,
+    /// At least one.
+    pub batch: Share,
+    /// How long a new member must stay healthy before it counts.
+    pub soak: Span,
+    pub on_failure: OnFailure,
+}
+
+impl Default for Rollout {
+    fn default() -> Self {
+        let (canary, batch) = (Share::Count(1), Share::Percent(25));
+        Self { canary, batch, soak: Span::default(), on_failure: OnFailure::Rollback }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "OnRolloutFailure")]
+pub enum OnFailure {
+    Rollback,
+    Pause,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Repair {
+    /// How long a member is unhealthy before it is replaced.
+    pub after: Span,
+    /// With more than these unhealthy at once, none is replaced.
+    pub at_most: Share,
+}
+
+impl Default for Repair {
+    fn default() -> Self {
+        Self { after: Span::seconds(600), at_most: Share::Percent(20) }
+    }
+}
+
+impl Repair {
+    fn unless_off<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::Bool(is_on) => Ok(usual_repair().filter(|_| is_on)),
+            written => Deserialize::deserialize(written).map_err(D::Error::custom),
+        }
+    }
+}
+
+/// A number of machines, or a percentage of the fleet's count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Value", into = "String")]
+#[schemars(with = "Value")]
+pub enum Share {
+    Count(u32),
+    Percent(u32),
+}
+
+impl Share {
+    /// Rounded up.
+    pub fn of(self, count: u32) -> u32 {
+        match self {
+            Self::Count(number) => number,
+            Self::Percent(percent) => count.saturating_mul(percent).div_ceil(100),
+        }
+    }
+}
+
+impl TryFrom<Value> for Share {
+    type Error = &'static str;
+
+    fn try_from(written: Value) -> Result<Self, Self::Error> {
+        let text = written.as_str().map_or_else(|| written.to_string(), String::from);
+        let share = match text.trim().strip_suffix('%') {
+            Some(percent) => percent.trim().parse().ok().filter(|percent| *percent <= 100).map(Self::Percent),
+            None => text.trim().parse().ok().map(Self::Count),
+        };
+        share.ok_or("this should be a number of machines, or a whole percentage up to 100%")
+    }
+}
+
+impl From<Share> for String {
+    fn from(share: Share) -> Self {
+        match share {
+            Share::Count(number) => number.to_string(),
+            Share::Percent(percent) => format!("{percent}%"),
+        }
+    }
+}
+
+/// A pattern with one of `{n}`, `{n:02}` and `{id}`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
+pub struct Names {
+    before: String,
+    /// The least number of digits. None stands for `{id}`.
+    digits: Option<usize>,
+    after: String,
+}
+
+impl Names {
+    /// Whether names stay, so that each member is replaced in place.
+    pub fn are_numbered(&self) -> bool {
+        self.digits.is_some()
+    }
+
+    /// With a member's number or id filled in.
+    pub fn with(&self, part: impl fmt::Display) -> MachineName {
+        format!("{}{part:0>digits$}{}", self.before, self.after, digits = self.digits.unwrap_or(0)).into()
+    }
+}
+
+impl TryFrom<String> for Names {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Self, String> {
+        let unclear = || "names need one of {n}, {n:02} and {id}, as in \"web{n:02}\"".to_owned();
+        let (before, rest) = pattern.split_once('{').ok_or_else(unclear)?;
+        let (field, after) =
+            rest.split_once('}').filter(|(_, after)| !after.contains('{')).ok_or_else(unclear)?;
+        let digits = match field {
+            "id" => None,
+            "n" => Some(1),
+            _ => {
+                let digits =
+                    field.strip_prefix("n:0").and_then(|width| width.trim_end_matches('d').parse().ok());
+                Some(digits.filter(|digits| (1..=9).contains(digits)).ok_or_else(unclear)?)
+            }
+        };
+        let names = Self { before: before.into(), digits, after: after.into() };
+        names.with("123456").check_new().map(|()| names).map_err(|failure| failure.message)
+    }
+}
+
+impl From<Names> for String {
+    fn from(Names { before, digits, after }: Names) -> Self {
+        match digits {
+            None => format!("{before}{{id}}{after}"),
+            Some(1) => format!("{before}{{n}}{after}"),
+            Some(digits) => format!("{before}{{n:0{digits}}}{after}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pattern_has_exactly_one_field() {
+        let name =
+            |pattern: &str| Names::try_from(pattern.to_owned()).map(|names| names.with(7).to_string()).ok();
+        assert_eq!(
+            ["web{n:03}.eu", "w{n}", "w-{id}"].map(name).map(Option::unwrap),
+            ["web007.eu", "w7", "w-7"]
+        );
+        assert_eq!(["web", "{n}{id}", "w{x}", "w{n:2}", "w {n}", "-{n}"].map(name), [const { None }; 6]);
+    }
+
+    #[test]
+    fn a_spec_means_the_same_once_it_is_stored() {
+        let written = json!({"profile": "web", "count": 6, "names": "web{n:02}", "repair": false,
+            "rollout": {"batch": "50 %", "soak": "1.5m"}, "drain": {"state": "web.drain"}});
+        let spec: FleetSpec = codec::decode(written.to_string().as_bytes()).unwrap();
+        assert_eq!(
+            (spec.rollout.batch.of(5), spec.rollout.soak, &spec.repair),
+            (3, Span::seconds(90), &None)
+        );
+        assert_eq!(codec::decode::<FleetSpec>(&codec::encode(&spec)).unwrap(), spec);
+    }
+}

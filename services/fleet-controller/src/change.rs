@@ -1,0 +1,236 @@
+//! What a user's request does to a fleet's record. Pure.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use natron_schemas::{
+    Failure, JobId, MachineName, Time, code,
+    fleet::{FleetChange, FleetRequest, FleetSpec, PlannedFleet},
+    internal::summary::FORMAT,
+    query::{Difference, Drift},
+};
+use serde_json::json;
+
+use crate::record::{Backoff, Fleet, Job, Member, Mode, Revision, Template};
+
+const MAX_JOBS: usize = 64;
+
+/// A spec that has been resolved. The template has its id if the fleet has made such machines before, and else 0.
+#[derive(Clone)]
+pub struct Resolved {
+    pub template: Template,
+    /// Of the machines' settings, from the current revision.
+    pub drift: Drift,
+    pub warnings: Vec<String>,
+}
+
+/// What stands in a change's way.
+#[derive(Default)]
+pub struct Obstacles {
+    /// Members that are protected.
+    pub protected: BTreeSet<MachineName>,
+    /// Machines that are not the fleet's, each with what it is.
+    pub strangers: BTreeMap<MachineName, String>,
+}
+
+pub fn unknown(name: &str) -> Failure {
+    Failure::new(code::NOT_FOUND, format!("there is no fleet {name}; `natron fleet ls` lists them"))
+}
+
+/// The record after the request, with its job waiting.
+pub fn apply(
+    before: Option<Fleet>,
+    request: &FleetRequest,
+    resolved: Option<&Resolved>,
+    obstacles: &Obstacles,
+    now: Time,
+) -> Result<Fleet, Failure> {
+    let (gone, before) = match before {
+        Some(fleet) if fleet.mode == Mode::Destroyed => (Some(fleet), None),
+        other => (None, other),
+    };
+    let name = &request.name;
+    let mut fleet = match (&request.change, resolved, before.clone()) {
+        (FleetChange::Apply(spec), Some(resolved), fleet) => {
+            let spec = FleetSpec { overrides: Default::default(), sealed_overrides: None, ..*spec.clone() };
+            let revision = Revision { number: 0, spec, template: resolved.template.clone() };
+            revise(fleet.unwrap_or_else(|| new(name, revision.clone(), gone, now)), revision)
+        }
+        (change, _, Some(fleet)) => steer(fleet, change)?,
+        (_, _, None) => return Err(unknown(name)),
+    };
+    let is_pause = request.change == FleetChange::Pause;
+    let aim = |fleet: &Fleet| (fleet.current.number, fleet.count(), fleet.mode == Mode::Destroying);
+    if is_pause || before.as_ref().is_some_and(|before| aim(before) != aim(&fleet)) {
+        let message =
+            format!("the job {} has {} the fleet", request.job, if is_pause { "paused" } else { "changed" });
+        fleet.conclude(Some(Failure::new(code::SUPERSEDED, message)));
+    }
+    if !is_pause {
+        check(&fleet, obstacles)?;
+        (fleet.backoff, fleet.halted) = (Backoff::default(), None);
+    }
+    fleet.sites.insert(fleet.current.template.site.clone());
+    if fleet.jobs.len() >= MAX_JOBS
+        && let Some(oldest) = fleet.jobs.iter().position(|job| job.has_ended)
+    {
+        fleet.jobs.remove(oldest);
+    }
+    fleet.jobs.push(Job { id: request.job.clone(), has_ended: is_pause, error: None });
+    Ok(fleet)
+}
+
+pub fn cancel(fleet: &mut Fleet, job: &JobId) {
+    fleet.mode = Mode::Paused(format!("the job {job} was cancelled"));
+    fleet.conclude(Some(Failure::new(
+        code::CANCELLED,
+        format!("the job {job} was cancelled, and the fleet is paused"),
+    )));
+}
+
+fn new(name: &str, current: Revision, gone: Option<Fleet>, now: Time) -> Fleet {
+    Fleet {
+        format: FORMAT,
+        name: name.into(),
+        created: now,
+        mode: Mode::Active,
+        current,
+        stable: None,
+        previous: None,
+        revisions: 0,
+        canary_passed: false,
+        sites: BTreeSet::new(),
+        members: BTreeMap::new(),
+        requests: Vec::new(),
+        sequence: 0,
+        backoff: Backoff::default(),
+        halted: None,
+        jobs: gone.map(|fleet| fleet.jobs).unwrap_or_default(),
+    }
+}
+
+fn revise(mut fleet: Fleet, mut revision: Revision) -> Fleet {
+    fleet.mode = Mode::Active;
+    if revision.template.id != 0
+        && (&revision.spec, &revision.template) == (&fleet.current.spec, &fleet.current.template)
+    {
+        return fleet;
+    }
+    fleet.revisions += 1;
+    revision.number = fleet.revisions;
+    if revision.template.id == 0 {
+        revision.template.id = revision.number;
+    }
+    fleet.aim_at(revision);
+    fleet
+}
+
+fn steer(mut fleet: Fleet, change: &FleetChange) -> Result<Fleet, Failure> {
+    let name = fleet.name.clone();
+    let refuse = |why: &str| Err(Failure::new(code::BAD_REQUEST, format!("the fleet {name} {why}")));
+    match (change, &fleet.mode) {
+        (FleetChange::Destroy, _) => fleet.mode = Mode::Destroying,
+        (FleetChange::Pause, _) => fleet.mode = Mode::Paused("it was paused by hand".into()),
+        (_, Mode::Destroying) => return refuse("is being destroyed"),
+        (FleetChange::Resume, _) => fleet.mode = Mode::Active,
+        (FleetChange::Rollback, _) => {
+            let unfinished = fleet.stable.clone().filter(|stable| stable.number != fleet.current.number);
+            let Some(revision) = unfinished.or(fleet.previous.clone()) else {
+                return refuse("has no earlier revision");
+            };
+            fleet.mode = Mode::Active;
+            fleet.aim_at(revision);
+        }
+        (_, Mode::Paused(_)) => return refuse(&format!("is paused; run `natron fleet resume {name}` first")),
+        (FleetChange::Scale(count), _) => fleet.scale(*count),
+        (&FleetChange::ScaleBy { by, min, max }, _) => {
+            fleet.scale(fleet.current.spec.count.saturating_add_signed(by).min(max).max(min));
+        }
+        _ => return refuse("cannot be changed in that way"),
+    }
+    Ok(fleet)
+}
+
+impl Fleet {
+    /// Machines that were in service just now need no canary.
+    pub fn aim_at(&mut self, revision: Revision) {
+        if revision.template.id != self.current.template.id {
+            self.canary_passed =
+                self.stable.as_ref().is_some_and(|stable| stable.template.id == revision.template.id);
+        }
+        self.sites.insert(revision.template.site.clone());
+        self.current = revision;
+    }
+
+    /// A rollback does not undo it.
+    fn scale(&mut self, count: u32) {
+        let kept = [Some(&mut self.current), self.stable.as_mut(), self.previous.as_mut()];
+        kept.into_iter().flatten().for_each(|revision| revision.spec.count = count);
+    }
+}
+
+fn check(fleet: &Fleet, Obstacles { protected, strangers }: &Obstacles) -> Result<(), Failure> {
+    let fixed = fleet.fixed_names().map(BTreeSet::from_iter);
+    if let Some((name, what)) =
+        strangers.iter().find(|(name, _)| fixed.as_ref().is_some_and(|all| all.contains(*name)))
+    {
+        let message = format!(
+            "the fleet needs the name {name}, which {what} has; destroy that, or choose other `names`"
+        );
+        return Err(Failure::new(code::AMBIGUOUS, message));
+    }
+    // The fleet lifts the protection that it gave, once its revision no longer asks for that.
+    let stays_protected = |name, member: &Member| {
+        protected.contains(name) && (fleet.current.template.protect || !member.is_protected)
+    };
+    let guarded = fleet.members.iter().filter(|(name, member)| stays_protected(*name, member));
+    let must_go = |(position, (name, member)): &(usize, (&MachineName, &Member))| {
+        fleet.is_outdated(member)
+            || *position >= fleet.count()
+            || fixed.as_ref().is_some_and(|all| !all.contains(*name))
+    };
+    match guarded.enumerate().find(must_go) {
+        Some((_, (name, _))) => Err(protection_of(name).context("nothing was changed")),
+        None => Ok(()),
+    }
+}
+
+pub fn protection_of(name: &MachineName) -> Failure {
+    Failure::new(
+        code::PROTECTED,
+        format!("{name} is protected; if it is to go, run `natron unprotect {name}` first"),
+    )
+}
+
+pub fn plan(before: Option<&Fleet>, after: &Fleet, resolved: Option<Resolved>) -> PlannedFleet {
+    let before = before.filter(|fleet| fleet.mode != Mode::Destroyed);
+    let (mut drift, warnings) = resolved.map(|it| (it.drift, it.warnings)).unwrap_or_default();
+    if let Some(before) = before {
+        let [is, wanted] = [before, after].map(|fleet| {
+            let mut settings = json!(fleet.current.spec);
+            (settings["count"], settings["protect"]) =
+                (fleet.count().into(), fleet.current.template.protect.into());
+            settings
+        });
+        for (key, wanted) in
+            wanted.as_object().into_iter().flatten().filter(|(key, wanted)| is[*key] != **wanted)
+        {
+            let difference = Difference::new(is[key].clone(), wanted.clone());
+            drift.insert(key.clone(), Difference { in_place: key != "names", ..difference });
+        }
+    }
+    let (count, present) =
+        (after.count(), after.tally(|it| it.state.is_in_service() || it.state.is_arriving()));
+    let current =
+        after.tally(|it| (it.state.is_in_service() || it.state.is_arriving()) && !after.is_outdated(it));
+    PlannedFleet {
+        name: after.name.clone(),
+        from_revision: before.map(|fleet| fleet.current.number),
+        revision: after.current.number,
+        count: count as u32,
+        create: count.saturating_sub(present) as u32,
+        replace: count.min(present).saturating_sub(current) as u32,
+        destroy: present.saturating_sub(count) as u32,
+        drift,
+        warnings,
+    }
+}

@@ -1,0 +1,191 @@
+//! Fleet files, with the line of each mistake.
+
+use natron_salt_config::{Node, Origin, Problem};
+use natron_schemas::{
+    JobId,
+    fleet::{Drain, FleetChange, FleetRequest, FleetSpec, Health, MAX_COUNT, Repair, Rollout},
+};
+use serde::de::DeserializeOwned;
+
+/// One fleet of a file. Its spec has no overrides yet, since those may name files and must be sealed.
+pub struct Declared {
+    pub name: String,
+    pub spec: FleetSpec,
+    pub overrides: Option<Node>,
+    pub origin: Origin,
+}
+
+pub fn read(document: &Node) -> Result<Vec<Declared>, Problem> {
+    let fleets: Vec<_> =
+        document.entries().map(|(name, node)| fleet(node.key_text(name), node)).collect::<Result<_, _>>()?;
+    if fleets.is_empty() {
+        return Err(Problem::at(&document.origin, "the file declares no fleet"));
+    }
+    for (position, one) in fleets.iter().enumerate() {
+        if let Some(other) = fleets[..position]
+            .iter()
+            .find(|other| other.spec.names == one.spec.names && one.spec.names.are_numbered())
+        {
+            return Err(Problem::at(
+                &one.origin,
+                format!("`{}` has the same `names` as `{}`", one.name, other.name),
+            ));
+        }
+    }
+    Ok(fleets)
+}
+
+fn fleet(name: String, node: &Node) -> Result<Declared, Problem> {
+    let fields =
+        Fields::of(node, "a fleet", "profile count names overrides protect health drain rollout repair")?;
+    let (health, rollout, repair) = (Health::default(), Rollout::default(), Repair::default());
+    let spec = FleetSpec {
+        profile: fields.text("profile")?,
+        count: fields.count()?,
+        names: match node.get("names").filter(|names| names.as_map().is_some()) {
+            Some(names) => {
+                return Err(Problem::at(&names.origin, "put quotes around `names`, since it starts with {"));
+            }
+            None => fields.required("names")?,
+        },
+        overrides: Default::default(),
+        sealed_overrides: None,
+        health: match fields.section("health", "function args kwargs timeout")? {
+            None => health,
+            Some(it) => Health {
+                function: it.optional("function")?,
+                args: it.0.get("args").map_or(&[][..], Node::items).iter().map(Node::to_json).collect(),
+                kwargs: it.optional("kwargs")?.unwrap_or_default(),
+                timeout: it.optional("timeout")?.unwrap_or(health.timeout),
+            },
+        },
+        drain: match fields.section("drain", "state timeout")? {
+            None => None,
+            Some(it) => Some(Drain {
+                state: it.required("state")?,
+                timeout: it.optional("timeout")?.unwrap_or(Drain::TIMEOUT),
+            }),
+        },
+        rollout: match fields.section("rollout", "canary batch soak on_failure")? {
+            None => rollout,
+            Some(it) => Rollout {
+                canary: it.optional("canary")?.unwrap_or(rollout.canary),
+                batch: it.optional("batch")?.unwrap_or(rollout.batch),
+                soak: it.optional("soak")?.unwrap_or(rollout.soak),
+                on_failure: it.optional("on_failure")?.unwrap_or(rollout.on_failure),
+            },
+        },
+        repair: match node.get("repair").map(Node::as_bool) {
+            Some(Some(is_on)) => is_on.then_some(repair),
+            _ => Some(match fields.section("repair", "after at_most")? {
+                None => repair,
+                Some(it) => Repair {
+                    after: it.optional("after")?.unwrap_or(repair.after),
+                    at_most: it.optional("at_most")?.unwrap_or(repair.at_most),
+                },
+            }),
+        },
+    };
+    if let Some(batch) =
+        node.get("rollout").and_then(|rollout| rollout.get("batch")).filter(|_| spec.rollout.batch.of(1) == 0)
+    {
+        return Err(Problem::at(&batch.origin, "`batch` must be at least one machine"));
+    }
+    let mut overrides = node.get("overrides").cloned();
+    if let Some(overrides) = overrides.as_ref().filter(|overrides| overrides.as_map().is_none()) {
+        return Err(Problem::at(
+            &overrides.origin,
+            format!("`overrides` should be a mapping, not {}", overrides.kind()),
+        ));
+    }
+    if let Some(protect) = node.get("protect") {
+        protect.as_bool().ok_or_else(|| Problem::at(&protect.origin, "`protect` should be True or False"))?;
+        overrides.get_or_insert_with(|| Node::empty_map(&protect.origin)).insert("protect", protect.clone());
+    }
+    let origin = node.key_origin().clone();
+    let request = FleetRequest { job: JobId::system(), name: name.clone(), change: FleetChange::Pause };
+    request.check().map_err(|failure| Problem::at(&origin, failure.message))?;
+    Ok(Declared { name, spec, overrides, origin })
+}
+
+/// A mapping whose keys are all known.
+struct Fields<'a>(&'a Node);
+
+impl<'a> Fields<'a> {
+    fn of(node: &'a Node, what: &str, known: &str) -> Result<Self, Problem> {
+        if node.as_map().is_none() {
+            return Err(Problem::at(
+                node.key_origin(),
+                format!("{what} should be a mapping, not {}", node.kind()),
+            ));
+        }
+        match node.entries().find(|(key, _)| !known.split(' ').any(|it| it == *key)) {
+            Some((key, value)) => {
+                let problem = Problem::at(value.key_origin(), format!("{what} has no setting `{key}`"));
+                Err(problem
+                    .help(format!("it takes {}", known.replace(' ', ", ")))
+                    .suggest(key, known.split(' ')))
+            }
+            None => Ok(Self(node)),
+        }
+    }
+
+    fn section(&self, key: &str, known: &str) -> Result<Option<Self>, Problem> {
+        self.0.get(key).map(|node| Self::of(node, &format!("`{key}`"), known)).transpose()
+    }
+
+    fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Problem> {
+        let read = |node: &Node| {
+            serde_json::from_value(node.to_json())
+                .map_err(|why| Problem::at(&node.origin, format!("`{key}`: {why}")))
+        };
+        self.0.get(key).map(read).transpose()
+    }
+
+    fn required<T: DeserializeOwned>(&self, key: &str) -> Result<T, Problem> {
+        self.optional(key)?.ok_or_else(|| self.lacks(key))
+    }
+
+    fn text(&self, key: &str) -> Result<String, Problem> {
+        let node = self.0.get(key).ok_or_else(|| self.lacks(key))?;
+        node.text()
+            .ok_or_else(|| Problem::at(&node.origin, format!("`{key}` should be text, not {}", node.kind())))
+    }
+
+    fn count(&self) -> Result<u32, Problem> {
+        let node = self.0.get("count").ok_or_else(|| self.lacks("count"))?;
+        let count = node.as_int().and_then(|count| count.try_into().ok()).filter(|count| *count <= MAX_COUNT);
+        count.ok_or_else(|| {
+            Problem::at(&node.origin, format!("`count` should be a whole number from 0 to {MAX_COUNT}"))
+        })
+    }
+
+    fn lacks(&self, key: &str) -> Problem {
+        Problem::at(self.0.key_origin(), format!("this needs `{key}`"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_mistake_has_its_line_and_cause() {
+        for (more, expected) in [
+            ("cont: 1", "no setting `cont`"),
+            ("rollout: {batch: 0}", "at least one machine"),
+            ("rollout: {batch: 140%}", "percentage"),
+            ("rollout: {on_failure: stop}", "rollback"),
+            ("repair: {after: soon}", "30s, 10m"),
+            ("drain: {timeout: 5m}", "needs `state`"),
+            ("health: [a]", "should be a mapping"),
+        ] {
+            let text = format!("web:\n  profile: web\n  count: '3'\n  names: web{{n}}\n  {more}\n");
+            let problem = read(&natron_salt_config::yaml::parse("f", text).unwrap()).err().unwrap();
+            assert!(
+                problem.message.contains(expected) && problem.origin.as_ref().unwrap().line == 5,
+                "{problem}"
+            );
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Which members come and go.
+//!
+//! With `{id}` names, a healthy member goes only while `count` others are healthy. With `{n}` names, at most a batch
+//! of the places is out of service by the fleet's own doing. Either way, there are at most `count` plus a batch.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use natron_schemas::{Failure, MachineName, code};
+
+use super::pass::Pass;
+use crate::{
+    change::protection_of,
+    record::{Member, Mode, State},
+};
+
+type Names = BTreeSet<MachineName>;
+
+impl Pass<'_> {
+    pub fn adjust_capacity(&mut self) {
+        if self.lift_protection() {
+            return;
+        }
+        let (count, rollout) = (self.fleet.count(), &self.fleet.current.spec.rollout);
+        let batch = rollout.batch.of(count as u32).max(1) as usize;
+        let canaries = (rollout.canary.of(count as u32) as usize).min(count).min(batch);
+        if self.awaits_canaries(canaries) {
+            self.make_canaries(canaries, batch);
+        } else {
+            self.converge(count, batch);
+        }
+        self.destroy_discarded();
+        self.give_protection();
+    }
+
+    fn awaits_canaries(&mut self, wanted: usize) -> bool {
+        let fleet = &*self.fleet;
+        let proven = fleet.tally(|member| member.state == State::Healthy && !fleet.is_outdated(member));
+        let has_old = fleet.tally(|member| member.state.is_in_service() && fleet.is_outdated(member)) > 0;
+        self.fleet.canary_passed |= wanted > 0 && proven >= wanted;
+        wanted > 0 && has_old && !self.fleet.canary_passed
+    }
+
+    /// No old member goes for them, unless an earlier rollout has left no room.
+    fn make_canaries(&mut self, wanted: usize, batch: usize) {
+        let fleet = &*self.fleet;
+        let count = fleet.count().max(fleet.stable.as_ref().map_or(0, |stable| stable.spec.count as usize));
+        // One that has fallen ill proves nothing, and would hold the rollout up for good.
+        let ill = self
+            .those(|member| matches!(member.state, State::Unhealthy { .. }) && !fleet.is_outdated(member));
+        let lacking =
+            wanted.saturating_sub(fleet.tally(|member| stays(member) && !fleet.is_outdated(member)));
+        let crowded = (fleet.tally(stays) + lacking).saturating_sub(count + batch);
+        let outdated = self.those(|member| member.state.is_in_service() && fleet.is_outdated(member));
+        let room = (count + batch).saturating_sub(fleet.members.len());
+        let victims = self.surplus(count, &outdated, &outdated).into_iter().take(crowded);
+        let ill = self.unprotected(ill);
+        self.retire(victims.chain(ill).collect());
+        self.create(lacking.min(room));
+    }
+
+    fn converge(&mut self, count: usize, batch: usize) {
+        let fixed = self.fleet.fixed_names().map(Names::from_iter);
+        let is_extra = |name: &MachineName| fixed.as_ref().is_some_and(|all| !all.contains(name));
+        let mut unwanted = self.due_for_repair(count);
+        let in_service = self.those(|member| member.state.is_in_service());
+        unwanted.extend(
+            in_service
+                .iter()
+                .filter(|it| is_extra(it) || self.fleet.is_outdated(&self.fleet.members[*it]))
+                .cloned(),
+        );
+        let unwanted = self.unprotected(unwanted);
+        let (victims, lacking) = match &fixed {
+            Some(fixed) => {
+                self.replace_in_place(fixed, &unwanted, batch);
+                let extras = unwanted.difference(fixed).cloned().collect();
+                (
+                    self.surplus(count, &extras, &unwanted),
+                    fixed.iter().filter(|it| !self.fleet.members.contains_key(it)).count(),
+                )
+            }
+            None => {
+                let victims = self.surplus(count, &in_service, &unwanted);
+                if victims.is_empty() && in_service.len() > count {
+                    self.unprotected(in_service);
+                }
+                (victims, count.saturating_sub(self.fleet.tally(stays) - unwanted.len()))
+            }
+        };
+        self.retire(victims);
+        self.create(lacking.min((count + batch).saturating_sub(self.fleet.members.len())));
+    }
+
+    /// If too many are unhealthy, the cause is hardly in the machines, and new ones would not help.
+    fn due_for_repair(&mut self, count: usize) -> Names {
+        let fleet = &*self.fleet;
+        let ill = fleet.members.iter().filter_map(|(name, member)| match &member.state {
+            State::Unhealthy { since, why } if !fleet.is_outdated(member) => Some((name, *since, why)),
+            _ => None,
+        });
+        let ill: Vec<_> = ill.collect();
+        let Some((name, _, why)) = ill.first().filter(|_| fleet.mode == Mode::Active) else {
+            return Names::new();
+        };
+        let cause = match &fleet.current.spec.repair {
+            None => "`repair` is off".into(),
+            Some(repair) if ill.len() > repair.at_most.of(count as u32) as usize => {
+                format!("that is more than `at_most` ({}), so none is repaired", String::from(repair.at_most))
+            }
+            Some(repair) => {
+                let due = ill.iter().filter(|(_, since, _)| self.now.since(*since) >= repair.after.0);
+                return due.map(|(name, ..)| (*name).clone()).collect();
+            }
+        };
+        let message = format!("{} of {count} members are unhealthy, and {cause}; {name}: {why}", ill.len());
+        self.halted = Some(Failure::new(code::HALTED, message));
+        Names::new()
+    }
+
+    fn replace_in_place(&mut self, fixed: &Names, unwanted: &Names, batch: usize) {
+        // No name is vacated while there is no telling whether it can be filled.
+        if self.now < self.fleet.backoff.until || self.fleet.backoff.cause.is_some() {
+            return;
+        }
+        let state = |name| self.fleet.members.get(name).map(|member| &member.state);
+        let vacant = fixed.iter().filter(|name| !state(name).is_some_and(State::is_in_service)).count();
+        let unhealthy = fixed.iter().filter(|name| state(name) != Some(&State::Healthy)).count();
+        let (healthy, ill): (Vec<_>, Vec<_>) =
+            unwanted.intersection(fixed).partition(|it| state(it) == Some(&State::Healthy));
+        let victims = ill.into_iter().chain(healthy.into_iter().take(batch.saturating_sub(unhealthy)));
+        self.retire(victims.take(batch.saturating_sub(vacant)).cloned().collect());
+    }
+
+    /// Those of `candidates` that can go while `count` stay in service: the `unwanted` first, and of those the
+    /// unhealthy, each from the zone that has most.
+    fn surplus(&self, count: usize, candidates: &Names, unwanted: &Names) -> Vec<MachineName> {
+        let members = &self.fleet.members;
+        let zone = |name| self.seen.machines.get(name).and_then(|machine| machine.zone.as_deref());
+        let (mut zones, mut places) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+        for (name, member) in members.iter().filter(|(_, member)| stays(member)) {
+            *zones.entry(zone(name)).or_default() += 1;
+            *places.entry(member.place).or_default() += 1;
+        }
+        let fixed = Names::from_iter(self.fleet.fixed_names().unwrap_or_default());
+        let is_healthy = |name| members[name].state == State::Healthy;
+        let mut spare_healthy =
+            self.fleet.tally(|member| member.state == State::Healthy).saturating_sub(count);
+        let mut left: Vec<_> = candidates.iter().filter(|name| !self.is_protected(name)).collect();
+        let mut victims = Vec::new();
+        for _ in count..self.fleet.tally(|member| member.state.is_in_service()) {
+            // A member that is wanted goes only if there are too many of those.
+            let wanted_left = left.iter().filter(|name| !unwanted.contains(name)).count();
+            let guarded = candidates.len() - victims.len() - left.len();
+            let may_go = |name| {
+                (spare_healthy > 0 || !is_healthy(name))
+                    && (unwanted.contains(name) || wanted_left + guarded > count)
+            };
+            let rank = |name| {
+                let crowd = Reverse((zones[&zone(name)], places[&members[name].place]));
+                (
+                    !unwanted.contains(name),
+                    is_healthy(name),
+                    fixed.contains(name),
+                    crowd,
+                    Reverse(members[name].created),
+                )
+            };
+            let Some(position) =
+                (0..left.len()).filter(|at| may_go(left[*at])).min_by_key(|at| rank(left[*at]))
+            else {
+                break;
+            };
+            let name = left.swap_remove(position);
+            spare_healthy -= usize::from(is_healthy(name));
+            zones.entry(zone(name)).and_modify(|crowd| *crowd -= 1);
+            places.entry(members[name].place).and_modify(|crowd| *crowd -= 1);
+            victims.push(name.clone());
+        }
+        victims
+    }
+
+    pub fn those(&self, chosen: impl Fn(&Member) -> bool) -> Names {
+        self.fleet.members.iter().filter(|(_, member)| chosen(member)).map(|(name, _)| name.clone()).collect()
+    }
+
+    fn is_protected(&self, name: &MachineName) -> bool {
+        self.seen.machines.get(name).is_some_and(|machine| machine.is_protected)
+    }
+
+    /// Those of the members that may go. If one may not, the fleet is halted.
+    pub fn unprotected(&mut self, mut names: Names) -> Names {
+        let protected: Vec<_> = names.extract_if(.., |name| self.is_protected(name)).collect();
+        self.halted = self.halted.take().or(protected.first().map(protection_of));
+        names
+    }
+}
+
+pub fn stays(member: &Member) -> bool {
+    member.state.is_in_service() || member.state.is_arriving()
+}

@@ -1,0 +1,163 @@
+//! What has become of each member, and what a failure means for the fleet.
+
+use std::time::Duration;
+
+use natron_schemas::{Failure, MachineName, code, fleet::OnFailure};
+
+use super::pass::{Condition, Pass};
+use crate::record::{Member, Mode, State};
+
+/// A member that is lost sooner than this counts as a failure, so that one that keeps dying is not made again and again.
+pub const YOUNG: Duration = Duration::from_secs(600);
+
+enum Outcome {
+    Is(State),
+    /// It never came into service.
+    Failed(Failure),
+    /// It has ended by itself.
+    Lost,
+    Destroyed,
+    NotDrained(String),
+    NotDestroyed(Failure),
+}
+
+impl Pass<'_> {
+    pub fn follow_members(&mut self) {
+        self.fleet.requests.retain(|request| !self.seen.finished.contains_key(request.job()));
+        let soak =
+            if self.fleet.has_outdated() { self.fleet.current.spec.rollout.soak.0 } else { Duration::ZERO };
+        let (mut failures, mut arrived, mut lost) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, mut member) in std::mem::take(&mut self.fleet.members) {
+            let machine = self.seen.machines.get(&name);
+            let before = member.state.clone();
+            member.state = match self.outcome(&name, &member, &before, soak) {
+                Outcome::Is(state) => state,
+                Outcome::Destroyed => continue,
+                Outcome::Failed(why) => {
+                    failures.extend((!self.fleet.is_outdated(&member)).then(|| why.context(&name)));
+                    State::Discarded(self.now)
+                }
+                Outcome::Lost => {
+                    if self.now.since(member.created) < YOUNG {
+                        self.back_off();
+                    }
+                    lost.push(name.clone());
+                    State::Discarded(self.now)
+                }
+                Outcome::NotDrained(why) => {
+                    self.pause(format!("{name} could not be drained: {why}"));
+                    State::Healthy
+                }
+                Outcome::NotDestroyed(why) => {
+                    self.back_off();
+                    self.fleet.backoff.cause = Some(why.context(&name));
+                    State::Discarded(self.fleet.backoff.until)
+                }
+            };
+            match (&before, &member.state) {
+                (_, State::Discarded(_)) if machine.is_none() => continue,
+                (State::Creating(_) | State::Starting { .. }, State::Healthy) => arrived.push(name.clone()),
+                (State::Healthy, State::Unhealthy { why, .. }) => {
+                    self.notes.push(format!("{name} is unhealthy: {why}"))
+                }
+                _ => {}
+            }
+            member.instance = machine.and_then(|machine| machine.instance.clone()).or(member.instance);
+            self.fleet.members.insert(name, member);
+        }
+        self.note("lost", &lost, "");
+        self.note("healthy:", &arrived, "");
+        if !arrived.is_empty() {
+            self.fleet.backoff.cause = None;
+        }
+        if let Some(why) = Failure::join(failures) {
+            self.new_member_failed(why);
+        }
+    }
+
+    fn outcome(&self, name: &MachineName, member: &Member, state: &State, soak: Duration) -> Outcome {
+        let (now, condition) = (self.now, self.seen.machines.get(name).map(|machine| &machine.condition));
+        let unhealthy = |why: &str| Failure::new(code::UNHEALTHY, why);
+        let job_error = |job| self.seen.finished.get(job).cloned().flatten();
+        match (state, condition) {
+            (State::Creating(job) | State::Destroying(job), _) if !self.seen.finished.contains_key(job) => {
+                Outcome::Is(state.clone())
+            }
+            (State::Creating(job), None) => {
+                let message =
+                    format!("it was not made, or another machine has its name; see `natron watch {job}`");
+                Outcome::Failed(job_error(job).unwrap_or_else(|| Failure::new(code::NOT_FOUND, message)))
+            }
+            (State::Creating(_), _) => {
+                self.outcome(name, member, &State::Starting { since: now, healthy_since: None }, soak)
+            }
+            (State::Starting { .. }, Some(Condition::Failed(why))) => Outcome::Failed(why.clone()),
+            (State::Starting { .. }, None | Some(Condition::Terminated)) => {
+                Outcome::Failed(unhealthy("it has ended"))
+            }
+            (&State::Starting { since, healthy_since }, Some(Condition::Healthy)) => {
+                let has_soaked = now.since(healthy_since.unwrap_or(now)) >= soak;
+                let soaking = State::Starting { since, healthy_since: healthy_since.or(Some(now)) };
+                Outcome::Is(if has_soaked { State::Healthy } else { soaking })
+            }
+            (State::Starting { since, healthy_since }, Some(Condition::Unhealthy(why)))
+                if healthy_since.is_some()
+                    || now.since(*since) >= self.fleet.revision_of(member).spec.health.timeout.0 =>
+            {
+                Outcome::Failed(unhealthy(why))
+            }
+            (State::Healthy | State::Unhealthy { .. }, None | Some(Condition::Terminated)) => Outcome::Lost,
+            (State::Healthy | State::Unhealthy { .. }, Some(Condition::Healthy)) => {
+                Outcome::Is(State::Healthy)
+            }
+            (
+                State::Healthy,
+                Some(Condition::Unhealthy(why) | Condition::Failed(Failure { message: why, .. })),
+            ) => Outcome::Is(State::Unhealthy { since: now, why: why.clone() }),
+            (State::Draining { since, minion, was_healthy }, _) => match self.seen.drained.get(since) {
+                Some(failed) => {
+                    match failed.get(minion).filter(|_| *was_healthy && self.fleet.mode != Mode::Destroying) {
+                        Some(why) => Outcome::NotDrained(why.clone()),
+                        None => Outcome::Is(State::Discarded(now)),
+                    }
+                }
+                None => Outcome::Is(state.clone()),
+            },
+            (State::Destroying(_), None) => Outcome::Destroyed,
+            (State::Destroying(job), Some(_)) => {
+                let message = format!("it could not be destroyed; see `natron watch {job}`");
+                Outcome::NotDestroyed(job_error(job).unwrap_or_else(|| Failure::new(code::INTERNAL, message)))
+            }
+            _ => Outcome::Is(state.clone()),
+        }
+    }
+
+    fn new_member_failed(&mut self, why: Failure) {
+        let (revision, on_failure) = (self.fleet.current.number, self.fleet.current.spec.rollout.on_failure);
+        let way_back =
+            self.fleet.stable.clone().filter(|stable| stable.template.id != self.fleet.current.template.id);
+        match (way_back.filter(|_| self.fleet.mode == Mode::Active), on_failure) {
+            (Some(stable), OnFailure::Rollback) => {
+                let why = why
+                    .context(format!("revision {revision} failed, and is rolled back to {}", stable.number));
+                self.notes.push(why.message.clone());
+                let waiting = self.fleet.jobs.iter_mut().filter(|job| !job.has_ended);
+                waiting.for_each(|job| job.error = Some(why.clone()));
+                self.fleet.aim_at(stable);
+            }
+            (Some(_), OnFailure::Pause) => self.pause(format!("revision {revision} failed: {why}")),
+            (None, _) => {
+                self.notes.push(format!("failed: {why}"));
+                self.back_off();
+                self.fleet.backoff.cause = Some(why);
+            }
+        }
+    }
+
+    fn pause(&mut self, why: String) {
+        if self.fleet.mode == Mode::Active {
+            self.notes.push(format!("paused: {why}"));
+            self.fleet.mode = Mode::Paused(why);
+        }
+    }
+}

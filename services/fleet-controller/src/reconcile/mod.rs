@@ -1,0 +1,95 @@
+//! The one decision: from a fleet's record and what has been seen, to its next record. Pure.
+//!
+//! `health` takes in what has become of each member. `capacity` then decides which members come and go, and
+//! `requests` writes that down. Whatever must be sent stays in the record until it has been answered.
+
+mod capacity;
+mod health;
+mod pass;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use natron_schemas::{Failure, Time, code};
+
+use self::pass::Pass;
+pub use self::pass::{Condition, Machine, Observation};
+use crate::record::{Fleet, Mode, State};
+
+/// How long a job waits for a halted fleet. A master's restart must not fail it.
+const HALT_TIMEOUT: Duration = Duration::from_secs(120);
+/// In a row, before a job gives up. The fleet goes on trying.
+const MAX_FAILURES_IN_A_JOB: u32 = 2;
+
+/// Returns what has happened, for people.
+pub fn reconcile(fleet: &mut Fleet, seen: &Result<Observation, Failure>, now: Time) -> Vec<String> {
+    let (halted, mut notes) = match seen {
+        Ok(seen) => {
+            let mut pass = Pass::new(fleet, seen, now);
+            pass.follow_members();
+            if matches!(pass.fleet.mode, Mode::Active | Mode::Destroying) {
+                pass.adjust_capacity();
+            }
+            (pass.halted, pass.notes)
+        }
+        Err(failure) => {
+            // Whatever is wrong may be what made them look unhealthy, so their time starts again.
+            for member in fleet.members.values_mut() {
+                if let State::Unhealthy { since, .. } | State::Starting { since, .. } = &mut member.state {
+                    *since = now;
+                }
+            }
+            (Some(failure.clone().context("nothing is repaired or replaced")), Vec::new())
+        }
+    };
+    let before = fleet.halted.take();
+    match (&before, &halted) {
+        (None, Some(why)) => notes.push(format!("halted: {why}")),
+        (Some(_), None) => notes.push("no longer halted".into()),
+        _ => {}
+    }
+    fleet.halted = halted.map(|why| (why, before.map_or(now, |(_, since)| since)));
+    if seen.is_ok() {
+        note_progress(fleet);
+    }
+    end_jobs(fleet, seen.is_ok(), now);
+    notes
+}
+
+fn note_progress(fleet: &mut Fleet) {
+    let in_service = fleet.tally(|member| member.state.is_in_service());
+    let is_first = fleet.stable.is_none() && in_service > 0;
+    let is_rolled_out = !fleet.has_outdated() && (is_first || in_service >= fleet.count());
+    if is_rolled_out && fleet.stable.as_ref() != Some(&fleet.current) {
+        let replaced = fleet.stable.replace(fleet.current.clone());
+        fleet.previous = replaced.filter(|it| it.number != fleet.current.number).or(fleet.previous.take());
+    }
+    if !fleet.has_outdated() {
+        fleet.sites = [fleet.current.template.site.clone()].into();
+    }
+    if fleet.is_complete() {
+        fleet.backoff.cause = None;
+        if fleet.mode == Mode::Destroying {
+            fleet.mode = Mode::Destroyed;
+        }
+    }
+}
+
+fn end_jobs(fleet: &mut Fleet, is_seen: bool, now: Time) {
+    let is_busy = fleet.tally(|member| member.state.is_arriving()) > 0 || !fleet.requests.is_empty();
+    let has_rolled_back = fleet.is_complete() && fleet.waiting_jobs().all(|job| job.error.is_some());
+    let error = match (&fleet.mode, &fleet.halted, &fleet.backoff.cause) {
+        (Mode::Paused(why), ..) => Some(Failure::new(code::HALTED, format!("the fleet is paused: {why}"))),
+        _ if is_seen && (fleet.is_steady() || has_rolled_back) => None,
+        (_, Some((why, since)), _) if now.since(*since) >= HALT_TIMEOUT && !(is_seen && is_busy) => {
+            Some(why.clone())
+        }
+        (_, _, Some(cause)) if fleet.backoff.failures >= MAX_FAILURES_IN_A_JOB && !is_busy => {
+            Some(cause.clone().context("the fleet goes on trying, with longer and longer pauses"))
+        }
+        _ => return,
+    };
+    fleet.conclude(error);
+}

@@ -1,0 +1,83 @@
+//! What one decision works with.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use natron_schemas::{Failure, JobId, MachineName, Site, Time};
+
+use crate::record::Fleet;
+
+const FIRST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(3600);
+/// After so long without one, a failure counts as the first.
+const FAILURES_FORGOTTEN_AFTER: Duration = Duration::from_secs(1800);
+
+/// The machines were looked at after the jobs and drains had ended.
+#[derive(Debug, Default)]
+pub struct Observation {
+    /// Of the fleet's requests, with what failed the job as a whole.
+    pub finished: BTreeMap<JobId, Option<Failure>>,
+    /// By when the drain began, with the minions on which it failed.
+    pub drained: BTreeMap<Time, BTreeMap<String, String>>,
+    /// Only the fleet's own.
+    pub machines: BTreeMap<MachineName, Machine>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Machine {
+    pub site: Site,
+    pub instance: Option<String>,
+    pub zone: Option<String>,
+    pub is_protected: bool,
+    /// Unless it is known not to answer.
+    pub minion: Option<String>,
+    pub condition: Condition,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Condition {
+    Healthy,
+    Unhealthy(String),
+    /// Its creation failed.
+    Failed(Failure),
+    Terminated,
+    /// A job is at work on it, the cloud does not show it, or it was not asked.
+    Unknown,
+}
+
+pub struct Pass<'a> {
+    pub fleet: &'a mut Fleet,
+    pub seen: &'a Observation,
+    pub now: Time,
+    pub notes: Vec<String>,
+    pub halted: Option<Failure>,
+    has_backed_off: bool,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(fleet: &'a mut Fleet, seen: &'a Observation, now: Time) -> Self {
+        Self { fleet, seen, now, notes: Vec::new(), halted: None, has_backed_off: false }
+    }
+
+    /// All that fails in one pass counts once. The first failure is made good at once.
+    pub fn back_off(&mut self) {
+        let backoff = &mut self.fleet.backoff;
+        if std::mem::replace(&mut self.has_backed_off, true) {
+            return;
+        }
+        if self.now.since(backoff.until) > FAILURES_FORGOTTEN_AFTER {
+            backoff.failures = 0;
+        }
+        let pause = backoff.failures.checked_sub(1).map(|doublings| FIRST_PAUSE * (1 << doublings.min(16)));
+        (backoff.failures, backoff.until) =
+            (backoff.failures + 1, self.now + pause.unwrap_or_default().min(MAX_PAUSE));
+    }
+
+    pub fn note(&mut self, doing: &str, names: &[MachineName], detail: &str) {
+        const SHOWN: usize = 6;
+        let shown: Vec<_> = names.iter().take(SHOWN).map(MachineName::as_str).collect();
+        let more = names.len().checked_sub(SHOWN + 1).map(|more| format!(" and {} more", more + 1));
+        if !names.is_empty() {
+            self.notes.push(format!("{doing} {}{}{detail}", shown.join(", "), more.unwrap_or_default()));
+        }
+    }
+}

@@ -1,0 +1,375 @@
+//! The controller against a model of the rest, in which requests are lost, repeated and late.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use natron_schemas::{
+    Driver, Failure, JobId, MachineName, Site, Time, code,
+    fleet::{FleetChange, FleetRequest, FleetSpec, Status},
+    request::Submission,
+};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::{Condition, Machine, Observation, reconcile};
+use crate::{
+    change::{self, Obstacles, Resolved},
+    record::{Fleet, Mode, State, Template},
+};
+
+/// Machines of this image never become healthy.
+const BROKEN: &str = "broken";
+
+struct Instance {
+    image: String,
+    zone: u64,
+    condition: Condition,
+    is_protected: bool,
+}
+
+#[derive(Default)]
+struct World {
+    now: u64,
+    fleet: Option<Fleet>,
+    machines: BTreeMap<MachineName, Instance>,
+    /// Requests on their way, of which some have been carried out already.
+    bus: Vec<Submission>,
+    finished: BTreeSet<JobId>,
+    is_blind: bool,
+    launched: usize,
+    destroyed: Vec<MachineName>,
+}
+
+fn site() -> Site {
+    Site { driver: Driver::Ec2, provider: "aws".into(), region: "here".into() }
+}
+
+impl World {
+    fn steady(settings: &Value) -> Self {
+        let mut world = Self::default();
+        world.apply(settings, "first");
+        world.run(60);
+        assert_eq!(world.fleet().summary().status, Status::Steady);
+        world
+    }
+
+    fn fleet(&self) -> &Fleet {
+        self.fleet.as_ref().unwrap()
+    }
+
+    fn apply(&mut self, settings: &Value, image: &str) {
+        let mut spec = json!({"profile": "web", "count": 6, "names": "web{n}", "drain": {"state": "drain"}});
+        spec.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+        let protect = spec.as_object_mut().unwrap().remove("protect").is_some();
+        let spec: FleetSpec = serde_json::from_value(spec).unwrap();
+        let earlier =
+            self.fleet.iter().flat_map(|fleet| [Some(&fleet.current), fleet.stable.as_ref()]).flatten();
+        let same =
+            earlier.filter(|it| it.template.image.as_deref() == Some(image) && it.spec.names == spec.names);
+        let id = same.map(|revision| revision.template.id).next().unwrap_or(0);
+        let template = Template {
+            id,
+            profile: "web".into(),
+            image: Some(image.into()),
+            site: site(),
+            places: (0..3).map(|zone| [("zone".to_owned(), json!(zone))].into_iter().collect()).collect(),
+            has_minions: true,
+            protect,
+        };
+        let resolved = Resolved { template, drift: Default::default(), warnings: Vec::new() };
+        self.change(FleetChange::Apply(Box::new(spec)), Some(&resolved)).unwrap();
+    }
+
+    fn change(&mut self, change: FleetChange, resolved: Option<&Resolved>) -> Result<(), Failure> {
+        self.now += 1;
+        let request = FleetRequest { job: format!("job{}", self.now).parse()?, name: "web".into(), change };
+        let protected =
+            self.machines.iter().filter(|(_, it)| it.is_protected).map(|(name, _)| name.clone()).collect();
+        let obstacles = Obstacles { protected, ..Obstacles::default() };
+        self.fleet = Some(change::apply(self.fleet.clone(), &request, resolved, &obstacles, Time(self.now))?);
+        Ok(())
+    }
+
+    /// Five seconds pass, the controller decides, and it sends all that is unanswered.
+    fn pass(&mut self, drains_end: bool) {
+        self.now += 5000;
+        let machine = |(name, it): (&MachineName, &Instance)| {
+            let (instance, zone, minion) = (None, Some(it.zone.to_string()), Some(name.to_string()));
+            let (is_protected, condition) = (it.is_protected, it.condition.clone());
+            (name.clone(), Machine { site: site(), instance, zone, is_protected, minion, condition })
+        };
+        let drains = self.fleet().members.values().filter_map(|member| match member.state {
+            State::Draining { since, .. } if drains_end => Some((since, BTreeMap::new())),
+            _ => None,
+        });
+        let seen = Observation {
+            finished: self.finished.iter().map(|job| (job.clone(), None)).collect(),
+            drained: drains.collect(),
+            machines: self.machines.iter().map(machine).collect(),
+        };
+        let seen =
+            if self.is_blind { Err(Failure::new(code::UNAVAILABLE, "the master is down")) } else { Ok(seen) };
+        let (healthy, total) = (self.serving(), self.fleet().members.len());
+        let fleet = self.fleet.as_mut().unwrap();
+        reconcile(fleet, &seen, Time(self.now));
+        self.bus.extend(fleet.requests.clone());
+
+        let fleet = self.fleet();
+        let count = fleet.count();
+        let batch = fleet.current.spec.rollout.batch.of(count as u32).max(1) as usize;
+        let budget =
+            if fleet.current.spec.names.are_numbered() { count.saturating_sub(batch) } else { count };
+        assert!(
+            self.serving() >= healthy.min(budget),
+            "{} healthy after {healthy}: {fleet:#?}",
+            self.serving()
+        );
+        let largest = count.max(fleet.stable.as_ref().map_or(0, |stable| stable.spec.count as usize));
+        assert!(fleet.members.len() <= total.max(largest + batch), "too many: {fleet:#?}");
+        assert!(
+            self.machines.keys().all(|name| fleet.members.contains_key(name)),
+            "a machine is lost: {fleet:#?}"
+        );
+    }
+
+    /// Machines that are healthy in truth, and have not been told to go.
+    fn serving(&self) -> usize {
+        let serves = |name| self.fleet().members.get(name).is_some_and(|it| it.state.is_in_service());
+        self.machines.iter().filter(|(name, it)| it.condition == Condition::Healthy && serves(*name)).count()
+    }
+
+    /// As the coordinator does, this runs each job once.
+    fn deliver(&mut self, request: Submission) {
+        if !self.finished.insert(request.job().clone()) {
+            return;
+        }
+        match request {
+            Submission::ApplyMap(map) => {
+                for entry in map.apply.machines {
+                    let (image, zone) = (
+                        entry.overrides["image"].as_str().unwrap(),
+                        entry.overrides["zone"].as_u64().unwrap(),
+                    );
+                    let condition = if image == BROKEN {
+                        Condition::Unhealthy("broken".into())
+                    } else {
+                        Condition::Healthy
+                    };
+                    let instance = Instance { image: image.into(), zone, condition, is_protected: false };
+                    assert!(self.machines.insert(entry.name, instance).is_none());
+                    self.launched += 1;
+                }
+            }
+            Submission::Destroy(destroy) => {
+                for name in destroy.names {
+                    assert!(
+                        self.machines.remove(&name).is_none_or(|it| !it.is_protected),
+                        "{name} was protected"
+                    );
+                    self.destroyed.push(name);
+                }
+            }
+            Submission::Amend(amend) => {
+                amend.names.iter().for_each(|name| {
+                    self.machines.get_mut(name).unwrap().is_protected = amend.protect.unwrap()
+                });
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn run(&mut self, seconds: u64) {
+        for _ in 0..seconds / 5 {
+            self.pass(true);
+            std::mem::take(&mut self.bus).into_iter().for_each(|request| self.deliver(request));
+        }
+    }
+
+    fn set(&mut self, which: usize, condition: Condition) {
+        let count = self.machines.len().max(1);
+        self.machines
+            .values_mut()
+            .nth(which % count)
+            .into_iter()
+            .for_each(|it| it.condition = condition.clone());
+    }
+
+    fn images(&self) -> Vec<&str> {
+        self.machines.values().map(|it| it.image.as_str()).collect()
+    }
+
+    fn last_error(&self) -> Option<Failure> {
+        let job = self.fleet().jobs.last().unwrap();
+        assert!(job.has_ended, "{:#?}", self.fleet());
+        job.error.clone()
+    }
+}
+
+#[derive(Debug, Clone)]
+enum Move {
+    Pass(bool),
+    Deliver { which: usize, is_repeated: bool },
+    LoseAll,
+    Apply { count: u32, image: &'static str, renames: bool },
+    Change(FleetChange),
+    Set(usize, Condition),
+    Blind(bool),
+}
+
+fn moves() -> impl Strategy<Value = Vec<Move>> {
+    let image = prop::sample::select(&["first", "second", "third", BROKEN]);
+    let change = prop_oneof![
+        (0..12u32).prop_map(FleetChange::Scale),
+        prop::sample::select(vec![
+            FleetChange::Pause,
+            FleetChange::Resume,
+            FleetChange::Resume,
+            FleetChange::Rollback
+        ]),
+    ];
+    let condition = prop::sample::select(vec![Condition::Unhealthy("ill".into()), Condition::Terminated]);
+    let one = prop_oneof![
+        40 => any::<bool>().prop_map(Move::Pass),
+        60 => (any::<usize>(), any::<bool>()).prop_map(|(which, is_repeated)| Move::Deliver { which, is_repeated }),
+        4 => Just(Move::LoseAll),
+        3 => (0..12u32, image, prop::bool::weighted(0.1)).prop_map(|(count, image, renames)| Move::Apply { count, image, renames }),
+        2 => change.prop_map(Move::Change),
+        2 => (any::<usize>(), condition).prop_map(|(which, condition)| Move::Set(which, condition)),
+        1 => prop::bool::weighted(0.3).prop_map(Move::Blind),
+    ];
+    prop::collection::vec(one, 0..300)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// `World::pass` checks the budget of healthy members and the ceiling after each decision.
+    #[test]
+    fn whatever_happens_the_budgets_hold_and_the_fleet_converges(
+        moves in moves(),
+        names in prop::sample::select(&[["web{n}", "app{n}"], ["web-{id}", "web{n}"], ["web{n}", "web-{id}"]]),
+        canary in 0..3,
+        batch in prop::sample::select(&["1", "25%", "3", "100%"]),
+        on_failure in prop::sample::select(&["rollback", "pause"]),
+    ) {
+        let settings = |count: u32, renames: bool| json!({
+            "count": count, "names": names[usize::from(renames)], "repair": {"after": "20s", "at_most": "100%"},
+            "health": {"timeout": "10s"}, "rollout": {"canary": canary, "batch": batch, "on_failure": on_failure},
+        });
+        let mut world = World::steady(&settings(6, false));
+        for one in moves {
+            match one {
+                Move::Pass(drains_end) => world.pass(drains_end),
+                Move::Deliver { which, is_repeated } if !world.bus.is_empty() => {
+                    let which = which % world.bus.len();
+                    let request = if is_repeated { world.bus[which].clone() } else { world.bus.remove(which) };
+                    world.deliver(request);
+                }
+                Move::Deliver { .. } => {}
+                Move::LoseAll => world.bus.clear(),
+                Move::Apply { count, image, renames } => world.apply(&settings(count, renames), image),
+                Move::Change(change) => drop(world.change(change, None)),
+                Move::Set(which, condition) => world.set(which, condition),
+                Move::Blind(is_blind) => world.is_blind = is_blind,
+            }
+        }
+        world.is_blind = false;
+        world.run(30);
+        world.apply(&settings(5, false), "last");
+        world.run(900);
+        prop_assert_eq!(world.images(), ["last"; 5], "{:#?}", world.fleet());
+        prop_assert_eq!(world.fleet().summary().status, Status::Steady);
+        prop_assert_eq!(world.fleet().waiting_jobs().count(), 0);
+
+        world.change(FleetChange::Destroy, None).unwrap();
+        world.run(60);
+        prop_assert!(world.machines.is_empty() && world.fleet().mode == Mode::Destroyed);
+    }
+}
+
+const STYLES: [&str; 2] = ["web{n}", "web-{id}"];
+
+#[test]
+fn a_failed_canary_costs_no_old_machine_even_if_the_fleet_was_to_shrink() {
+    for names in STYLES {
+        let mut world = World::steady(&json!({"names": names}));
+        world.apply(&json!({"names": names, "count": 2}), BROKEN);
+        world.run(300);
+        assert_eq!((world.images(), world.launched, world.destroyed.len()), (vec!["first"; 6], 7, 1));
+        assert!(
+            world.last_error().unwrap().message.starts_with("revision 2 failed, and is rolled back to 1")
+        );
+    }
+}
+
+#[test]
+fn a_canary_must_last_through_its_soak() {
+    let mut world = World::steady(&json!({}));
+    world.apply(&json!({"rollout": {"soak": "5m", "on_failure": "pause"}}), "second");
+    world.run(200);
+    world.machines.get_mut(&"web7".into()).unwrap().condition = Condition::Unhealthy("crashed".into());
+    world.run(600);
+    assert_eq!(
+        (world.fleet().summary().status, world.machines.len(), world.destroyed.len()),
+        (Status::Paused, 7, 0)
+    );
+    world.change(FleetChange::Rollback, None).unwrap();
+    world.run(60);
+    assert_eq!((world.images(), world.last_error()), (vec!["first"; 6], None));
+}
+
+#[test]
+fn nothing_is_repaired_while_too_many_are_ill_or_the_master_is_down() {
+    let mut world = World::steady(&json!({}));
+    (0..3).for_each(|which| world.set(which, Condition::Unhealthy("silent".into())));
+    world.run(3600);
+    let summary = world.fleet().summary();
+    assert_eq!((summary.status, world.launched), (Status::Halted, 6));
+    assert!(summary.reason.unwrap().starts_with("3 of 6 members are unhealthy"));
+
+    world.set(0, Condition::Healthy);
+    world.is_blind = true;
+    world.run(3600);
+    world.is_blind = false;
+    world.run(500);
+    assert_eq!(world.launched, 6, "their time starts again");
+    world.run(200);
+    assert_eq!((world.fleet().summary().status, world.launched), (Status::Steady, 8));
+}
+
+#[test]
+fn machines_that_keep_failing_are_tried_ever_more_rarely_and_one_at_a_time() {
+    let mut world = World::default();
+    world.apply(&json!({"count": 50}), BROKEN);
+    world.run(6 * 3600);
+    assert!((55..=65).contains(&world.launched), "{}", world.launched);
+    assert!(world.last_error().unwrap().message.contains("goes on trying"));
+}
+
+#[test]
+fn the_spread_outlasts_a_rollout_and_scaling_in() {
+    for names in STYLES {
+        let mut world = World::steady(&json!({"names": names, "count": 12}));
+        world.apply(&json!({"names": names, "count": 12}), "second");
+        world.run(600);
+        world.change(FleetChange::Scale(6), None).unwrap();
+        world.run(60);
+        let in_zone = |zone| world.machines.values().filter(|it| it.zone == zone).count();
+        assert_eq!(([0, 1, 2].map(in_zone), world.images()), ([2; 3], vec!["second"; 6]));
+    }
+}
+
+#[test]
+fn a_protected_fleet_is_neither_repaired_shrunk_nor_destroyed() {
+    for names in STYLES {
+        let mut world = World::steady(&json!({"names": names, "protect": true}));
+        for change in [FleetChange::Scale(5), FleetChange::Destroy] {
+            assert!(world.change(change, None).unwrap_err().is(code::PROTECTED));
+        }
+        world.set(0, Condition::Unhealthy("silent".into()));
+        world.run(3600);
+        assert_eq!((world.fleet().summary().status, world.launched), (Status::Halted, 6));
+        world.apply(&json!({"names": names}), "second");
+        world.run(600);
+        assert_eq!((world.images(), world.last_error()), (vec!["second"; 6], None));
+    }
+}

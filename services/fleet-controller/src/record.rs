@@ -1,0 +1,245 @@
+//! What is stored of a fleet. No other service reads it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use natron_schemas::{
+    Failure, JobId, MachineName, Owner, Settings, Site, Time,
+    fleet::{FleetSpec, FleetView, MemberView, Status, Summary},
+    request::Submission,
+};
+use serde::{Deserialize, Serialize};
+
+/// Saved in one revision-checked write.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Fleet {
+    pub format: u32,
+    pub name: String,
+    pub created: Time,
+    pub mode: Mode,
+    pub current: Revision,
+    /// The last revision that was rolled out, which may be the current one.
+    pub stable: Option<Revision>,
+    /// The one that was stable before that.
+    pub previous: Option<Revision>,
+    pub revisions: u32,
+    pub canary_passed: bool,
+    /// Everywhere that it may have members.
+    pub sites: BTreeSet<Site>,
+    pub members: BTreeMap<MachineName, Member>,
+    /// Sent, and sent again, until their jobs have ended.
+    pub requests: Vec<Submission>,
+    /// Ids of jobs and members derive from it.
+    pub sequence: u64,
+    pub backoff: Backoff,
+    /// Why it holds back, and since when.
+    pub halted: Option<(Failure, Time)>,
+    /// Recent jobs of users.
+    pub jobs: Vec<Job>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Active,
+    Paused(String),
+    Destroying,
+    /// The record stays, to answer for its last jobs.
+    Destroyed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    pub number: u32,
+    /// Without its overrides, which are in the template's profile.
+    pub spec: FleetSpec,
+    pub template: Template,
+}
+
+/// What members are made from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Template {
+    /// The revision that first had such machines. A member of another template is outdated.
+    pub id: u32,
+    /// The resolver's snapshot.
+    pub profile: String,
+    pub image: Option<String>,
+    pub site: Site,
+    /// Overrides for each subnet or zone.
+    pub places: Vec<Settings>,
+    pub has_minions: bool,
+    pub protect: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub template: u32,
+    pub place: usize,
+    pub created: Time,
+    /// By this it is known even after its record was lost and rebuilt.
+    pub instance: Option<String>,
+    /// Whether the fleet has had it protected.
+    pub is_protected: bool,
+    pub state: State,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Creating(JobId),
+    /// It is ready, and has yet to prove healthy.
+    Starting {
+        since: Time,
+        healthy_since: Option<Time>,
+    },
+    Healthy,
+    Unhealthy {
+        since: Time,
+        why: String,
+    },
+    /// Those with the same `since` share a Salt job. If one that `was_healthy` cannot be drained, it stays.
+    Draining {
+        since: Time,
+        minion: String,
+        was_healthy: bool,
+    },
+    /// To be destroyed, from this time on.
+    Discarded(Time),
+    Destroying(JobId),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Backoff {
+    pub failures: u32,
+    pub until: Time,
+    /// Why the last new member failed. Until one succeeds, they are made one at a time.
+    pub cause: Option<Failure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub has_ended: bool,
+    /// It can be set while the job still waits for a rollback.
+    pub error: Option<Failure>,
+}
+
+impl State {
+    /// It has been healthy, and is not on its way out.
+    pub fn is_in_service(&self) -> bool {
+        matches!(self, Self::Healthy | Self::Unhealthy { .. })
+    }
+
+    pub fn is_arriving(&self) -> bool {
+        matches!(self, Self::Creating(_) | Self::Starting { .. })
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Creating(_) => "creating",
+            Self::Starting { .. } => "starting",
+            Self::Healthy => "healthy",
+            Self::Unhealthy { .. } => "unhealthy",
+            Self::Draining { .. } => "draining",
+            Self::Discarded(_) => "failed",
+            Self::Destroying(_) => "destroying",
+        }
+    }
+}
+
+impl Fleet {
+    pub fn owner(&self) -> Owner {
+        Owner::fleet(&self.name)
+    }
+
+    pub fn count(&self) -> usize {
+        if matches!(self.mode, Mode::Destroying | Mode::Destroyed) {
+            0
+        } else {
+            self.current.spec.count as usize
+        }
+    }
+
+    pub fn is_outdated(&self, member: &Member) -> bool {
+        member.template != self.current.template.id
+    }
+
+    pub fn has_outdated(&self) -> bool {
+        self.members.values().any(|member| self.is_outdated(member))
+    }
+
+    /// The revision whose health check applies to the member.
+    pub fn revision_of(&self, member: &Member) -> &Revision {
+        let mut kept =
+            [Some(&self.current), self.stable.as_ref(), self.previous.as_ref()].into_iter().flatten();
+        kept.find(|revision| revision.template.id == member.template).unwrap_or(&self.current)
+    }
+
+    /// The names that its members are to have, in order. None if any will do.
+    pub fn fixed_names(&self) -> Option<Vec<MachineName>> {
+        let names = &self.current.spec.names;
+        names.are_numbered().then(|| (1..=self.count()).map(|number| names.with(number)).collect())
+    }
+
+    pub fn tally(&self, counts: impl Fn(&Member) -> bool) -> usize {
+        self.members.values().filter(|member| counts(member)).count()
+    }
+
+    /// It has just the members that it should, whatever their health.
+    pub fn is_complete(&self) -> bool {
+        self.requests.is_empty()
+            && self.members.len() == self.count()
+            && self.members.values().all(|member| member.state.is_in_service() && !self.is_outdated(member))
+            && self.fixed_names().iter().flatten().all(|name| self.members.contains_key(name))
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.is_complete() && self.members.values().all(|member| member.state == State::Healthy)
+    }
+
+    pub fn waiting_jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().filter(|job| !job.has_ended)
+    }
+
+    /// Ends every job that waits. An error that one has already stands.
+    pub fn conclude(&mut self, error: Option<Failure>) {
+        for job in self.jobs.iter_mut().filter(|job| !job.has_ended) {
+            (job.has_ended, job.error) =
+                (true, Failure::join(job.error.take().into_iter().chain(error.clone())));
+        }
+    }
+
+    pub fn summary(&self) -> Summary {
+        let unhealthy = self.members.iter().find_map(|(name, member)| match &member.state {
+            State::Unhealthy { why, .. } => Some(format!("{name} is unhealthy: {why}")),
+            _ => None,
+        });
+        let failing =
+            |cause| format!("new machines fail, and the next try is at {}: {cause}", self.backoff.until);
+        let (status, reason) = match (&self.mode, &self.halted) {
+            (Mode::Paused(why), _) => (Status::Paused, Some(why.clone())),
+            (_, Some((why, _))) => (Status::Halted, Some(why.message.clone())),
+            _ if self.is_steady() => (Status::Steady, None),
+            _ => (Status::Converging, self.backoff.cause.as_ref().map(failing).or(unhealthy)),
+        };
+        let is_ready = |member: &Member| member.state == State::Healthy;
+        Summary {
+            name: self.name.clone(),
+            profile: self.current.spec.profile.clone(),
+            revision: self.current.number,
+            count: self.count() as u32,
+            ready: self.tally(is_ready) as u32,
+            updated: self.tally(|member| is_ready(member) && !self.is_outdated(member)) as u32,
+            status,
+            reason,
+        }
+    }
+
+    pub fn view(&self) -> FleetView {
+        let member = |(name, member): (&MachineName, &Member)| MemberView {
+            name: name.clone(),
+            revision: member.template,
+            health: member.state.name().into(),
+        };
+        FleetView { summary: self.summary(), members: self.members.iter().map(member).collect() }
+    }
+}
