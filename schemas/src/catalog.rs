@@ -55,6 +55,7 @@ impl Catalog {
         self.stored::<request::DestroyInOrder>("destroyInOrder", request("destroy-in-order"));
         self.stored::<request::ApplyMap>("applyMap", request("apply-map"));
         self.stored::<request::Replace>("replace", request("replace"));
+        self.stored::<request::Release>("release", request("release"));
         self.stored::<request::Amend>("amend", request("amend"));
         self.stored::<fleet::FleetRequest>("fleet", request("fleet"));
         self.stored::<request::Apply>("apply", request("apply"));
@@ -63,6 +64,10 @@ impl Catalog {
         self.stored::<request::Cancel>("cancel", request("cancel"));
         self.stored::<request::Adopt>("adopt", request("adopt"));
         self.stored::<event::Event>("event", format!("{}.{{job}}.{{kind}}", subject::EVENT));
+        self.stored::<crate::interruption::Interrupting>(
+            "interrupting",
+            format!("{}._system.interrupting", subject::EVENT),
+        );
         self.stored::<event::LogEntry>("log", format!("{}.{{machine}}", subject::LOG));
         self.stored::<salt::SaltEvent>("saltEvent", format!("{}.{{tag}}", subject::SALT));
         self.stored::<event::DeadLetter>("deadLetter", format!("{}.{{consumer}}", subject::DEAD_LETTER));

@@ -71,6 +71,8 @@ pub mod step {
     pub const RENAMED: &str = "renamed";
     /// Under the job `_system`: the machine's time is nearly up. `result` has `expires`.
     pub const EXPIRING: &str = "expiring";
+    /// Under the job `_system`: a machine that the cloud takes away runs its drain state.
+    pub const DRAINING: &str = "draining";
     /// A fleet has got further. `result` is a [`crate::fleet::Summary`]. Under `_system` if no job awaits the fleet.
     pub const FLEET: &str = "fleet";
 }

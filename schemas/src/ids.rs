@@ -131,10 +131,18 @@ impl Owner {
         self.0.starts_with("fleet:")
     }
 
-    /// Whether it names a map or a fleet.
+    pub fn group(name: &str) -> Self {
+        Self(format!("group:{name}"))
+    }
+
+    pub fn is_group(&self) -> bool {
+        self.0.starts_with("group:")
+    }
+
+    /// Whether it names a map, a fleet or a group.
     pub(crate) fn is_named(&self) -> bool {
         self.0.len() <= 300
-            && matches!(self.0.split_once(':'), Some(("map" | "fleet", name)) if !name.is_empty())
+            && matches!(self.0.split_once(':'), Some(("map" | "fleet" | "group", name)) if !name.is_empty())
     }
 }
 

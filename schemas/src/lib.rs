@@ -9,6 +9,7 @@ pub mod event;
 pub mod failure;
 pub mod fleet;
 pub mod internal;
+pub mod interruption;
 pub mod query;
 pub mod reactor;
 pub mod request;

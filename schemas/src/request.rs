@@ -2,7 +2,9 @@
 
 mod submission;
 
-pub use self::submission::{Amend, ApplyMap, DestroyInOrder, Lifetime, Replace, Requirements, Submission};
+pub use self::submission::{
+    Amend, ApplyMap, DestroyInOrder, Lifetime, Release, Replace, Requirements, Submission,
+};
 use crate::prelude::*;
 
 pub const MAX_BYTES: usize = 768 * 1024;

@@ -240,6 +240,7 @@ fn spot_request(params: &Params) -> Reply<Option<SpotRequest>> {
         persistent,
         max_price,
         state: "active",
+        marked: None,
         tags,
     }))
 }

@@ -195,6 +195,7 @@ impl Ec2<'_> {
                 "imageId" => template.get("ImageId"),
                 "instanceType" => template.get("InstanceType"),
                 "keyName" => template.get("KeyName"),
+                "userData" => template.get("UserData"),
                 "networkInterfaceSet" => Vec::from_iter(template.structures("NetworkInterface").iter().map(template_interface_xml)),
             },
         };

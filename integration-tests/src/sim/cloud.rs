@@ -42,7 +42,7 @@ impl Cloud {
 
     pub fn advance(&mut self) {
         self.team.advance(&mut self.shared);
-        for (place, here) in self.regions.iter_mut().filter(|(_, region)| !region.arrivals.is_empty()) {
+        for (place, here) in self.regions.iter_mut() {
             Ec2 { place: place.clone(), here, shared: &mut self.shared }.advance();
         }
     }
@@ -75,8 +75,10 @@ impl Cloud {
             ("sts", "AssumeRole") => self.identities.assume_role(params, lifetime),
 
             _ if is_throttled && !self.at(place.clone()).here.buckets.admit(action, params) => {
-                Err(AwsError::new("RequestLimitExceeded", "Request limit exceeded."))
+                let code = if call.service == "ec2" { "RequestLimitExceeded" } else { "Throttling" };
+                Err(AwsError::new(code, "Request limit exceeded."))
             }
+            ("autoscaling", _) => self.at(place).perform_scaling(action, params),
             (_, "CopySnapshot") => self.copy_snapshot(place, params),
             _ => self.at(place).perform(action, params),
         }
@@ -109,6 +111,7 @@ impl Ec2<'_> {
             "DescribeImages" => self.describe_images(params),
             "DescribeInstanceAttribute" => self.describe_instance_attribute(params),
             "DescribeInstanceCreditSpecifications" => self.describe_instance_credit_specifications(params),
+            "DescribeInstanceStatus" => self.describe_instance_status(),
             "DescribeInstanceTypes" => self.describe_instance_types(params),
             "DescribeInstances" => self.describe_instances(params),
             "DescribeKeyPairs" => self.describe_key_pairs(params),

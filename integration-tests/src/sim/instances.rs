@@ -158,6 +158,7 @@ impl Ec2<'_> {
                     "spotPrice" => spot.max_price,
                     "type" => if spot.persistent { "persistent" } else { "one-time" },
                     "state" => spot.state,
+                    "status" => xml! { "code" => spot.status(), "updateTime" => spot.marked },
                     "instanceId" => spot.instance,
                     "tagSet" => tag_set(&spot.tags),
                 }
@@ -187,7 +188,7 @@ pub(super) fn require_state(instances: &[Instance], allowed: &[State]) -> Reply<
 
 impl Resource for SpotRequest {
     const ID_PARAMETER: &str = "SpotInstanceRequestId";
-    const FILTERS: &[&str] = &["spot-instance-request-id", "instance-id", "state"];
+    const FILTERS: &[&str] = &["spot-instance-request-id", "instance-id", "state", "status-code"];
 
     fn id(&self) -> &str {
         &self.id
@@ -197,6 +198,7 @@ impl Resource for SpotRequest {
         Some(match filter {
             "instance-id" => self.instance.clone(),
             "state" => self.state.into(),
+            "status-code" => self.status().into(),
             _ => self.id.clone(),
         })
     }

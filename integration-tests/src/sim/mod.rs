@@ -1,10 +1,10 @@
-//! Simulated clouds on loopback: EC2's query API, STS, instance metadata and [`digitalocean`] at one endpoint.
+//! Simulated clouds on loopback: EC2's query API, STS, Auto Scaling, SQS, instance metadata and [`digitalocean`] at one endpoint.
 //!
 //! It models what moto lacks: ClientTokens, token buckets, eventual consistency, boot time, capacity, and
 //! calls that go wrong on demand. The access key gives the account and the signature's scope gives the
 //! region. By default everything is instant and nothing is throttled.
 //!
-//! [`Sim`]'s methods are in three files: `seed` (what exists first), `inspect` (what happened) and this one.
+//! [`Sim`]'s methods are in `seed` (what exists first), `inspect` (what happened), `scaling`, `notices` and here.
 
 mod addresses;
 mod blueprint;
@@ -24,8 +24,10 @@ mod launch;
 mod metadata;
 mod model;
 mod network;
+mod notices;
 mod params;
 mod region;
+mod scaling;
 mod seed;
 mod server;
 mod storage;
@@ -49,6 +51,7 @@ pub use self::model::{
     Address, Association, Instance, Interface, InterfaceAttachment, Place, SpotRequest, State, Tags, Volume,
     VolumeAttachment,
 };
+pub use self::notices::QUEUE;
 pub use self::params::Params;
 use self::region::{Capacity, Power};
 

@@ -186,7 +186,15 @@ pub struct SpotRequest {
     pub max_price: Option<String>,
     /// `active`, `closed` or `cancelled`.
     pub state: &'static str,
+    /// When it was marked for termination.
+    pub marked: Option<Timestamp>,
     pub tags: Tags,
+}
+
+impl SpotRequest {
+    pub(super) fn status(&self) -> &'static str {
+        if self.marked.is_some() && self.state == "active" { "marked-for-termination" } else { "fulfilled" }
+    }
 }
 
 #[derive(Clone, Debug)]

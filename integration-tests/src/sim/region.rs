@@ -37,6 +37,9 @@ pub(super) struct Shared {
     pub dooms: Vec<String>,
     /// For [`super::Hosts`], which is called once the lock is released.
     pub power_changes: Vec<Power>,
+    pub queue: super::notices::Queue,
+    /// When each of these instances is to be retired.
+    pub retirements: BTreeMap<String, Timestamp>,
     serial: u64,
 }
 
@@ -66,6 +69,8 @@ impl Shared {
             omitted: Omitted::default(),
             dooms: Vec::new(),
             power_changes: Vec::new(),
+            queue: Default::default(),
+            retirements: BTreeMap::new(),
             serial: 0,
         }
     }
@@ -106,6 +111,7 @@ pub(super) struct Region {
     pub spot_requests: BTreeMap<String, SpotRequest>,
     pub key_pairs: BTreeMap<String, KeyPair>,
     pub launch_templates: BTreeMap<String, LaunchTemplate>,
+    pub scaling_groups: BTreeMap<String, super::scaling::ScalingGroup>,
     /// Launches by ClientToken and, where the request fixed one, zone.
     pub tokens: HashMap<(String, Option<String>), TokenUse>,
     /// Volumes by ClientToken.
@@ -163,6 +169,7 @@ impl Ec2<'_> {
     }
 
     pub fn advance(&mut self) {
+        self.time_hooks_out();
         let now = Instant::now();
         let due: Vec<_> = self.here.arrivals.extract_if(.., |_, at| *at <= now).map(|(id, _)| id).collect();
         for id in due {

@@ -44,6 +44,10 @@ pub(super) async fn query(
         let unsigned = AwsError::new("MissingAuthenticationToken", "The request is not signed");
         return respond(&Call::new(["", "", "ec2"], &action, params), Err(unsigned));
     };
+    if let Some(action) = header(&headers, "x-amz-target").and_then(|it| it.strip_prefix("AmazonSQS.")) {
+        let request = serde_json::from_slice(&body).unwrap_or_default();
+        return super::notices::serve_queue(core, Call::new(scope, action, Params::default()), request).await;
+    }
     let token = header(&headers, "x-amz-security-token").map(String::from);
     let console = params.get("InstanceId").filter(|_| action == "GetConsoleOutput").map(String::from);
     let written = console.and_then(|id| Some((lock(&core.hosts).as_ref()?.console(&id)?, id)));
@@ -116,7 +120,10 @@ async fn under_faults<T>(
         let reply = perform(cloud, &call, refusal);
         cloud.shared.omitted = Omitted::default();
         call.error = reply.as_ref().err().map(|error| error.code.clone());
-        call.throttled = matches!(call.error.as_deref(), Some("RequestLimitExceeded" | "too_many_requests"));
+        call.throttled = matches!(
+            call.error.as_deref(),
+            Some("RequestLimitExceeded" | "Throttling" | "too_many_requests")
+        );
         cloud.calls.push(call.clone());
         reply
     });
@@ -140,7 +147,7 @@ fn respond(call: &Call, reply: Reply) -> Response {
     let status = reply.as_ref().err().and_then(|error| StatusCode::from_u16(error.status).ok());
     let status = status.unwrap_or(StatusCode::OK);
     let action = &call.action;
-    let (root, namespace, content) = match (call.service == "sts", reply) {
+    let (root, namespace, content) = match (["sts", "autoscaling"].contains(&call.service.as_str()), reply) {
         (false, Ok(content)) => (
             format!("{action}Response"),
             r#" xmlns="http://ec2.amazonaws.com/doc/2016-11-15/""#,

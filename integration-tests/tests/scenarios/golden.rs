@@ -20,7 +20,7 @@ use natron_schemas::{
         inventory::LookUp,
     },
     reactor::Firing,
-    request::{MapEntry, Request},
+    request::{MapEntry, Submission},
     salt::SaltEvent,
 };
 use rmpv::Value;
@@ -48,7 +48,7 @@ impl Sample {
     fn rewritten(&self) -> Result<Vec<u8>> {
         let body = &self.msgpack.0;
         match self.subject.trim_start_matches("natron.v1.").split('.').collect::<Vec<_>>()[..] {
-            ["request", kind] => Ok(Request::decode(kind, body)?.encode()),
+            ["request", kind] => Ok(Submission::decode(kind, body)?.encode()),
             ["event", ..] => again::<Event>(body),
             ["log", ..] => again::<LogEntry>(body),
             ["dead", ..] => again::<DeadLetter>(body),

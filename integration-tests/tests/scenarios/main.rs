@@ -20,6 +20,7 @@ mod ec2_settings;
 mod enrolment;
 mod fleets;
 mod golden;
+mod groups;
 mod guarantees;
 mod inputs;
 mod large_requests;

@@ -273,3 +273,42 @@ async fn the_tutorial_works_as_written() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+#[ignore = "needs root and minutes: make test-stock"]
+async fn a_groups_member_by_the_printed_user_data_and_its_key_is_told_again_after_a_reboot() -> Result<()> {
+    use crate::groups::{GROUP, settings};
+
+    let mut site = Site::new(Salt::V3008, "").await?;
+    site.stack.add_profile(
+        "web",
+        "aws",
+        "deploy: True\nscript_args: stable 3008\nminion: {startup_states: highstate}",
+    )?;
+    site.stack.write("cloud.conf.d/natron.conf", &settings(120, "", Some(sim::QUEUE)))?;
+    site.master.write("srv/salt/top.sls", "base: {'*': [mark]}")?;
+    site.master.write("srv/salt/mark.sls", "touch /configured: cmd.run")?;
+    site.stack.start_bus().await?;
+    let _services = site.stack.up().await?;
+    let script = site.run("user-data shop-web").await?.ok().stdout;
+    site.sim.add_scaling_group(GROUP, &script, Some(std::time::Duration::from_secs(60)));
+    let id = site.sim.scale_out(GROUP, 1)?.remove(0);
+    while site.sim.lifecycle_state(GROUP, &id).as_deref() == Some("Pending:Wait") {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    }
+    let name = format!("web-{id}");
+    assert_eq!(
+        (site.sim.lifecycle_state(GROUP, &id).unwrap(), site.read(&name, "/configured")?),
+        ("InService".into(), "".into())
+    );
+
+    let told = || {
+        sim::Hosts::console(&*site.guests, &id)
+            .unwrap_or_default()
+            .matches(&format!("{id} key {name} "))
+            .count()
+    };
+    let before = told();
+    site.answers_after_a_reboot(&name).await?;
+    eventually("its key on the console", async || (told() > before).then_some(())).await
+}

@@ -109,7 +109,7 @@ pub struct MemberView {
     pub name: MachineName,
     /// The revision that made it.
     pub revision: u32,
-    /// `creating`, `starting`, `healthy`, `unhealthy`, `failed`, `draining` or `destroying`.
+    /// `creating`, `starting`, `healthy`, `unhealthy`, `failed`, `interrupted`, `draining` or `destroying`.
     pub health: String,
 }
 

@@ -55,6 +55,12 @@ pub struct CloudCredentials {
     pub renew: Time,
     /// The base URL of the API, if the provider or the environment names one.
     pub endpoint: Option<String>,
+    /// The same for the cloud's other services, by their names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub other_endpoints: BTreeMap<String, String>,
+    /// Whether those with no URL here are to be reached at their FIPS endpoints.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fips: bool,
     /// The provider's `owner`: whose images it lists.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_owners: Vec<String>,

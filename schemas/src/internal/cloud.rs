@@ -1,4 +1,4 @@
-//! What every executor does: five calls, and three commands on a queue with a partition per placement.
+//! What every executor does: some calls, and three commands on a queue with a partition per placement.
 
 use super::StepId;
 use crate::{prelude::*, query::Difference};
@@ -36,6 +36,7 @@ macro_rules! cloud_call {
         }
     };
 }
+pub(super) use cloud_call;
 
 /// Turns names into ids and finds every mistake that can be found without changing anything.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,9 @@ pub mod deploy;
 pub mod fact;
 pub mod firing;
 pub mod fleets;
+pub mod groups;
 pub mod inventory;
+pub mod notices;
 pub mod resolve;
 pub mod summary;
 

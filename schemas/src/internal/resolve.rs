@@ -60,6 +60,9 @@ pub struct Spec {
     /// and a size.
     #[serde(default, skip_serializing_if = "is_default")]
     pub instance_id: Option<String>,
+    /// That instance is a member of a group, and may be gone at any moment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_in_group: bool,
     /// None with `deploy: False`.
     pub enrolment: Option<Enrolment>,
     pub requires: Vec<MachineName>,
@@ -141,13 +144,15 @@ impl Pin {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pinned {
-    /// What requests name in place of the profile: `NAME#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]IGEST`.
+    /// What requests name in place of the profile: `NAME@DIGEST`.
     pub profile: String,
     /// Whether its machines become minions of the master beside the bridge.
     pub has_minions: bool,
     pub protect: bool,
     /// For each of its subnets or zones, the overrides that try that one first.
     pub places: Vec<Settings>,
+    /// In the order in which they are tried.
+    pub sizes: Vec<String>,
     /// One for each of `compare_with`.
     pub differences: Vec<Drift>,
 }

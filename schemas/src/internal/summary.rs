@@ -9,7 +9,7 @@ use crate::{event::Kind, prelude::*};
 /// Raised by a change to a record that an older release would misread. A record of a later format is never touched,
 /// and one with unknown fields is only read.
 ///
-/// Format 2 adds protection, expiry, replacement and fleets, and only a record that has one of those is written in
+/// Format 2 adds protection, expiry, replacement, fleets and groups, and only a record that has one of those is written in
 /// it. Release 0.1.0 rewrites a record of format 1 without the fields that it does not know, so each of those must be
 /// safe to lose.
 pub const FORMAT: u32 = 2;

@@ -41,6 +41,14 @@ pub struct Replace {
     pub confirmed: Option<Digest>,
 }
 
+/// Machines have left their group: remove their keys and records, and leave their instances alone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    pub job: JobId,
+    pub names: Vec<MachineName>,
+}
+
 /// Change what Natron has on record of machines. One that has no record is adopted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -110,6 +118,7 @@ submission! {
     DestroyInOrder(DestroyInOrder) = "destroy-in-order", destroy.job;
     ApplyMap(ApplyMap) = "apply-map", apply.job;
     Replace(Replace) = "replace", job;
+    Release(Release) = "release", job;
     Amend(Amend) = "amend", job;
     Fleet(FleetRequest) = "fleet", job;
 }
@@ -174,7 +183,9 @@ impl Submission {
             Self::Amend(Amend { protect: None, lifetime: None, .. }) => {
                 refuse("give `protect` or `lifetime`")
             }
-            Self::Replace(Replace { names, .. }) | Self::Amend(Amend { names, .. }) => check_names(&names, 1),
+            Self::Replace(Replace { names, .. })
+            | Self::Release(Release { names, .. })
+            | Self::Amend(Amend { names, .. }) => check_names(&names, 1),
             Self::Fleet(request) => request.check().and(request.overrides().map_or(Ok(()), check_depth)),
             Self::Provision(body) => Request::Provision(body).check(),
             Self::Destroy(destroy) | Self::DestroyInOrder(DestroyInOrder { destroy, .. }) => {

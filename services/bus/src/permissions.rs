@@ -10,7 +10,8 @@
 
 use natron_schemas::{
     Audience, Driver, fleet,
-    internal::{Worker, fleets},
+    internal::{Worker, fleets, groups},
+    interruption,
     subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT},
 };
 use serde::Serialize;
@@ -175,7 +176,13 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .writes([Reactor, Relay]),
         Role::service(&Worker::FleetController.to_string())
             .answers([fleets::CHANGE, fleet::QUERY_FLEETS, fleet::QUERY_FLEET_PLAN])
+            .answers([groups::GroupUserData::SUBJECT, groups::CheckGroups::SUBJECT])
             .consumes_commands(fleets::QUEUE)
+            .publishes(
+                ["list", "group", "hook", "receive", "delete", "queue", "notices"]
+                    .map(|verb| subject::cloud_call(Driver::Ec2, verb)),
+            )
+            .publishes([groups::ResolveGroup::SUBJECT, subject::SITES])
             .publishes([Worker::FleetController.fact_subject(&format!("{FACT}.job")), below(REQUEST)])
             .publishes([subject::QUERY_JOBS, subject::QUERY_MACHINES, subject::QUERY_PLAN])
             .publishes([
@@ -184,10 +191,10 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
                 call("bridge.describe"),
                 call("bridge.run"),
             ])
-            .publishes(events(&["progress"]))
-            .reads([Stream::Of(Fleets)])
+            .publishes(events(&["progress", interruption::KIND]))
+            .reads([Stream::Events, Stream::Of(Fleets)])
             .writes([Fleets])
-            .leases(&["fleet"]),
+            .leases(&["fleet", "groups", "notice"]),
         Role { name: "client".into(), ..reader.clone() }.publishes([
             below(REQUEST),
             call("reactor.replay"),

@@ -63,6 +63,11 @@ pub trait Driver: Sized + Send + Sync + 'static {
 
     fn new(cloud: &'static Cloud, context: &Context) -> anyhow::Result<Self>;
 
+    /// Begins to answer the calls that not every cloud has, such as those about groups.
+    fn answer_own_calls(&self, _context: &Context) -> impl Reply<()> {
+        async { Ok(()) }
+    }
+
     /// How long what the cloud has accepted may take to show.
     fn lag(&self) -> Duration;
 

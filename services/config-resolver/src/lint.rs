@@ -1,7 +1,12 @@
 //! Keys that would be ignored without a word.
 
 use natron_salt_config::{Node, Problem};
+use natron_schemas::{
+    Settings,
+    internal::{groups::GroupSettings, notices::QueueSettings},
+};
 use natron_settings::{CloudSettings, Section, sdb, section::shown_key};
+use serde::de::DeserializeOwned;
 
 use crate::clouds;
 use crate::keys::{self, Kind};
@@ -54,7 +59,25 @@ pub fn natron_block(cloud: &Node) -> Vec<Problem> {
             .suggest(key, keys::natron())
             .warning()
     };
-    unknown.map(problem).collect()
+    unknown.map(problem).chain(groups_and_queues(block)).collect()
+}
+
+/// The fleet-controller would refuse to start with these.
+fn groups_and_queues(block: &Node) -> Vec<Problem> {
+    fn judge<T: DeserializeOwned>(node: &Node, check: impl Fn(T) -> Result<(), String>) -> Option<Problem> {
+        let read = serde_json::from_value(node.to_json()).map_err(|error| error.to_string());
+        read.and_then(check).err().map(|why| Problem::at(node.key_origin(), why))
+    }
+    let (groups, queues) =
+        (block.get("groups").filter(|it| !it.is_null()), block.get("notices").filter(|it| !it.is_null()));
+    let mut problems = Vec::new();
+    problems.extend(groups.and_then(|all| judge(all, |_: Settings| Ok(()))));
+    for (name, group) in groups.iter().flat_map(|all| all.entries()) {
+        problems.extend(judge(group, |settings: GroupSettings| settings.check(name)));
+    }
+    let check = |queues: Vec<QueueSettings>| queues.iter().try_for_each(QueueSettings::check);
+    problems.extend(queues.and_then(|all| judge(all, check)));
+    problems
 }
 
 fn unknown(key: &str, node: &Node) -> Problem {

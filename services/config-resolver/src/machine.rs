@@ -31,6 +31,10 @@ pub struct Machine {
     pub launch: Option<LaunchSettings>,
     /// The instance to take over in place of a launch.
     pub instance_id: Option<String>,
+    /// A group of the cloud's has launched that instance.
+    pub is_in_group: bool,
+    /// What the launch template of that group must have it run.
+    pub group_script: Option<String>,
     /// None with `deploy: False`.
     pub files: Option<SaltFiles>,
     /// None with `deploy: False`, and for Windows without WinRM.
@@ -59,6 +63,8 @@ impl Machine {
         let method = deploy.as_ref().map(|deploy| &deploy.method);
         let by_user_data = files.as_ref().filter(|_| matches!(method, Some(Method::UserData { .. })));
         let user_data = cloud.and_then(|_| template::user_data(subject));
+        let boot_script = by_user_data.map(|files| deploy::boot_script::write(subject, files));
+        let is_in_group = subject.group_member().is_some();
         let launch = cloud.map(|cloud| {
             (cloud.read)(&NewMachine {
                 name: entry.name.as_str(),
@@ -68,7 +74,7 @@ impl Machine {
                 region,
                 user_data: user_data.clone(),
                 deploy: deploy.as_ref(),
-                boot_script: by_user_data.map(|files| deploy::boot_script::write(subject, files)),
+                boot_script: boot_script.clone(),
             })
         });
         if files.is_none() && cloud.is_none() {
@@ -99,7 +105,9 @@ impl Machine {
         let inputs = subject.inputs.take_used();
         Self {
             protect: settings.flag("protect").unwrap_or(false),
-            lifetime: lifetime(subject),
+            lifetime: lifetime(subject).filter(|_| !is_in_group),
+            is_in_group,
+            group_script: boot_script.filter(|_| is_in_group),
             declared: Declared::new(&settings.node, files.is_some(), &inputs, user_data.as_deref()),
             inputs,
             name: subject.entry.name.clone(),
@@ -111,7 +119,7 @@ impl Machine {
             deploy,
             requires,
             on_failure: match settings.choice("on_failure", &["keep", "destroy"]) {
-                Some("destroy") => OnFailure::Destroy,
+                Some("destroy") if !is_in_group => OnFailure::Destroy,
                 _ => OnFailure::Keep,
             },
             declaration: vec![Part {
@@ -191,7 +199,7 @@ fn instance_id(subject: &Subject, method: Option<&Method>) -> Option<String> {
     if !settings.has(key) {
         settings.fail(key, "`instance_id` is empty", "give the id, or remove the key to launch an instance");
     }
-    if matches!(method, Some(Method::UserData { .. })) {
+    if matches!(method, Some(Method::UserData { .. })) && subject.group_member().is_none() {
         settings.fail(key, "an instance that exists has read its user data already", "set `enroll: ssh`");
     }
     settings.id(key, "i-")

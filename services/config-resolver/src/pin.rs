@@ -1,4 +1,4 @@
-//! Snapshots of profiles, for fleets. A request names one as `PROFILE#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]IGEST`.
+//! Snapshots of profiles, for fleets. A request names one as `PROFILE@DIGEST`.
 //!
 //! A snapshot has the merged settings of the files, the content of every file that they name, and a fleet's overrides.
 //! Credentials, SSH keys and `sdb://` values are still read for each machine. Only this service writes the bucket, so
@@ -135,4 +135,10 @@ pub fn places(machine: &Machine) -> Vec<Settings> {
     let items = list.items();
     let starting_at = |first| items.iter().cycle().skip(first).take(items.len()).map(Node::text).collect();
     (0..items.len()).map(|first| Settings::from_iter([(key.to_owned(), starting_at(first))])).collect()
+}
+
+/// Its list of sizes, if it has one that may be shown.
+pub fn sizes(machine: &Machine) -> Vec<String> {
+    let list = machine.settings.get("size").filter(|list| sdb::addresses(list).is_empty());
+    list.map(|list| list.items().iter().filter_map(|size| size.text()).collect()).unwrap_or_default()
 }

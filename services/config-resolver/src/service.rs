@@ -11,6 +11,7 @@ use natron_schemas::{
     Audience, Failure, MachineName, Settings, code,
     internal::{
         broker::Want,
+        groups::{ResolveGroup, ResolvedGroup},
         resolve::{CompareDeclarations, Domains, Pin, Pinned, Resolve, Resolved, SiteList, Sites, Wanted},
     },
     query::{self, Drift},
@@ -53,6 +54,8 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(Domains::SUBJECT, move |question| list_domains(shared.clone(), question)).await?;
     let shared = resolver.clone();
     context.answer(Pin::SUBJECT, move |question| pin(shared.clone(), question)).await?;
+    let shared = resolver.clone();
+    context.answer(ResolveGroup::SUBJECT, move |question| resolve_group(shared.clone(), question)).await?;
     let bus = context.bus.clone();
     context.answer(CompareDeclarations::SUBJECT, move |question| compare(bus.clone(), question)).await?;
     context.answer(subject::QUERY_CONFIG, move |query::Config {}| list_config(resolver.clone())).await?;
@@ -117,8 +120,24 @@ async fn pin(
         has_minions: machine.files.as_ref().is_some_and(|files| files.local_master && files.minion.is_some()),
         protect: machine.protect,
         places: pin::places(machine),
+        sizes: pin::sizes(machine),
         differences: earlier.iter().map(|earlier| earlier.declared.drift_from(&snapshot.declared)).collect(),
     })
+}
+
+async fn resolve_group(
+    resolver: Resolver,
+    ResolveGroup(entry): ResolveGroup,
+) -> Result<ResolvedGroup, Failure> {
+    let (machines, (sealed_machines, only, overrides, sealed_overrides)) = (vec![entry], Default::default());
+    let wanted = Wanted::Map { machines, sealed_machines, only, overrides, sealed_overrides };
+    let (resolutions, (), mut warnings) = resolve_all(&resolver, wanted, false, |_, _| ()).await?;
+    let machine = resolutions.into_iter().flat_map(|resolution| resolution.machines).next();
+    let machine = machine.ok_or_else(|| Failure::new(code::INTERNAL, "nothing was resolved"))?;
+    let own = ["userdata", "userdata_file"].into_iter().filter(|key| machine.settings.get(key).is_some());
+    warnings
+        .extend(own.map(|key| format!("the profile's `{key}` is left out; put it in the launch template")));
+    Ok(ResolvedGroup { site: machine.site, user_data: machine.group_script, warnings })
 }
 
 async fn compare(bus: Bus, CompareDeclarations(pairs): CompareDeclarations) -> Result<Vec<Drift>, Failure> {

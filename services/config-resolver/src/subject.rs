@@ -1,6 +1,7 @@
 //! All that is known while one machine's settings are read.
 
 use natron_salt_config::{Origin, Provider};
+use natron_schemas::internal::groups::GROUP_KEY;
 use natron_settings::{CloudSettings, Section, sdb, sdb::Sdb};
 
 use crate::config::Config;
@@ -27,6 +28,11 @@ impl Subject<'_> {
 
     pub fn deploys(&self) -> bool {
         self.settings.flag("deploy").unwrap_or(true)
+    }
+
+    /// Its instance, if a group of the cloud's has launched that.
+    pub fn group_member(&self) -> Option<String> {
+        self.settings.has(GROUP_KEY).then(|| self.settings.text("instance_id"))?
     }
 
     pub fn is_windows(&self) -> bool {

@@ -68,6 +68,8 @@ async fn credentials(login: &Login) -> Result<Grant, Failure> {
         renew: Time::default(),
         endpoint: Some(root.into()),
         image_owners: Vec::new(),
+        other_endpoints: Default::default(),
+        fips: false,
     };
     Ok((value, None))
 }

@@ -1,4 +1,4 @@
-//! The only way to EC2: a client for one placement, with the broker's credentials.
+//! The only way to EC2, Auto Scaling and SQS: a client for one placement, with the broker's credentials.
 
 use std::{
     sync::{Arc, LazyLock},
@@ -18,7 +18,7 @@ use aws_smithy_runtime_api::client::http::{HttpConnectorSettings, SharedHttpConn
 use futures::{FutureExt, future::BoxFuture};
 use natron_bus::Context;
 use natron_cloud::{Class, Cloud, Connector, Repeat, Session};
-use natron_schemas::{Failure, Placement, Site, internal::broker::CloudCredentials};
+use natron_schemas::{Call, Driver, Failure, Placement, Site, internal::broker::CloudCredentials, subject};
 use tracing::{Dispatch, Instrument, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use crate::{
@@ -50,8 +50,63 @@ const NOT_REPEATABLE: [&str; 10] = [
 /// There is one, because each new subscriber makes `tracing` visit every call site.
 static SILENCE: LazyLock<Dispatch> = LazyLock::new(|| NoSubscriber::new().into());
 
+/// Each SDK has a builder of its own, and they share no trait.
+macro_rules! configure {
+    ($sdk:ident, $http:expr, $region:expr, $credentials:expr, $endpoint:expr) => {{
+        let CloudCredentials { access_key, secret, session_token, .. } = $credentials;
+        let token = session_token.as_ref().map(|token| token.expose().to_owned());
+        let mut config = $sdk::Config::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new($region.clone()))
+            .credentials_provider(Credentials::new(
+                access_key.expose(),
+                secret.expose(),
+                token,
+                None,
+                "broker",
+            ))
+            .identity_cache(IdentityCache::no_cache())
+            .http_client($http.clone())
+            .retry_config(RetryConfig::disabled())
+            .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
+            .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build());
+        config.set_endpoint_url($endpoint);
+        config
+    }};
+}
+
+/// A client of one of AWS's services.
+pub trait Sdk {
+    fn of(ec2: &Ec2, session: Session<Client>) -> Self;
+}
+
+impl Sdk for Client {
+    fn of(_: &Ec2, session: Session<Client>) -> Self {
+        session.client
+    }
+}
+
+impl Sdk for aws_sdk_autoscaling::Client {
+    fn of(Ec2 { clients, placement }: &Ec2, Session { credentials, .. }: Session<Client>) -> Self {
+        let endpoint = credentials.other_endpoints.get("autoscaling").cloned();
+        let fips = credentials.fips && endpoint.is_none();
+        let config = configure!(aws_sdk_autoscaling, clients.http, placement.region, &*credentials, endpoint);
+        Self::from_conf(config.use_fips(fips).interceptor(WholeReplies).build())
+    }
+}
+
+impl Sdk for aws_sdk_sqs::Client {
+    fn of(Ec2 { clients, placement }: &Ec2, Session { credentials, .. }: Session<Client>) -> Self {
+        let endpoint = credentials.other_endpoints.get("sqs").cloned();
+        let fips = credentials.fips && endpoint.is_none();
+        let config = configure!(aws_sdk_sqs, clients.http, placement.region, &*credentials, endpoint);
+        Self::from_conf(config.use_fips(fips).build())
+    }
+}
+
 pub struct Clients {
     pub connector: Connector<Client>,
+    http: SharedHttpClient,
     pacer: Pacer,
 }
 
@@ -66,10 +121,37 @@ impl Clients {
         let connections =
             connections(HttpConnectorSettings::builder().connect_timeout(CONNECT_TIMEOUT).build(), true);
         let http = http_client_fn(move |_, _| connections.clone());
-        let connect =
-            move |site: &Site, credentials: &CloudCredentials| Ok(client(http.clone(), site, credentials));
+        let shared = http.clone();
+        let connect = move |site: &Site, credentials: &CloudCredentials| {
+            let config =
+                configure!(aws_sdk_ec2, shared, site.region, credentials, credentials.endpoint.clone());
+            Ok(Client::from_conf(config.interceptor(WholeReplies).build()))
+        };
         let connector = Connector::new(cloud, context.bus.clone(), THROTTLE_TIMEOUT, connect);
-        Ok(Arc::new(Self { connector, pacer: Pacer::new(context)? }))
+        Ok(Arc::new(Self { connector, http, pacer: Pacer::new(context)? }))
+    }
+
+    /// In whatever account the provider leads to today.
+    pub async fn at(self: &Arc<Self>, site: Site) -> Result<Ec2, Failure> {
+        Ok(self.to(&self.connector.locate(site, None).await?))
+    }
+
+    /// Answers one of this cloud's calls.
+    pub async fn answer<Q: Call, F>(
+        self: &Arc<Self>,
+        context: &Context,
+        verb: &str,
+        handler: fn(Arc<Self>, Q) -> F,
+    ) -> Result<(), Failure>
+    where
+        F: Future<Output = Result<Q::Reply, Failure>> + Send + 'static,
+    {
+        let clients = self.clone();
+        context
+            .answer(subject::cloud_call(Driver::Ec2, verb), move |question| {
+                handler(clients.clone(), question)
+            })
+            .await
     }
 
     pub fn to(self: &Arc<Self>, placement: &Placement) -> Ec2 {
@@ -86,23 +168,6 @@ pub fn connections(settings: HttpConnectorSettings, may_use_proxy: bool) -> Shar
     SharedHttpConnector::new(connections.build())
 }
 
-fn client(http: SharedHttpClient, site: &Site, credentials: &CloudCredentials) -> Client {
-    let CloudCredentials { access_key, secret, session_token, endpoint, .. } = credentials;
-    let token = session_token.as_ref().map(|token| token.expose().to_owned());
-    let mut config = aws_sdk_ec2::Config::builder()
-        .behavior_version(BehaviorVersion::latest())
-        .region(Region::new(site.region.clone()))
-        .credentials_provider(Credentials::new(access_key.expose(), secret.expose(), token, None, "broker"))
-        .identity_cache(IdentityCache::no_cache())
-        .http_client(http)
-        .interceptor(WholeReplies)
-        .retry_config(RetryConfig::disabled())
-        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
-        .timeout_config(TimeoutConfig::builder().operation_timeout(CALL_TIMEOUT).build());
-    config.set_endpoint_url(endpoint.clone());
-    Client::from_conf(config.build())
-}
-
 impl Ec2 {
     /// Sends the request that `send` builds when its turn has come, and again after a passing fault.
     pub async fn call<T, E, F>(
@@ -115,8 +180,22 @@ impl Ec2 {
         E: ProvideErrorMetadata + std::error::Error + 'static,
         F: Future<Output = Result<T, SdkError<E, HttpResponse>>> + Send,
     {
-        let attempt = |client| {
-            let reply = send(client).with_subscriber(SILENCE.clone());
+        self.call_service(action, send).await
+    }
+
+    /// As [`Ec2::call`], for any service. The action of another than EC2 is written as in a policy: `sqs:ReceiveMessage`.
+    pub async fn call_service<C: Sdk, T, E, F>(
+        &self,
+        action: &'static str,
+        send: impl Fn(C) -> F + Sync,
+    ) -> Result<T, Failure>
+    where
+        T: Send,
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+        F: Future<Output = Result<T, SdkError<E, HttpResponse>>> + Send,
+    {
+        let attempt = |session| {
+            let reply = send(C::of(self, session)).with_subscriber(SILENCE.clone());
             reply.map(|reply| reply.map_err(|error| error::from_sdk(action, &self.placement, &error))).boxed()
         };
         self.persist(action, &attempt).instrument(tracing::info_span!("ec2", action)).await
@@ -155,13 +234,14 @@ impl Ec2 {
     async fn persist<'a, T: Send>(
         &self,
         action: &str,
-        attempt: &(dyn Fn(Client) -> BoxFuture<'a, Result<T, Failure>> + Sync),
+        attempt: &(dyn Fn(Session<Client>) -> BoxFuture<'a, Result<T, Failure>> + Sync),
     ) -> Result<T, Failure> {
-        let (Clients { connector, pacer }, placement) = (&*self.clients, &self.placement);
+        let (Clients { connector, pacer, .. }, placement) = (&*self.clients, &self.placement);
+        let action = action.rsplit(':').next().unwrap_or(action);
         let paced = |session: Session<Client>| {
             async move {
                 pacer.take(placement, action, 1).await;
-                let outcome = connector.measure(action, attempt(session.client)).await;
+                let outcome = connector.measure(action, attempt(session)).await;
                 if outcome.as_ref().is_err_and(|failure| classify(failure) == Class::Throttled) {
                     pacer.throttled(placement, action).await;
                 }

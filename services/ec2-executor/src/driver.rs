@@ -8,7 +8,7 @@ use natron_cloud::{
     operation::{Invocation, Operations},
 };
 use natron_schemas::{
-    Failure, Instance, Labels, Placement, Site, Time,
+    Failure, Instance, Labels, Placement, Site, Time, code,
     internal::cloud::{Comparison, ConsoleOutput, Launch, Selection, Terminate},
 };
 
@@ -50,6 +50,11 @@ impl Driver for Ec2Driver {
             terminator: Terminator::new(clients.clone(), &context.installation),
             clients,
         })
+    }
+
+    async fn answer_own_calls(&self, context: &Context) -> Result<(), Failure> {
+        crate::groups::answer(context, &self.clients).await?;
+        crate::notices::answer(context, &self.clients).await
     }
 
     fn lag(&self) -> Duration {
@@ -108,6 +113,9 @@ impl Driver for Ec2Driver {
         settings: &Settings,
         before_sending: impl Future<Output = Result<(), Failure>> + Send,
     ) -> Result<Vec<Launched>, Failure> {
+        if settings.adopts {
+            return Err(Failure::new(code::BAD_CONFIG, "the instance that `instance_id` names has ended"));
+        }
         let ec2 = self.clients.to(&launch.placement);
         ec2.pace_instances("RunInstances", launch.members.len()).await;
         before_sending.await?;

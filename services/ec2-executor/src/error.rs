@@ -50,7 +50,8 @@ where
         return Failure::new(
             if never_sent { code::BAD_CONFIG } else { NO_REPLY },
             format!(
-                "EC2 did not answer {action} for {placement}: {cause}. Check the network and the region."
+                "{} did not answer {action} for {placement}: {cause}. Check the network and the region.",
+                if action.contains(':') { "AWS" } else { "EC2" }
             ),
         );
     };
@@ -75,7 +76,12 @@ pub fn refusal(action: &str, placement: &Placement, aws_code: &str, said: &str) 
 
 fn remedy(action: &str, failure: &Failure) -> Option<String> {
     let advice = match (classify(failure), failure.code.split('.').next().unwrap_or_default()) {
-        (Class::Forbidden, _) => return Some(format!("Allow ec2:{action} for this provider's credentials.")),
+        (Class::Forbidden, _) => {
+            // Another service's action has its prefix already.
+            let permission =
+                if action.contains(':') { action.replace("Batch", "") } else { format!("ec2:{action}") };
+            return Some(format!("Allow {permission} for this provider's credentials."));
+        }
         (Class::Throttled, _) => "Something else is using up the account's request rate; try again later.",
         (Class::StaleCredentials, _) => {
             "Check the provider's credentials, that the region is enabled, and this host's clock."

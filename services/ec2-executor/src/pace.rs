@@ -30,13 +30,15 @@ pub fn instances_of(action: &str) -> String {
     format!("{action}.instances")
 }
 
-/// EC2's published defaults.
+/// EC2's published defaults. Auto Scaling publishes none, and gets those of EC2's other calls.
 fn default_rate(bucket: &str) -> Rate {
     let (burst, per_second) = match bucket {
         "RunInstances" | "StartInstances" => (5.0, 2.0),
         "RunInstances.instances" | "StartInstances.instances" => (1000.0, 2.0),
         "TerminateInstances.instances" | "StopInstances.instances" => (1000.0, 20.0),
         "TerminateInstances" => (100.0, 5.0),
+        // What SQS allows a FIFO queue. A standard one has no limit.
+        "ReceiveMessage" | "DeleteMessageBatch" => (300.0, 300.0),
         "CreateTags" | "DeleteTags" => (100.0, 10.0),
         _ if bucket.starts_with("Describe") || bucket.starts_with("Get") => (100.0, 20.0),
         _ => (50.0, 5.0),

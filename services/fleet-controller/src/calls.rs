@@ -181,6 +181,7 @@ impl Calls {
             image,
             site,
             places: pinned.places,
+            sizes: pinned.sizes,
             has_minions,
             protect,
         };

@@ -100,6 +100,8 @@ fn new(name: &str, current: Revision, gone: Option<Fleet>, now: Time) -> Fleet {
         canary_passed: false,
         sites: BTreeSet::new(),
         members: BTreeMap::new(),
+        interrupted: BTreeMap::new(),
+        avoided: Vec::new(),
         requests: Vec::new(),
         sequence: 0,
         backoff: Backoff::default(),

@@ -51,7 +51,7 @@ pub async fn run(context: Context, check_every: Duration) {
                 Controller { client, store, key, written, check_every, sent, drains, draining, drained };
             let shutdown = context.shutdown.clone();
             context.finish(async move {
-                let mut lease = Lease::new(&controller.client.bus, &controller.key);
+                let mut lease = Lease::new(&controller.client.bus, format!("fleet.{}", controller.key));
                 shutdown.run_until_cancelled(controller.run(&mut lease)).await;
                 lease.release().await;
             });
@@ -106,6 +106,10 @@ impl Controller {
         let (Some(mut fleet), mut revision) = (entry.value, entry.revision) else { return Ok(Some(known)) };
         let _gauges = report::Gauges::of(&fleet.name);
         let (mut next_check, mut next_thorough) = (Instant::now(), Instant::now());
+        // The replacement of a member that has just been given notice does not wait for the others' health checks.
+        if fleet.interrupted.values().any(|it| Time::now().since(it.since) < CHECK_SOON) {
+            next_thorough += CHECK_SOON;
+        }
         while fleet.mode != Mode::Destroyed {
             let finished = self.follow_requests(&fleet).await?;
             let has_drained = self.follow_drains(&fleet);

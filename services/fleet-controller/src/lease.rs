@@ -1,9 +1,9 @@
-//! One replica at a time looks after a fleet. That only saves work: two at once would still be safe.
+//! One replica at a time looks after a fleet, or the groups. That only saves work: two at once would still be safe.
 
 use std::time::Duration;
 
 use natron_bus::{Bucket, Bus, Store, Written};
-use natron_schemas::{Failure, Time, subject::token};
+use natron_schemas::{Failure, Time};
 
 const LASTS: Duration = Duration::from_secs(12);
 const RENEW_EVERY: Duration = Duration::from_secs(3);
@@ -17,8 +17,8 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(bus: &Bus, fleet: &str) -> Self {
-        Self { store: bus.store(Bucket::Leases), key: format!("fleet.{}", token(fleet)), revision: None }
+    pub fn new(bus: &Bus, key: String) -> Self {
+        Self { store: bus.store(Bucket::Leases), key, revision: None }
     }
 
     pub async fn acquire(&mut self) {

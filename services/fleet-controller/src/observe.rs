@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use natron_bus::Bus;
 use natron_client::Client;
 use natron_schemas::{
-    Failure, InstanceState, MachineName, Site, code,
+    Failure, Instance, InstanceState, MachineName, Placement, Site, code,
     internal::bridge::{CheckMinions, DescribeMaster, RunJob},
+    internal::cloud::{List, Selection},
     query::{DetailedMachine, Machines},
 };
 
@@ -41,6 +43,15 @@ pub async fn list(
     Ok(machines)
 }
 
+/// These instances, as far as the cloud shows them.
+pub async fn instances(bus: &Bus, placement: &Placement, ids: Vec<String>) -> Result<Vec<Instance>, Failure> {
+    if ids.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (account, only) = (Some(placement.account.clone()), Some(Selection { names: Vec::new(), ids }));
+    Ok(bus.call(&List { site: placement.site(), account, only, details: false }).await?.instances)
+}
+
 pub fn is_own(fleet: &Fleet, DetailedMachine { view, owner, .. }: &DetailedMachine) -> bool {
     let known = fleet.members.get(&view.name).and_then(|member| member.instance.as_ref());
     let is_rebuilt = owner.is_some() && known.is_some() && known == view.instance.as_ref().map(|it| &it.id);
@@ -62,7 +73,9 @@ pub async fn machines(
                 format!("{name} has lost its record; run `natron inventory rebuild`"),
             ));
         }
-        if fleet.members.contains_key(name) && is_own(fleet, &listed) {
+        if (fleet.members.contains_key(name) || fleet.interrupted.contains_key(name))
+            && is_own(fleet, &listed)
+        {
             machines.insert(name.clone(), from_cloud(listed));
         }
     }

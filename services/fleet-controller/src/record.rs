@@ -26,6 +26,10 @@ pub struct Fleet {
     /// Everywhere that it may have members.
     pub sites: BTreeSet<Site>,
     pub members: BTreeMap<MachineName, Member>,
+    /// Members that the cloud is about to take away. They count for nothing, so they are replaced at once.
+    pub interrupted: BTreeMap<MachineName, Interrupted>,
+    /// Where spot instances have lately been lost.
+    pub avoided: Vec<Avoided>,
     /// Sent, and sent again, until their jobs have ended.
     pub requests: Vec<Submission>,
     /// Ids of jobs and members derive from it.
@@ -66,6 +70,7 @@ pub struct Template {
     pub site: Site,
     /// Overrides for each subnet or zone.
     pub places: Vec<Settings>,
+    pub sizes: Vec<String>,
     pub has_minions: bool,
     pub protect: bool,
 }
@@ -105,6 +110,24 @@ pub enum State {
     /// To be destroyed, from this time on.
     Discarded(Time),
     Destroying(JobId),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Interrupted {
+    pub member: Member,
+    pub since: Time,
+    /// If it still runs by then, the notice was false.
+    pub lapses: Time,
+    /// The cloud's own API shows maintenance for it, so the fleet ends it once it is replaced.
+    pub is_to_retire: bool,
+    pub is_drained: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Avoided {
+    pub place: usize,
+    pub size: String,
+    pub until: Time,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -177,7 +200,9 @@ impl Fleet {
     /// The names that its members are to have, in order. None if any will do.
     pub fn fixed_names(&self) -> Option<Vec<MachineName>> {
         let names = &self.current.spec.names;
-        names.are_numbered().then(|| (1..=self.count()).map(|number| names.with(number)).collect())
+        let free =
+            (1_usize..).map(|number| names.with(number)).filter(|name| !self.interrupted.contains_key(name));
+        names.are_numbered().then(|| free.take(self.count()).collect())
     }
 
     pub fn tally(&self, counts: impl Fn(&Member) -> bool) -> usize {
@@ -215,10 +240,12 @@ impl Fleet {
         });
         let failing =
             |cause| format!("new machines fail, and the next try is at {}: {cause}", self.backoff.until);
+        let waiting =
+            |name| format!("{name} has been replaced after a notice, and stays until AWS or you end it");
         let (status, reason) = match (&self.mode, &self.halted) {
             (Mode::Paused(why), _) => (Status::Paused, Some(why.clone())),
             (_, Some((why, _))) => (Status::Halted, Some(why.message.clone())),
-            _ if self.is_steady() => (Status::Steady, None),
+            _ if self.is_steady() => (Status::Steady, self.interrupted.keys().next().map(waiting)),
             _ => (Status::Converging, self.backoff.cause.as_ref().map(failing).or(unhealthy)),
         };
         let is_ready = |member: &Member| member.state == State::Healthy;
@@ -240,6 +267,13 @@ impl Fleet {
             revision: member.template,
             health: member.state.name().into(),
         };
-        FleetView { summary: self.summary(), members: self.members.iter().map(member).collect() }
+        let interrupted = self
+            .interrupted
+            .iter()
+            .map(|(name, it)| MemberView { health: "interrupted".into(), ..member((name, &it.member)) });
+        FleetView {
+            summary: self.summary(),
+            members: self.members.iter().map(member).chain(interrupted).collect(),
+        }
     }
 }

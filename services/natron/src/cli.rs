@@ -52,6 +52,11 @@ pub enum Command {
     /// Keep numbers of alike machines running, and roll out changes to them
     #[command(subcommand)]
     Fleet(commands::fleet::Fleet),
+    /// Print the user data for the launch template of an Auto Scaling group
+    UserData {
+        /// A group under `natron.groups`
+        group: String,
+    },
     /// List minion keys that have no machine, and machines that have no key
     Keys(commands::keys::Keys),
     /// List the machines of every account and region

@@ -25,6 +25,7 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Unprotect(names) => names.protect(&setup()?, false).await,
         Command::Extend(extend) => extend.run(&setup()?).await,
         Command::Fleet(fleet) => fleet.run(&setup()?).await,
+        Command::UserData { group } => crate::commands::user_data::print(&setup()?, group).await,
         Command::Keys(keys) => keys.run(&setup()?).await,
         Command::Ls(ls) => ls.run(&setup()?).await,
         Command::Cloud(flags) => flags.run(&setup()?).await,

@@ -4,6 +4,7 @@ use natron_bus::{Bus, Start, Stream};
 use natron_schemas::{
     Digest, Failure, Time, codec,
     event::{Event, Kind},
+    interruption::Interrupting,
     salt::SaltEvent,
     subject,
 };
@@ -57,6 +58,11 @@ impl Trigger {
             return Ok(Self { tag, data, sender, time, own: false, identity: id });
         }
         let event: Event = codec::decode(body)?;
+        if let Some(event) = (event.kind == Kind::Unknown).then(|| Interrupting::decode(body)).flatten() {
+            let identity = Digest::of(&(&event.instance.id, event.instance.launched, event.reason));
+            let (tag, data) = (format!("{OWN_TAGS}{}", event.kind), serde_json::json!(event));
+            return Ok(Self { tag, data, sender: None, time, own: true, identity });
+        }
         let (tag, identity) = (format!("{OWN_TAGS}{}", event.kind), identity(&event));
         let data = serde_json::to_value(Event { sealed_result: None, ..event }).unwrap_or_default();
         Ok(Self { tag, data, sender: None, time, own: true, identity })

@@ -2,6 +2,7 @@
 
 mod enrolment;
 mod fleets;
+mod groups;
 mod meter;
 mod peers;
 mod provisioning;
@@ -33,6 +34,8 @@ enum Case {
     Writes,
     FleetAtRest,
     Rollout,
+    Notice,
+    Joining,
 }
 
 #[tokio::main]
@@ -51,6 +54,8 @@ async fn main() -> Result<()> {
             Case::Registrars => enrolment::registrars().await?,
             Case::FleetAtRest => fleets::at_rest().await?,
             Case::Rollout => fleets::rollout().await?,
+            Case::Notice => groups::notice().await?,
+            Case::Joining => groups::joining().await?,
             Case::Writes => writes::one_create().await?,
             Case::Guests => enrolment::guests(with_peers).await?,
         }

@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use natron_lab::{
     sim::Sim,
     stack::{Process, Stack, binary},
@@ -82,7 +82,7 @@ async fn a_job_goes_on_once_a_disk_that_was_full_for_70_seconds_has_room() -> Re
     creating.says("the disk is full").await?;
 
     fs::remove_file(disk.filler())?;
-    creating.finish().await?.ok();
+    creating.finish().await.with_context(|| services.stderr())?.ok();
     assert!(sim.instances().len() == 20 && names.iter().all(|name| sim.named(name).len() == 1));
     disk.spawn(&format!("destroy -y {}", names.join(" ")))?.finish().await?.ok();
     assert!(sim.live_instances().is_empty());

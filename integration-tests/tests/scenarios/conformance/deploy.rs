@@ -84,8 +84,9 @@ pub fn check(case: &Case, instance: &Instance, expected: &Value, accepted_keys: 
     let mut command = shlex::split(&text(&deploy["command"]).replace("@TMP@", tmp)).unwrap();
     // salt-cloud installs the newest release. Natron installs its master's, unless the user has named one.
     let names_a_release = command.iter().any(|word| ["stable", "onedir", "git"].contains(&word.as_str()));
-    if file("deploy.sh").unwrap() == BOOTSTRAP && !names_a_release && new_master.is_none() {
-        command.extend(["stable".into(), "3008".into()]);
+    let is_the_master = new_master.as_ref().is_some_and(|master| master.instance.id == instance.id);
+    if file("deploy.sh").unwrap() == BOOTSTRAP && !names_a_release && !is_the_master {
+        command.extend(["stable", if new_master.is_some() { "3007" } else { "3008" }].map(String::from));
     }
     assert_eq!(
         shlex::split(file("natron/invocation").unwrap()).unwrap(),

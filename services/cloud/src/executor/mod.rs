@@ -40,6 +40,7 @@ pub fn serve<D: Driver>(cloud: &'static Cloud, context: Context) -> BoxFuture<'s
         context.answer(call("list"), executor.handler(Executor::list)).await?;
         context.answer(call("act"), executor.handler(Executor::act)).await?;
         context.answer(call("console"), executor.handler(Executor::console)).await?;
+        executor.driver.answer_own_calls(&context).await?;
         context
             .consume_partitions(Queue::commands(cloud.driver, CONCURRENCY), executor.handler(Executor::obey))
             .await?;

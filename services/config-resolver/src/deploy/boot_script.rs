@@ -75,9 +75,22 @@ pub fn write(subject: &Subject, files: &SaltFiles) -> String {
         ("bootstrap_sha256", sha256.to_owned()),
         ("bootstrap_command", bootstrap.unwrap_or_default()),
     ];
-    let variables: String =
-        variables.iter().map(|(name, value)| format!("{name}={}\n", quote(value))).collect();
+    let variables: String = variables
+        .into_iter()
+        .chain(id_pattern(subject, files))
+        .map(|(name, value)| format!("{name}={}\n", quote(&value)))
+        .collect();
     format!("#!/bin/sh\n{variables}\n{}", include_str!("boot_script.sh"))
+}
+
+/// A group's member works its id out for itself, so its launch template need not show it its tags.
+fn id_pattern(subject: &Subject, files: &SaltFiles) -> Vec<(&'static str, String)> {
+    let Some(instance) = subject.group_member() else { return Vec::new() };
+    let Some((before, after)) = files.key_name.split_once(&instance) else {
+        subject.settings.fail("minion", "a group's members cannot share one `minion.id`", "remove it");
+        return Vec::new();
+    };
+    vec![("id_before", before.into()), ("id_after", after.into())]
 }
 
 /// `bootstrap_script_url`, unless it is no web address or may hold a password or token.

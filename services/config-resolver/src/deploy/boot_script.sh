@@ -9,8 +9,9 @@ pki=$etc/pki/minion
 
 have() { command -v "$1" >/dev/null 2>&1; }
 # EC2 reads the serial port, and /dev/console is that only where the kernel's last `console=` names it.
+consoles='/dev/console /dev/ttyS0 /dev/ttyAMA0'
 report() {
-  for device in /dev/console /dev/ttyS0 /dev/ttyAMA0; do
+  for device in $consoles; do
     [ ! -w $device ] || printf '\n%s %s %s\n' "$mark" "$instance" "$*" 2>/dev/null >>$device || true
   done
 }
@@ -59,13 +60,17 @@ instance=$(look_up instance-id)
 doing=starting
 trap 'report failed "$doing ended with status $?"' EXIT
 
-# The members of a batch are tagged just after their launch.
-step 'reading its name from its tags'
-tries=0
-until id=$(look_up "tags/instance/$id_tag" 2>/dev/null); do
-  [ $((tries += 1)) -lt 600 ] || fail "its metadata has no tag $id_tag"
-  sleep 1
-done
+if [ -n "${id_before+set}" ]; then
+  id=$id_before$instance$id_after
+else
+  # The members of a batch are tagged just after their launch.
+  step 'reading its name from its tags'
+  tries=0
+  until id=$(look_up "tags/instance/$id_tag" 2>/dev/null); do
+    [ $((tries += 1)) -lt 600 ] || fail "its metadata has no tag $id_tag"
+    sleep 1
+  done
+fi
 case $id in '' | *[!A-Za-z0-9._-]*) fail "the tag $id_tag is not a minion id" ;; esac
 
 step 'making its key'
@@ -105,7 +110,19 @@ step 'starting the minion'
 start_minion
 trap - EXIT
 digest=$(grep -v '^-' "$pki/minion.pub" | sha256sum)
+key="key $id ${digest%% *} $(grep -v '^-' "$pki/minion.pub" | tr -d '\n')"
 # Twice, since the kernel can print in the middle of a line.
-for _ in 1 2; do
-  report key "$id" "${digest%% *}" "$(grep -v '^-' "$pki/minion.pub" | tr -d '\n')"
+report "$key"
+report "$key"
+
+# A group may stop its member before the console is read, and a start empties that.
+each_boot=/var/lib/cloud/scripts/per-boot
+if [ -n "${id_before+set}" ] && [ -d $each_boot ]; then
+  cat >$each_boot/natron-key <<END
+#!/bin/sh
+for device in $consoles; do
+  [ ! -w \$device ] || printf '\\n%s\\n' '$mark $instance $key' 2>/dev/null >>\$device || true
 done
+END
+  chmod 700 $each_boot/natron-key
+fi

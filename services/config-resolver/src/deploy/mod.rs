@@ -31,7 +31,10 @@ const SHORTEST_SECRET: usize = 4;
 
 /// None for a Windows machine that is not to be reached over WinRM.
 pub fn settings(subject: &Subject, files: &SaltFiles) -> Option<Deploy> {
-    let by_user_data = subject.settings.choice("enroll", &["ssh", "user-data"]) == Some("user-data");
+    let by_user_data = match subject.settings.choice("enroll", &["ssh", "user-data"]) {
+        Some(method) => method == "user-data",
+        None => subject.group_member().is_some() && !subject.is_windows(),
+    };
     if by_user_data {
         Some(minion_only(subject, files, boot_script::method(subject, files), Login::default()))
     } else if subject.is_windows() {

@@ -92,6 +92,8 @@ impl Coordinator {
         let wanted_instances =
             machines.iter().filter_map(|spec| Some((spec.name.clone(), spec.instance_id.clone()?)));
         let wanted_instances: Vec<_> = wanted_instances.collect();
+        let in_group: BTreeSet<_> =
+            machines.iter().filter(|it| it.is_in_group).map(|it| it.name.clone()).collect();
         let mut cloud_warnings = BTreeSet::new();
         let mut unlaunchable: BTreeMap<u32, (Failure, Vec<Spec>)> = BTreeMap::new();
         for spec in machines {
@@ -132,7 +134,13 @@ impl Coordinator {
                 plan.tasks.insert(name, Task::Keep { placement, instance: Some(instance) });
             }
         }
-        mistakes.extend(self.find_instances(&mut plan, wanted_instances).await?);
+        for (name, mistake) in self.find_instances(&mut plan, wanted_instances).await? {
+            // One that has just left its group must not hold up the others.
+            match in_group.contains(&name) {
+                true => drop(plan.tasks.insert(name, Task::Fail(mistake))),
+                false => mistakes.push(mistake),
+            }
+        }
         Failure::join(mistakes).map_or(Ok(plan), Err)
     }
 

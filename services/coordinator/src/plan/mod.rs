@@ -119,12 +119,14 @@ impl Coordinator {
             Submission::Destroy(destroy) | Submission::DestroyInOrder(DestroyInOrder { destroy, .. }) => {
                 self.plan_destroy(destroy).await
             }
+            Submission::Release(release) => return self.plan_release(release).await,
             Submission::Amend(amend) => self.plan_amendment(amend).await,
             Submission::Action(action) => self.plan_action(action).await,
             Submission::Adopt(adopt) => self.plan_adoption(adopt).await,
             _ => Ok(Plan::default()),
         }?;
-        self.spare_protected(&mut plan).await?;
+        let is_map = matches!(request, Submission::Apply(_) | Submission::ApplyMap(_));
+        self.spare_protected(&mut plan, is_map).await?;
         Ok(plan)
     }
 

@@ -202,6 +202,13 @@ impl Machine {
     }
 }
 
+pub fn membership_of(name: &MachineName, group: &Owner) -> Failure {
+    Failure::new(
+        natron_schemas::code::FORBIDDEN,
+        format!("{name} belongs to {group}, and only that ends it; scale the group in"),
+    )
+}
+
 pub fn protection_of(name: &MachineName) -> Failure {
     let message = format!("{name} is protected; if it is to go, run `natron unprotect {name}` first");
     Failure::new(natron_schemas::code::PROTECTED, message)
@@ -209,6 +216,11 @@ pub fn protection_of(name: &MachineName) -> Failure {
 
 impl Spec {
     /// `kept` is the policy of the machine that is resumed or replaced.
+    /// Then only the group may end its instance.
+    pub fn is_in_group(&self) -> bool {
+        self.declaration.as_ref().is_some_and(|declaration| declaration.owner.is_group())
+    }
+
     pub fn of(order: &Order, kept: Policy, now: Time) -> Self {
         let expiry = kept.expiry.or(order.lifetime.map(|lifetime| Expiry::at(now + lifetime.0)));
         Self {

@@ -11,6 +11,7 @@ mod stored;
 pub use job::{Job, JobPhase};
 pub use launch::{Launch, LaunchMember, LaunchPhase};
 pub use machine::{
-    Assets, Cause, Claim, Declaration, Existing, Machine, PastJob, Spec, Status, Teardown, protection_of,
+    Assets, Cause, Claim, Declaration, Existing, Machine, PastJob, Spec, Status, Teardown, membership_of,
+    protection_of,
 };
 pub use outbox::{Command, Effect, Outgoing, Record};

@@ -1,6 +1,6 @@
-//! Where EC2 and STS are, and how long to wait for them.
+//! Where AWS's services are, and how long to wait for them.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use aws_config::{
     default_provider::use_fips::use_fips_provider, provider_config::ProviderConfig, timeout::TimeoutConfig,
@@ -26,6 +26,7 @@ pub struct Endpoints {
     pub fips: bool,
     pub ec2: Option<String>,
     pub sts: Option<String>,
+    pub others: BTreeMap<String, String>,
 }
 
 impl Endpoints {
@@ -34,7 +35,9 @@ impl Endpoints {
         let [ec2, sts] = ["ec2", "sts"].map(|service| endpoint(service, login, region, variable));
         // Executors have none of this host's AWS settings, so they are given the URL.
         let ec2 = if ec2.is_none() && fips { Some(ec2_with_fips(region).await?) } else { ec2 };
-        Ok(Self { region: Region::new(region.to_owned()), fips, ec2, sts })
+        let other = |service: &str| Some((service.to_owned(), endpoint(service, login, region, variable)?));
+        let others = ["autoscaling", "sqs"].into_iter().filter_map(other).collect();
+        Ok(Self { region: Region::new(region.to_owned()), fips, ec2, sts, others })
     }
 }
 
@@ -57,7 +60,12 @@ fn endpoint(
     let own = login.get("endpoint").filter(|_| service == "ec2");
     let domain = login.get("service_url").filter(|domain| *domain != "amazonaws.com");
     own.map(|host| if host.contains("://") { host.to_owned() } else { format!("https://{host}") })
-        .or_else(|| variable(&format!("AWS_ENDPOINT_URL_{}", service.to_uppercase())))
+        .or_else(|| {
+            variable(&format!(
+                "AWS_ENDPOINT_URL_{}",
+                service.replace("autoscaling", "auto_scaling").to_uppercase()
+            ))
+        })
         .or_else(|| variable("AWS_ENDPOINT_URL"))
         .or_else(|| domain.map(|domain| format!("https://{service}.{region}.{domain}")))
 }
@@ -90,6 +98,11 @@ mod tests {
         assert_eq!(
             endpoints(&[], &[all, ("AWS_ENDPOINT_URL_STS", "http://sts")]),
             ["http://all", "http://sts"]
+        );
+        let scaling = |name: &str| (name == "AWS_ENDPOINT_URL_AUTO_SCALING").then(|| "http://scaling".into());
+        assert_eq!(
+            endpoint("autoscaling", &Login(Default::default()), "r-1", scaling).unwrap(),
+            "http://scaling"
         );
         assert_eq!(endpoints(&[("endpoint", "own:8/api")], &[all]), ["https://own:8/api", "http://all"]);
     }

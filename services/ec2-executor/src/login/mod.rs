@@ -62,6 +62,8 @@ async fn credentials(login: &Login, region: &str) -> Result<Grant, Failure> {
         session_token: credentials.session_token().map(Secret::new),
         renew: Time::default(),
         endpoint: endpoints.ec2,
+        other_endpoints: endpoints.others,
+        fips: endpoints.fips,
         image_owners: Vec::new(),
     };
     // With a clock that runs ahead, they look expired on arrival; STS has just accepted them all the same.

@@ -10,11 +10,11 @@ mod tags;
 mod tests;
 mod user_data;
 
-use crate::spec::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot};
+use crate::spec::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
 use natron_salt_config::{Problem, Severity, Value, yaml};
 use natron_schemas::{
     Driver,
-    internal::{cloud::LaunchSettings, deploy::Method},
+    internal::{cloud::LaunchSettings, deploy::Method, groups::GROUP_KEY},
 };
 use natron_settings::{CloudSettings, NewMachine, Regions, Section, section::shown};
 
@@ -42,6 +42,12 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     takes_over: true,
     has_console: true,
     read: |machine| {
+        if machine.settings.has(GROUP_KEY) && machine.settings.has("instance_id") {
+            // The group's launch template has shaped it.
+            let launch =
+                Settings { adopts: true, tags: instance_tags(machine.settings), ..Settings::default() };
+            return LaunchSettings::of(Driver::Ec2, &launch);
+        }
         let mut launch = read(machine);
         machine
             .boot_script
@@ -88,8 +94,6 @@ fn read(machine: &NewMachine) -> Settings {
     if settings.has("spot_config") && settings.has("tenancy") {
         settings.fail("tenancy", "`tenancy` cannot be combined with `spot_config`", "remove one of the two");
     }
-    let mut instance_tags = tags(settings, "tag");
-    instance_tags.remove("Name");
     let block_devices = storage::block_devices(settings);
     Settings {
         inherited_address: None,
@@ -114,7 +118,7 @@ fn read(machine: &NewMachine) -> Settings {
         ebs_optimized: settings.flag("ebs_optimized"),
         termination_protection: settings.flag("termination_protection"),
         spot: settings.section("spot_config").map(|section| spot(&section)),
-        tags: instance_tags,
+        tags: instance_tags(settings),
         volume_tags: tags(settings, "volume_tags"),
         user_data: user_data::read(machine),
         metadata_options: settings.section("metadata_options").map(metadata_options),
@@ -124,6 +128,12 @@ fn read(machine: &NewMachine) -> Settings {
         reads_console: false,
         adopts: settings.has("instance_id"),
     }
+}
+
+fn instance_tags(settings: &Section) -> Tags {
+    let mut all = tags(settings, "tag");
+    all.remove("Name");
+    all
 }
 
 fn zones(settings: &Section, region: &str) -> Vec<String> {

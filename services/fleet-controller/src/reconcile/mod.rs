@@ -5,6 +5,7 @@
 
 mod capacity;
 mod health;
+mod interruption;
 mod pass;
 mod requests;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use natron_schemas::{Failure, Time, code};
 
+pub use self::interruption::Warning;
 use self::pass::Pass;
 pub use self::pass::{Condition, Machine, Observation};
 use crate::record::{Fleet, Mode, State};
@@ -29,6 +31,7 @@ pub fn reconcile(fleet: &mut Fleet, seen: &Result<Observation, Failure>, now: Ti
         Ok(seen) => {
             let mut pass = Pass::new(fleet, seen, now);
             pass.follow_members();
+            pass.follow_interrupted();
             if matches!(pass.fleet.mode, Mode::Active | Mode::Destroying) {
                 pass.adjust_capacity();
             }
@@ -66,7 +69,7 @@ fn note_progress(fleet: &mut Fleet) {
         let replaced = fleet.stable.replace(fleet.current.clone());
         fleet.previous = replaced.filter(|it| it.number != fleet.current.number).or(fleet.previous.take());
     }
-    if !fleet.has_outdated() {
+    if !fleet.has_outdated() && fleet.interrupted.is_empty() {
         fleet.sites = [fleet.current.template.site.clone()].into();
     }
     if fleet.is_complete() {

@@ -28,26 +28,30 @@ impl Pass<'_> {
         for member in self.fleet.members.values().filter(|it| stays(it) && !self.fleet.is_outdated(it)) {
             crowds[member.place % template.places.len().max(1)] += 1;
         }
+        let avoided: Vec<_> = self.fleet.avoided.iter().filter(|it| it.until > self.now).cloned().collect();
+        let is_avoided = |place: usize| avoided.iter().any(|it| it.place == place);
+        let mut sizes = template.sizes.clone();
+        sizes.sort_by_key(|size| avoided.iter().any(|it| it.size == *size));
         let (mut machines, mut serial) = (Vec::new(), 0);
         while machines.len() < number {
             serial += 1;
             let names = &self.fleet.current.spec.names;
             // Scaling in takes the highest numbers, so these go round the places in turn.
             let (name, place) = match names.are_numbered() {
-                true => (names.with(serial), (serial - 1) % crowds.len()),
-                false => {
-                    let emptiest = (0..crowds.len()).min_by_key(|place| crowds[*place]).unwrap_or(0);
-                    (names.with(format!("{:.6}", Digest::of(&(&job, serial)))), emptiest)
-                }
+                true => (names.with(serial), Some((serial - 1) % crowds.len())),
+                false => (names.with(format!("{:.6}", Digest::of(&(&job, serial)))), None),
             };
-            if self.fleet.members.contains_key(&name) {
+            if self.fleet.members.contains_key(&name) || self.fleet.interrupted.contains_key(&name) {
                 continue;
             }
+            let emptiest = || (0..crowds.len()).min_by_key(|place| (is_avoided(*place), crowds[*place]));
+            let place = place.filter(|place| !is_avoided(*place)).or_else(emptiest).unwrap_or(0);
             crowds[place] += 1;
             // It is protected once it is in service, so that one which fails can be cleared away.
             let mut overrides = Settings::from_iter([("protect".into(), false.into())]);
             overrides.extend(template.image.clone().map(|image| ("image".into(), image.into())));
             overrides.extend(template.places.get(place).cloned().unwrap_or_default());
+            overrides.extend((sizes != template.sizes).then(|| ("size".into(), sizes.clone().into())));
             machines.push(MapEntry { profile: template.profile.clone(), name: name.clone(), overrides });
             let state = State::Creating(job.clone());
             let member = Member {

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use natron_schemas::{
     Driver, Failure, JobId, MachineName, Site, Time, code,
     fleet::{FleetChange, FleetRequest, FleetSpec, Status},
+    internal::notices::Notice,
+    interruption::Reason,
     request::Submission,
 };
 use proptest::prelude::*;
@@ -72,6 +74,7 @@ impl World {
             image: Some(image.into()),
             site: site(),
             places: (0..3).map(|zone| [("zone".to_owned(), json!(zone))].into_iter().collect()).collect(),
+            sizes: vec!["small".into(), "large".into()],
             has_minions: true,
             protect,
         };
@@ -126,7 +129,9 @@ impl World {
         let largest = count.max(fleet.stable.as_ref().map_or(0, |stable| stable.spec.count as usize));
         assert!(fleet.members.len() <= total.max(largest + batch), "too many: {fleet:#?}");
         assert!(
-            self.machines.keys().all(|name| fleet.members.contains_key(name)),
+            self.machines
+                .keys()
+                .all(|name| fleet.members.contains_key(name) || fleet.interrupted.contains_key(name)),
             "a machine is lost: {fleet:#?}"
         );
     }
@@ -372,4 +377,59 @@ fn a_protected_fleet_is_neither_repaired_shrunk_nor_destroyed() {
         world.run(600);
         assert_eq!((world.images(), world.last_error()), (vec!["second"; 6], None));
     }
+}
+
+impl World {
+    /// Gives notice of the first machine, and returns its name.
+    fn give_notice(&mut self, reason: Reason, is_proved: bool, is_drained: bool) -> MachineName {
+        let (name, now) = (self.machines.keys().next().unwrap().clone(), Time(self.now));
+        let notice =
+            Notice { instance: String::new(), reason, time: now, deadline: Some(Time(self.now + 120_000)) };
+        let warning = super::Warning { notice: &notice, size: "small", is_proved, is_drained };
+        (0..2).for_each(|_| self.fleet.as_mut().unwrap().take_notice(&name, &warning, now));
+        name
+    }
+}
+
+#[test]
+fn a_spot_warning_is_replaced_at_once_elsewhere_and_only_the_cloud_ends_the_machine() {
+    for names in STYLES {
+        let mut world = World::steady(&json!({"names": names}));
+        let name = world.give_notice(Reason::SpotInterruption, false, true);
+        world.pass(true);
+        let asked = json!(world.bus[0])["apply-map"]["machines"][0]["overrides"].take();
+        assert!(
+            asked["size"] == json!(["large", "small"]) && asked["zone"] != world.machines[&name].zone,
+            "{asked}"
+        );
+        world.run(7200);
+        assert_eq!(
+            (world.launched, world.destroyed.len(), world.fleet().summary().status),
+            (7, 0, Status::Steady)
+        );
+        world.machines.get_mut(&name).unwrap().condition = Condition::Terminated;
+        world.run(120);
+        assert!(
+            world.machines.len() == 6 && world.fleet().is_steady() && world.fleet().interrupted.is_empty()
+        );
+    }
+}
+
+#[test]
+fn a_false_notice_costs_only_the_machine_that_was_made_for_it() {
+    for (names, reason) in STYLES.into_iter().zip([Reason::SpotInterruption, Reason::Maintenance]) {
+        let mut world = World::steady(&json!({"names": names}));
+        let before: Vec<_> = world.machines.keys().cloned().collect();
+        world.give_notice(reason, false, false);
+        world.run(900);
+        assert_eq!((Vec::from_iter(world.machines.keys().cloned()), world.launched), (before, 7));
+    }
+}
+
+#[test]
+fn maintenance_that_the_cloud_shows_retires_the_machine_once_it_is_replaced() {
+    let mut world = World::steady(&json!({"names": "web-{id}"}));
+    let name = world.give_notice(Reason::Maintenance, true, false);
+    world.run(120);
+    assert_eq!((world.destroyed, world.launched), (vec![name], 7));
 }

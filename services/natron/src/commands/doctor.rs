@@ -9,6 +9,7 @@ use natron_schemas::{
     internal::{
         bridge::DescribeMaster,
         cloud::{List, Selection},
+        groups::{Check, CheckGroups},
         resolve::Sites,
     },
     query::{Config, Jobs, Machines, Plan, SealingKey},
@@ -54,7 +55,7 @@ impl Finding {
 
 pub async fn run(setup: &Setup) -> anyhow::Result<bool> {
     let findings = match Client::connect(setup).await {
-        Ok(client) => examine(&client.bus).await?,
+        Ok(client) => examine(&client.bus, has_groups(setup)?).await?,
         Err(error) => vec![Finding::new("bus", Err(format!("{error:#}")))],
     };
     let ok = !findings.iter().any(Finding::is_failure);
@@ -65,7 +66,12 @@ pub async fn run(setup: &Setup) -> anyhow::Result<bool> {
     setup.output().print_with_table(&result, ["CHECK", "STATUS", "DETAIL"], rows).map(|()| ok)
 }
 
-async fn examine(bus: &Bus) -> anyhow::Result<Vec<Finding>> {
+fn has_groups(setup: &Setup) -> anyhow::Result<bool> {
+    let settings = setup.environment()?.settings;
+    Ok(["groups", "notices"].into_iter().any(|key| settings.get::<serde_json::Value>(key) != Ok(None)))
+}
+
+async fn examine(bus: &Bus, has_groups: bool) -> anyhow::Result<Vec<Finding>> {
     let waiting = bus.backlog(Stream::Requests).await;
     let state =
         waiting.map(|count| format!("nats-server {}, {count} requests waiting", bus.server_version()));
@@ -76,6 +82,7 @@ async fn examine(bus: &Bus) -> anyhow::Result<Vec<Finding>> {
     if !findings.iter().any(Finding::is_failure) {
         findings.extend(accounts(bus).await);
         findings.extend(profiles(bus).await?);
+        findings.extend(groups(bus, has_groups).await);
     }
     findings.extend(master);
     Ok(findings)
@@ -142,6 +149,21 @@ async fn profiles(bus: &Bus) -> anyhow::Result<Vec<Finding>> {
     };
     let profiles = bus.call(&Config {}).await?.profiles.into_keys();
     Ok(stream::iter(profiles).map(plan).buffered(AT_ONCE).collect().await)
+}
+
+/// Where the files name no group or queue, the fleet-controller need not be running.
+async fn groups(bus: &Bus, has_groups: bool) -> Vec<Finding> {
+    let findings = |Check { subject, outcome, warnings }| {
+        let warning = |detail| Finding { check: String::clone(&subject), status: Status::Warning, detail };
+        [Finding::new(&subject, outcome)]
+            .into_iter()
+            .chain(warnings.into_iter().map(warning))
+            .collect::<Vec<_>>()
+    };
+    match bus.call_within(&CheckGroups {}, TIMEOUT).await {
+        Ok(checks) => checks.into_iter().flat_map(findings).collect(),
+        Err(failure) => Vec::from_iter(has_groups.then(|| Finding::new("fleet-controller", Err(failure)))),
+    }
 }
 
 async fn master(bus: &Bus) -> Vec<Finding> {

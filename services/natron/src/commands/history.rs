@@ -8,6 +8,7 @@ use natron_bus::{Item, Reader, Start, Stream};
 use natron_schemas::{
     JobId, MachineName,
     event::{Event, LogEntry},
+    interruption::Interrupting,
     salt::SaltEvent,
     subject,
 };
@@ -111,6 +112,13 @@ impl Events {
                     &output,
                     &event,
                     printable(&format!("{}  {}  {}\n", event.time, event.tag, event.data)),
+                )?;
+            } else if let Some(event) = Interrupting::decode(&item.body) {
+                let Interrupting { time, job, machine, kind, message, .. } = &event;
+                print_one(
+                    &output,
+                    &event,
+                    printable(&format!("{time}  {job}  {machine}: {kind}: {message}\n")),
                 )?;
             } else {
                 let event: Event = item.decode()?;

@@ -25,3 +25,4 @@ pub mod replace;
 mod report;
 mod row;
 mod salt_job;
+pub mod user_data;

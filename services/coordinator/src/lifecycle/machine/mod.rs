@@ -62,14 +62,14 @@ impl Lifecycle for Claim {
         }
     }
 
-    /// Release 0.1.0 would destroy a protected machine, and forget an expiry or a fleet.
+    /// Release 0.1.0 would destroy a protected machine, and forget an expiry, a fleet or a group.
     fn format(&self) -> u32 {
         let has_policy =
             self.machine.as_ref().is_some_and(|machine| machine.spec.policy != Default::default());
         let order = self.status().and_then(Status::order);
         let is_later_order =
             order.is_some_and(|it| it.protect || it.lifetime.is_some() || it.replaces.is_some());
-        if has_policy || is_later_order || self.owner().is_fleet() { 2 } else { 1 }
+        if has_policy || is_later_order || self.owner().is_fleet() || self.owner().is_group() { 2 } else { 1 }
     }
 
     fn is_at_rest(&self) -> bool {

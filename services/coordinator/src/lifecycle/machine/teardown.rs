@@ -10,13 +10,21 @@ use natron_schemas::{
 };
 
 use super::{policy::NOTICE, transition::Transition};
-use crate::record::{Assets, Cause, Machine, Spec, Status, Teardown, protection_of};
+use crate::record::{Assets, Cause, Machine, Spec, Status, Teardown, membership_of, protection_of};
 
 impl Transition {
     pub fn destroy(&mut self, machine: Option<Machine>, job: JobId, target: Target) -> Option<Machine> {
         let is_told = |machine: &Machine| machine.status.teardown().is_some_and(|it| it.jobs.contains(&job));
         let machine = match machine {
             Some(machine) if is_told(&machine) => return Some(machine),
+            // The plan saw no record, so this is a destroy and no release.
+            Some(it)
+                if self.is_meant(&it, &target) && it.spec.is_in_group() && target.generation.is_none() =>
+            {
+                let owner = it.spec.declaration.as_ref().map(|it| it.owner.clone()).unwrap_or_default();
+                return self.refuse(Some(it), &job, membership_of(&self.claim.name, &owner));
+            }
+            Some(it) if self.is_meant(&it, &target) && it.spec.is_in_group() => it,
             Some(it) if self.is_meant(&it, &target) && it.is_protected() && may_live_on(&it) => {
                 return self.refuse(Some(it), &job, protection_of(&self.claim.name));
             }
@@ -117,8 +125,10 @@ impl Transition {
 
     pub fn terminate(&mut self, spec: Spec, teardown: Teardown, assets: Option<Assets>) -> Option<Machine> {
         match assets.map(Assets::into_parts).unwrap_or_default() {
-            (Some(instance), minion) => self.enter(spec, Status::Terminating { teardown, instance, minion }),
-            (None, minion) => self.remove_key(spec, teardown, None, minion),
+            (Some(instance), minion) if !spec.is_in_group() => {
+                self.enter(spec, Status::Terminating { teardown, instance, minion })
+            }
+            (instance, minion) => self.remove_key(spec, teardown, instance, minion),
         }
     }
 
@@ -168,7 +178,7 @@ impl Transition {
             _ => {}
         }
         if matches!(cause, Cause::Vanished | Cause::Replace) {
-            self.claim.vanished = spec.declaration.clone().filter(|_| jobs.is_empty());
+            self.claim.vanished = spec.declaration.clone().filter(|_| jobs.is_empty() && !spec.is_in_group());
         }
         match (order, cause) {
             (Some(order), Cause::Rollback(why)) => {
@@ -176,6 +186,10 @@ impl Transition {
                     error: Some(why),
                     ..self.event_of(&spec, ended, &order.job, Kind::Failed)
                 });
+            }
+            (Some(order), _) if spec.is_in_group() => {
+                let error = Some(Failure::new(code::INSTANCE_DIED, "its instance has ended"));
+                self.settle(Event { error, ..self.event_of(&spec, ended, &order.job, Kind::Failed) });
             }
             (Some(order), Cause::Replace) => return self.claim_anew(order, spec.policy),
             (Some(order), _) => return self.claim_anew(order, Policy::default()),
@@ -217,7 +231,9 @@ impl Transition {
     fn report_vanished(&mut self, spec: &Spec, ended: Option<Assets>) {
         let Some(Assets::Instance(Instance { state_reason: reason, .. }, _)) = &ended else { return };
         let taken_back = reason.as_deref().is_some_and(|reason| reason.starts_with("Server.SpotInstance"));
-        for kind in [Kind::Interrupted, Kind::Vanished].into_iter().skip(usize::from(!taken_back)) {
+        // It is a group's business to end its members.
+        let end = if spec.is_in_group() { Kind::Destroyed } else { Kind::Vanished };
+        for kind in [Kind::Interrupted, end].into_iter().skip(usize::from(!taken_back)) {
             self.publish(Event {
                 message: reason.clone(),
                 ..self.event_of(spec, ended.clone(), &JobId::system(), kind)

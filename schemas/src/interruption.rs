@@ -1,0 +1,65 @@
+//! The event `interrupting`. It has a type of its own, since [`crate::event::Event`] keeps the fields and kinds of
+//! release 0.1.0, and reads it as [`crate::event::Kind::Unknown`].
+
+use std::fmt;
+
+use crate::prelude::*;
+
+pub const KIND: &str = "interrupting";
+
+/// On `natron.v1.event._system.interrupting`: the cloud is about to take a machine away, or has just done so.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Interrupting {
+    pub job: JobId,
+    /// Always `interrupting`.
+    pub kind: String,
+    pub time: Time,
+    pub machine: MachineName,
+    pub reason: Reason,
+    /// None if the cloud names no time.
+    pub deadline: Option<Time>,
+    /// For people.
+    pub message: String,
+    pub owner: Owner,
+    pub profile: Option<String>,
+    pub placement: Placement,
+    pub instance: Instance,
+    pub minion: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[schemars(rename = "InterruptionReason")]
+#[non_exhaustive]
+pub enum Reason {
+    SpotInterruption,
+    /// A spot interruption has become likely.
+    Rebalance,
+    Maintenance,
+    /// The instance is stopping or ending already.
+    StateChange,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::SpotInterruption => "a spot interruption",
+            Self::Rebalance => "a rebalance recommendation",
+            Self::Maintenance => "scheduled maintenance",
+            Self::StateChange => "a change of state",
+        })
+    }
+}
+
+impl Interrupting {
+    /// None for an event of another kind.
+    pub fn decode(event: &[u8]) -> Option<Self> {
+        codec::decode::<Self>(event).ok().filter(|event| event.kind == KIND)
+    }
+}
+
+impl Stored for Interrupting {
+    fn subject(&self) -> String {
+        format!("{}.{}.{KIND}", subject::EVENT, self.job)
+    }
+}

@@ -1,0 +1,139 @@
+//! The life-cycle hooks that are Natron's to complete.
+
+use std::time::Duration;
+
+use natron_bus::Bus;
+use natron_schemas::{
+    Failure, Placement,
+    fleet::Drain,
+    internal::{
+        bridge::{CheckMinions, RunJob},
+        groups::{Group, Hook, Signal, SignalHook},
+    },
+    query::MachineView,
+};
+use tokio::time::{sleep, timeout};
+
+use crate::{drain::drain, settings::FollowedGroup};
+
+const PING_SECONDS: u64 = 10;
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// AWS ends a wait after a hundred times its timeout, so more frequent heartbeats gain nothing.
+const HEARTBEATS_PER_TIMEOUT: u32 = 3;
+
+#[derive(Clone)]
+pub struct Hooks {
+    bus: Bus,
+    placement: Placement,
+    group: String,
+    drain: Option<Drain>,
+    pub own: Vec<Hook>,
+}
+
+impl Hooks {
+    pub fn of(bus: &Bus, followed: &FollowedGroup, group: &Group) -> Self {
+        let (drain, own) =
+            (followed.settings.drain.clone(), own(&group.hooks, followed.settings.hooks.as_deref()));
+        Self {
+            bus: bus.clone(),
+            placement: group.placement.clone(),
+            group: followed.name.clone(),
+            drain,
+            own,
+        }
+    }
+
+    pub fn heartbeat_every(&self) -> Duration {
+        let shortest = self.own.iter().map(|hook| hook.timeout.0).min().unwrap_or_default();
+        (shortest / HEARTBEATS_PER_TIMEOUT).max(Duration::from_millis(500))
+    }
+
+    /// Says whether any of them was waiting for the instance.
+    pub async fn signal(&self, is_for_launch: bool, instance: &str, signal: Signal) -> Result<bool, Failure> {
+        let mut was_waiting = false;
+        for hook in self.own.iter().filter(|hook| hook.is_for_launch == is_for_launch) {
+            let (site, account) = (self.placement.site(), self.placement.account.clone());
+            let (group, hook, instance) = (self.group.clone(), hook.name.clone(), instance.into());
+            was_waiting |=
+                self.bus.call(&SignalHook { site, account, group, hook, instance, signal }).await?;
+        }
+        Ok(was_waiting)
+    }
+
+    /// If a termination hook waits, drains the machine and lets it go, however the drain ends.
+    pub async fn see_off(&self, instance: &str, machine: Option<&MachineView>) -> Result<bool, Failure> {
+        if !self.signal(false, instance, Signal::Heartbeat).await? {
+            return Ok(false);
+        }
+        if let Some((machine, settings)) = machine.zip(self.drain.as_ref()) {
+            let heartbeats = async {
+                loop {
+                    sleep(self.heartbeat_every()).await;
+                    if let Err(failure) = self.signal(false, instance, Signal::Heartbeat).await {
+                        tracing::warn!(group = self.group, "{failure}");
+                    }
+                }
+            };
+            let draining = async {
+                while let Err(failure) = self.drain_if_it_answers(machine, settings).await {
+                    tracing::warn!(machine = %machine.name, "its drain waits: {failure}");
+                    sleep(RETRY_AFTER).await;
+                }
+            };
+            tokio::select! {
+                _ = timeout(settings.timeout.0, draining) => {}
+                () = heartbeats => {}
+            }
+        }
+        self.signal(false, instance, Signal::Continue).await.map(|_| true)
+    }
+
+    /// A group mostly ends those that are dead or stopped, and they should not be waited for.
+    async fn drain_if_it_answers(&self, machine: &MachineView, settings: &Drain) -> Result<(), Failure> {
+        let Some(minion) = machine.minion.clone() else { return Ok(()) };
+        if self.bus.call(&CheckMinions(RunJob::on(vec![minion], "test.ping", PING_SECONDS))).await?.is_empty()
+        {
+            drain(&self.bus, machine, &settings.state, settings.timeout.0).await?;
+        }
+        Ok(())
+    }
+}
+
+/// To complete another tool's hook would cut its work short.
+fn own(hooks: &[Hook], named: Option<&[String]>) -> Vec<Hook> {
+    let says = |hook: &Hook, word| hook.name.to_lowercase().contains(word);
+    let is_only =
+        |hook: &Hook| hooks.iter().filter(|other| other.is_for_launch == hook.is_for_launch).count() == 1;
+    let is_own = |hook: &&Hook| match named {
+        Some(names) => names.contains(&hook.name),
+        None if hooks.iter().any(|hook| says(hook, "natron")) => says(hook, "natron"),
+        // CodeDeploy and ECS add hooks of their own, and call them that.
+        None => is_only(hook) && !says(hook, "managed"),
+    };
+    hooks.iter().filter(is_own).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use natron_schemas::Span;
+
+    use super::*;
+
+    #[test]
+    fn no_hook_of_another_tool_is_taken() {
+        let chosen = |names: &[&str], named: Option<&[String]>| {
+            let hook =
+                |name: &&str| Hook { name: (*name).into(), is_for_launch: true, timeout: Span::seconds(30) };
+            Vec::from_iter(
+                own(&Vec::from_iter(names.iter().map(hook)), named).into_iter().map(|hook| hook.name),
+            )
+        };
+        assert_eq!(chosen(&["boot"], None), ["boot"]);
+        assert_eq!(chosen(&["boot", "Natron-launch"], None), ["Natron-launch"]);
+        assert_eq!(chosen(&["boot", "backup"], Some(&["backup".into()])), ["backup"]);
+        assert!(
+            chosen(&["boot", "backup"], None).is_empty()
+                && chosen(&["CodeDeploy-managed-x"], None).is_empty()
+        );
+    }
+}

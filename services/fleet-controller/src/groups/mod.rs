@@ -1,0 +1,192 @@
+//! Follows a group whose machines the cloud starts and ends: takes its members in, and lets them go.
+//!
+//! Nothing is stored here. Each pass works everything out from the group and the machines' records, so another replica
+//! can take over at any moment. What is kept in memory only spares calls.
+
+mod decide;
+mod hooks;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use natron_bus::Bus;
+use natron_client::{Client, new_job_id};
+use natron_schemas::{
+    Failure, Owner, code,
+    internal::groups::{DescribeGroup, Signal},
+    query::MachineView,
+    request::{Apply, ApplyMap, Release, Submission},
+};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use self::decide::{Need, Progress, Seen};
+pub use self::hooks::Hooks;
+use crate::{observe, settings::FollowedGroup};
+
+/// While a member is on its way in or out.
+const CHECK_SOON: Duration = Duration::from_secs(2);
+/// Between two passes, however many messages come.
+const MIN_GAP: Duration = Duration::from_millis(500);
+/// For so long an instance that still runs must be missing from the group before it loses its key.
+const ABSENCE: Duration = Duration::from_secs(20);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// A mistake in the files would otherwise make a failed job at each pass.
+const RETRY_JOB_AFTER: Duration = Duration::from_secs(60);
+
+pub async fn follow(bus: &Bus, group: &FollowedGroup, check_every: Duration) {
+    let (tasks, not_before, absent_since) = Default::default();
+    let mut follower =
+        Follower { client: Client { bus: bus.clone() }, group, tasks, not_before, absent_since };
+    let mut last_failure = None;
+    loop {
+        let outcome = follower.pass().await;
+        let pause = if outcome == Ok(true) { CHECK_SOON.min(check_every) } else { check_every };
+        if let Some(failure) =
+            outcome.as_ref().err().filter(|failure| last_failure.as_ref() != Some(*failure))
+        {
+            tracing::warn!(group = group.name, "{failure}; still trying");
+        }
+        last_failure = outcome.err();
+        sleep(MIN_GAP).await;
+        tokio::select! {
+            () = sleep(pause.saturating_sub(MIN_GAP)) => {}
+            () = group.wake.notified() => {}
+        }
+    }
+}
+
+/// A need, the instances for which it has been seen to, and how long to leave it for them.
+type Done = (Need, Vec<String>, Duration);
+
+struct Follower<'a> {
+    client: Client,
+    group: &'a FollowedGroup,
+    tasks: JoinSet<Done>,
+    /// None while a task has it.
+    not_before: HashMap<(Need, String), Option<Instant>>,
+    absent_since: HashMap<String, Instant>,
+}
+
+impl Follower<'_> {
+    /// Says whether another should follow soon.
+    async fn pass(&mut self) -> Result<bool, Failure> {
+        while let Some(Ok((need, ids, pause))) = self.tasks.try_join_next() {
+            self.not_before.extend(ids.into_iter().map(|id| ((need, id), Some(Instant::now() + pause))));
+        }
+        self.not_before.retain(|_, time| time.is_none_or(|time| time > Instant::now()));
+        let (seen, machines, hooks) = self.look().await?;
+        let mut due: BTreeMap<Need, Vec<String>> = BTreeMap::new();
+        for (need, id) in seen.needs() {
+            self.not_before.entry((need, id.clone())).or_insert_with(|| {
+                due.entry(need).or_default().push(id);
+                None
+            });
+        }
+        for (need, ids) in due {
+            match need {
+                Need::TakeIn | Need::Release => self.submit(need, ids, &machines)?,
+                _ => ids
+                    .into_iter()
+                    .for_each(|id| self.answer_hook(&hooks, need, machines.get(&id).cloned(), id)),
+            }
+        }
+        Ok(seen.is_unsettled())
+    }
+
+    async fn look(&mut self) -> Result<(Seen, HashMap<String, MachineView>, Hooks), Failure> {
+        let (bus, name) = (&self.client.bus, &self.group.name);
+        let site = self.group.resolve(bus).await?.site;
+        // The records come first, since an instance is a member before it has one.
+        let recorded = observe::list(&self.client, &[site.clone()].into(), true).await?;
+        let group = bus.call(&DescribeGroup { site, name: name.clone(), user_data: None }).await?;
+        let (mut seen, mut machines) =
+            (Seen { members: group.members.clone(), ..Seen::default() }, HashMap::new());
+        for machine in recorded.into_iter().filter(|it| it.view.placement.account == group.placement.account)
+        {
+            let Some(id) = machine.view.instance.as_ref().map(|instance| instance.id.clone()) else {
+                continue;
+            };
+            seen.records.insert(id.clone(), progress(&machine.view));
+            seen.owned.extend((machine.owner == Some(Owner::group(name))).then(|| id.clone()));
+            machines.insert(id, machine.view);
+        }
+        let absent = seen.owned.iter().filter(|id| !seen.members.contains_key(*id));
+        let since =
+            |id: &String| (id.clone(), self.absent_since.get(id).copied().unwrap_or_else(Instant::now));
+        self.absent_since = absent.map(since).collect();
+        let long_absent = self.absent_since.iter().filter(|(_, since)| since.elapsed() >= ABSENCE);
+        seen.long_absent = long_absent.map(|(id, _)| id.clone()).collect();
+        let instances = observe::instances(bus, &group.placement, seen.in_doubt()).await?;
+        seen.states = instances.into_iter().map(|instance| (instance.id, instance.state)).collect();
+        Ok((seen, machines, Hooks::of(bus, self.group, &group)))
+    }
+
+    fn submit(
+        &mut self,
+        need: Need,
+        ids: Vec<String>,
+        known: &HashMap<String, MachineView>,
+    ) -> Result<(), Failure> {
+        let (FollowedGroup { name, settings, .. }, job) = (self.group, new_job_id()?);
+        let request = if need == Need::TakeIn {
+            let machines = ids.iter().map(|id| settings.entry(name, id)).collect();
+            let (sealed_machines, only, overrides, sealed_overrides, hard, confirmed) = Default::default();
+            let apply =
+                Apply { job, machines, sealed_machines, only, overrides, sealed_overrides, hard, confirmed };
+            Submission::ApplyMap(ApplyMap { apply, owner: Owner::group(name), prune: false, replace: false })
+        } else {
+            let names = ids.iter().filter_map(|id| Some(known.get(id)?.name.clone())).collect();
+            Submission::Release(Release { job, names })
+        };
+        let (client, group) = (self.client.clone(), name.clone());
+        tracing::info!(group, job = %request.job(), "{need:?}: {} machines", ids.len());
+        self.tasks.spawn(async move {
+            let failure = client.run(&request, |_| ()).await.map_or_else(Some, |report| report.failure());
+            failure.iter().for_each(|failure| tracing::warn!(group, job = %request.job(), "{failure}"));
+            let is_lasting = failure.is_some_and(|it| !it.is(code::NOT_FOUND) && !it.is(code::UNAVAILABLE));
+            (need, ids, if is_lasting { RETRY_JOB_AFTER } else { CHECK_SOON })
+        });
+        Ok(())
+    }
+
+    fn answer_hook(&mut self, hooks: &Hooks, need: Need, machine: Option<MachineView>, id: String) {
+        let (hooks, group) = (hooks.clone(), self.group.name.clone());
+        let machine = machine.filter(|machine| machine.status == "ready");
+        self.tasks.spawn(async move {
+            let answering = async {
+                let signal = match need {
+                    Need::Heartbeat => Signal::Heartbeat,
+                    Need::Abandon => Signal::Abandon,
+                    Need::Continue => Signal::Continue,
+                    _ if hooks.see_off(&id, machine.as_ref()).await? || need == Need::Drain => return Ok(()),
+                    _ => Signal::Continue,
+                };
+                hooks.signal(true, &id, signal).await.map(drop)
+            };
+            let pause = match answering.await {
+                Ok(()) if need == Need::Heartbeat => hooks.heartbeat_every(),
+                // It may go on waiting for another tool's hook.
+                Ok(()) => RETRY_AFTER,
+                Err(failure) => {
+                    tracing::warn!(group, instance = id, "{failure}; still trying");
+                    CHECK_SOON
+                }
+            };
+            (need, vec![id], pause)
+        });
+    }
+}
+
+fn progress(machine: &MachineView) -> Progress {
+    match (machine.status.as_str(), &machine.error) {
+        ("ready", _) => Progress::Ready,
+        ("failed", Some(why)) if why.is(code::INSTANCE_DIED) => Progress::Interrupted,
+        ("failed", _) => Progress::Failed,
+        _ => Progress::Busy,
+    }
+}

@@ -1,0 +1,171 @@
+//! What is done about notices. All of it is safe to repeat.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use futures::future::join_all;
+use natron_bus::{Bucket, Bus, Written};
+use natron_client::Client;
+use natron_schemas::{
+    Digest, Failure, Instance, JobId, Time,
+    fleet::Drain,
+    internal::notices::Notice,
+    interruption::{self, Interrupting, Reason},
+    query::{DetailedMachine, Machines},
+    subject::token,
+};
+
+use super::judge::{holds, is_drain_due};
+use crate::{drain::drain, observe, reconcile::Warning, record::Fleet, settings::Settings};
+
+/// The state goes on running after this.
+const DRAIN_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Queue,
+    /// The cloud's own API, whose word is proof.
+    Cloud,
+}
+
+/// A notice that holds, and its machine with the instance as it is now.
+struct Case {
+    notice: Notice,
+    machine: DetailedMachine,
+    instance: Instance,
+}
+
+/// Those on record that no job is ending, by instance id.
+pub async fn machines(bus: &Bus) -> Result<HashMap<String, DetailedMachine>, Failure> {
+    let question = Machines { records_only: true, ..Machines::default() };
+    let listed = Client { bus: bus.clone() }.detailed_machines(question).await?.machines.into_iter();
+    let staying =
+        listed.filter(|it| ["ready", "failed", "starting", "enrolling"].contains(&it.view.status.as_str()));
+    Ok(staying.filter_map(|it| Some((it.view.instance.as_ref()?.id.clone(), it))).collect())
+}
+
+pub async fn handle(
+    bus: &Bus,
+    settings: &Settings,
+    notices: Vec<Notice>,
+    source: Source,
+) -> Result<(), Failure> {
+    if notices.is_empty() {
+        return Ok(());
+    }
+    let (known, mut by_place) = (machines(bus).await?, BTreeMap::<_, Vec<_>>::new());
+    for notice in notices {
+        if let Some(machine) = known.get(&notice.instance) {
+            by_place.entry(&machine.view.placement).or_default().push((notice, machine));
+        }
+    }
+    let (mut by_owner, mut failures) = (BTreeMap::<_, Vec<Case>>::new(), Vec::new());
+    for (placement, notices) in by_place {
+        let ids = notices.iter().map(|(notice, _)| notice.instance.clone()).collect();
+        let shown =
+            observe::instances(bus, placement, ids).await.map_err(|it| failures.push(it)).unwrap_or_default();
+        let shown: HashMap<_, _> = shown.iter().map(|instance| (&instance.id, instance)).collect();
+        for (notice, machine) in notices {
+            if let Some(instance) = shown.get(&notice.instance).filter(|it| holds(&notice, it, Time::now())) {
+                let case = Case { notice, machine: machine.clone(), instance: (*instance).clone() };
+                by_owner.entry(machine.owner.clone().unwrap_or_default()).or_default().push(case);
+            }
+        }
+    }
+    for (owner, cases) in &by_owner {
+        let drain_state = match (owner.as_str().strip_prefix("fleet:"), settings.group_of(owner)) {
+            (Some(fleet), _) => tell_fleet(bus, settings, fleet, cases, source).await?,
+            (None, Some(group)) => {
+                group.wake.notify_one();
+                group.settings.drain.clone()
+            }
+            (None, None) => None,
+        };
+        let acts = cases.iter().map(|case| act(bus, settings, case, drain_state.as_ref()));
+        failures.extend(join_all(acts).await.into_iter().filter_map(Result::err));
+    }
+    Failure::join(failures).map_or(Ok(()), Err)
+}
+
+fn must_drain(settings: &Settings, case: &Case, drain: Option<&Drain>) -> bool {
+    case.machine.view.status == "ready"
+        && drain.is_some_and(|drain| is_drain_due(&case.notice, drain.timeout.0, settings.sweep, Time::now()))
+}
+
+/// The write wakes the fleet's controller. Returns the fleet's drain.
+async fn tell_fleet(
+    bus: &Bus,
+    settings: &Settings,
+    name: &str,
+    cases: &[Case],
+    source: Source,
+) -> Result<Option<Drain>, Failure> {
+    let (store, key) = (bus.store::<Fleet>(Bucket::Fleets), token(name));
+    loop {
+        let entry = store.for_update(&key).await?;
+        let Some(before) = entry.value else { return Ok(None) };
+        let (mut fleet, drain) = (before.clone(), before.current.spec.drain.clone());
+        // One that is only stopped may be started again, so that is left to `repair`.
+        for case in
+            cases.iter().filter(|it| it.notice.reason != Reason::StateChange || it.instance.state.is_over())
+        {
+            let warning = Warning {
+                notice: &case.notice,
+                size: &case.instance.size,
+                is_proved: source == Source::Cloud,
+                is_drained: must_drain(settings, case, drain.as_ref()),
+            };
+            fleet.take_notice(&case.machine.view.name, &warning, Time::now());
+        }
+        if fleet == before || store.update(&key, &fleet, entry.revision).await? != Written::Conflict {
+            return Ok(drain);
+        }
+    }
+}
+
+async fn act(
+    bus: &Bus,
+    settings: &Settings,
+    case: &Case,
+    drain_state: Option<&Drain>,
+) -> Result<(), Failure> {
+    announce(bus, case).await?;
+    let mut machine = case.machine.view.clone();
+    machine.instance = Some(case.instance.clone());
+    match drain_state.filter(|_| must_drain(settings, case, drain_state)) {
+        Some(Drain { state, .. }) => drain(bus, &machine, state, DRAIN_WAIT).await,
+        None => Ok(()),
+    }
+}
+
+/// Once for each reason and boot. The note of it lasts a day.
+async fn announce(bus: &Bus, Case { notice, machine, instance }: &Case) -> Result<(), Failure> {
+    let (Notice { reason, deadline, .. }, view) = (notice.clone(), machine.view.clone());
+    let id = Digest::of(&(&instance.id, instance.launched, reason));
+    let (notes, key) = (bus.store::<Time>(Bucket::Leases), format!("notice.{id}"));
+    if notes.get(&key).await?.value.is_some() {
+        return Ok(());
+    }
+    let event = Interrupting {
+        job: JobId::system(),
+        kind: interruption::KIND.into(),
+        time: Time::now(),
+        machine: view.name,
+        reason,
+        deadline,
+        message: match deadline {
+            _ if reason == Reason::StateChange => format!("its instance is {}", instance.state),
+            Some(deadline) => format!("{reason} at {deadline}"),
+            None => reason.to_string(),
+        },
+        owner: machine.owner.clone().unwrap_or_default(),
+        profile: view.profile,
+        placement: view.placement,
+        instance: instance.clone(),
+        minion: view.minion,
+    };
+    bus.publish_once(id.to_string(), &event).await?;
+    notes.put(&key, &Time::now()).await
+}

@@ -1,0 +1,95 @@
+//! Notices that the cloud will take a machine away, from queues and from a regular look.
+//!
+//! A message is only a hint. It can cause an event, a drain and a fleet's replacement. It never ends a machine.
+
+mod handle;
+mod judge;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use natron_bus::Bus;
+use natron_schemas::{
+    Driver, Failure, code,
+    internal::notices::{Delete, FindNotices, QueueSettings, Receive, Received},
+};
+use tokio::time::sleep;
+
+use self::handle::{Source, handle, machines};
+use crate::settings::{Settings, site_of};
+
+/// Batches of messages in hand for one queue.
+const AT_ONCE: usize = 8;
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+/// Spares a queue that answers at once although it is empty.
+const IDLE_PAUSE: Duration = Duration::from_millis(100);
+
+pub async fn listen(bus: &Bus, settings: &Settings, queue: &QueueSettings) {
+    let receive = async || {
+        let site = site_of(bus, queue).await?;
+        Ok::<_, Failure>((bus.call(&Receive { site: site.clone(), queue: queue.queue.clone() }).await?, site))
+    };
+    let batches = stream::unfold(None, |mut last_failure| async move {
+        loop {
+            match receive().await {
+                Ok((received, _)) if received.receipts.is_empty() => sleep(IDLE_PAUSE).await,
+                Ok(batch) => return Some((batch, None)),
+                Err(failure) => {
+                    if last_failure.replace(failure.code.clone()).as_ref() != Some(&failure.code) {
+                        tracing::warn!(queue = queue.queue, "{failure}; still trying");
+                    }
+                    sleep(RETRY_AFTER).await;
+                }
+            }
+        }
+    });
+    let work = |(Received { notices, groups, receipts }, site)| async move {
+        groups.iter().filter_map(|name| settings.groups.get(name)).for_each(|group| group.wake.notify_one());
+        // What fails here comes again, until its deadline has passed.
+        let outcome = match handle(bus, settings, notices, Source::Queue).await {
+            Ok(()) => bus.call(&Delete { site, queue: queue.queue.clone(), receipts }).await,
+            failed => failed,
+        };
+        if let Err(failure) = outcome {
+            tracing::warn!(queue = queue.queue, "{failure}");
+        }
+    };
+    batches.for_each_concurrent(AT_ONCE, work).await;
+}
+
+/// Finds what no queue has brought.
+pub async fn sweep(bus: Bus, settings: Arc<Settings>) {
+    let mut was_denied = false;
+    loop {
+        sleep(settings.sweep).await;
+        match look_everywhere(&bus, &settings).await {
+            Err(failure)
+                if failure.is("UnauthorizedOperation") && std::mem::replace(&mut was_denied, true) => {}
+            Err(failure) if !failure.is(code::UNAVAILABLE) => {
+                tracing::warn!("the search for notices failed: {failure}")
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Wherever a machine is a spot instance, or has a fleet or group to act on a notice.
+async fn look_everywhere(bus: &Bus, settings: &Settings) -> Result<(), Failure> {
+    let mut places = BTreeMap::new();
+    for machine in machines(bus).await?.into_values().filter(|it| it.view.placement.driver == Driver::Ec2) {
+        let is_spot = machine.view.instance.is_some_and(|instance| instance.spot);
+        let is_kept = machine.owner.is_some_and(|owner| owner.is_fleet() || owner.is_group());
+        if is_spot || is_kept || !settings.queues.is_empty() {
+            *places.entry(machine.view.placement).or_insert(false) |= is_spot;
+        }
+    }
+    let (mut notices, mut failures) = (Vec::new(), Vec::new());
+    for (placement, spot) in places {
+        match bus.call(&FindNotices { site: placement.site(), account: placement.account, spot }).await {
+            Ok(found) => notices.extend(found),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    handle(bus, settings, notices, Source::Cloud).await?;
+    Failure::join(failures).map_or(Ok(()), Err)
+}
