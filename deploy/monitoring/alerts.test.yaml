@@ -13,7 +13,7 @@ tests:
       - {series: 'natron_cloud_call_seconds_count{driver="ec2",outcome="ok"}', values: 0+60x61}
       - {series: 'natron_cloud_call_seconds_count{driver="ec2",outcome="throttled"}', values: 0+1x20 50+30x40}
       - {series: 'natron_fleet_status{fleet="web",status="halted"}', values: 0x20 1x40}
-      - {series: 'natron_fleet_status{fleet="db",status="converging"}', values: 1x61}
+      - {series: 'natron_fleet_status{fleet="db",status="converging"}', values: 0x20 1x40}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})

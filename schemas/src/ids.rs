@@ -113,7 +113,7 @@ impl Digest {
     }
 }
 
-/// What a machine belongs to: `job`, `map:NAME` or `fleet:NAME`.
+/// What a machine belongs to: `job`, `map:NAME`, `fleet:NAME` or `group:NAME`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Owner(String);
 text_id!(Owner);

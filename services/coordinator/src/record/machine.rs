@@ -215,12 +215,12 @@ pub fn protection_of(name: &MachineName) -> Failure {
 }
 
 impl Spec {
-    /// `kept` is the policy of the machine that is resumed or replaced.
     /// Then only the group may end its instance.
     pub fn is_in_group(&self) -> bool {
         self.declaration.as_ref().is_some_and(|declaration| declaration.owner.is_group())
     }
 
+    /// `kept` is the policy of the machine that is resumed or replaced.
     pub fn of(order: &Order, kept: Policy, now: Time) -> Self {
         let expiry = kept.expiry.or(order.lifetime.map(|lifetime| Expiry::at(now + lifetime.0)));
         Self {
