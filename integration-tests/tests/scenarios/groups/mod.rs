@@ -79,7 +79,7 @@ async fn members_are_taken_in_and_let_go_by_the_sweep_alone() -> Result<()> {
 
     sim.garble(Calls::to("DescribeAutoScalingGroups").times(2), Garble::Truncated);
     sim.set_lifecycle_state(GROUP, &ids[0], Some("Standby"));
-    stack.run(&format!("stop web-{}", ids[1])).await?.ok();
+    stack.run(&format!("stop -y web-{}", ids[1])).await?.ok();
     sim.scale_in(GROUP, &ids[2]);
     sim.set_lifecycle_state(GROUP, &ids[3], None);
     await_members(stack, &ids[..2]).await?;
@@ -162,6 +162,9 @@ async fn check_and_doctor_name_what_is_wrong() -> Result<()> {
     stack.run("user-data shop").await?.fails_with(&["has no shop", "shop-web"]);
 
     stack.write("cloud", "natron:\n  groups:\n    web: {profile: web, names: web}\n  notices: [{provider: aws, queue: natron}]")?;
-    stack.run("check").await?.fails_with(&["cloud:3", "needs {instance_id} once", "the queue's URL"]);
+    let told = stack.run("check").await?.fails_with(&[]).stdout;
+    for problem in ["cloud:3", "needs {instance_id} once", "the queue's URL"] {
+        assert!(told.contains(problem), "{told}");
+    }
     Ok(())
 }

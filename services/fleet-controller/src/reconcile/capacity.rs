@@ -130,8 +130,12 @@ impl Pass<'_> {
         let unhealthy = fixed.iter().filter(|name| state(name) != Some(&State::Healthy)).count();
         let (healthy, ill): (Vec<_>, Vec<_>) =
             unwanted.intersection(fixed).partition(|it| state(it) == Some(&State::Healthy));
+        // After scaling in, healthy members beyond the count can leave no room to fill a name. Unhealthy ones make it.
+        let is_stuck = vacant > 0 && self.fleet.tally(|member| !member.state.is_in_service()) == 0;
+        let crowded = (self.fleet.members.len() + 1).saturating_sub(fixed.len() + batch);
+        let limit = batch.saturating_sub(vacant).max(if is_stuck { crowded.min(ill.len()) } else { 0 });
         let victims = ill.into_iter().chain(healthy.into_iter().take(batch.saturating_sub(unhealthy)));
-        self.retire(victims.take(batch.saturating_sub(vacant)).cloned().collect());
+        self.retire(victims.take(limit).cloned().collect());
     }
 
     /// Those of `candidates` that can go while `count` stay in service: the `unwanted` first, and of those the

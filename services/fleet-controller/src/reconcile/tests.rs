@@ -364,6 +364,20 @@ fn the_spread_outlasts_a_rollout_and_scaling_in() {
 }
 
 #[test]
+fn a_fleet_that_is_scaled_in_while_its_first_members_are_ill_repairs_them() {
+    let settings =
+        json!({"count": 8, "rollout": {"batch": 1}, "repair": {"after": "20s", "at_most": "100%"}});
+    let mut world = World::steady(&settings);
+    (0..3).for_each(|which| world.set(which, Condition::Unhealthy("silent".into())));
+    world.change(FleetChange::Scale(5), None).unwrap();
+    world.run(900);
+    assert_eq!(
+        (world.fleet().summary().status, world.machines.len(), world.launched),
+        (Status::Steady, 5, 11)
+    );
+}
+
+#[test]
 fn a_protected_fleet_is_neither_repaired_shrunk_nor_destroyed() {
     for names in STYLES {
         let mut world = World::steady(&json!({"names": names, "protect": true}));

@@ -15,7 +15,7 @@ use super::{
 use crate::{Trigger, action::Plan, gate::Gate, trigger::OWN_TAGS};
 
 const OWN_KINDS: &str = "accepted progress state ready exists destroyed acted adopted failed finished refused \
-                         vanished interrupted orphan";
+                         vanished interrupting interrupted orphan";
 const MAX_AGE: Duration = Duration::from_secs(3600);
 const MAX_HOPS: u32 = 8;
 /// A limit's passes are one value in the bucket.
