@@ -27,6 +27,7 @@ mod publish;
 mod reader;
 mod records;
 mod repeat;
+mod rewind;
 mod sealing;
 mod settings;
 pub mod telemetry;

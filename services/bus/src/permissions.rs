@@ -130,7 +130,10 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .publishes([below(COMMAND), below(FACT), below(EVENT), call("resolver.*"), call("inventory.*")])
             .publishes([fleets::CHANGE])
             .publishes(each_cloud("*"))
-            .publishes([format!("$JS.API.STREAM.MSG.GET.{}", Stream::Commands.name())])
+            .publishes(Stream::WORK_QUEUES.map(|stream| format!("$JS.API.STREAM.MSG.GET.{}", stream.name())))
+            .publishes(Stream::WITH_DURABLE_CONSUMERS.map(Stream::name).iter().flat_map(|stream| {
+                [format!("$JS.API.CONSUMER.LIST.{stream}"), format!("$JS.API.CONSUMER.DELETE.{stream}.*")]
+            }))
             .publishes(each_stream("CREATE").chain(each_stream("UPDATE")))
             .writes([Jobs, Machines, Launches])
             .reads([Jobs, Machines, Launches].map(Stream::Of)),

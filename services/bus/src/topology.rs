@@ -115,6 +115,10 @@ impl Stream {
         Self::DeadLetters,
     ];
 
+    pub(crate) const WORK_QUEUES: [Self; 3] = [Self::Requests, Self::Commands, Self::Facts];
+    pub(crate) const WITH_DURABLE_CONSUMERS: [Self; 5] =
+        [Self::Requests, Self::Commands, Self::Facts, Self::Events, Self::Salt];
+
     /// With those under the buckets.
     pub fn all() -> impl Iterator<Item = Self> {
         Self::PLAIN.into_iter().chain(Bucket::ALL.map(Self::Of))
@@ -309,7 +313,7 @@ impl Bus {
         Ok(replicas)
     }
 
-    async fn info(&self, stream: Stream) -> Result<Info, Failure> {
+    pub(crate) async fn info(&self, stream: Stream) -> Result<Info, Failure> {
         let name = stream.name();
         let found = self.jetstream.get_stream(&name).await;
         Ok(found.map_err(|error| unavailable(format!("read {name}"), error))?.cached_info().clone())

@@ -126,9 +126,8 @@ impl Running {
         if coordinates {
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(metrics::watch_queues(bus.clone())));
             let (bus, settings) = (bus.clone(), running.environment.settings.clone());
-            tokio::spawn(
-                shutdown.clone().run_until_cancelled_owned(async move { bus.keep_topology(&settings).await }),
-            );
+            let upkeep = async move { tokio::join!(bus.keep_topology(&settings), bus.keep_consumers()) };
+            tokio::spawn(shutdown.clone().run_until_cancelled_owned(upkeep));
         }
         Ok(running)
     }

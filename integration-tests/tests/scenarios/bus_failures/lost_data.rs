@@ -58,6 +58,46 @@ async fn a_named_bus_comes_back_empty() -> Result<()> {
     Ok(())
 }
 
+/// As after a full disk or a power cut. The consumers of commands are then further on than their stream. Those of
+/// requests are not, since more requests than before arrive while no coordinator runs.
+#[tokio::test]
+async fn queues_that_start_again_from_one_are_read_from_there() -> Result<()> {
+    let Served { sim, mut stack, mut services, bus } = Served::start().await?;
+    stack.run("create web web1 web2 web3").await?.ok();
+    let saved = stack.nats.as_ref().unwrap().store(0).join("jetstream/$G/streams");
+    let has_progress = |queue: &str| {
+        fs::metadata(saved.join(queue).join("obs/coordinator/o.dat")).is_ok_and(|file| file.len() > 0)
+    };
+    eventually("saved consumers", async || {
+        ["NATRON_REQUESTS", "NATRON_FACTS"].into_iter().all(has_progress).then_some(())
+    })
+    .await?;
+    services.kill();
+    let nats = stack.nats.as_mut().unwrap();
+    nats.kill(0);
+    for queue in [Stream::Requests, Stream::Commands, Stream::Facts] {
+        fs::remove_dir_all(saved.join(queue.name()).join("msgs"))?;
+    }
+    nats.restart(0).await?;
+
+    let waiting = [stack.spawn(&["create", "web", "web4"])?, stack.spawn(&["create", "web", "web5"])?];
+    eventually("both requests", async || {
+        bus.backlog(Stream::Requests).await.ok().filter(|count| *count == 2)
+    })
+    .await?;
+    let services = stack.up().await?;
+    for creating in waiting {
+        creating.finish().await?.ok();
+    }
+    assert_eq!(sim.live_instances().len(), 5);
+    let log = services.stderr();
+    assert!(
+        ["REQUESTS", "FACTS"].iter().all(|queue| log.contains(&format!("{queue} has lost its last writes"))),
+        "{log}"
+    );
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_streams_go_while_no_service_runs() -> Result<()> {
     let mut served = Served::start().await?;
