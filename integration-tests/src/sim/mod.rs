@@ -26,6 +26,7 @@ mod model;
 mod network;
 mod notices;
 mod params;
+mod queue;
 mod region;
 mod scaling;
 mod seed;

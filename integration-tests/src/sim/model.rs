@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
@@ -254,4 +254,19 @@ pub(super) struct LaunchTemplate {
     pub id: String,
     pub name: String,
     pub params: Params,
+}
+
+#[derive(Default)]
+pub(super) struct ScalingGroup {
+    pub template: String,
+    pub user_data: String,
+    /// By transition: the name, and the heartbeat timeout.
+    pub hooks: BTreeMap<&'static str, (String, Duration)>,
+    pub members: BTreeMap<String, Member>,
+}
+
+pub(super) struct Member {
+    pub state: String,
+    /// The transition whose hook waits, and until when.
+    pub waits: Option<(&'static str, Instant)>,
 }

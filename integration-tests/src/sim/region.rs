@@ -37,7 +37,7 @@ pub(super) struct Shared {
     pub dooms: Vec<String>,
     /// For [`super::Hosts`], which is called once the lock is released.
     pub power_changes: Vec<Power>,
-    pub queue: super::notices::Queue,
+    pub queue: super::queue::Queue,
     /// When each of these instances is to be retired.
     pub retirements: BTreeMap<String, Timestamp>,
     serial: u64,
@@ -111,7 +111,7 @@ pub(super) struct Region {
     pub spot_requests: BTreeMap<String, SpotRequest>,
     pub key_pairs: BTreeMap<String, KeyPair>,
     pub launch_templates: BTreeMap<String, LaunchTemplate>,
-    pub scaling_groups: BTreeMap<String, super::scaling::ScalingGroup>,
+    pub scaling_groups: BTreeMap<String, super::model::ScalingGroup>,
     /// Launches by ClientToken and, where the request fixed one, zone.
     pub tokens: HashMap<(String, Option<String>), TokenUse>,
     /// Volumes by ClientToken.

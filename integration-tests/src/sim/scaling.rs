@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
 use super::error::{AwsError, Reply};
+use super::model::{Member, ScalingGroup};
 use super::region::Ec2;
 use super::xml::{Xml, xml};
 use super::{IMAGE, Params, Sim, State};
@@ -14,21 +15,6 @@ use super::{IMAGE, Params, Sim, State};
 const REGION: &str = "us-east-1";
 const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
-
-#[derive(Default)]
-pub(super) struct ScalingGroup {
-    template: String,
-    user_data: String,
-    /// By transition: the name, and the heartbeat timeout.
-    hooks: BTreeMap<&'static str, (String, Duration)>,
-    members: BTreeMap<String, Member>,
-}
-
-struct Member {
-    state: String,
-    /// The transition whose hook waits, and until when.
-    waits: Option<(&'static str, Instant)>,
-}
 
 impl Sim {
     /// In us-east-1. With a `hook_timeout`, it has the hooks `natron-launch` and `natron-terminate`.

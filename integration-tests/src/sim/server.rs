@@ -1,12 +1,14 @@
 //! HTTP: reads a request, applies the faults that catch it, and writes the reply.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use natron_bus::lock;
+use serde_json::{Value, json};
 
 use super::cloud::Cloud;
 use super::error::{AwsError, Reply};
@@ -46,7 +48,7 @@ pub(super) async fn query(
     };
     if let Some(action) = header(&headers, "x-amz-target").and_then(|it| it.strip_prefix("AmazonSQS.")) {
         let request = serde_json::from_slice(&body).unwrap_or_default();
-        return super::notices::serve_queue(core, Call::new(scope, action, Params::default()), request).await;
+        return serve_queue(core, Call::new(scope, action, Params::default()), request).await;
     }
     let token = header(&headers, "x-amz-security-token").map(String::from);
     let console = params.get("InstanceId").filter(|_| action == "GetConsoleOutput").map(String::from);
@@ -170,4 +172,22 @@ fn respond(call: &Call, reply: Reply) -> Response {
     let body =
         format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<{root}{namespace}>{}</{root}>", content.0);
     (status, [("content-type", "text/xml;charset=UTF-8")], body).into_response()
+}
+
+async fn serve_queue(core: Arc<Core>, call: Call, request: Value) -> Response {
+    let until = Instant::now() + Duration::from_secs(request["WaitTimeSeconds"].as_u64().unwrap_or(0));
+    while Instant::now() < until && core.with(|cloud| cloud.shared.queue.visible().next().is_none()) {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let perform = move |cloud: &mut Cloud, call: &Call, refusal: Option<AwsError>| {
+        refusal.map_or_else(|| cloud.shared.queue.perform(&call.action, &request), Err)
+    };
+    let respond = |_: &Call, reply: Reply<Value>| match reply {
+        Ok(body) => body.to_string().into_response(),
+        Err(AwsError { status, code, message }) => {
+            let status = StatusCode::from_u16(status).unwrap_or_default();
+            (status, json!({"__type": code, "message": message}).to_string()).into_response()
+        }
+    };
+    answer(core, call, perform, respond).await
 }
