@@ -107,8 +107,7 @@ impl Bus {
                     async_nats::Event::ServerError(error) => {
                         let error = error.to_string();
                         let refused = refused_subject(&error);
-                        // An executor tries two subjects of the broker, and says so itself if both are refused.
-                        if !refused.is_some_and(|subject| subject.starts_with("natron.v1.call.broker.")) {
+                        if !refused.is_some_and(is_refused_to_older_users) {
                             tracing::warn!("the bus says: {error}");
                         }
                         let _ = refused.map(|subject| heard.send(subject.into()));
@@ -153,4 +152,10 @@ impl Bus {
 /// The subject in a server's `Permissions Violation for Publish to "SUBJECT"`.
 fn refused_subject(error: &str) -> Option<&str> {
     error.split_once("Violation for Publish to \"")?.1.split('"').next()
+}
+
+/// The permissions of release 0.1.0 lack these. An executor then tries the broker's other subject, and the coordinator
+/// goes without its check of the consumers.
+fn is_refused_to_older_users(subject: &str) -> bool {
+    ["natron.v1.call.broker.", "$JS.API.CONSUMER.LIST."].iter().any(|prefix| subject.starts_with(prefix))
 }
