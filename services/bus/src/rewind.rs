@@ -46,9 +46,11 @@ impl Bus {
         let handle = self.handle(stream).await?;
         // Before the stream's own state, so that what arrives in between cannot make a consumer look ahead.
         let consumers: Vec<_> = handle.consumers().try_collect().await.map_err(|error| failed(&error))?;
-        let last = self.info(stream).await?.state.last_sequence;
+        let state = self.info(stream).await?.state;
+        let holds_work = Stream::WORK_QUEUES.contains(&stream) && state.messages > 0;
         for consumer in consumers.iter().filter(|consumer| consumer.config.durable_name.is_some()) {
-            if consumer.delivered.stream_sequence > last || self.has_skipped(stream, consumer).await? {
+            let is_ahead = consumer.delivered.stream_sequence > state.last_sequence;
+            if is_ahead || (holds_work && self.has_skipped(stream, consumer).await?) {
                 tracing::warn!(
                     "{} has lost its last writes; rewinding the consumer {}",
                     stream.name(),
@@ -62,9 +64,6 @@ impl Bus {
 
     /// Whether a work queue still holds a message that the consumer takes for done.
     async fn has_skipped(&self, stream: Stream, consumer: &Info) -> Result<bool, Failure> {
-        if !Stream::WORK_QUEUES.contains(&stream) {
-            return Ok(false);
-        }
         let filter = &consumer.config.filter_subject;
         match self.handle(stream).await?.get_first_raw_message_by_subject(filter, 1).await {
             Ok(first) => Ok(first.sequence <= consumer.ack_floor.stream_sequence),

@@ -115,7 +115,8 @@ impl Stream {
         Self::DeadLetters,
     ];
 
-    pub(crate) const WORK_QUEUES: [Self; 3] = [Self::Requests, Self::Commands, Self::Facts];
+    /// In the order in which work flows.
+    pub const WORK_QUEUES: [Self; 3] = [Self::Requests, Self::Commands, Self::Facts];
     pub(crate) const WITH_DURABLE_CONSUMERS: [Self; 5] =
         [Self::Requests, Self::Commands, Self::Facts, Self::Events, Self::Salt];
 

@@ -84,7 +84,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 /// Whether any request, job or command is unfinished.
 pub async fn has_work(bus: &Bus) -> Result<bool, Failure> {
     // In the order in which work flows, so that none slips between two looks.
-    for stream in [Stream::Requests, Stream::Commands, Stream::Facts] {
+    for stream in Stream::WORK_QUEUES {
         if bus.backlog(stream).await? > 0 {
             return Ok(true);
         }

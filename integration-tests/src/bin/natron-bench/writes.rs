@@ -11,7 +11,6 @@ use natron_lab::{
     testbed::Testbed,
 };
 
-const QUEUES: [Stream; 3] = [Stream::Requests, Stream::Commands, Stream::Facts];
 const RECORDS: [Stream; 3] =
     [Stream::Of(Bucket::Jobs), Stream::Of(Bucket::Machines), Stream::Of(Bucket::Launches)];
 
@@ -44,5 +43,5 @@ async fn count(program: &Path) -> Result<(u64, u64)> {
         }
         anyhow::Ok(total)
     };
-    Ok((ever_stored(QUEUES).await?, ever_stored(RECORDS).await?))
+    Ok((ever_stored(Stream::WORK_QUEUES).await?, ever_stored(RECORDS).await?))
 }

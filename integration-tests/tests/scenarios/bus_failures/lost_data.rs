@@ -75,7 +75,7 @@ async fn queues_that_start_again_from_one_are_read_from_there() -> Result<()> {
     services.kill();
     let nats = stack.nats.as_mut().unwrap();
     nats.kill(0);
-    for queue in [Stream::Requests, Stream::Commands, Stream::Facts] {
+    for queue in Stream::WORK_QUEUES {
         fs::remove_dir_all(saved.join(queue.name()).join("msgs"))?;
     }
     nats.restart(0).await?;
