@@ -13,10 +13,11 @@ build:
 	@scripts/setup system
 	cargo build --workspace
 
+# With CONSOLE=1 it stays, and serves the web console.
 demo:
 	@scripts/setup salt-3008
 	cargo build --workspace
-	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-demo
+	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-demo $(if $(CONSOLE),--console)
 
 # More tests at once than cores, because most of them mainly wait.
 test:
@@ -58,7 +59,7 @@ chaos:
 
 # Takes about a quarter of an hour, and needs micromamba. BENCH names some of the cases: see its --help.
 bench:
-	@scripts/setup salt-3007 salt-3008 terraform
+	@scripts/setup salt-3007 salt-3008 terraform web chromium
 	cargo build --workspace --release
 	@$(or $(CARGO_TARGET_DIR),target)/release/natron-bench $(BENCH)
 

@@ -106,6 +106,16 @@ services:
       NATS_USER: fleet-controller
       NATS_PASSWORD: ${NATRON_PASSWORD_FLEET_CONTROLLER}
 
+  # It idles until config/cloud has natron.http.
+  gateway:
+    <<: *service
+    command: serve gateway --listen ${METRICS_IP:-127.0.0.1}:9471
+    environment:
+      <<: *bus
+      NATS_USER: gateway
+      NATS_PASSWORD: ${NATRON_PASSWORD_GATEWAY}
+    volumes: ["./config/cloud:/etc/salt/cloud:ro", "./config/gateway:/etc/salt/gateway:ro"]
+
   salt-bridge:
     <<: *service
     command: serve salt-bridge --listen ${METRICS_IP:-127.0.0.1}:9468

@@ -5,6 +5,7 @@ pub mod chaos;
 pub mod child_guard;
 pub mod collector;
 pub mod docker;
+pub mod gateway;
 pub mod guests;
 pub mod master;
 pub mod moto;

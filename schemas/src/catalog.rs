@@ -4,7 +4,7 @@ use schemars::generate::{SchemaGenerator, SchemaSettings};
 use serde_json::json;
 
 use crate::{
-    internal::{bridge, cloud, deploy, fact, firing, fleets, inventory},
+    internal::{bridge, cloud, deploy, fact, firing, fleets, gateway, inventory},
     prelude::*,
     query::Reply,
 };
@@ -69,14 +69,20 @@ impl Catalog {
             format!("{}._system.interrupting", subject::EVENT),
         );
         self.stored::<event::LogEntry>("log", format!("{}.{{machine}}", subject::LOG));
+        self.stored::<history::Entry>("history", format!("{}.{{name}}", subject::HISTORY));
         self.stored::<salt::SaltEvent>("saltEvent", format!("{}.{{tag}}", subject::SALT));
         self.stored::<event::DeadLetter>("deadLetter", format!("{}.{{consumer}}", subject::DEAD_LETTER));
         self.call::<query::DetailedMachines>("queryMachines", subject::QUERY_MACHINES);
-        self.call::<query::Jobs>("queryJobs", subject::QUERY_JOBS);
+        self.call::<query::DetailedJobs>("queryJobs", subject::QUERY_JOBS);
         self.call::<query::DetailedPlan>("queryPlan", subject::QUERY_PLAN);
         self.call::<fleet::Fleets>("queryFleets", fleet::QUERY_FLEETS);
         self.call::<fleet::FleetPlan>("queryFleetPlan", fleet::QUERY_FLEET_PLAN);
         self.call::<query::Inspect>("queryInspect", subject::QUERY_INSPECT);
+        self.call::<query::Explain>("queryExplain", subject::QUERY_EXPLAIN);
+        self.call::<history::History>("queryHistory", history::QUERY_HISTORY);
+        self.call::<access::CanI>("queryCanI", access::QUERY_CAN_I);
+        self.call::<access::ManageTokens>("manageTokens", format!("{}.{{actor}}", access::TOKENS));
+        self.call::<reactor::Rules>("queryRules", reactor::QUERY_RULES);
         self.call::<query::Config>("queryConfig", subject::QUERY_CONFIG);
         self.call::<reactor::Firings>("queryFirings", reactor::QUERY_FIRINGS);
         self.call::<reactor::Replay>("replayFiring", reactor::REPLAY);
@@ -119,6 +125,11 @@ impl Catalog {
         );
         self.call::<resolve::Pin>("pin", resolve::Pin::SUBJECT);
         self.call::<fleets::ChangeFleet>("changeFleet", fleets::CHANGE);
+        self.call::<fleets::ReviewFleet>("reviewFleet", fleets::REVIEW);
+        self.call::<resolve::ExplainDeclaration>("explainDeclaration", resolve::ExplainDeclaration::SUBJECT);
+        self.call::<gateway::Authenticate>("authenticate", gateway::AUTHENTICATE);
+        self.call::<gateway::Session>("session", gateway::SESSION);
+        self.call::<gateway::Recall>("recall", gateway::RECALL);
         self.stored::<fleets::Inquire>("inquire", subject::queue(fleets::QUEUE));
         self.call::<bridge::WatchJob>("watchSaltJob", subject::bridge_call("watch"));
     }
@@ -126,6 +137,7 @@ impl Catalog {
     fn add_stored_and_sealed_values(&mut self) {
         // Release 0.1.0 has these names for the parts of the detailed queries that it knows.
         self.generator.subschema_for::<(query::Plan, Reply<query::PlanPage>, Reply<query::MachinePage>)>();
+        self.generator.subschema_for::<(query::Jobs, Reply<query::JobPage>)>();
         self.generator.subschema_for::<bridge::RelayRequest>();
         self.generator.subschema_for::<broker::Envelope>();
         self.generator.subschema_for::<broker::CloudCredentials>();

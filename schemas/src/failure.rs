@@ -78,6 +78,10 @@ pub mod code {
     pub const UNREADABLE_FILE: &str = "unreadable_file";
     /// The asker may not have or set this.
     pub const FORBIDDEN: &str = "forbidden";
+    /// Over HTTP: the token is missing, unknown, revoked or expired.
+    pub const UNAUTHENTICATED: &str = "unauthenticated";
+    /// Over HTTP: the caller has sent too many requests, or holds too many streams open.
+    pub const TOO_MANY: &str = "too_many";
     /// The machine is protected, and nothing may destroy or replace it.
     pub const PROTECTED: &str = "protected";
     /// A fleet has been paused, or has stopped by itself. The message says why.

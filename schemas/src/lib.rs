@@ -3,11 +3,13 @@
 //! A client publishes a [`request`], follows its [`event`]s and asks a [`query`]. All that is public here stays as it
 //! is in later releases, except [`internal`]. `schemas/generated/` has the same contract as JSON Schema and AsyncAPI.
 
+pub mod access;
 pub mod catalog;
 pub mod codec;
 pub mod event;
 pub mod failure;
 pub mod fleet;
+pub mod history;
 pub mod internal;
 pub mod interruption;
 pub mod query;
@@ -44,6 +46,9 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Message for T {}
 /// A question over core NATS. It may be asked again after a lost reply, so answering twice must be harmless.
 pub trait Call: Message {
     type Reply: Message;
+
+    /// Whether the asker's name follows the subject: see [`access::Actor::sign`].
+    const IS_SIGNED: bool = false;
 
     fn subject(&self) -> String;
 }

@@ -3,11 +3,13 @@
 //! A reply is `{ok: ...}` or `{error: {code, message}}`, in JSON if the question was.
 
 mod details;
+mod explain;
 
 pub use self::details::{
-    DetailedChange, DetailedMachine, DetailedMachinePage, DetailedMachines, DetailedPlan, DetailedPlanPage,
-    Difference, Drift,
+    DetailedChange, DetailedJob, DetailedJobPage, DetailedJobs, DetailedMachine, DetailedMachinePage,
+    DetailedMachines, DetailedPlan, DetailedPlanPage, Difference, Drift,
 };
+pub use self::explain::{Explain, Explained, Written};
 use crate::{call, event::Counts, prelude::*, request::Request};
 
 /// The body of every reply.

@@ -87,5 +87,23 @@ pub struct Replay {
 }
 call!(Replay => (), REPLAY);
 
+/// The rules in force, as the replica that answers has them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Rules {}
+call!(Rules => Vec<RuleView>, QUERY_RULES);
+
+/// It leaves out conditions and arguments, which can hold secrets.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RuleView {
+    pub name: String,
+    /// Its file and line.
+    pub origin: String,
+    pub on: Vec<String>,
+    /// The kind of each action.
+    pub actions: Vec<String>,
+}
+
+pub const QUERY_RULES: &str = "natron.v1.query.rules";
 pub const QUERY_FIRINGS: &str = "natron.v1.query.firings";
 pub const REPLAY: &str = "natron.v1.call.reactor.replay";

@@ -1,4 +1,6 @@
-//! What clients ask for, on `natron.v1.request.<kind>`. Unknown fields are refused.
+//! What clients ask for, on `natron.v1.request.<kind>` or, under a name, `natron.v1.request.<kind>.<actor>`.
+//!
+//! Unknown fields are refused.
 
 mod submission;
 

@@ -7,6 +7,7 @@ use crate::{Audience, Driver, JobId, MachineName};
 pub const REQUEST: &str = "natron.v1.request";
 pub const EVENT: &str = "natron.v1.event";
 pub const LOG: &str = "natron.v1.log";
+pub const HISTORY: &str = "natron.v1.history";
 pub const SALT: &str = "natron.v1.salt";
 pub const COMMAND: &str = "natron.v1.command";
 pub const FACT: &str = "natron.v1.fact";
@@ -16,6 +17,7 @@ pub const QUERY_MACHINES: &str = "natron.v1.query.machines";
 pub const QUERY_JOBS: &str = "natron.v1.query.jobs";
 pub const QUERY_PLAN: &str = "natron.v1.query.plan";
 pub const QUERY_INSPECT: &str = "natron.v1.query.inspect";
+pub const QUERY_EXPLAIN: &str = "natron.v1.query.explain";
 pub const QUERY_CONFIG: &str = "natron.v1.query.config";
 pub const QUERY_SEALING_KEY: &str = "natron.v1.query.sealing-key";
 
@@ -84,6 +86,11 @@ pub fn token(text: &str) -> String {
         }
     }
     token
+}
+
+/// Undoes [`token`].
+pub fn text_of(token: &str) -> String {
+    percent_encoding::percent_decode_str(&token.replace('=', "%")).decode_utf8_lossy().into_owned()
 }
 
 #[cfg(test)]

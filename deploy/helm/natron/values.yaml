@@ -2,7 +2,7 @@
 image: natron:0.1.0
 imagePullSecrets: []
 
-# The `natron:` block of the cloud file. A change restarts the services.
+# The `natron:` block of the cloud file, with the access rules. A change restarts the services.
 settings: {}
 
 # Each map is file name -> text. Edits reach running services within about a minute.
@@ -51,8 +51,21 @@ services:
   minion-registrar: {outbound: true}
   reactor: {outbound: true}
   fleet-controller: {}
+  # The HTTP API and the console: see `gateway` below. It goes out only to the identity provider.
+  gateway: {enabled: false, outbound: true}
   # It belongs on the master's host.
   salt-bridge: {enabled: false, outbound: true}
+
+# With services.gateway.enabled. It needs an Ingress, a Secret of its own, or `behind_proxy` in settings.http.
+# The rest of its settings, such as `oidc`, go there too.
+gateway:
+  # A Secret with tls.crt and tls.key, for the gateway itself to do TLS with.
+  tlsSecret: ""
+  # A Secret with the key client-secret, for settings.http.oidc.
+  oidcSecret: ""
+  service: {type: ClusterIP, annotations: {}}
+  # Without `tlsSecret`, the controller must have a certificate of its own for the host.
+  ingress: {enabled: false, host: "", className: "", tlsSecret: "", annotations: {}}
 
 # The broker's service account, which is the only one that needs a role. For IRSA, set eks.amazonaws.com/role-arn.
 serviceAccount:
@@ -86,8 +99,9 @@ nats:
 
 networkPolicy:
   enabled: true
-  # Who may reach the bus from outside this release, and who may read metrics. Empty means anyone.
+  # Who may reach the bus from outside this release, the gateway, and the metrics. Empty means anyone.
   busPeers: []
+  gatewayPeers: []
   metricsPeers: []
   # For every service, such as to an OTLP collector.
   extraEgress: []

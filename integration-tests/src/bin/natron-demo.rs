@@ -1,5 +1,5 @@
 //! `make demo`: three real minions of a real salt-master, made and destroyed on a simulated EC2; then a fleet
-//! that replaces a terminated member.
+//! that replaces a terminated member. With `--console` it then stays, and serves the web console.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -32,14 +32,15 @@ open for business:
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    let stays = std::env::args().any(|argument| argument == "--console");
     // Dropping the demo ends its processes and removes its files.
     tokio::select! {
-        outcome = demo() => outcome,
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        outcome = demo(stays) => outcome,
+        _ = tokio::signal::ctrl_c() => if stays { Ok(()) } else { bail!("interrupted") },
     }
 }
 
-async fn demo() -> Result<()> {
+async fn demo(stays: bool) -> Result<()> {
     println!("Starting a simulated EC2, a salt-master and Natron. Nothing leaves this machine.");
     let guests = Guests::new(Image::with_minion(Salt::V3008))?;
     let cloud = Sim::start()?;
@@ -82,7 +83,7 @@ async fn demo() -> Result<()> {
     eventually("the fleet to be steady", is_steady).await?;
     shell.natron(&["fleet", "show", "shop"]).await?;
     println!("\nshop2 is back, on {}.", cloud.named("shop2").pop().context("shop2 has no instance")?.id);
-    Ok(())
+    if stays { shell.natron(&["console"]).await } else { Ok(()) }
 }
 
 /// salt-cloud's files, as a user would have them in /etc/salt.
@@ -114,7 +115,7 @@ struct Shell {
 
 impl Shell {
     fn variables(&self) -> impl Iterator<Item = (&str, String)> {
-        let kept = ["PATH", "TERM", "LANG", "NO_COLOR"].into_iter();
+        let kept = ["PATH", "TERM", "LANG", "NO_COLOR", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"].into_iter();
         kept.filter_map(|name| Some((name, std::env::var(name).ok()?)))
             .chain(self.environment.iter().cloned())
     }

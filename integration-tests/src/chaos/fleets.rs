@@ -22,7 +22,7 @@ pub async fn run(testbed: &Testbed, bus: &Bus, count: usize) -> Result<()> {
     testbed.stack.add_profile("member", "aws", &format!("location: {REGION}"))?;
     let fleet = |name, names| Fleet {
         testbed,
-        client: Client { bus: bus.clone() },
+        client: Client::on(bus.clone()),
         name,
         names,
         count,

@@ -36,7 +36,7 @@ use crate::sim::{self, Sim};
 /// Generous, because tests share a small machine.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
 
-pub const SERVICES: [&str; 10] = [
+pub const SERVICES: [&str; 11] = [
     "config-resolver",
     "credential-broker",
     "coordinator",
@@ -47,6 +47,7 @@ pub const SERVICES: [&str; 10] = [
     "salt-bridge",
     "reactor",
     "fleet-controller",
+    "gateway",
 ];
 
 pub struct Stack {

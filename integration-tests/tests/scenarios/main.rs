@@ -42,4 +42,5 @@ mod secrets;
 mod secure_bus;
 mod simulator;
 mod stock;
+mod team;
 mod traces;

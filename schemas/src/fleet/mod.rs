@@ -37,6 +37,17 @@ pub enum FleetChange {
     Destroy,
 }
 
+impl std::fmt::Display for FleetChange {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Apply(spec) => write!(out, "apply {} of {}", spec.count, spec.profile),
+            Self::Scale(count) => write!(out, "scale to {count}"),
+            Self::ScaleBy { by, .. } => write!(out, "scale by {by:+}"),
+            other => out.write_str(&format!("{other:?}").to_lowercase()),
+        }
+    }
+}
+
 impl FleetRequest {
     pub fn check(&self) -> Result<(), Failure> {
         let refuse = |message: String| Err(Failure::new(code::BAD_REQUEST, message));

@@ -95,6 +95,8 @@ pub enum MachineFact {
         /// That of the record which it had under another name.
         #[serde(default, skip_serializing_if = "is_default")]
         policy: Policy,
+        #[serde(default, skip_serializing_if = "is_default")]
+        created_by: Option<String>,
     },
     Answer {
         #[serde(rename = "ticket")]
@@ -191,6 +193,8 @@ pub enum JobFact {
     Open {
         kind: String,
         request: Digest,
+        #[serde(default, skip_serializing_if = "is_default")]
+        actor: Option<String>,
     },
     /// Planning has ended. With `incomplete`, the members go ahead but the job fails for what is missing.
     Planned {
@@ -216,6 +220,8 @@ pub enum JobFact {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
     pub job: JobId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actor: Option<String>,
     pub profile: String,
     pub placement: Placement,
     /// None for an existing host.

@@ -9,6 +9,7 @@ pub mod deploy;
 pub mod fact;
 pub mod firing;
 pub mod fleets;
+pub mod gateway;
 pub mod groups;
 pub mod inventory;
 pub mod notices;

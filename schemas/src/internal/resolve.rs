@@ -71,6 +71,9 @@ pub struct Spec {
     pub protect: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifetime: Option<Span>,
+    /// The settings that the request has given, and not the files. None from a resolver of release 0.1.0.
+    #[serde(default)]
+    pub overridden: Option<Vec<String>>,
     /// This machine's one entry, with all overrides merged in, for [`Wanted::Again`].
     #[serde(rename = "recipe")]
     pub declaration: Sealed<Vec<MapEntry>>,
@@ -124,6 +127,15 @@ call!(CompareDeclarations => Vec<Drift>, CompareDeclarations::SUBJECT);
 
 impl CompareDeclarations {
     pub const SUBJECT: &str = "natron.v1.call.resolver.compare";
+}
+
+/// Each setting of a declaration's machine, with where it was written.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ExplainDeclaration(pub Sealed<Vec<MapEntry>>);
+call!(ExplainDeclaration => Vec<query::Explained>, ExplainDeclaration::SUBJECT);
+
+impl ExplainDeclaration {
+    pub const SUBJECT: &str = "natron.v1.call.resolver.explain";
 }
 
 /// Takes a snapshot of a profile with its overrides and files, so that later edits do not reach a fleet's machines.

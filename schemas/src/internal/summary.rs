@@ -34,6 +34,7 @@ pub struct MachineSummary {
     pub owner: Owner,
     #[serde(default)]
     pub policy: Policy,
+    pub created_by: Option<String>,
     order: Option<JobAtWork>,
     teardown: Option<JobsAtWork>,
     last_job: Option<JobId>,

@@ -1,7 +1,7 @@
-//! [`Machines`] and [`super::Plan`] with the fields that came after release 0.1.0. The subjects and messages are the same.
+//! [`Machines`], [`Jobs`] and [`super::Plan`] with the fields that came after release 0.1.0, on the same subjects.
 
-use super::{Change, MachineView, Machines};
-use crate::{call, prelude::*, request::Submission};
+use super::{Change, JobView, Jobs, MachineView, Machines};
+use crate::{access::Actor, call, prelude::*, request::Submission};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DetailedMachines(pub Machines);
@@ -25,10 +25,33 @@ pub struct DetailedMachine {
     pub owner: Option<Owner>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub created: Option<Time>,
+    /// The actor of the job that launched or adopted it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub created_by: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub protected: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DetailedJobs(pub Jobs);
+call!(DetailedJobs => DetailedJobPage, subject::QUERY_JOBS);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DetailedJobPage {
+    pub jobs: Vec<DetailedJob>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DetailedJob {
+    #[serde(flatten)]
+    pub view: JobView,
+    /// None for a job of release 0.1.0.
+    #[serde(default)]
+    pub actor: Option<String>,
 }
 
 /// What a request that creates, replaces or destroys would do. Its job id is not used.
@@ -36,6 +59,9 @@ pub struct DetailedMachine {
 #[serde(deny_unknown_fields)]
 pub struct DetailedPlan {
     pub request: Submission,
+    /// Whom to hold the plan to the access rules for. Over HTTP, this is always the caller.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actor: Option<Actor>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub after: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -49,6 +75,9 @@ pub struct DetailedPlanPage {
     pub digest: Digest,
     pub changes: Vec<DetailedChange>,
     pub warnings: Vec<String>,
+    /// Why the access rules would refuse it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refusal: Option<Failure>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub next: Option<String>,
 }

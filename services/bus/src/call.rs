@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use async_nats::{HeaderMap, StatusCode, Subject};
 use backon::Retryable;
 use futures::StreamExt;
-use natron_schemas::{Call, Failure, code, codec, query::Reply};
+use natron_schemas::{Call, Failure, access::Actor, code, codec, query::Reply};
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -43,7 +43,8 @@ impl Bus {
         question: &Q,
         patience: Duration,
     ) -> Result<Q::Reply, Failure> {
-        let (subject, body) = (question.subject(), bytes::Bytes::from(codec::encode(question)));
+        let subject = if Q::IS_SIGNED { self.actor.sign(&question.subject()) } else { question.subject() };
+        let body = bytes::Bytes::from(codec::encode(question));
         if body.len() + 1024 > self.client.server_info().max_payload {
             let message = format!("{} bytes are too many for one call to {subject}", body.len());
             return Err(Failure::new(code::TOO_LARGE, message));
@@ -66,8 +67,7 @@ impl Bus {
     async fn call_each(&self, subjects: &[String], body: &bytes::Bytes) -> Result<Vec<u8>, String> {
         let mut cause = None;
         for subject in subjects {
-            let mut refusals = self.refusals.subscribe();
-            let refused = async { while refusals.recv().await.as_ref() != Ok(subject) {} };
+            let refused = self.refusal_of(subject);
             tokio::select! {
                 outcome = self.call_once(subject, body.clone()) => match outcome {
                     Ok(reply) => return Ok(reply),
@@ -124,8 +124,10 @@ fn responder(subject: &str) -> String {
         [_, _, "call", "broker", ..] | [_, _, "query", "sealing-key"] => "credential-broker",
         [_, _, "call", "inventory", ..] | [_, _, "query", "machines"] => "inventory",
         [_, _, "call", "bridge", ..] => "salt-bridge",
-        [_, _, "query", "jobs" | "plan" | "inspect"] => "coordinator",
-        [_, _, "call", "reactor", ..] | [_, _, "query", "firings"] => "reactor",
+        [_, _, "query", "jobs" | "plan" | "inspect" | "explain" | "history" | "can-i"]
+        | [_, _, "call", "access", ..] => "coordinator",
+        [_, _, "call", "reactor", ..] | [_, _, "query", "firings" | "rules"] => "reactor",
+        [_, _, "call", "fleets", ..] | [_, _, "query", "fleets" | "fleet-plan"] => "fleet-controller",
         [_, _, "call", driver, ..] => return format!("the {driver}-executor"),
         _ => return subject.into(),
     };
@@ -143,7 +145,36 @@ impl Context {
         Q: Call,
         F: Future<Output = Result<Q::Reply, Failure>> + Send + 'static,
     {
-        let subject = subject.into();
+        self.listen(subject.into(), move |_, question| handle(question)).await
+    }
+
+    /// As [`Context::answer`], for a question that [is signed](Call::IS_SIGNED).
+    pub async fn answer_signed<Q, F>(
+        &self,
+        subject: &str,
+        handle: impl Fn(Actor, Q) -> F + Clone + Send + Sync + 'static,
+    ) -> Result<(), Failure>
+    where
+        Q: Call,
+        F: Future<Output = Result<Q::Reply, Failure>> + Send + 'static,
+    {
+        let fixed = subject.split('.').count();
+        let handle = move |asked_on: &str, question| {
+            handle(Actor::from_tokens(asked_on.split('.').skip(fixed)), question)
+        };
+        self.listen(subject.into(), handle.clone()).await?;
+        self.listen(format!("{subject}.>"), handle).await
+    }
+
+    async fn listen<Q, F>(
+        &self,
+        subject: String,
+        handle: impl Fn(&str, Q) -> F + Send + Sync + 'static,
+    ) -> Result<(), Failure>
+    where
+        Q: Call,
+        F: Future<Output = Result<Q::Reply, Failure>> + Send + 'static,
+    {
         let subscribed = self.bus.client.queue_subscribe(subject.clone(), self.service.into()).await;
         let mut questions = subscribed.map_err(|error| unavailable(format!("listen on {subject}"), error))?;
         let (context, handle) = (self.clone(), Arc::new(handle));
@@ -159,7 +190,7 @@ impl Context {
     }
 }
 
-async fn reply_to<Q, F>(bus: Bus, question: async_nats::Message, handle: Arc<impl Fn(Q) -> F>)
+async fn reply_to<Q, F>(bus: Bus, question: async_nats::Message, handle: Arc<impl Fn(&str, Q) -> F>)
 where
     Q: Call,
     F: Future<Output = Result<Q::Reply, Failure>>,
@@ -177,7 +208,7 @@ where
         }
     };
     let outcome = tokio::select! {
-        outcome = async { handle(codec::decode(body)?).await } => outcome,
+        outcome = async { handle(&question.subject, codec::decode(body)?).await } => outcome,
         never = signs_of_life, if framed => never,
     };
     let encode = |reply: Reply<Q::Reply>| match codec::is_json(body) {

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_nats::{ConnectOptions, ServerAddr, jetstream};
-use natron_schemas::{Failure, Secret, code, internal::Worker};
+use natron_schemas::{Failure, Secret, access::Actor, code, internal::Worker};
 use tokio::sync::broadcast;
 
 use crate::{backoff, sealing::Keyring, unavailable};
@@ -28,6 +28,13 @@ impl Address {
     fn servers(&self) -> Result<Vec<ServerAddr>, Failure> {
         let servers: Result<_, _> = self.urls.expose().split(',').map(|url| url.trim().parse()).collect();
         servers.map_err(|error| Failure::new(code::BAD_CONFIG, format!("the NATS URL is not valid: {error}")))
+    }
+
+    /// The user that a password is given for.
+    pub fn user_name(&self) -> Option<String> {
+        let with_password = |server: &ServerAddr| server.password().and(server.username()).map(String::from);
+        let in_url = || self.servers().ok()?.iter().find_map(with_password);
+        self.user.as_ref().map(|(user, _)| user.clone()).or_else(in_url)
     }
 
     async fn options(&self, servers: &[ServerAddr]) -> Result<ConnectOptions, Failure> {
@@ -77,6 +84,7 @@ pub struct Bus {
     pub(crate) keyring: Arc<Keyring>,
     /// Whose subjects this handle speaks on, if it is a worker's.
     pub(crate) worker: Option<Worker>,
+    pub(crate) actor: Arc<Actor>,
     /// The subjects on which the server has just refused to let us publish.
     pub(crate) refusals: broadcast::Sender<String>,
 }
@@ -106,8 +114,11 @@ impl Bus {
                     async_nats::Event::Disconnected => tracing::warn!("lost the bus; reconnecting"),
                     async_nats::Event::ServerError(error) => {
                         let error = error.to_string();
-                        let refused = refused_subject(&error);
-                        if !refused.is_some_and(is_refused_to_older_users) {
+                        let refused = refused_subject(&error, "Publish");
+                        if !refused
+                            .or(refused_subject(&error, "Subscription"))
+                            .is_some_and(is_refused_to_older_users)
+                        {
                             tracing::warn!("the bus says: {error}");
                         }
                         let _ = refused.map(|subject| heard.send(subject.into()));
@@ -122,12 +133,27 @@ impl Bus {
         let client =
             connected.map_err(|error| unavailable(format!("join the bus at {}", hosts.join(", ")), error))?;
         let jetstream = jetstream::new(client.clone());
-        Ok(Self { jetstream, client, keyring: Arc::default(), worker: None, refusals })
+        Ok(Self { jetstream, client, keyring: Arc::default(), worker: None, actor: Arc::default(), refusals })
     }
 
     /// The same connection, speaking on this service's own subjects.
     pub fn speaking_as(self, service: &str) -> Self {
         Self { worker: Worker::named(service), ..self }
+    }
+
+    /// The same connection, sending requests under this name. It is for the server's permissions to hold a user to its own.
+    pub fn acting_as(&self, actor: Actor) -> Self {
+        Self { actor: Arc::new(actor), ..self.clone() }
+    }
+
+    pub fn actor(&self) -> &Actor {
+        &self.actor
+    }
+
+    /// Resolves when the server refuses to let us publish there. It hears all that is refused from this call on.
+    pub(crate) fn refusal_of<'a>(&self, subject: &'a str) -> impl Future<Output = ()> + use<'a> {
+        let mut refusals = self.refusals.subscribe();
+        async move { while refusals.recv().await.as_deref() != Ok(subject) {} }
     }
 
     /// Closes the connection for every clone, so that it does not try to mend itself.
@@ -150,12 +176,24 @@ impl Bus {
 }
 
 /// The subject in a server's `Permissions Violation for Publish to "SUBJECT"`.
-fn refused_subject(error: &str) -> Option<&str> {
-    error.split_once("Violation for Publish to \"")?.1.split('"').next()
+fn refused_subject<'a>(error: &'a str, doing: &str) -> Option<&'a str> {
+    error.split_once(&format!("Violation for {doing} to \""))?.1.split('"').next()
 }
 
-/// The permissions of release 0.1.0 lack these. An executor then tries the broker's other subject, and the coordinator
-/// goes without its check of the consumers.
+/// The permissions of release 0.1.0 lack these, and Natron gets by without: an executor tries the broker's other
+/// subject, and the coordinator says once what it goes without.
 fn is_refused_to_older_users(subject: &str) -> bool {
-    ["natron.v1.call.broker.", "$JS.API.CONSUMER.LIST."].iter().any(|prefix| subject.starts_with(prefix))
+    const LATER: [&str; 10] = [
+        "natron.v1.call.broker.",
+        "natron.v1.call.access.",
+        natron_schemas::access::QUERY_CAN_I,
+        natron_schemas::history::QUERY_HISTORY,
+        natron_schemas::reactor::QUERY_RULES,
+        natron_schemas::subject::QUERY_EXPLAIN,
+        "$JS.API.CONSUMER.LIST.",
+        "$JS.API.STREAM.INFO.NATRON_HISTORY",
+        "$JS.API.STREAM.CREATE.NATRON_HISTORY",
+        "$JS.API.STREAM.CREATE.KV_natron_access",
+    ];
+    LATER.iter().any(|prefix| subject.starts_with(prefix))
 }

@@ -44,7 +44,7 @@ use natron_schemas::{Failure, code};
 pub use nkeys::XKey;
 pub use reader::{Item, Reader, Start};
 pub use records::{Listed, Unreadable};
-pub use sealing::{fits_when_sealed, seal_to, unseal};
+pub use sealing::{fits_when_sealed, seal_for_broker, seal_to, unseal};
 pub use settings::Settings;
 pub use tokio_util::sync::CancellationToken;
 pub use topology::{Bucket, Stream};

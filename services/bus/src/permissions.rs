@@ -6,12 +6,12 @@
 //! own, where a reply subject leads nowhere but back to them.
 //!
 //! Each worker gives its facts, and each executor asks the broker, on subjects that are its alone. The coordinator
-//! and the broker go by those.
+//! and the broker go by those. In the same way a client can send requests under no name but its own.
 
 use natron_schemas::{
-    Audience, Driver, fleet,
+    Audience, Driver, access, fleet, history,
     internal::{Worker, fleets, groups},
-    interruption,
+    interruption, reactor,
     subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT},
 };
 use serde::Serialize;
@@ -78,7 +78,7 @@ fn below(prefix: &str) -> String {
     format!("{prefix}.>")
 }
 
-fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
+fn roles(serving: Serving, clouds: &[Driver], people: &[String]) -> Vec<Role> {
     use Bucket::*;
     let queries = [subject::QUERY_JOBS, subject::QUERY_PLAN, subject::QUERY_INSPECT];
     let each_cloud = |verb| clouds.iter().map(move |driver| subject::cloud_call(*driver, verb));
@@ -110,7 +110,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
         .publishes(
             histories
                 .iter()
-                .chain([&Stream::Requests])
+                .chain([&Stream::Requests, &Stream::History])
                 .map(|stream| format!("$JS.API.STREAM.INFO.{}", stream.name())),
         )
         .reads(histories)
@@ -124,19 +124,23 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
         Role::service("credential-broker").answers([call("broker.*"), subject::QUERY_SEALING_KEY.into()]),
         Role::service("coordinator")
             .answers(queries)
+            .answers([subject::QUERY_EXPLAIN, history::QUERY_HISTORY, access::QUERY_CAN_I])
+            .answers([call("access.>")])
             .consumes(Stream::Requests, "coordinator", below(REQUEST))
             .consumes(Stream::Facts, "coordinator", below(FACT))
             .consumes_commands(subject::LAUNCH_QUEUE)
             .publishes([below(COMMAND), below(FACT), below(EVENT), call("resolver.*"), call("inventory.*")])
-            .publishes([fleets::CHANGE])
+            .publishes([fleets::CHANGE, fleets::REVIEW, fleet::QUERY_FLEETS, &below(subject::HISTORY)])
             .publishes(each_cloud("*"))
             .publishes(Stream::WORK_QUEUES.map(|stream| format!("$JS.API.STREAM.MSG.GET.{}", stream.name())))
             .publishes(Stream::WITH_DURABLE_CONSUMERS.map(Stream::name).iter().flat_map(|stream| {
                 [format!("$JS.API.CONSUMER.LIST.{stream}"), format!("$JS.API.CONSUMER.DELETE.{stream}.*")]
             }))
             .publishes(each_stream("CREATE").chain(each_stream("UPDATE")))
-            .writes([Jobs, Machines, Launches])
-            .reads([Jobs, Machines, Launches].map(Stream::Of)),
+            .writes([Jobs, Machines, Launches, Access])
+            .reads([Jobs, Machines, Launches, Access].map(Stream::Of))
+            .reads([Stream::History])
+            .leases(&["session"]),
         worker(Worker::Inventory)
             .answers([call("inventory.*"), subject::QUERY_MACHINES.into()])
             .consumes_partitions(subject::INVENTORY_QUEUE)
@@ -168,7 +172,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .writes([Keys])
             .leases(&["adopted-key", "salt-job", "session-key"]),
         Role::service("reactor")
-            .answers([call("reactor.*"), "natron.v1.query.firings".into()])
+            .answers([call("reactor.*"), reactor::QUERY_FIRINGS.into(), reactor::QUERY_RULES.into()])
             .consumes_commands("reactor")
             .consumes(Stream::Events, "reactor-events", below(EVENT))
             .consumes(Stream::Salt, "reactor-salt", below(SALT))
@@ -178,7 +182,7 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .reads([Stream::Events, Stream::Salt, Stream::Of(Reactor)])
             .writes([Reactor, Relay]),
         Role::service(&Worker::FleetController.to_string())
-            .answers([fleets::CHANGE, fleet::QUERY_FLEETS, fleet::QUERY_FLEET_PLAN])
+            .answers([fleets::CHANGE, fleets::REVIEW, fleet::QUERY_FLEETS, fleet::QUERY_FLEET_PLAN])
             .answers([groups::GroupUserData::SUBJECT, groups::CheckGroups::SUBJECT])
             .consumes_commands(fleets::QUEUE)
             .publishes(
@@ -198,19 +202,32 @@ fn roles(serving: Serving, clouds: &[Driver]) -> Vec<Role> {
             .reads([Stream::Events, Stream::Of(Fleets)])
             .writes([Fleets])
             .leases(&["fleet", "groups", "notice"]),
-        Role { name: "client".into(), ..reader.clone() }.publishes([
-            below(REQUEST),
-            call("reactor.replay"),
-            call("bridge.prune"),
-        ]),
-        reader,
+        Role::service("gateway")
+            .publishes([below(REQUEST), call("access.>"), reactor::REPLAY.into(), subject::SITES.into()])
+            .publishes(["natron.v1.query.*"])
+            .publishes(["ping", "keys", "prune"].map(subject::bridge_call))
+            .reads([Stream::Events, Stream::Logs])
+            .gets([Machines]),
     ];
-    before_executors.into_iter().chain(clouds.iter().map(executor)).chain(after_executors).collect()
+    let person = |name: &str| {
+        let signed =
+            [&format!("{REQUEST}.*"), access::TOKENS].map(|subject| access::Actor::named(name).sign(subject));
+        Role { name: name.into(), ..reader.clone() }.publishes(signed)
+    };
+    let client = person("client").publishes([
+        format!("{REQUEST}.*"),
+        access::TOKENS.into(),
+        reactor::REPLAY.into(),
+        call("bridge.prune"),
+    ]);
+    let clients = [client, reader.clone()].into_iter().chain(people.iter().map(|name| person(name)));
+    let services = before_executors.into_iter().chain(clouds.iter().map(executor)).chain(after_executors);
+    services.chain(clients).collect()
 }
 
 fn each_stream(verb: &str) -> impl Iterator<Item = String> {
     Stream::all()
-        .chain(Bucket::FOR_FLEETS.map(Stream::Of))
+        .chain(Stream::optional())
         .map(move |stream| format!("$JS.API.STREAM.{verb}.{}", stream.name()))
 }
 
@@ -319,9 +336,9 @@ impl Role {
     }
 }
 
-/// Every role, services first, with an executor for each of the clouds.
-pub fn all(serving: Serving, clouds: &[Driver]) -> Vec<(Role, Permissions)> {
-    let roles = roles(serving, clouds);
+/// Every role, services first, with an executor for each of the clouds and a client for each of the people.
+pub fn all(serving: Serving, clouds: &[Driver], people: &[String]) -> Vec<(Role, Permissions)> {
+    let roles = roles(serving, clouds, people);
     roles.iter().map(|role| (role.clone(), role.permissions(&roles))).collect()
 }
 
@@ -351,7 +368,7 @@ mod tests {
 
     fn who_may_publish(subject: &str) -> Vec<String> {
         let matches = |patterns: &[String]| patterns.iter().any(|pattern| overlap(pattern, subject));
-        let allowed = all(Serving::ThisVersion, &[Driver::Ec2, Driver::Digitalocean])
+        let allowed = all(Serving::ThisVersion, &[Driver::Ec2, Driver::Digitalocean], &["ada".into()])
             .into_iter()
             .filter(|(_, may)| matches(&may.publish.allow) && !matches(&may.publish.deny));
         allowed.map(|(role, _)| role.name).collect()
@@ -370,6 +387,10 @@ mod tests {
             ("natron.v1.command.ec2.*", "coordinator"),
             ("natron.v1.event.*.finished", "coordinator"),
             ("natron.v1.salt.>", "salt-bridge"),
+            ("natron.v1.history.>", "coordinator"),
+            ("natron.v1.call.access.session", "gateway"),
+            ("$KV.natron_access.>", "coordinator"),
+            ("$KV.natron_leases.session.*", "coordinator"),
             ("$KV.natron_machines.>", "coordinator"),
             ("$JS.API.STREAM.CREATE.*", "coordinator"),
             ("$JS.API.CONSUMER.MSG.NEXT.NATRON_COMMANDS.registrar", "minion-registrar"),
@@ -380,6 +401,16 @@ mod tests {
         for subject in ["$JS.API.STREAM.DELETE.*", "natron.v1.call.broker.executor"] {
             assert_eq!(who_may_publish(subject), [""; 0]);
         }
+    }
+
+    #[test]
+    fn a_client_sends_under_no_name_but_its_own() {
+        let services = ["reactor", "fleet-controller", "gateway"];
+        let clients =
+            |subject| who_may_publish(subject).into_iter().filter(|name| !services.contains(&name.as_str()));
+        assert!(clients("natron.v1.request.destroy.ada").eq(["ada"]));
+        assert!(clients("natron.v1.request.destroy").eq(["client"]));
+        assert_eq!(clients("natron.v1.request.destroy.ada.group=3Aops").count(), 0);
     }
 
     #[test]

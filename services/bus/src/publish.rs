@@ -19,7 +19,7 @@ use natron_schemas::{
     subject,
 };
 
-use crate::{Bus, pauses, telemetry, unavailable};
+use crate::{Bus, Stream, pauses, telemetry, unavailable};
 
 /// A server hangs up on a line of over 4,096 bytes, which also holds the reply subject and the sizes.
 const LONGEST_SUBJECT: usize = 3800;
@@ -59,7 +59,32 @@ impl Bus {
     pub async fn submit(&self, request: &Request) -> Result<(), Failure> {
         let body = request.encode();
         Request::decode(request.kind(), &body)?;
-        self.publish_bytes(request.subject(), None, body).await
+        self.submit_bytes(&request.subject(), body).await
+    }
+
+    /// Under this handle's actor or, where the coordinator or the permissions know only the bare subject, under none.
+    pub async fn submit_bytes(&self, subject: &str, body: Vec<u8>) -> Result<(), Failure> {
+        let signed = Some(self.actor.sign(subject)).filter(|signed| signed != subject);
+        let is_understood = signed.is_some() && self.knows_actors().await;
+        for subject in signed.filter(|_| is_understood).into_iter().chain([subject.into()]) {
+            let refused = self.refusal_of(&subject);
+            tokio::select! {
+                outcome = self.publish_bytes(subject.clone(), None, body.clone()) => return outcome,
+                () = refused => {}
+            }
+        }
+        let message = format!("the bus's permissions do not let this user send requests as {}", self.actor);
+        Err(Failure::new(code::FORBIDDEN, message))
+    }
+
+    /// The coordinator of release 0.1.0 refuses a signed request. Only a later one makes the history.
+    async fn knows_actors(&self) -> bool {
+        let question = format!("$JS.API.STREAM.INFO.{}", Stream::History.name());
+        let refused = self.refusal_of(&question);
+        tokio::select! {
+            is_missing = self.is_missing(Stream::History) => !is_missing,
+            () = refused => false,
+        }
     }
 
     /// Announces a step. Work goes on even if nobody can be told.

@@ -72,7 +72,8 @@ impl<T: Message> Store<T> {
         let (mut reader, mut latest) = (self.reader(">"), BTreeMap::new());
         while let Some(item) = reader.next_stored().await? {
             let key = self.key_of(&item.subject);
-            let unreadable = |failure| Unreadable { name: name_in(key), stored: item.stored, failure };
+            let unreadable =
+                |failure| Unreadable { name: subject::text_of(key), stored: item.stored, failure };
             latest.insert(key.to_owned(), decode(key, &item.body, Purpose::Read).map_err(unreadable));
         }
         let mut listed = Listed { records: Vec::new(), unreadable: Vec::new() };
@@ -103,7 +104,8 @@ fn decode<T: Message>(key: &str, body: &[u8], purpose: Purpose) -> Result<Option
         return Ok(None);
     }
     let later = |sign: String| {
-        let message = format!("the record of {} needs a later Natron than this one: {sign}", name_in(key));
+        let message =
+            format!("the record of {} needs a later Natron than this one: {sign}", subject::text_of(key));
         Failure::new(code::NEEDS_UPGRADE, message)
     };
     let body = compression::unpack(body).map_err(|failure| later(failure.message))?;
@@ -122,11 +124,6 @@ fn decode<T: Message>(key: &str, body: &[u8], purpose: Purpose) -> Result<Option
         (Ok(_), Some(field)) => Err(later(format!("it has the field {}", field.replace(".?", "")))),
         (Ok(record), None) => Ok(Some(record)),
     }
-}
-
-/// Undoes [`natron_schemas::subject::token`].
-fn name_in(key: &str) -> String {
-    percent_encoding::percent_decode_str(&key.replace('=', "%")).decode_utf8_lossy().into_owned()
 }
 
 #[cfg(test)]

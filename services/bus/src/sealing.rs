@@ -41,6 +41,12 @@ pub fn seal_to<T: Message>(from: &XKey, to: &str, value: &T) -> Result<Sealed<T>
     Ok(Sealed::new(to.into(), from.public_key(), bytes))
 }
 
+/// Seals a value so that the broker with this public key will open it for its audience, and for nobody else.
+pub fn seal_for_broker<T: Sealable>(from: &XKey, broker: &str, value: &T) -> Result<Sealed<T>, Failure> {
+    let value = Bytes(compression::pack(codec::encode(value), MAX_PLAIN)?);
+    Ok(seal_to(from, broker, &Envelope { audience: T::AUDIENCE, value })?.cast())
+}
+
 /// Whether a request has room for the value as [`Bus::seal`] packs it, beside a little else.
 pub fn fits_when_sealed<T: Sealable>(value: &T) -> bool {
     let room = natron_schemas::request::MAX_BYTES - 1024;
@@ -62,13 +68,9 @@ fn decode_secret<T: Message>(bytes: &[u8]) -> Result<T, Failure> {
 }
 
 impl Bus {
-    /// Seals a value so that the broker will open it for its audience, and for nobody else.
+    /// See [`seal_for_broker`].
     pub async fn seal<T: Sealable>(&self, value: &T) -> Result<Sealed<T>, Failure> {
-        let envelope = Envelope {
-            audience: T::AUDIENCE,
-            value: Bytes(compression::pack(codec::encode(value), MAX_PLAIN)?),
-        };
-        Ok(seal_to(&self.keyring.own, &self.broker_key().await?, &envelope)?.cast())
+        seal_for_broker(&self.keyring.own, &self.broker_key().await?, value)
     }
 
     /// Costs a call to the broker.

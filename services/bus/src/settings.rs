@@ -12,6 +12,11 @@ impl Settings {
         Self(block)
     }
 
+    /// For a key whose mere presence says something.
+    pub fn written(&self, key: &str) -> Option<&serde_json::Value> {
+        self.0.get(key)
+    }
+
     /// None if the key is absent or null.
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Failure> {
         let Some(value) = self.0.get(key).filter(|value| !value.is_null()) else { return Ok(None) };

@@ -31,6 +31,7 @@ pub enum Stream {
     Logs,
     Salt,
     DeadLetters,
+    History,
     /// What lies under a bucket.
     Of(Bucket),
 }
@@ -59,6 +60,8 @@ pub enum Bucket {
     Fleets,
     /// The resolver's snapshots of the profiles that fleets use, and of their files.
     Profiles,
+    /// The coordinator's digests of tokens, and what it has promised under each `at_most`.
+    Access,
 }
 
 impl Bucket {
@@ -96,6 +99,7 @@ impl Bucket {
             Self::Reactor => ("natron_reactor", WEEK),
             Self::Fleets => ("natron_fleets", FOREVER),
             Self::Profiles => ("natron_profiles", FOREVER),
+            Self::Access => ("natron_access", FOREVER),
         }
     }
 
@@ -115,6 +119,9 @@ impl Stream {
         Self::DeadLetters,
     ];
 
+    /// Made by the coordinator if it may, since the permissions of release 0.1.0 allow neither.
+    pub const FOR_TEAMS: [Self; 2] = [Self::History, Self::Of(Bucket::Access)];
+
     /// In the order in which work flows.
     pub const WORK_QUEUES: [Self; 3] = [Self::Requests, Self::Commands, Self::Facts];
     pub(crate) const WITH_DURABLE_CONSUMERS: [Self; 5] =
@@ -123,6 +130,11 @@ impl Stream {
     /// With those under the buckets.
     pub fn all() -> impl Iterator<Item = Self> {
         Self::PLAIN.into_iter().chain(Bucket::ALL.map(Self::Of))
+    }
+
+    /// Those that a bus may lack.
+    pub(crate) fn optional() -> impl Iterator<Item = Self> {
+        Bucket::FOR_FLEETS.map(Self::Of).into_iter().chain(Self::FOR_TEAMS)
     }
 
     pub fn name(self) -> String {
@@ -158,6 +170,7 @@ impl Stream {
             Self::Logs => history("LOGS", subject::LOG, WEEK, 128),
             Self::Salt => history("SALT", subject::SALT, DAY, 128),
             Self::DeadLetters => history("DEAD_LETTERS", subject::DEAD_LETTER, 30 * DAY, 32),
+            Self::History => history("HISTORY", subject::HISTORY, 365 * DAY, 256),
             // Spelled out, because the client's `create_key_value` fails on nats-server 2.9.
             Self::Of(bucket) => Config {
                 name: format!("KV_{}", bucket.name()),
@@ -179,6 +192,7 @@ impl Stream {
 struct StreamSettings {
     replicas: Option<usize>,
     megabytes: BTreeMap<String, f64>,
+    history_age: Option<Duration>,
 }
 
 impl StreamSettings {
@@ -188,12 +202,13 @@ impl StreamSettings {
             return Err(Failure::new(code::BAD_CONFIG, "natron.stream_replicas must be from 1 to 5"));
         }
         let megabytes: BTreeMap<String, f64> = settings.get("stream_megabytes")?.unwrap_or_default();
-        let known = Stream::PLAIN.map(Stream::setting);
+        let known: Vec<_> = Stream::PLAIN.into_iter().chain([Stream::History]).map(Stream::setting).collect();
         if let Some(unknown) = megabytes.keys().find(|key| !known.contains(key)) {
             let message = format!("natron.stream_megabytes.{unknown}: the streams are {}", known.join(", "));
             return Err(Failure::new(code::BAD_CONFIG, message));
         }
-        Ok(Self { replicas, megabytes })
+        let days: Option<std::num::NonZeroU16> = settings.get("history_days")?;
+        Ok(Self { replicas, megabytes, history_age: days.map(|days| DAY * days.get().into()) })
     }
 
     /// What the settings do not mention stays as it is.
@@ -202,6 +217,7 @@ impl StreamSettings {
             self.megabytes.get(&stream.setting()).map(|megabytes| (megabytes * f64::from(1 << 20)) as i64);
         Config {
             max_bytes: limit.unwrap_or(config.max_bytes),
+            max_age: self.history_age.filter(|_| stream == Stream::History).unwrap_or(config.max_age),
             num_replicas: self.replicas.unwrap_or(config.num_replicas),
             ..config
         }
@@ -216,6 +232,19 @@ impl Bus {
 
     pub async fn ensure_fleet_buckets(&self, settings: &Settings) -> Result<(), Failure> {
         self.ensure(Bucket::FOR_FLEETS.into_iter().map(Stream::Of), settings).await
+    }
+
+    /// Fails with `forbidden` if the bus's permissions do not allow it.
+    pub async fn ensure_team_streams(&self, settings: &Settings) -> Result<(), Failure> {
+        let creation = format!("$JS.API.STREAM.CREATE.{}", Stream::History.name());
+        let refused = self.refusal_of(&creation);
+        tokio::select! {
+            outcome = self.ensure(Stream::FOR_TEAMS.into_iter(), settings) => outcome,
+            () = refused => Err(Failure::new(
+                code::FORBIDDEN,
+                "the bus has no history and no tokens until it is given what `natron permissions` prints today",
+            )),
+        }
     }
 
     async fn ensure(
@@ -247,10 +276,11 @@ impl Bus {
     /// Gives the streams the sizes and the number of replicas that the settings name.
     pub async fn apply_stream_settings(&self, settings: &Settings) -> Result<(), Failure> {
         let asked = StreamSettings::of(settings)?;
-        let has_fleets = !self.is_missing(Stream::Of(Bucket::Profiles)).await;
-        for stream in
-            Stream::all().chain(Bucket::FOR_FLEETS.into_iter().filter(|_| has_fleets).map(Stream::Of))
-        {
+        let mut streams: Vec<_> = Stream::all().collect();
+        for stream in Stream::optional() {
+            streams.extend((!self.is_missing(stream).await).then_some(stream));
+        }
+        for stream in streams {
             let Info { config: found, cluster, .. } = self.info(stream).await?;
             let wanted = asked.applied_to(stream, found.clone());
             // A single server may accept the number, and keep one copy.
@@ -279,10 +309,14 @@ impl Bus {
 
     /// Makes anew whatever the bus loses. Only the coordinator's user may.
     pub async fn keep_topology(&self, settings: &Settings) {
+        let mut has_history = false;
         loop {
+            has_history = has_history || self.backlog(Stream::History).await.is_ok();
+            let kept: Vec<_> =
+                Stream::all().chain(Stream::FOR_TEAMS.into_iter().filter(|_| has_history)).collect();
             tokio::time::sleep(LOOK_EVERY).await;
             let mut lost = Vec::new();
-            for stream in Stream::all() {
+            for &stream in &kept {
                 if self.is_connected() && self.is_missing(stream).await {
                     lost.push(stream.name());
                 }
@@ -292,7 +326,7 @@ impl Bus {
                 if lost != [Stream::Of(Bucket::Pace).name()] {
                     tracing::error!("the bus has lost {}; making them anew, empty", lost.join(", "));
                 }
-                if let Err(failure) = self.ensure_topology(settings).await {
+                if let Err(failure) = self.ensure(kept.into_iter(), settings).await {
                     tracing::warn!("{failure}; still trying");
                 }
             }
@@ -336,6 +370,11 @@ impl Bus {
     /// How many messages a stream holds. For a queue, that is the work not yet done.
     pub async fn backlog(&self, stream: Stream) -> Result<u64, Failure> {
         Ok(self.info(stream).await?.state.messages)
+    }
+
+    /// The number of a stream's latest message.
+    pub async fn last_sequence(&self, stream: Stream) -> Result<u64, Failure> {
+        Ok(self.info(stream).await?.state.last_sequence)
     }
 
     /// Removes one message from a history.

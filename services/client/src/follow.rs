@@ -1,20 +1,26 @@
 //! Following a job to its end, whatever the bus loses on the way.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use natron_bus::{Bus, Start, Stream};
+use natron_bus::{Bus, Reader, Start, Stream};
 use natron_schemas::{
     Failure, JobId, code,
     event::{Event, Kind},
     query::{JobView, Jobs},
+    request::Submission,
     subject,
 };
-
-use crate::{Report, Update};
 
 /// How long a silence lasts before the job is looked for.
 const LOOK_EVERY: Duration = Duration::from_secs(7);
 const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub enum Step {
+    /// An event can come twice. A `finished` that was made from the job's record has no place in the stream.
+    Event { sequence: Option<u64>, event: Box<Event> },
+    /// For people: why nothing is happening, or what is being done about it.
+    Note(String),
+}
 
 /// How far the job's events have shown it to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,49 +43,50 @@ enum Finding {
     Ended(Box<Event>),
 }
 
-/// Given the subject and body of the job's request, this sends it again if the bus has lost it.
-pub async fn follow(
-    bus: &Bus,
-    job: &JobId,
-    request: Option<(&str, &[u8])>,
-    mut show: impl FnMut(Update),
-) -> Result<Report, Failure> {
-    let mut events = bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
-    let (mut machines, mut seen, mut last) = (BTreeMap::new(), Seen::Nothing, Finding::UnderWay);
-    loop {
-        let event: Event = tokio::select! {
-            item = events.next() => item.decode().map_err(|failure| failure.context("an event could not be read"))?,
-            finding = look_after_silence(bus, job, seen) => {
-                // One look can fall between two steps, so it takes two to conclude anything.
-                let is_confirmed = std::mem::replace(&mut last, finding.clone()) == finding;
-                match (finding, is_confirmed, request) {
-                    (Finding::Blocked(why), false, _) => {
-                        show(Update::Note(&why));
-                        continue;
-                    }
-                    (Finding::UnderWay | Finding::Blocked(_), ..) | (_, false, _) => continue,
-                    (Finding::Ended(finished), true, _) => *finished,
-                    (Finding::RequestLost, true, Some((subject, body))) => {
-                        show(Update::Note("The bus has lost the request; sending it again"));
-                        bus.publish_bytes(subject.into(), None, body.into()).await?;
-                        last = Finding::UnderWay;
-                        continue;
-                    }
-                    (Finding::Unreadable(failure), true, _) => return Err(failure),
-                    (Finding::Lost | Finding::RequestLost, true, _) => return Err(lost(job)),
+/// Gives a job's events from its start. The caller stops at `finished`.
+pub struct Follower {
+    bus: Bus,
+    job: JobId,
+    /// It is sent again if the bus has lost it.
+    request: Option<Submission>,
+    events: Reader,
+    seen: Seen,
+    last: Finding,
+}
+
+impl Follower {
+    pub fn new(bus: &Bus, job: &JobId, request: Option<&Submission>) -> Self {
+        let events = bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
+        let (seen, last) = (Seen::Nothing, Finding::UnderWay);
+        Self { bus: bus.clone(), job: job.clone(), request: request.cloned(), events, seen, last }
+    }
+
+    pub async fn next(&mut self) -> Result<Step, Failure> {
+        loop {
+            let finding = tokio::select! {
+                item = self.events.next() => {
+                    let event: Event = item.decode().map_err(|failure| failure.context("an event could not be read"))?;
+                    let is_planned = event.kind == Kind::Accepted || event.machine.is_some();
+                    self.seen = self.seen.max(if is_planned { Seen::Accepted } else { Seen::Planning });
+                    self.last = Finding::UnderWay;
+                    return Ok(Step::Event { sequence: Some(item.sequence), event: Box::new(event) });
                 }
-            }
-        };
-        let is_planned = event.kind == Kind::Accepted || event.machine.is_some();
-        seen = seen.max(if is_planned { Seen::Accepted } else { Seen::Planning });
-        last = Finding::UnderWay;
-        show(Update::Event(&event));
-        match &event.machine {
-            _ if event.kind == Kind::Finished => return Ok(Report { finished: event, machines }),
-            Some(name) if event.kind.ends_machine() => {
-                machines.entry(name.clone()).or_insert(event);
-            }
-            _ => {}
+                finding = look_after_silence(&self.bus, &self.job, self.seen) => finding,
+            };
+            // One look can fall between two steps, so it takes two to conclude anything.
+            let is_confirmed = std::mem::replace(&mut self.last, finding.clone()) == finding;
+            return match (finding, is_confirmed, &self.request) {
+                (Finding::Blocked(why), false, _) => Ok(Step::Note(why)),
+                (Finding::UnderWay | Finding::Blocked(_), ..) | (_, false, _) => continue,
+                (Finding::Ended(event), true, _) => Ok(Step::Event { sequence: None, event }),
+                (Finding::RequestLost, true, Some(request)) => {
+                    self.bus.submit_bytes(&request.subject(), request.encode()).await?;
+                    self.last = Finding::UnderWay;
+                    Ok(Step::Note("The bus has lost the request; sending it again".into()))
+                }
+                (Finding::Unreadable(failure), true, _) => Err(failure),
+                (Finding::Lost | Finding::RequestLost, true, _) => Err(lost(&self.job)),
+            };
         }
     }
 }

@@ -1,22 +1,34 @@
-//! A client of Natron's bus: submit a request, follow its job, and ask queries.
+//! A client of Natron, on its bus or through its gateway: submit a request, follow its job, and ask queries.
 //!
 //! Requests, events and queries are the types of [`natron_schemas`]. Every future here can be dropped: the job goes
 //! on, and [`Client::follow`] takes it up again. `examples/provision.rs` is a whole program.
 
 mod follow;
+mod http;
+mod logs;
+pub mod results;
 
 use std::collections::BTreeMap;
 
+use futures::future::Either;
 pub use natron_bus::Address;
-use natron_bus::Bus;
+use natron_bus::{Bus, seal_for_broker, unseal};
 use natron_schemas::{
-    Call, Failure, JobId, MachineName, code,
-    event::Event,
+    Call, Digest, Failure, JobId, MachineName, Message, Sealable, Sealed, Secret,
+    access::{Actor, CanI, Intent, Verdict},
+    code,
+    event::{Event, Kind},
     query::{
-        DetailedMachinePage, DetailedMachines, DetailedPlan, DetailedPlanPage, JobView, Jobs, MachinePage,
-        Machines,
+        DetailedJob, DetailedJobs, DetailedMachinePage, DetailedMachines, DetailedPlan, DetailedPlanPage,
+        JobView, Jobs, MachinePage, Machines, SealingKey,
     },
     request::Submission,
+};
+
+use crate::results::Logs;
+pub use crate::{
+    follow::{Follower, Step},
+    http::{Gateway, query_name},
 };
 
 /// As a query's `limit`. Replies to this client come in frames, so one page can hold everything.
@@ -24,9 +36,12 @@ pub const UNPAGED: Option<u32> = Some(u32::MAX);
 
 /// Cheap to clone. It reconnects by itself.
 #[derive(Clone)]
-pub struct Client {
-    /// For sealing secrets, and for reading the histories of events and logs.
-    pub bus: Bus,
+pub struct Client(Transport);
+
+#[derive(Clone)]
+enum Transport {
+    Bus(Box<Bus>),
+    Http(Gateway),
 }
 
 /// What happens while a job is followed.
@@ -66,34 +81,144 @@ pub fn new_job_id() -> Result<JobId, Failure> {
     natron_bus::unique_id()[..12].parse()
 }
 
+/// A secret for `Authorization: Bearer`, with a prefix that scanners of leaked secrets can look for.
+pub fn new_token() -> Secret {
+    Secret::new(format!("natron_{}", hex::encode(rand::random::<[u8; 32]>())))
+}
+
+/// What a token is stored and looked up by.
+pub fn digest_of(token: &Secret) -> Digest {
+    Digest::of_bytes(token.expose().as_bytes())
+}
+
 impl Client {
-    /// The bus's operator sees `name` among its connections.
+    /// The bus's operator sees `name` among its connections. Requests go under the name of the address's user.
     pub async fn connect(address: &Address, name: &str) -> Result<Self, Failure> {
-        Ok(Self { bus: Bus::connect(address, name).await? })
+        let actor = address.user_name().map(Actor::named).unwrap_or_default();
+        Ok(Self::on(Bus::connect(address, name).await?.acting_as(actor)))
     }
 
-    /// Returns once the bus has stored the request, whether or not any service is running.
+    pub fn on(bus: Bus) -> Self {
+        Self(Transport::Bus(Box::new(bus)))
+    }
+
+    pub fn through(gateway: Gateway) -> Self {
+        Self(Transport::Http(gateway))
+    }
+
+    /// For what the gateway does not offer.
+    pub fn bus(&self) -> Result<&Bus, Failure> {
+        match &self.0 {
+            Transport::Bus(bus) => Ok(bus),
+            Transport::Http(_) => Err(Failure::new(
+                code::UNSUPPORTED,
+                "this needs the bus itself, and cannot go through the gateway",
+            )),
+        }
+    }
+
+    /// Returns once the request is stored. On the bus, that needs no service to be running.
     pub async fn submit(&self, request: &Submission) -> Result<(), Failure> {
         let body = request.encode();
         Submission::decode(request.kind(), &body)?;
-        self.bus.publish_bytes(request.subject(), None, body).await
+        match &self.0 {
+            Transport::Bus(bus) => bus.submit_bytes(&request.subject(), body).await,
+            Transport::Http(gateway) => gateway.submit(request).await,
+        }
     }
 
     /// Submits a request and follows its job. A job that fails gives a [`Report`], and not an error.
     pub async fn run(&self, request: &Submission, show: impl FnMut(Update)) -> Result<Report, Failure> {
         self.submit(request).await?;
-        follow::follow(&self.bus, request.job(), Some((&request.subject(), &request.encode())), show).await
+        self.follow_to_end(request.job(), Some(request), show).await
     }
 
     /// Follows a job from its start to its end. It waits while the bus or the coordinator is away, and fails with
     /// `not_found` if the bus has lost the job.
     pub async fn follow(&self, job: &JobId, show: impl FnMut(Update)) -> Result<Report, Failure> {
-        follow::follow(&self.bus, job, None, show).await
+        self.follow_to_end(job, None, show).await
+    }
+
+    async fn follow_to_end(
+        &self,
+        job: &JobId,
+        request: Option<&Submission>,
+        mut show: impl FnMut(Update),
+    ) -> Result<Report, Failure> {
+        let mut follower = match &self.0 {
+            Transport::Bus(bus) => Either::Left(Follower::new(bus, job, request)),
+            Transport::Http(gateway) => Either::Right(gateway.follow(job)),
+        };
+        let mut machines = BTreeMap::new();
+        loop {
+            let step = match &mut follower {
+                Either::Left(on_bus) => on_bus.next().await?,
+                Either::Right(over_http) => over_http.next().await?,
+            };
+            let event = match step {
+                Step::Event { event, .. } => *event,
+                Step::Note(note) => {
+                    show(Update::Note(&note));
+                    continue;
+                }
+            };
+            show(Update::Event(&event));
+            match &event.machine {
+                _ if event.kind == Kind::Finished => return Ok(Report { finished: event, machines }),
+                Some(name) if event.kind.ends_machine() => _ = machines.entry(name.clone()).or_insert(event),
+                _ => {}
+            }
+        }
     }
 
     /// Any question of [`natron_schemas::query`]. Fails with `unavailable` if no service answers for 20 s.
     pub async fn query<Q: Call>(&self, question: &Q) -> Result<Q::Reply, Failure> {
-        self.bus.call(question).await
+        match &self.0 {
+            Transport::Bus(bus) => bus.call(question).await,
+            Transport::Http(gateway) => gateway.query(question).await,
+        }
+    }
+
+    /// Seals overrides or a map, so that no stream holds them in clear.
+    pub async fn seal<T: Sealable>(&self, value: &T) -> Result<Sealed<T>, Failure> {
+        match &self.0 {
+            Transport::Bus(bus) => bus.seal(value).await,
+            Transport::Http(gateway) => {
+                seal_for_broker(&gateway.key, &gateway.query(&SealingKey {}).await?, value)
+            }
+        }
+    }
+
+    /// For an action whose result holds a secret.
+    pub fn reply_key(&self) -> String {
+        match &self.0 {
+            Transport::Bus(bus) => bus.reply_key(),
+            Transport::Http(gateway) => gateway.key.public_key(),
+        }
+    }
+
+    pub fn open_reply<T: Message>(&self, sealed: &Sealed<T>) -> Result<T, Failure> {
+        match &self.0 {
+            Transport::Bus(bus) => bus.open_reply(sealed),
+            Transport::Http(gateway) => unseal(&gateway.key, sealed),
+        }
+    }
+
+    pub async fn logs(&self, name: &MachineName) -> Result<Logs, Failure> {
+        match &self.0 {
+            Transport::Bus(bus) => logs::read(bus, name).await,
+            Transport::Http(gateway) => gateway.logs(name.as_str()).await,
+        }
+    }
+
+    /// What the access rules would say to this client.
+    pub async fn can_i(&self, what: Intent) -> Result<Verdict, Failure> {
+        self.query(&CanI { actor: self.actor().unwrap_or_default(), what }).await
+    }
+
+    /// None where the gateway says who is asking.
+    fn actor(&self) -> Option<Actor> {
+        self.bus().ok().map(|bus| bus.actor().clone())
     }
 
     pub async fn machines(&self, question: Machines) -> Result<MachinePage, Failure> {
@@ -105,14 +230,25 @@ impl Client {
         Ok(self.query(&Jobs { job, after: None, limit: UNPAGED }).await?.jobs)
     }
 
+    /// As [`Client::jobs`], with each one's actor.
+    pub async fn detailed_jobs(&self, job: Option<JobId>) -> Result<Vec<DetailedJob>, Failure> {
+        Ok(self.query(&DetailedJobs(Jobs { job, after: None, limit: UNPAGED })).await?.jobs)
+    }
+
     /// As [`Client::machines`], with each one's owner, age, protection and expiry.
     pub async fn detailed_machines(&self, question: Machines) -> Result<DetailedMachinePage, Failure> {
         self.query(&DetailedMachines(Machines { limit: UNPAGED, ..question })).await
     }
 
-    /// What a request that creates, replaces or destroys would do.
+    /// What a request that creates, replaces or destroys would do, and whether this client may.
     pub async fn plan(&self, request: &Submission) -> Result<DetailedPlanPage, Failure> {
         request.check()?;
-        self.query(&DetailedPlan { request: request.clone(), after: None, limit: UNPAGED }).await
+        self.query(&DetailedPlan {
+            request: request.clone(),
+            actor: self.actor(),
+            after: None,
+            limit: UNPAGED,
+        })
+        .await
     }
 }

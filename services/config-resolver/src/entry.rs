@@ -15,6 +15,9 @@ use crate::permits::Permits;
 pub const DEFAULTS: &str = "defaults";
 pub const VARIABLES: &str = "variables";
 pub const ATTACHMENTS: &str = "attachments";
+/// The key under `variables` that holds an [operator's](crate::operator) boxes. Templates never see a variable of this
+/// name, and a resolver that knows nothing of the boxes passes it by.
+pub const BOXES: &str = "natron";
 /// Among the variables of a declaration: see [`crate::declared`].
 pub const DECLARED: &str = "natron.declared";
 /// Goes before a key that is not text, such as `80`, which JSON could not otherwise carry.
@@ -58,6 +61,14 @@ impl Entry {
             origin: None,
             permits: Permits::default(),
         }
+    }
+
+    /// The settings that it gives, for the access rules. Variables count, since they shape scripts and user data.
+    pub fn overridden(&self) -> Vec<String> {
+        let keys = self.overrides.entries().chain(self.defaults.entries()).map(|(key, _)| key);
+        let has_variables = self.variables.entries().any(|(key, _)| key != BOXES);
+        let has_effect = |key: &&str| !matches!(keys::kind(key), Some(Kind::Ignored(_)));
+        keys.filter(has_effect).chain(has_variables.then_some(VARIABLES)).map(String::from).collect()
     }
 
     /// The entry as a request would carry it, with `attachments`.

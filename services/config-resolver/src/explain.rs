@@ -3,14 +3,17 @@
 use std::path::Path;
 
 use natron_salt_config::{ConfigDir, Node, Origin, Problem, Value, closest};
-use natron_schemas::{Failure, code};
+use natron_schemas::{
+    Failure, code,
+    query::{Explained, Written},
+};
 use natron_settings::sdb::{self, Answers};
 use natron_settings::{Report, report::failure, section::shown_key};
-use serde::Serialize;
 
 use crate::config::Config;
 use crate::entry::Entry;
 use crate::keys::{self, Kind};
+use crate::machine::Machine;
 use crate::request::Request;
 use crate::resolve::resolve;
 use crate::{map, mask};
@@ -19,25 +22,6 @@ pub struct Explanation {
     pub values: Vec<Explained>,
     /// What would stop this machine, or deserves a warning.
     pub problems: Vec<Problem>,
-}
-
-#[derive(Serialize)]
-pub struct Explained {
-    /// Dotted, as in `minion.master`.
-    pub key: String,
-    #[serde(flatten)]
-    pub written: Written,
-    /// Latest first.
-    pub overrode: Vec<Written>,
-}
-
-#[derive(Serialize)]
-pub struct Written {
-    /// Secrets are masked, and `sdb://` addresses are not fetched.
-    pub value: serde_json::Value,
-    /// A file's path, or a word such as `default`.
-    pub file: String,
-    pub line: Option<usize>,
 }
 
 /// Explains the machine `name` of `profile`, with its entry in `map` if one is given.
@@ -75,24 +59,27 @@ pub fn explain(
             .unwrap_or_else(|| Failure::new(code::BAD_CONFIG, "nothing was resolved")));
     };
     machine.obstacle().into_iter().for_each(|problem| report.add(problem));
+    Ok(Explanation { values: values_of(&config, &machine), problems: report.problems() })
+}
 
-    let mut settings = machine.settings;
+pub fn values_of(config: &Config, machine: &Machine) -> Vec<Explained> {
+    let mut settings = machine.settings.clone();
     if let Ok(provider) = config.providers.find(&format!("{}:{}", machine.site.provider, machine.site.driver))
     {
         let own = provider.settings.entries().filter(|(key, _)| keys::kind(key) == Some(Kind::Provider));
         own.for_each(|(key, node)| settings.insert(key, node.clone()));
     }
     if settings.get("location").is_none() && !machine.site.region.is_empty() {
-        settings.insert("location", Node::from_text(machine.site.region, &Origin::named("default")));
+        settings.insert("location", Node::from_text(machine.site.region.clone(), &Origin::named("default")));
     }
     if settings.get("requires").is_some_and(|requires| requires.items().is_empty()) {
         settings.remove("requires");
     }
     // These are shown as the files that they become.
-    if let Some(files) = machine.files {
-        for (key, file) in [("minion", files.minion), ("grains", files.grains), ("master", files.master)] {
+    if let Some(files) = &machine.files {
+        for (key, file) in [("minion", &files.minion), ("grains", &files.grains), ("master", &files.master)] {
             settings.remove(key);
-            file.into_iter().for_each(|file| settings.insert(key, file));
+            file.iter().for_each(|file| settings.insert(key, file.clone()));
         }
     }
     let mut values = Vec::new();
@@ -103,7 +90,7 @@ pub fn explain(
         flatten(shown, node, is_unknown || mask::may_be_secret(key), &mut values)
     });
     values.sort_by(|one, other| one.key.cmp(&other.key));
-    Ok(Explanation { values, problems: report.problems() })
+    values
 }
 
 fn flatten(key: String, node: &Node, secret: bool, values: &mut Vec<Explained>) {

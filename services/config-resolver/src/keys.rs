@@ -103,7 +103,7 @@ const TABLE: &[(Kind, &str)] = &[
 /// The keys under `natron:`. Each service reads and judges its own.
 pub fn natron() -> impl Iterator<Item = &'static str> {
     let own = "installation nats sealing_key_file stream_replicas stream_megabytes sweep_seconds enrol_concurrency \
-               minion_timeout state_timeout relay skip_providers groups notices";
+               minion_timeout state_timeout relay skip_providers groups notices access http history_days";
     clouds::all().map(|cloud| cloud.natron_keys).chain([own]).flat_map(str::split_whitespace)
 }
 

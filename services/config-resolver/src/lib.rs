@@ -37,7 +37,7 @@ mod template;
 
 pub use check::{Checked, check};
 pub use clouds::register;
-pub use explain::{Explained, Explanation, Written, explain};
+pub use explain::{Explanation, explain};
 pub use machine::REFUSAL;
 pub use map::{
     LoadedMap, flag_overrides, load_document, load_hosts, load_map, load_words, map_names, node_overrides,

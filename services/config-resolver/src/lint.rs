@@ -1,5 +1,6 @@
 //! Keys that would be ignored without a word.
 
+use natron_access::Access;
 use natron_salt_config::{Node, Problem};
 use natron_schemas::{
     Settings,
@@ -59,7 +60,10 @@ pub fn natron_block(cloud: &Node) -> Vec<Problem> {
             .suggest(key, keys::natron())
             .warning()
     };
-    unknown.map(problem).chain(groups_and_queues(block)).collect()
+    let access = block.get("access").and_then(|rules| {
+        Some(Problem::at(rules.key_origin(), Access::read(Some(&rules.to_json())).err()?.message))
+    });
+    unknown.map(problem).chain(groups_and_queues(block)).chain(access).collect()
 }
 
 /// The fleet-controller would refuse to start with these.

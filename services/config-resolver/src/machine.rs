@@ -45,6 +45,7 @@ pub struct Machine {
     pub protect: bool,
     pub lifetime: Option<Span>,
     pub declared: Declared,
+    pub overridden: Vec<String>,
     /// The files that its settings name, each with its key.
     pub inputs: Vec<(String, Input)>,
     /// Its own entry and, after it, that of its new master.
@@ -109,6 +110,7 @@ impl Machine {
             is_in_group,
             group_script: boot_script.filter(|_| is_in_group),
             declared: Declared::new(&settings.node, files.is_some(), &inputs, user_data.as_deref()),
+            overridden: entry.overridden(),
             inputs,
             name: subject.entry.name.clone(),
             profile: subject.entry.profile.clone(),

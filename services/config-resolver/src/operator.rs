@@ -16,13 +16,10 @@ use natron_schemas::{
 use natron_settings::sdb::addresses;
 use serde_json::{Value as Json, json};
 
-use crate::entry::{ATTACHMENTS, DEFAULTS, VARIABLES};
+use crate::entry::{ATTACHMENTS, BOXES, DEFAULTS, VARIABLES};
 use crate::keys::{self, Kind};
 use crate::permits::{Claim, Permits};
 
-/// The key under `variables` that holds the boxes. Templates never see a variable of this name, and a resolver that
-/// knows nothing of the boxes passes it by.
-const BOXES: &str = "natron";
 /// One for each layer that a declaration can be merged from.
 const MAX_BOXES: usize = 4;
 const AT_ONCE: usize = 32;

@@ -83,7 +83,14 @@ impl Snapshot {
         let (profile, digest) = entry::split_pin(name);
         let stored = bus.store::<Sealed<Self>>(Bucket::Profiles).get(digest.unwrap_or("none")).await?.value;
         let message = format!("the stored copy of profile `{profile}` is gone; apply its fleet again");
-        bus.open(&stored.ok_or_else(|| Failure::new(code::UNKNOWN_PROFILE, message))?).await
+        let snapshot = match stored {
+            Some(stored) => Some(bus.open(&stored).await?),
+            None => None,
+        };
+        // The access rules go by the name, so another profile's digest must not pass under it.
+        snapshot
+            .filter(|it| it.profile == profile)
+            .ok_or_else(|| Failure::new(code::UNKNOWN_PROFILE, message))
     }
 }
 

@@ -68,6 +68,7 @@ impl<'a> Sealer<'a> {
             protect,
             lifetime,
             declared,
+            overridden,
             declaration,
             ..
         } = machine;
@@ -110,6 +111,7 @@ impl<'a> Sealer<'a> {
             declaration,
             protect,
             lifetime,
+            overridden: Some(overridden),
             digest,
             preview,
         })

@@ -12,7 +12,10 @@ use natron_schemas::{
     internal::{
         broker::Want,
         groups::{ResolveGroup, ResolvedGroup},
-        resolve::{CompareDeclarations, Domains, Pin, Pinned, Resolve, Resolved, SiteList, Sites, Wanted},
+        resolve::{
+            CompareDeclarations, Domains, ExplainDeclaration, Pin, Pinned, Resolve, Resolved, SiteList,
+            Sites, Wanted,
+        },
     },
     query::{self, Drift},
     request::{MAX_MACHINES, MapEntry},
@@ -31,7 +34,7 @@ use crate::pin::{self, PinnedProfile, Snapshot};
 use crate::request::Request;
 use crate::resolve::{self, Resolution};
 use crate::sealer::Sealer;
-use crate::{domains, sites};
+use crate::{domains, explain, sites};
 
 /// Each costs a call to the broker.
 const OPENED_AT_ONCE: usize = 32;
@@ -56,6 +59,10 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(Pin::SUBJECT, move |question| pin(shared.clone(), question)).await?;
     let shared = resolver.clone();
     context.answer(ResolveGroup::SUBJECT, move |question| resolve_group(shared.clone(), question)).await?;
+    let shared = resolver.clone();
+    context
+        .answer(ExplainDeclaration::SUBJECT, move |question| explain_machine(shared.clone(), question))
+        .await?;
     let bus = context.bus.clone();
     context.answer(CompareDeclarations::SUBJECT, move |question| compare(bus.clone(), question)).await?;
     context.answer(subject::QUERY_CONFIG, move |query::Config {}| list_config(resolver.clone())).await?;
@@ -138,6 +145,16 @@ async fn resolve_group(
     warnings
         .extend(own.map(|key| format!("the profile's `{key}` is left out; put it in the launch template")));
     Ok(ResolvedGroup { site: machine.site, user_data: machine.group_script, warnings })
+}
+
+async fn explain_machine(
+    resolver: Resolver,
+    ExplainDeclaration(declaration): ExplainDeclaration,
+) -> Result<Vec<query::Explained>, Failure> {
+    let values = |config: &Config, all: &[Resolution]| {
+        Some(explain::values_of(config, all.first()?.machines.first()?))
+    };
+    Ok(resolve_all(&resolver, Wanted::Again(vec![declaration]), true, values).await?.1.unwrap_or_default())
 }
 
 async fn compare(bus: Bus, CompareDeclarations(pairs): CompareDeclarations) -> Result<Vec<Drift>, Failure> {

@@ -73,7 +73,8 @@ impl Coordinator {
             sealed_result,
             ..Event::new(action.job.clone(), Kind::Acted, Time::now())
         };
-        let announced = self.bus.publish_once(token.0, &event).await;
+        let announced =
+            tokio::try_join!(self.history.record(&event), self.bus.publish_once(token.0, &event)).map(drop);
         announced.map_err(|failure| failure.context("the action was done, but its result is lost"))
     }
 
@@ -99,7 +100,12 @@ impl Coordinator {
                 .machines
                 .apply(
                     name,
-                    MachineFact::Adopt { job: action.job.clone(), target: moved, policy: machine.policy },
+                    MachineFact::Adopt {
+                        job: action.job.clone(),
+                        target: moved,
+                        policy: machine.policy,
+                        created_by: machine.created_by,
+                    },
                 )
                 .await
                 .map(drop);

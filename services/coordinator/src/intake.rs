@@ -8,11 +8,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Delivery, HandlerError, compression};
 use natron_schemas::{
-    Digest, Failure, JobId, MachineName, Time, code, codec,
+    Digest, Failure, JobId, MachineName, Owner, Time,
+    access::Actor,
+    code, codec,
     event::{Counts, Event, Kind, step},
     fleet::FleetRequest,
+    history,
     internal::{
-        fact::{JobFact, MachineFact, Member},
+        fact::{JobFact, MachineFact, Member, Order},
         fleets::ChangeFleet,
     },
     request::{Amend, Request, Submission},
@@ -22,7 +25,7 @@ use crate::{
     Coordinator, TRIES_FOR_A_LATER_REPLICA,
     facts::is_permanent,
     lifecycle::{finished_event, is_held_destroy},
-    plan::{Plan, Purpose, Task, order},
+    plan::{Plan, Task, order},
     record::{Job, JobPhase},
 };
 
@@ -39,10 +42,13 @@ const MEMBERS_AT_ONCE: usize = 128;
 
 impl Coordinator {
     pub(crate) async fn take_request(self, delivery: Delivery<bytes::Bytes>) -> Result<(), HandlerError> {
-        let kind = delivery.subject.splitn(4, '.').nth(3).unwrap_or_default();
+        let mut tokens = delivery.subject.split('.').skip(3);
+        let (kind, actor) = (tokens.next().unwrap_or_default(), Actor::from_tokens(tokens));
         let request = Submission::decode(kind, &delivery.body);
         let (id, digest) = match (&request, Request::job_in(&delivery.body)) {
-            (Ok(Submission::Cancel(cancel)), _) => return self.cancel(&cancel.job, delivery.tries).await,
+            (Ok(cancel @ Submission::Cancel(_)), _) => {
+                return self.cancel(&actor, cancel, delivery.tries).await;
+            }
             (Ok(request), _) => (request.job().clone(), Digest::of(request)),
             (Err(_), Some(id)) if kind != "cancel" && id != JobId::system() => {
                 (id, Digest::of_bytes(&delivery.body))
@@ -55,14 +61,15 @@ impl Coordinator {
             }
         };
         let kind = request.as_ref().map_or(kind, |request| request.job_kind());
-        let job = match self.tell_job(&id, JobFact::Open { kind: kind.into(), request: digest.clone() }).await
-        {
+        let open =
+            JobFact::Open { kind: kind.into(), request: digest.clone(), actor: Some(actor.name.clone()) };
+        let job = match self.tell_job(&id, open).await {
             Err(failure) if is_permanent(&failure) && delivery.tries >= TRIES_FOR_A_LATER_REPLICA => {
                 return Ok(self.finish_unrecorded(&id, failure).await?);
             }
             job => job?,
         };
-        if job.request != digest {
+        if job.request != digest || job.actor.as_ref().is_some_and(|own| *own != actor.name) {
             return Ok(self.report_conflict(&job).await?);
         }
         match (job.phase, request) {
@@ -72,20 +79,21 @@ impl Coordinator {
             }
             (JobPhase::Finished | JobPhase::Running, _) => {}
             (_, Err(failure)) => drop(self.tell_job(&id, JobFact::Refused(failure)).await?),
-            (_, Ok(Submission::Fleet(request))) => self.delegate(request, delivery.tries).await?,
-            (_, Ok(request)) => self.plan_and_dispatch(job, &request, delivery.tries).await?,
+            (_, Ok(Submission::Fleet(request))) => self.delegate(&actor, request, delivery.tries).await?,
+            (_, Ok(request)) => self.plan_and_dispatch(&actor, job, &request, delivery.tries).await?,
         }
         Ok(())
     }
 
     async fn plan_and_dispatch(
         &self,
+        actor: &Actor,
         job: Arc<Job>,
         request: &Submission,
         tries: u32,
     ) -> Result<(), Failure> {
         let id = &job.id;
-        let plan = self.plan(request, Purpose::Run).await;
+        let plan = self.admit(actor, request).await;
         self.wait_for_services(id, &plan, tries).await?;
         let plan = plan.and_then(|plan| plan.for_running(request));
         let warnings = plan.as_ref().ok().filter(|_| job.phase == JobPhase::Planning).map(Plan::all_warnings);
@@ -111,18 +119,20 @@ impl Coordinator {
                 Ok(tasks) => tasks.remove(name).ok_or_else(changed),
                 Err(failure) => Err(failure.clone()),
             };
-            work.push(self.dispatch(request, name.clone(), reconcile(request, member, task)));
+            work.push(self.dispatch(actor, request, name.clone(), reconcile(request, member, task)));
         }
         stream::iter(work).buffer_unordered(MEMBERS_AT_ONCE).try_collect::<()>().await?;
         self.tell_job(id, JobFact::Dispatched).await.map(drop)
     }
 
     /// The fleet-controller works a fleet's job out, and says when it is over.
-    async fn delegate(&self, request: FleetRequest, tries: u32) -> Result<(), Failure> {
+    async fn delegate(&self, actor: &Actor, request: FleetRequest, tries: u32) -> Result<(), Failure> {
         let (id, fleet) = (request.job.clone(), request.name.clone());
         let stored = async {
+            self.admit(actor, &Submission::Fleet(request.clone())).await?;
             self.bus.ensure_fleet_buckets(&self.settings).await?;
-            self.bus.call(&ChangeFleet(request)).await
+            self.bus.call(&ChangeFleet(request.clone())).await?;
+            self.history.write(fleet_entry(actor, &request)).await
         };
         let stored = stored.await;
         self.wait_for_services(&id, &stored, tries).await?;
@@ -147,15 +157,23 @@ impl Coordinator {
         }
     }
 
-    async fn dispatch(&self, request: &Submission, name: MachineName, task: Task) -> Result<(), Failure> {
-        let job = request.job().clone();
+    async fn dispatch(
+        &self,
+        actor: &Actor,
+        request: &Submission,
+        name: MachineName,
+        task: Task,
+    ) -> Result<(), Failure> {
+        let (job, actor) = (request.job().clone(), Some(actor.name.clone()));
         let fact = match task {
-            Task::Create(create) => match create.existing {
-                Some(target) => MachineFact::TakeOver { order: Box::new(create.order), target },
-                None => MachineFact::Admit(Box::new(create.order)),
+            Task::Create(create) => match (Box::new(Order { actor, ..create.order }), create.existing) {
+                (order, Some(target)) => MachineFact::TakeOver { order, target },
+                (order, None) => MachineFact::Admit(order),
             },
             Task::Destroy(target) => MachineFact::Destroy { job, target },
-            Task::Adopt(target) => MachineFact::Adopt { job, target, policy: Default::default() },
+            Task::Adopt(target) => {
+                MachineFact::Adopt { job, target, policy: Default::default(), created_by: actor }
+            }
             Task::Amend(target) => {
                 let &Submission::Amend(Amend { protect, lifetime, .. }) = request else { return Ok(()) };
                 MachineFact::Amend { job, target, protect, lifetime }
@@ -194,9 +212,19 @@ impl Coordinator {
             .await
     }
 
-    async fn cancel(&self, id: &JobId, tries: u32) -> Result<(), HandlerError> {
-        let unknown = match self.jobs.apply(id.clone(), JobFact::Cancel).await {
+    async fn cancel(&self, actor: &Actor, request: &Submission, tries: u32) -> Result<(), HandlerError> {
+        let id = request.job();
+        let cancelled = async {
+            // Whose job it is cannot be told before it has a record.
+            if self.jobs.get(id).await?.is_none() {
+                return Ok(None);
+            }
+            self.admit(actor, request).await?;
+            self.jobs.apply(id.clone(), JobFact::Cancel).await
+        };
+        let unknown = match cancelled.await {
             Ok(Some(_)) => return Ok(()),
+            Err(refusal) if refusal.is(code::FORBIDDEN) => return Ok(self.turn_away(id, refusal).await?),
             Ok(None) => Failure::new(code::NOT_FOUND, format!("there is no job {id} to cancel")),
             Err(failure) if is_permanent(&failure) => failure,
             Err(failure) => return Err(failure.into()),
@@ -234,6 +262,13 @@ impl Coordinator {
         let job = self.jobs.apply(id.clone(), fact).await?;
         job.ok_or_else(|| Failure::new(code::UNAVAILABLE, format!("the record of the job {id} has gone")))
     }
+}
+
+/// The machines that follow from it are the fleet's doing, so this says who set it going.
+fn fleet_entry(actor: &Actor, FleetRequest { job, name, change }: &FleetRequest) -> history::Entry {
+    let name = Some(Owner::fleet(name).as_str().into());
+    let entry = history::Entry::new(&actor.name, job.clone(), history::Kind::Changed, name, Time::now());
+    history::Entry { request: Some("fleet".into()), message: Some(change.to_string()), ..entry }
 }
 
 fn planned(plan: &Result<Plan, Failure>, request: &Submission) -> JobFact {

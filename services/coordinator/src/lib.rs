@@ -1,11 +1,13 @@
 //! The coordinator owns every job, launch and machine record.
 //!
 //! [`lifecycle`] decides, purely. `store` saves each decision and then sends what follows from it. The rest feeds
-//! them: requests through `intake` and `plan`, answers through `facts`, and the passing of time from `deadlines`.
+//! them: requests through `intake`, `plan` and `access`, answers through `facts`, and the passing of time from `deadlines`.
 
+mod access;
 mod actions;
 mod deadlines;
 mod facts;
+mod history;
 mod intake;
 mod lifecycle;
 mod plan;
@@ -17,12 +19,14 @@ mod store;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use natron_access::Access;
 use natron_bus::{Bucket, Bus, Context, Delivery, Queue, Stream};
 use natron_schemas::{Failure, Message, codec, internal::fact::Enqueue, subject};
 use tokio::sync::Semaphore;
 
 use crate::{
     facts::{FACTS_AT_ONCE, LaunchQueue},
+    history::Recorder,
     record::{Claim, Job, JobPhase, Launch, Record},
     store::{Records, Router},
 };
@@ -35,6 +39,8 @@ struct Coordinator {
     bus: Bus,
     installation: String,
     settings: natron_bus::Settings,
+    access: Arc<Access>,
+    history: Recorder,
     jobs: Records<Job>,
     machines: Records<Claim>,
     launches: Records<Launch>,
@@ -44,21 +50,25 @@ struct Coordinator {
 }
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
-    let router = Router::default();
-    let launches = Records::new(&context, Bucket::Launches, &router);
+    let access = Arc::new(Access::read(context.settings.written("access"))?);
+    let (router, history) = (Router::default(), Recorder::start(&context).await);
+    let launches = Records::new(&context, Bucket::Launches, &router, &history);
     let coordinator = Coordinator {
         bus: context.bus.clone(),
         installation: context.installation.clone(),
         settings: context.settings.clone(),
-        jobs: Records::new(&context, Bucket::Jobs, &router),
-        machines: Records::new(&context, Bucket::Machines, &router),
+        jobs: Records::new(&context, Bucket::Jobs, &router, &history),
+        machines: Records::new(&context, Bucket::Machines, &router, &history),
         launch_queue: facts::launch_queue(launches.clone()),
         launches,
+        access,
+        history,
         slots: Arc::new(Semaphore::new(FACTS_AT_ONCE)),
     };
     let this = coordinator.clone();
     router.get_or_init(|| Box::new(move |effect| this.clone().route(effect).boxed()));
     queries::answer(&context, &coordinator).await?;
+    access::answer(&context, &coordinator).await?;
 
     let requests = Queue::new(Stream::Requests, "coordinator", format!("{}.>", subject::REQUEST), 256);
     let this = coordinator.clone();

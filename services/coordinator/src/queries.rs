@@ -3,16 +3,25 @@
 use futures::{StreamExt, stream};
 use natron_bus::{Context, Listed, Unreadable};
 use natron_schemas::{
-    Failure, JobId, code,
-    query::{self, DetailedPlan, DetailedPlanPage, Inspect, Inspected, JobPage, JobView, Jobs},
+    Failure, JobId, access, code, history,
+    internal::{
+        gateway::{self, Recall, Recalled},
+        resolve::ExplainDeclaration,
+    },
+    query::{
+        self, DetailedJob, DetailedJobPage, DetailedJobs, DetailedPlan, DetailedPlanPage, Explain, Explained,
+        Inspect, Inspected, JobView,
+    },
     request::{Action, Submission},
     subject,
 };
 
 use crate::{
     Coordinator,
+    access::refusal_in,
     lifecycle::summary,
     plan::{Purpose, Task},
+    record::Job,
 };
 
 const INSPECTIONS_AT_ONCE: usize = 32;
@@ -23,22 +32,45 @@ pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), 
     let this = coordinator.clone();
     context.answer(subject::QUERY_PLAN, move |question| this.clone().show_plan(question)).await?;
     let this = coordinator.clone();
+    context.answer(subject::QUERY_EXPLAIN, move |question| this.clone().explain(question)).await?;
+    let this = coordinator.clone();
+    context.answer(access::QUERY_CAN_I, move |question| this.clone().can_i(question)).await?;
+    let this = coordinator.clone();
+    context.answer(history::QUERY_HISTORY, move |question| this.history.clone().read(question)).await?;
+    let this = coordinator.clone();
+    context.answer(gateway::RECALL, move |question| this.clone().recall(question)).await?;
+    let this = coordinator.clone();
     context.answer(subject::QUERY_INSPECT, move |question| this.clone().inspect(question)).await
 }
 
 impl Coordinator {
-    async fn list_jobs(self, question: Jobs) -> Result<JobPage, Failure> {
+    async fn list_jobs(self, DetailedJobs(question): DetailedJobs) -> Result<DetailedJobPage, Failure> {
+        let detailed = |job: &Job| DetailedJob { view: summary(job), actor: job.actor.clone() };
         let jobs = match &question.job {
-            Some(id) => self.jobs.get(id).await?.iter().map(summary).collect(),
+            Some(id) => self.jobs.get(id).await?.iter().map(detailed).collect(),
             None => {
                 let Listed { records, unreadable } = self.jobs.store.records().await?;
-                let readable = records.iter().map(|record| summary(&record.state));
+                let readable = records.iter().map(|record| detailed(&record.state));
                 readable.chain(unreadable.into_iter().filter_map(unreadable_job)).collect()
             }
         };
-        let newest_first = |job: &JobView| format!("{:020}.{}", u64::MAX - job.created.0, job.job);
+        let newest_first = |DetailedJob { view: job, .. }: &DetailedJob| {
+            format!("{:020}.{}", u64::MAX - job.created.0, job.job)
+        };
         let (jobs, next) = query::page(jobs, newest_first, question.after.as_deref(), question.limit);
-        Ok(JobPage { jobs, next })
+        Ok(DetailedJobPage { jobs, next })
+    }
+
+    async fn recall(self, Recall { job }: Recall) -> Result<Option<Recalled>, Failure> {
+        Ok(self.jobs.get(&job).await?.map(|Job { request, actor, .. }| Recalled { request, actor }))
+    }
+
+    async fn explain(self, Explain { name }: Explain) -> Result<Vec<Explained>, Failure> {
+        let claim = if name.check_new().is_ok() { self.machines.get(&name).await? } else { None };
+        let unknown =
+            || Failure::new(code::NOT_FOUND, format!("Natron has no record of how {name} was asked for"));
+        let declaration = claim.and_then(|claim| claim.declaration().cloned()).ok_or_else(unknown)?;
+        self.bus.call(&ExplainDeclaration(declaration.entries)).await
     }
 
     async fn show_plan(self, question: DetailedPlan) -> Result<DetailedPlanPage, Failure> {
@@ -52,7 +84,11 @@ impl Coordinator {
         let plan = self.plan(&question.request, Purpose::Show).await?;
         let by_name = |detailed: &query::DetailedChange| detailed.change.name.to_string();
         let (changes, next) = query::page(plan.changes(), by_name, question.after.as_deref(), question.limit);
-        Ok(DetailedPlanPage { digest: plan.digest(), changes, warnings: plan.all_warnings(), next })
+        let refusal = match &question.actor {
+            Some(actor) => refusal_in(self.review(actor, &question.request, &plan).await)?,
+            None => None,
+        };
+        Ok(DetailedPlanPage { digest: plan.digest(), changes, warnings: plan.all_warnings(), refusal, next })
     }
 
     async fn inspect(self, question: Inspect) -> Result<Vec<Inspected>, Failure> {
@@ -80,8 +116,8 @@ impl Coordinator {
     }
 }
 
-fn unreadable_job(Unreadable { name, stored, failure }: Unreadable) -> Option<JobView> {
-    Some(JobView {
+fn unreadable_job(Unreadable { name, stored, failure }: Unreadable) -> Option<DetailedJob> {
+    let view = JobView {
         job: name.parse().ok()?,
         kind: "unknown".into(),
         created: stored,
@@ -90,5 +126,6 @@ fn unreadable_job(Unreadable { name, stored, failure }: Unreadable) -> Option<Jo
         total: 0,
         counts: Default::default(),
         error: Some(failure),
-    })
+    };
+    Some(DetailedJob { view, actor: None })
 }

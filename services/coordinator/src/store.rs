@@ -15,6 +15,7 @@ use natron_schemas::{Failure, Time, code, event::Kind};
 use tracing::Instrument;
 
 use crate::{
+    history::Recorder,
     lifecycle::Lifecycle,
     record::{Effect, Outgoing, Record},
 };
@@ -37,12 +38,13 @@ pub struct Records<L: Lifecycle> {
 }
 
 impl<L: Lifecycle> Records<L> {
-    pub fn new(context: &Context, bucket: Bucket, router: &Router) -> Self {
+    pub fn new(context: &Context, bucket: Bucket, router: &Router, history: &Recorder) -> Self {
         let store = context.bus.store(bucket);
         let (context, router) = (context.clone(), router.clone());
         let writer = Arc::new(Writer {
             context,
             router,
+            history: history.clone(),
             store: store.clone(),
             sent: Mutex::default(),
             records: OnceLock::new(),
@@ -79,6 +81,7 @@ enum Sending {
 struct Writer<L: Lifecycle> {
     context: Context,
     router: Router,
+    history: Recorder,
     store: Store<Record<L>>,
     /// What this replica has taken on of the stored outboxes, by id.
     sent: Mutex<HashMap<String, Sending>>,
@@ -194,7 +197,9 @@ impl<L: Lifecycle> Writer<L> {
     async fn publish(&self, outbox: &[Outgoing], is_reminder: bool) -> Result<(), Failure> {
         let bus = &self.context.bus;
         let publish = async |Outgoing { id, effect }: &Outgoing| match effect {
-            Effect::Event(event) => bus.publish_once(id.clone(), &**event).await,
+            Effect::Event(event) => {
+                tokio::try_join!(self.history.record(event), bus.publish_once(id.clone(), &**event)).map(drop)
+            }
             Effect::Command(command) if is_reminder && command.is_answered() => {
                 bus.repeat_command(command.subject(), id, command.encode()).await
             }
@@ -279,8 +284,14 @@ mod tests {
     fn an_unanswered_command_gets_a_new_id_ever_more_rarely() {
         let placement =
             Site { driver: Driver::Ec2, provider: "aws".into(), region: "here".into() }.in_account("1");
-        let spec =
-            Spec { placement, profile: None, declaration: None, last_job: None, policy: Default::default() };
+        let spec = Spec {
+            placement,
+            profile: None,
+            declaration: None,
+            last_job: None,
+            created_by: None,
+            policy: Default::default(),
+        };
         let minion = Minion { id: "web1".into(), local_master: true, adopted: false };
         let teardown = Teardown { cause: Cause::Vanished, jobs: Vec::new(), order: None, failure: None };
         let machine =

@@ -6,7 +6,7 @@ use natron_schemas::{
     Failure, Owner, Time, code,
     fleet::{FleetChange, FleetPlan, FleetRequest, FleetSpec, FleetView, Fleets, PlannedFleet},
     internal::{
-        fleets::{ChangeFleet, Inquire},
+        fleets::{ChangeFleet, Inquire, Review, ReviewFleet},
         resolve::Pin,
     },
     query::{Difference, Drift},
@@ -26,13 +26,14 @@ const SAMPLES: [&str; 2] = ["natron-sample-1", "natron-sample-2"];
 
 #[derive(Clone)]
 pub struct Calls {
+    bus: Bus,
     client: Client,
     store: Store<Fleet>,
 }
 
 impl Calls {
     pub fn new(bus: &Bus) -> Self {
-        Self { client: Client { bus: bus.clone() }, store: bus.store(Bucket::Fleets) }
+        Self { bus: bus.clone(), client: Client::on(bus.clone()), store: bus.store(Bucket::Fleets) }
     }
 
     pub async fn list(self, Fleets { name }: Fleets) -> Result<Vec<FleetView>, Failure> {
@@ -50,6 +51,10 @@ impl Calls {
         let (resolved, obstacles) = self.prepare(before.as_ref(), &request, false).await?;
         let after = change::apply(before.clone(), &request, resolved.as_ref(), &obstacles, Time::now())?;
         Ok(change::plan(before.as_ref(), &after, resolved))
+    }
+
+    pub async fn review(self, ReviewFleet(request): ReviewFleet) -> Result<Review, Failure> {
+        change::review(self.read(&request.name).await?.filter(is_there), &request.change, &request.name)
     }
 
     pub async fn change(self, ChangeFleet(request): ChangeFleet) -> Result<(), Failure> {
@@ -72,7 +77,7 @@ impl Calls {
                 change::apply(entry.value.clone(), &request, resolved.as_ref(), obstacles, Time::now())?;
             if self.store.update(&key, &after, entry.revision).await? != Written::Conflict {
                 if let Some(before) = &entry.value {
-                    report::announce(&self.client.bus, before, &after, Vec::new()).await;
+                    report::announce(&self.bus, before, &after, Vec::new()).await;
                 }
                 return Ok(());
             }
@@ -97,7 +102,7 @@ impl Calls {
         let known = fleet.into_iter().flat_map(|fleet| fleet.jobs).find(|job| job.id == id);
         let error =
             Some(Failure::new(code::NOT_FOUND, format!("the bus has lost the fleet {name}; apply it again")));
-        report::answer_for(&self.client.bus, &known.unwrap_or(Job { id, has_ended: true, error })).await
+        report::answer_for(&self.bus, &known.unwrap_or(Job { id, has_ended: true, error })).await
     }
 
     async fn read(&self, name: &str) -> Result<Option<Fleet>, Failure> {
@@ -105,7 +110,7 @@ impl Calls {
     }
 
     async fn has_no_bucket(&self) -> bool {
-        self.client.bus.is_missing(Stream::Of(Bucket::Fleets)).await
+        self.bus.is_missing(Stream::Of(Bucket::Fleets)).await
     }
 
     async fn prepare(
@@ -149,7 +154,6 @@ impl Calls {
         let earlier: Vec<&Revision> =
             fleet.iter().flat_map(|it| [Some(&it.current), it.stable.as_ref()]).flatten().collect();
         let pinned = self
-            .client
             .bus
             .call(&Pin {
                 entry: MapEntry {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use natron_schemas::{
     Failure, JobId, MachineName, Time, code,
     fleet::{FleetChange, FleetRequest, FleetSpec, PlannedFleet},
-    internal::summary::FORMAT,
+    internal::{fleets::Review, summary::FORMAT},
     query::{Difference, Drift},
 };
 use serde_json::json;
@@ -77,6 +77,28 @@ pub fn apply(
     }
     fleet.jobs.push(Job { id: request.job.clone(), has_ended: is_pause, error: None });
     Ok(fleet)
+}
+
+/// All that a change could end or make, for the access rules to judge.
+pub fn review(fleet: Option<Fleet>, change: &FleetChange, name: &str) -> Result<Review, Failure> {
+    let revisions = fleet.iter().flat_map(|fleet| [Some(&fleet.current), fleet.stable.as_ref()]).flatten();
+    let present: Vec<_> = revisions.map(|revision| revision.spec.clone()).collect();
+    if let FleetChange::Apply(spec) = change {
+        return Ok(Review { present, wanted: Some(*spec.clone()) });
+    }
+    let before = fleet.ok_or_else(|| unknown(name))?;
+    let (count, Revision { spec, template, .. }) =
+        (before.current.spec.count, steer(before, change)?.current);
+    let mut wanted = FleetSpec { profile: template.profile, ..spec };
+    let only_adds =
+        matches!(change, FleetChange::Scale(_) | FleetChange::ScaleBy { .. }) && wanted.count >= count;
+    match change {
+        FleetChange::Destroy | FleetChange::Pause => return Ok(Review { present, wanted: None }),
+        // Several of these can be under way at once, and only `max` bounds their sum.
+        FleetChange::ScaleBy { by: 1.., max, .. } => wanted.count = *max,
+        _ => {}
+    }
+    Ok(Review { present: if only_adds { Vec::new() } else { present }, wanted: Some(wanted) })
 }
 
 pub fn cancel(fleet: &mut Fleet, job: &JobId) {

@@ -5,12 +5,14 @@ use std::{
     time::Duration,
 };
 
-use natron_bus::{Bucket, Context, Store, Stream, Written};
+use natron_bus::{Bucket, Bus, Context, Store, Stream, Written};
 use natron_client::Client;
 use natron_schemas::{
     Digest, Failure, JobId, Time,
+    access::Actor,
     fleet::Drain,
     internal::bridge::{JobResult, RunJob},
+    subject,
 };
 use tokio::{
     sync::watch,
@@ -45,13 +47,27 @@ pub async fn run(context: Context, check_every: Duration) {
         let key = store.key_of(&item.subject);
         let latest = fleets.entry(key.to_owned()).or_insert_with(|| {
             let (latest, written) = watch::channel(0);
-            let (client, store, key) = (Client { bus: bus.clone() }, store.clone(), key.to_owned());
+            let (client, store, key) = (
+                Client::on(bus.acting_as(Actor::fleet(&subject::text_of(key)))),
+                store.clone(),
+                key.to_owned(),
+            );
             let (sent, drains, draining, drained) = Default::default();
-            let controller =
-                Controller { client, store, key, written, check_every, sent, drains, draining, drained };
+            let controller = Controller {
+                bus: bus.clone(),
+                client,
+                store,
+                key,
+                written,
+                check_every,
+                sent,
+                drains,
+                draining,
+                drained,
+            };
             let shutdown = context.shutdown.clone();
             context.finish(async move {
-                let mut lease = Lease::new(&controller.client.bus, format!("fleet.{}", controller.key));
+                let mut lease = Lease::new(&controller.bus, format!("fleet.{}", controller.key));
                 shutdown.run_until_cancelled(controller.run(&mut lease)).await;
                 lease.release().await;
             });
@@ -62,6 +78,7 @@ pub async fn run(context: Context, check_every: Duration) {
 }
 
 struct Controller {
+    bus: Bus,
     client: Client,
     store: Store<Fleet>,
     key: String,
@@ -131,7 +148,7 @@ impl Controller {
                         return Ok(None);
                     };
                     revision = written;
-                    report::announce(&self.client.bus, &before, &fleet, notes).await;
+                    report::announce(&self.bus, &before, &fleet, notes).await;
                 }
                 let is_awaited = fleet.waiting_jobs().next().is_some()
                     || fleet.tally(|it| matches!(it.state, State::Starting { .. })) > 0;
@@ -209,7 +226,7 @@ impl Controller {
             let kwargs = [("queue".to_owned(), true.into())].into_iter().collect();
             let job =
                 RunJob { args, kwargs, once, ..RunJob::on(minions, "state.apply", timeout.0.as_secs()) };
-            let bus = self.client.bus.clone();
+            let bus = self.bus.clone();
             self.draining.push(since);
             self.drains.spawn(async move {
                 let outcome = bus.call(&job).await;

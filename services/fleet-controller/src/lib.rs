@@ -39,6 +39,8 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let this = calls.clone();
     context.answer(fleets::CHANGE, move |question| this.clone().change(question)).await?;
     let this = calls.clone();
+    context.answer(fleets::REVIEW, move |question| this.clone().review(question)).await?;
+    let this = calls.clone();
     context.answer(fleet::QUERY_FLEET_PLAN, move |question| this.clone().plan(question)).await?;
     let this = calls.clone();
     context.answer(fleet::QUERY_FLEETS, move |question| this.clone().list(question)).await?;

@@ -129,7 +129,7 @@ async fn ask_minions(
                 .push((minion, machine)),
         }
     }
-    let bus = &client.bus;
+    let bus = client.bus()?;
     let check = |job| async move {
         bus.call(&CheckMinions(job)).await.map_err(|it| it.context("the master cannot be asked"))
     };

@@ -41,6 +41,7 @@ pub async fn machines(context: Context, question: Machines) -> Result<DetailedMa
             view: recorded_view(machine, &snapshot, &scope, records_only, now)?,
             owner: Some(machine.owner.clone()),
             created: Some(machine.created()),
+            created_by: machine.created_by.clone(),
             protected: machine.policy.protected,
             expires: machine.policy.expiry.map(|expiry| expiry.at),
         })
@@ -49,6 +50,7 @@ pub async fn machines(context: Context, question: Machines) -> Result<DetailedMa
         created: seen.instance.launched,
         view: unrecorded_view(seen, &context.installation, &records.unreadable),
         owner: None,
+        created_by: None,
         protected: false,
         expires: None,
     });

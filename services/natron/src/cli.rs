@@ -91,9 +91,18 @@ pub enum Command {
         names: Vec<MachineName>,
     },
     /// Show a machine's bootstrap and console output
-    Logs(commands::history::Logs),
+    Logs(commands::logs::Logs),
     /// Print events as they happen
-    Events(commands::history::Events),
+    Events(commands::logs::Events),
+    /// Show who created, changed and destroyed machines, and who was refused
+    History(commands::history::History),
+    /// Ask the access rules before trying
+    CanI(commands::can_i::CanI),
+    /// Create, list and revoke tokens for the HTTP API and the console
+    #[command(subcommand)]
+    Token(commands::token::Token),
+    /// Open the web console, for you alone
+    Console(commands::console::Console),
     /// Make records from what the cloud has
     #[command(subcommand)]
     Inventory(commands::inventory::Inventory),

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use natron_bus::Bus;
 use natron_client::Update;
 pub use natron_client::{Report, UNPAGED, new_job_id};
 use natron_schemas::{Failure, JobId, MachineName, query::Machines, request::Submission};
 
 use crate::{
+    actor,
     local::{self, Membership},
     progress::Progress,
     setup::Setup,
@@ -33,25 +35,29 @@ pub struct Detached(JobId);
 impl Client {
     /// Connecting alone never makes a local stack act.
     pub async fn connect(setup: &Setup) -> anyhow::Result<Self> {
+        if let Some(gateway) = setup.gateway()? {
+            return Ok(Self { api: natron_client::Client::through(gateway), local: None });
+        }
         let (address, local) = match setup.named_bus()? {
             Some(address) => (address, None),
             None => local::join(setup).await.map(|local| (local.address.clone(), Some(local)))?,
         };
-        Ok(Self { api: natron_client::Client::connect(&address, "natron-cli").await?, local })
+        let bus = Bus::connect(&address, "natron-cli").await?.acting_as(actor::on(&address, setup)?);
+        Ok(Self { api: natron_client::Client::on(bus), local })
     }
 
     /// Lets a local stack act. True if that resumes whatever an earlier one left unfinished.
     pub async fn wake(&self) -> anyhow::Result<bool> {
         match &self.local {
-            Some(local) => local.wake(&self.bus).await,
+            Some(local) => local.wake(self.bus()?).await,
             None => Ok(false),
         }
     }
 
     /// Whether this is a local stack that only answers questions.
     pub async fn is_asleep(&self) -> bool {
-        match &self.local {
-            Some(local) => local.is_asleep(&self.bus).await,
+        match self.local.as_ref().zip(self.bus().ok()) {
+            Some((local, bus)) => local.is_asleep(bus).await,
             None => false,
         }
     }

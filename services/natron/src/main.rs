@@ -3,6 +3,7 @@
 #[macro_use]
 mod stderr;
 
+mod actor;
 mod cli;
 mod client;
 mod clouds;

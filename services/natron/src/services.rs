@@ -32,11 +32,12 @@ static SERVICES: LazyLock<Vec<(String, Serve)>> = LazyLock::new(|| {
         ("inventory", |context| natron_inventory::serve(context).boxed()),
     ];
     let executors = CLOUDS.iter().map(|cloud| (Worker::Executor(cloud.driver).to_string(), cloud.serve));
-    let after: [(&str, Serve); 4] = [
+    let after: [(&str, Serve); 5] = [
         ("minion-registrar", |context| natron_minion_registrar::serve(context).boxed()),
         ("salt-bridge", |context| natron_salt_bridge::serve(context).boxed()),
         ("reactor", |context| natron_reactor::serve(context).boxed()),
         ("fleet-controller", |context| natron_fleet_controller::serve(context).boxed()),
+        ("gateway", |context| natron_gateway::serve(context).boxed()),
     ];
     let named = |(name, serve): (&str, Serve)| (name.to_owned(), serve);
     before.map(named).into_iter().chain(executors).chain(after.map(named)).collect()

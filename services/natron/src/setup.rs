@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use natron_bus::{Address, Environment, Settings, permissions::is_inbox};
+use natron_client::Gateway;
 use natron_salt_config::{ConfigDir, Node};
 use natron_schemas::Secret;
 use nix::unistd::geteuid;
@@ -43,8 +44,8 @@ pub fn variable(name: &str) -> Option<String> {
 impl Setup {
     pub fn load(common: &Common) -> anyhow::Result<Self> {
         let config_dir = std::path::absolute(&common.config_dir)?;
-        // A pure client of a named bus needs no files.
-        let cloud = if !config_dir.exists() && variable("NATS_URL").is_some() {
+        // A pure client of a named bus or a gateway needs no files.
+        let cloud = if !config_dir.exists() && variable("NATS_URL").or(variable("NATRON_URL")).is_some() {
             Value::Null
         } else {
             let loaded = ConfigDir::new(&config_dir).cloud()?;
@@ -79,6 +80,17 @@ impl Setup {
         Ok(Environment::new(self.config_dir.clone(), self.state_dir()?, self.settings.clone())?)
     }
 
+    /// For commands it outranks any bus.
+    pub fn gateway(&self) -> anyhow::Result<Option<Gateway>> {
+        let Some(url) = variable("NATRON_URL") else { return Ok(None) };
+        let token =
+            variable("NATRON_TOKEN").context("NATRON_URL needs NATRON_TOKEN, from `natron token create`")?;
+        let read =
+            |path: String| std::fs::read(&path).with_context(|| format!("cannot read NATRON_CA, {path}"));
+        let authority = variable("NATRON_CA").map(read).transpose()?;
+        Ok(Some(Gateway::new(&url, Secret::new(token), authority.as_deref()).context("NATRON_URL")?))
+    }
+
     /// None if no bus is named, which means the private local one. The environment outranks the file.
     pub fn named_bus(&self) -> anyhow::Result<Option<Address>> {
         let nats = match self.settings.get::<String>("nats") {
@@ -99,9 +111,13 @@ impl Setup {
             (None, None) => None,
             _ => bail!("mutual TLS on the bus needs both a certificate and its key"),
         };
+        let (creds_file, nkey_file) = (file("NATS_CREDS", nats.creds), file("NATS_NKEY", nats.nkey));
+        let has_key = creds_file.is_some() || nkey_file.is_some() || client_certificate.is_some();
         let user = match (variable("NATS_USER"), variable("NATS_PASSWORD")) {
             (Some(user), Some(password)) => Some((user, Secret::new(password))),
             (None, None) => None,
+            // It then only says what the server calls the holder of the key.
+            (Some(_), None) if has_key => None,
             _ => bail!("NATS_USER and NATS_PASSWORD must be set together"),
         };
         let inbox_prefix = variable("NATS_INBOX_PREFIX").or(nats.inbox_prefix);
@@ -112,8 +128,8 @@ impl Setup {
             urls: Secret::new(urls),
             user,
             token: variable("NATS_TOKEN").map(Secret::new),
-            creds_file: file("NATS_CREDS", nats.creds),
-            nkey_file: file("NATS_NKEY", nats.nkey),
+            creds_file,
+            nkey_file,
             ca_file: file("NATS_CA", nats.ca),
             client_certificate,
             inbox_prefix,

@@ -60,6 +60,32 @@ spec:
 {{- toJson $enabled }}
 {{- end }}
 
+{{/* The `natron:` block, with what follows from the gateway's values. */}}
+{{- define "natron.settings" -}}
+{{- $settings := deepCopy .Values.settings }}
+{{- if hasKey (include "natron.services" . | fromJson) "gateway" }}
+{{- $http := dict }}
+{{- if .Values.gateway.tlsSecret }}
+{{- $_ := set $http "tls" (dict "cert" "/etc/natron/tls/tls.crt" "key" "/etc/natron/tls/tls.key") }}
+{{- end }}
+{{- if .Values.gateway.ingress.enabled }}
+{{- $host := required "gateway.ingress needs a host" .Values.gateway.ingress.host }}
+{{- $http = merge $http (dict "behind_proxy" true "url" (print "https://" $host)) }}
+{{- end }}
+{{- $http = mergeOverwrite $http ($settings.http | default dict) (dict "listen" "0.0.0.0:8480") }}
+{{- if not (or $http.tls $http.behind_proxy) }}
+{{- fail "the gateway needs TLS: set gateway.ingress, gateway.tlsSecret or settings.http.behind_proxy" }}
+{{- end }}
+{{- $_ := set $settings "http" $http }}
+{{- end }}
+{{- toYaml (dict "natron" $settings) }}
+{{- end }}
+
+{{/* The users that release 0.1.0 lacks, and so an existingSecret may. */}}
+{{- define "natron.laterUsers" -}}
+fleet-controller gateway
+{{- end }}
+
 {{/* Every user of the bus, separated by spaces. */}}
 {{- define "natron.users" -}}
 {{ regexFindAll "NATRON_PASSWORD_\\w+" (.Files.Get "files/accounts.conf") -1 | join " " | replace "NATRON_PASSWORD_" "" | lower | replace "_" "-" }}
@@ -103,6 +129,9 @@ scripts: {path: /etc/salt/cloud.deploy.d, configMap: {name: {{ .Release.Name }}-
 {{- end }}
 {{- if eq $name "reactor" }}
 rules: {path: /etc/salt/natron.reactor.d, configMap: {name: {{ .Release.Name }}-rules}}
+{{- end }}
+{{- if and (eq $name "gateway") .Values.gateway.tlsSecret }}
+tls: {path: /etc/natron/tls, secret: {secretName: {{ .Values.gateway.tlsSecret }}, defaultMode: 0440}}
 {{- end }}
 {{- if $broker }}
 sealing:

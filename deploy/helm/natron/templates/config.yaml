@@ -1,5 +1,8 @@
 {{- $config := .Values.config }}
-{{- $settings := dict "natron.conf" (toYaml (dict "natron" .Values.settings)) }}
+{{- $settings := dict "natron.conf" (include "natron.settings" .) }}
+{{- if regexMatch "(?s)(^|\n)natron:.*[\\s{,]access:" $config.cloud }}
+{{- fail "the coordinator does not get config.cloud, so its access rules would not hold: move them to settings.access" }}
+{{- end }}
 {{- range $name, $files := dict "settings" $settings "cloud" (dict "cloud.conf" $config.cloud) "profiles" $config.profiles "scripts" $config.deployScripts "rules" $config.rules }}
 ---
 apiVersion: v1
@@ -21,5 +24,15 @@ data:
   {{- range concat (include "natron.users" . | splitList " ") (list "route" "sealing.key") }}
   {{- /* nats-server would read a leading digit as the start of a number. */}}
   {{ . }}: {{ get $kept . | default (print "p" (randAlphaNum 43) | b64enc) }}
+  {{- end }}
+{{- else if not .Values.bus.url }}
+---
+# nats-server does not start while a user has no password. These stand in for any that existingSecret lacks.
+apiVersion: v1
+kind: Secret
+metadata: {{- include "natron.metadata" (list . "unused-passwords") | nindent 2 }}
+data:
+  {{- range include "natron.laterUsers" . | splitList " " }}
+  NATRON_PASSWORD_{{ . | upper | replace "-" "_" }}: {{ print "p" (randAlphaNum 43) | b64enc }}
   {{- end }}
 {{- end }}

@@ -60,11 +60,14 @@ spec:
           startupProbe: {httpGet: {path: /healthz, port: monitor}, timeoutSeconds: 5, periodSeconds: 5, failureThreshold: 180}
           resources: {{ toJson .Values.nats.resources }}
           securityContext: {{ include "natron.containerSecurity" . }}
+          {{- if .Values.existingSecret }}
+          envFrom: [{secretRef: {name: {{ .Release.Name }}-unused-passwords}}]
+          {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- range append (include "natron.users" . | splitList " ") "route" }}
             - name: NATRON_PASSWORD_{{ . | upper | replace "-" "_" }}
-              valueFrom: {secretKeyRef: {name: {{ include "natron.secret" $ }}, key: {{ . }}}}
+              valueFrom: {secretKeyRef: {name: {{ include "natron.secret" $ }}, key: {{ . }}, optional: {{ include "natron.laterUsers" $ | splitList " " | has . }}}}
             {{- end }}
             {{- range until $nodes }}
             - name: ROUTE_{{ . }}

@@ -14,6 +14,9 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - {ports: [{port: metrics}], from: {{ toJson $policy.metricsPeers }}}
+    {{- if eq $name "gateway" }}
+    - {ports: [{port: gateway}], from: {{ toJson $policy.gatewayPeers }}}
+    {{- end }}
   egress:
     - {{ $dns }}
     {{- if $.Values.bus.url }}

@@ -28,7 +28,7 @@ spec:
     metadata:
       labels: {{- include "natron.selector" $this | nindent 8 }}
       annotations:
-        checksum/settings: {{ toJson $.Values.settings | sha256sum }}
+        checksum/settings: {{ include "natron.settings" $ | sha256sum }}
     spec:
       {{- include "natron.pod" $this | nindent 6 }}
       {{- if eq $name "credential-broker" }}
@@ -40,7 +40,11 @@ spec:
         - name: natron
           image: {{ $.Values.image | quote }}
           args: [serve, {{ $name }}, --listen, "0.0.0.0:9464"]
-          ports: [{name: metrics, containerPort: 9464}]
+          ports:
+            - {name: metrics, containerPort: 9464}
+            {{- if eq $name "gateway" }}
+            - {name: gateway, containerPort: 8480}
+            {{- end }}
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, timeoutSeconds: 5, periodSeconds: 5}
           resources: {{ toJson $service.resources }}
@@ -57,6 +61,9 @@ spec:
             {{- end }}
             {{- with $mounts.ca }}
             - {name: NATS_CA, value: {{ .path }}/ca.crt}
+            {{- end }}
+            {{- if and (eq $name "gateway") $.Values.gateway.oidcSecret }}
+            - {name: NATRON_OIDC_CLIENT_SECRET, valueFrom: {secretKeyRef: {name: {{ $.Values.gateway.oidcSecret }}, key: client-secret}}}
             {{- end }}
             {{- range $variable, $value := $service.env }}
             - {name: {{ $variable }}, value: {{ quote $value }}}

@@ -2,6 +2,7 @@
 
 mod enrolment;
 mod fleets;
+mod gateway;
 mod groups;
 mod meter;
 mod peers;
@@ -36,6 +37,9 @@ enum Case {
     Rollout,
     Notice,
     Joining,
+    Page,
+    Browser,
+    Streams,
 }
 
 #[tokio::main]
@@ -56,6 +60,9 @@ async fn main() -> Result<()> {
             Case::Rollout => fleets::rollout().await?,
             Case::Notice => groups::notice().await?,
             Case::Joining => groups::joining().await?,
+            Case::Page => gateway::page().await?,
+            Case::Browser => gateway::browser().await?,
+            Case::Streams => gateway::streams().await?,
             Case::Writes => writes::one_create().await?,
             Case::Guests => enrolment::guests(with_peers).await?,
         }

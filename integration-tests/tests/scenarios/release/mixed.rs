@@ -111,7 +111,8 @@ async fn roll(from: &Path, to: &Path, permissions: Option<String>, order: &[&str
         let hold = sim.hold_before("TerminateInstances");
         let destroying = spawn(
             stack,
-            to,
+            // The release's coordinator would refuse a request that names its actor.
+            if *service == "coordinator" { from } else { to },
             format!("destroy -y a{round} b{round} c{round} {}", minions.join(" ")).trim_end(),
         )?;
         hold.reached().await;
@@ -131,7 +132,7 @@ async fn roll(from: &Path, to: &Path, permissions: Option<String>, order: &[&str
 
 /// The release's services.
 fn forwards() -> Vec<&'static str> {
-    SERVICES.into_iter().filter(|service| *service != "fleet-controller").collect()
+    SERVICES.into_iter().filter(|service| !["fleet-controller", "gateway"].contains(service)).collect()
 }
 
 fn backwards() -> Vec<&'static str> {

@@ -10,7 +10,7 @@ use nkeys::KeyPair;
 use serde_json::{Value, json};
 
 /// `NAME.crt` and `NAME.key`, signed by `ca` unless it is that.
-fn issue(stack: &Stack, name: &str, alternative_name: &str) -> Result<()> {
+pub fn issue(stack: &Stack, name: &str, alternative_name: &str) -> Result<()> {
     let signed = format!(
         "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName={alternative_name}"
     );

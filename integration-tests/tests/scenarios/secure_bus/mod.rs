@@ -1,7 +1,7 @@
 //! A bus that is configured with what `natron permissions` prints.
 
 mod confinement;
-mod identities;
+pub mod identities;
 
 use std::time::Duration;
 
@@ -63,13 +63,13 @@ async fn bus_of(stack: &Stack, user: &str) -> Result<Bus> {
 }
 
 /// A plain NATS client, which hears the server's refusals.
-struct User {
+pub struct User {
     client: async_nats::Client,
     refusals: mpsc::UnboundedReceiver<String>,
 }
 
 impl User {
-    async fn connect(stack: &Stack, name: &str) -> Result<Self> {
+    pub async fn connect(stack: &Stack, name: &str) -> Result<Self> {
         let (sender, refusals) = mpsc::unbounded_channel();
         let options = async_nats::ConnectOptions::with_user_and_password(name.into(), name.into());
         let options = options.event_callback(move |event| {
@@ -91,7 +91,7 @@ impl User {
         Ok(())
     }
 
-    async fn may_not_publish(&mut self, subjects: &[&str]) -> Result<()> {
+    pub async fn may_not_publish(&mut self, subjects: &[&str]) -> Result<()> {
         for subject in subjects {
             self.client.publish(subject.to_string(), "{}".into()).await?;
             self.is_refused("publish", subject).await?;

@@ -29,9 +29,10 @@ impl Lifecycle for Job {
     fn step(id: &JobId, job: Option<Job>, fact: JobFact, now: Time) -> (Option<Job>, Vec<Effect>) {
         let mut effects = Vec::new();
         let job = match (job, fact) {
-            (None, JobFact::Open { kind, request }) => Some(Job {
+            (None, JobFact::Open { kind, request, actor }) => Some(Job {
                 id: id.clone(),
                 kind,
+                actor,
                 request,
                 phase: JobPhase::Planning,
                 created: now,

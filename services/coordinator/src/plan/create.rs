@@ -55,7 +55,7 @@ impl Coordinator {
         }
         let mut plan = self.plan_specs(&apply.job, resolved).await?;
         // Each machine looks its own name up in any case, once it has claimed it.
-        if purpose == Purpose::Show || confirmed.is_some() || looks_ahead {
+        if purpose != Purpose::Run || confirmed.is_some() || looks_ahead {
             self.foresee_look_ups(&mut plan).await?;
         }
         if hard {
@@ -213,7 +213,7 @@ impl Coordinator {
     }
 
     /// A vacant record stands in for a missing one. One that needs a later Natron fails only its own name.
-    pub(super) async fn records_of(
+    pub(crate) async fn records_of(
         &self,
         names: Vec<MachineName>,
     ) -> Result<BTreeMap<MachineName, Result<Claim, Failure>>, Failure> {
@@ -254,6 +254,7 @@ fn create(
     let image = launch.as_mut().and_then(|launch| launch.image.take());
     let order = Order {
         job: job.clone(),
+        actor: None,
         profile: spec.profile,
         placement: launch
             .as_ref()
@@ -282,6 +283,7 @@ fn create(
         preview: spec.preview,
         template,
         image,
+        overridden: spec.overridden,
         takes_over: spec.instance_id.is_some(),
     })
 }

@@ -29,6 +29,8 @@ use crate::{Coordinator, lifecycle::stays_as_it_is};
 pub enum Purpose {
     Show,
     Run,
+    /// As `Run`, and it finds out which machines exist, so that only what will be done is judged.
+    RunAfterLookUp,
 }
 
 #[derive(Default)]
@@ -78,6 +80,8 @@ pub struct Create {
     pub image: Option<String>,
     /// Whether its settings have an `instance_id`.
     pub takes_over: bool,
+    /// See [`natron_schemas::internal::resolve::Spec::overridden`].
+    pub overridden: Option<Vec<String>>,
 }
 
 impl Create {

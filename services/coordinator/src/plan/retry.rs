@@ -23,7 +23,7 @@ impl Coordinator {
     pub(super) async fn plan_retry(&self, retry: &Retry, purpose: Purpose) -> Result<Plan, Failure> {
         let mut plan = self.resolve_again(&retry.job, &retry.names, purpose).await?;
         self.restore_order(&mut plan).await?;
-        if purpose == Purpose::Show {
+        if purpose != Purpose::Run {
             self.foresee_look_ups(&mut plan).await?;
             self.find_drift(&mut plan).await?;
         }

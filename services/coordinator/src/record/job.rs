@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct Job {
     pub id: JobId,
     pub kind: String,
+    /// None if release 0.1.0 has written the record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actor: Option<String>,
     /// Tells a repeat of the request from a conflict.
     pub request: Digest,
     pub phase: JobPhase,

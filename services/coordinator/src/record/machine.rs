@@ -48,6 +48,8 @@ pub struct Spec {
     pub declaration: Option<Declaration>,
     /// The job that made, adopted or failed to make it.
     pub last_job: Option<JobId>,
+    /// The actor of the job that launched or adopted it.
+    pub created_by: Option<String>,
     pub policy: Policy,
 }
 
@@ -233,6 +235,7 @@ impl Spec {
                 owner: order.owner.clone(),
             }),
             last_job: Some(order.job.clone()),
+            created_by: order.actor.clone(),
         }
     }
 }

@@ -34,6 +34,7 @@ struct Flat {
     declaration: Option<Sealed<Vec<MapEntry>>>,
     requires: Vec<MachineName>,
     last_job: Option<JobId>,
+    created_by: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     owner: Owner,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -71,6 +72,7 @@ impl Serialize for Claim {
             declaration,
             requires: requires.unwrap_or_default(),
             last_job: spec.and_then(|spec| spec.last_job.clone()),
+            created_by: spec.and_then(|spec| spec.created_by.clone()),
             owner: self.owner(),
             policy: spec.map(|spec| spec.policy).unwrap_or_default(),
             failure: status.and_then(Status::failure).cloned(),
@@ -98,6 +100,7 @@ impl<'de> Deserialize<'de> for Claim {
             reminders,
             profile,
             last_job,
+            created_by,
             ended,
             past,
             requires,
@@ -110,7 +113,14 @@ impl<'de> Deserialize<'de> for Claim {
         if let Some(status) = status {
             let placement = flat.placement.ok_or_else(lacking)?;
             machine = Some(Machine {
-                spec: Spec { placement, profile, declaration: declaration.take(), last_job, policy },
+                spec: Spec {
+                    placement,
+                    profile,
+                    declaration: declaration.take(),
+                    last_job,
+                    created_by,
+                    policy,
+                },
                 status,
             });
         }

@@ -14,7 +14,9 @@ use std::{
 use natron_bus::Bus;
 use natron_client::{Client, new_job_id};
 use natron_schemas::{
-    Failure, Owner, code,
+    Failure, Owner,
+    access::Actor,
+    code,
     internal::groups::{DescribeGroup, Signal},
     query::MachineView,
     request::{Apply, ApplyMap, Release, Submission},
@@ -40,8 +42,13 @@ const RETRY_JOB_AFTER: Duration = Duration::from_secs(60);
 
 pub async fn follow(bus: &Bus, group: &FollowedGroup, check_every: Duration) {
     let (tasks, not_before, absent_since) = Default::default();
-    let mut follower =
-        Follower { client: Client { bus: bus.clone() }, group, tasks, not_before, absent_since };
+    let mut follower = Follower {
+        client: Client::on(bus.acting_as(Actor::scaling_group(&group.name))),
+        group,
+        tasks,
+        not_before,
+        absent_since,
+    };
     let mut last_failure = None;
     loop {
         let outcome = follower.pass().await;
@@ -99,7 +106,7 @@ impl Follower<'_> {
     }
 
     async fn look(&mut self) -> Result<(Seen, HashMap<String, MachineView>, Hooks), Failure> {
-        let (bus, name) = (&self.client.bus, &self.group.name);
+        let (bus, name) = (self.client.bus()?, &self.group.name);
         let site = self.group.resolve(bus).await?.site;
         // The records come first, since an instance is a member before it has one.
         let recorded = observe::list(&self.client, &[site.clone()].into(), true).await?;

@@ -40,7 +40,7 @@ struct Case {
 /// Those on record that no job is ending, by instance id.
 pub async fn machines(bus: &Bus) -> Result<HashMap<String, DetailedMachine>, Failure> {
     let question = Machines { records_only: true, ..Machines::default() };
-    let listed = Client { bus: bus.clone() }.detailed_machines(question).await?.machines.into_iter();
+    let listed = Client::on(bus.clone()).detailed_machines(question).await?.machines.into_iter();
     let staying =
         listed.filter(|it| ["ready", "failed", "starting", "enrolling"].contains(&it.view.status.as_str()));
     Ok(staying.filter_map(|it| Some((it.view.instance.as_ref()?.id.clone(), it))).collect())

@@ -14,6 +14,7 @@ use crate::{
     flags::Common,
     output::{Format, Output},
     progress::printable,
+    setup::Setup,
 };
 
 #[derive(Debug, clap::Args)]
@@ -37,6 +38,9 @@ impl Check {
                 .iter()
                 .map(|problem| Problem { severity: problem.severity, ..Problem::new(problem.to_string()) }),
         );
+        let http = Setup::load(common)
+            .map(|setup| natron_gateway::Settings::read(&setup.settings, &setup.config_dir));
+        problems.extend(http.ok().and_then(Result::err).map(|failure| Problem::new(failure.message)));
         let count = |severity| problems.iter().filter(|problem| problem.severity == severity).count();
         let ok = count(Severity::Error) == 0 && !(self.strict && count(Severity::Warning) > 0);
         let output = Output::new(common.out.unwrap_or(Format::Table));

@@ -1,7 +1,6 @@
 //! `create`.
 
 use clap::Args;
-use natron_config_resolver::word_overrides;
 use natron_schemas::MachineName;
 
 use super::{
@@ -28,13 +27,8 @@ pub struct Create {
 }
 
 impl Create {
-    pub async fn run(mut self, setup: &Setup) -> anyhow::Result<bool> {
-        let words: Vec<_> = self.names.iter().filter_map(|word| word.as_str().split_once('=')).collect();
-        if !words.is_empty() {
-            self.overrides.words = word_overrides(&setup.config_dir, &words)?;
-            self.names.retain(|word| !word.as_str().contains('='));
-        }
-        let order = Order::from_profile(setup, self.profile, self.names, &self.overrides).await?;
+    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        let order = Order::from_words(setup, self.profile, self.names, self.overrides).await?;
         let output = setup.output();
         order
             .run(Consent { yes: true, dry_run: self.dry_run }, &output)

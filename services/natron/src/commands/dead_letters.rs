@@ -27,7 +27,7 @@ impl DeadLetters {
     pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
         let client = Client::connect(setup).await?;
         let mut reader =
-            client.bus.read(Stream::DeadLetters, format!("{}.>", subject::DEAD_LETTER), Start::Beginning);
+            client.bus()?.read(Stream::DeadLetters, format!("{}.>", subject::DEAD_LETTER), Start::Beginning);
         let mut letters: BTreeMap<u64, DeadLetter> = BTreeMap::new();
         while let Some(item) = reader.next_stored().await? {
             letters.insert(item.sequence, item.decode()?);
@@ -45,8 +45,8 @@ impl DeadLetters {
                 };
                 for (number, letter) in numbers.into_iter().map(find).collect::<anyhow::Result<Vec<_>>>()? {
                     client.wake().await?;
-                    client.bus.publish_bytes(letter.subject.clone(), None, letter.body.0).await?;
-                    client.bus.remove(Stream::DeadLetters, number).await?;
+                    client.bus()?.publish_bytes(letter.subject.clone(), None, letter.body.0).await?;
+                    client.bus()?.remove(Stream::DeadLetters, number).await?;
                     eprintln!("Replayed {number} on {}", letter.subject);
                 }
             }

@@ -55,7 +55,7 @@ impl Finding {
 
 pub async fn run(setup: &Setup) -> anyhow::Result<bool> {
     let findings = match Client::connect(setup).await {
-        Ok(client) => examine(&client.bus, has_groups(setup)?).await?,
+        Ok(client) => examine(client.bus()?, has_groups(setup)?).await?,
         Err(error) => vec![Finding::new("bus", Err(format!("{error:#}")))],
     };
     let ok = !findings.iter().any(Finding::is_failure);

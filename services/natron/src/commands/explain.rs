@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use natron_config_resolver::{Explained, Explanation, Written};
+use natron_config_resolver::Explanation;
 use natron_salt_config::Problem;
+use natron_schemas::query::{Explained, Written};
 use serde_json::json;
 
 use super::check;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::{Args, Subcommand};
+use natron_client::results::FleetList;
 use natron_config_resolver::{load_document, node_overrides};
 use natron_schemas::{
     Failure, Settings,
@@ -13,7 +14,10 @@ use natron_schemas::{
 };
 use serde_json::{Value, json};
 
-use super::{ls, operator, plan, row::Row};
+use super::{
+    ls, operator, plan,
+    row::{self, Row},
+};
 use crate::{
     client::{Client, new_job_id},
     flags::{Consent, ExitStatus},
@@ -117,7 +121,7 @@ async fn read(setup: &Setup, file: &Path) -> anyhow::Result<(Client, Vec<Asked>)
         if let Some(written) = &fleet.overrides {
             let mut overrides = node_overrides(&setup.config_dir, file, written)?;
             operator::vouch(setup, &client, vec![&mut overrides]).await?;
-            fleet.spec.sealed_overrides = Some(client.bus.seal(&overrides).await?);
+            fleet.spec.sealed_overrides = Some(client.seal(&overrides).await?);
         }
         let request = FleetRequest {
             job: new_job_id()?,
@@ -225,8 +229,8 @@ fn row(fleet: &FleetView) -> [String; 8] {
 
 async fn list(setup: &Setup) -> anyhow::Result<bool> {
     let fleets = Client::connect(setup).await?.query(&Fleets::default()).await?;
-    let summaries: Vec<_> = fleets.iter().map(|fleet| &fleet.summary).collect();
-    setup.output().print_with_table(&json!({"fleets": summaries}), HEADINGS, fleets.iter().map(row))?;
+    let list = FleetList { fleets: fleets.iter().map(|fleet| fleet.summary.clone()).collect() };
+    setup.output().print_with_table(&list, HEADINGS, fleets.iter().map(row))?;
     Ok(true)
 }
 
@@ -250,7 +254,7 @@ async fn show(setup: &Setup, name: String) -> anyhow::Result<bool> {
             ["NAME", "HEALTH", "REVISION", "STATUS", "INSTANCE", "STATE", "ZONE", "SIZE", "IMAGE", "ADDRESS"];
         let cells = machines.into_iter().map(|(member, row)| {
             let (zone, image) = (row.zone.clone().unwrap_or_default(), row.image.clone().unwrap_or_default());
-            let [name, status, _, _, _, id, state, size, address, _] = row.cells(None);
+            let [name, status, _, _, _, id, state, size, address, _] = row::cells(row, None);
             [
                 name,
                 member.health.clone(),

@@ -1,156 +1,48 @@
-//! `logs` and `events`.
+//! `history`.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use anyhow::bail;
 use clap::Args;
-use natron_bus::{Item, Reader, Start, Stream};
-use natron_schemas::{
-    JobId, MachineName,
-    event::{Event, LogEntry},
-    interruption::Interrupting,
-    salt::SaltEvent,
-    subject,
-};
-use serde::Serialize;
+use natron_schemas::{MachineName, Span, Time, history};
 
-use crate::{
-    client::Client,
-    output::{Format, Output},
-    progress::{describe, printable},
-    setup::Setup,
-};
+use crate::{client::Client, setup::Setup};
 
 #[derive(Debug, Args)]
-pub struct Logs {
-    /// The machine
-    name: MachineName,
-    /// Go on printing as output comes
-    #[arg(short, long)]
-    follow: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Events {
-    /// Only this job's, from its start
-    #[arg(long, conflicts_with = "salt")]
-    job: Option<JobId>,
-    /// The events that the bridge relays from the master, in place of Natron's own
-    #[arg(long)]
-    salt: bool,
-    /// Start this long ago, such as 90s, 15m, 2h or 7d
-    #[arg(long, value_name = "AGE", value_parser = natron_schemas::Span::parse)]
+pub struct History {
+    /// A machine, whether or not it still exists; or fleet:NAME, or token:WHO
+    name: Option<MachineName>,
+    /// Only what this actor did
+    #[arg(long, value_name = "WHO")]
+    actor: Option<String>,
+    /// Only those of the last 2h, 30d...
+    #[arg(long, value_name = "AGE", value_parser = Span::parse)]
     since: Option<Duration>,
-    /// Print the stored events and stop
-    #[arg(long)]
-    no_follow: bool,
+    /// How many of the latest to show
+    #[arg(long, default_value_t = 1000, value_name = "N")]
+    limit: u32,
 }
 
-impl Logs {
+impl History {
     pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
-        let (client, output) = (Client::connect(setup).await?, setup.output());
-        let mut reader = client.bus.read(Stream::Logs, subject::log_of(&self.name), Start::Beginning);
-        let mut entries: Vec<LogEntry> = Vec::new();
-        while let Some(item) = reader.next_stored().await? {
-            entries.push(item.decode()?);
-        }
-        // An earlier machine of the same name is another machine.
-        let record = client.bus.machine(&self.name).await?;
-        let latest = entries
-            .iter()
-            .map(|entry| entry.generation)
-            .chain(record.iter().map(|record| record.generation))
-            .max();
-        entries.retain(|entry| Some(entry.generation) == latest);
-        if latest.is_none() && !self.follow {
-            bail!(
-                "there is no output of {}: Natron has not enrolled a machine of this name lately",
-                self.name
-            );
-        }
-        let text = |entry: &LogEntry| -> String {
-            let LogEntry { time, source, text, .. } = entry;
-            text.lines().map(|line| printable(&format!("{time}  {source:<9} | {line}\n"))).collect()
+        let Self { name, actor, since, limit } = self;
+        let since = since
+            .map(|age| Time(Time::now().0.saturating_sub(age.as_millis().try_into().unwrap_or(u64::MAX))));
+        let page = Client::connect(setup)
+            .await?
+            .query(&history::History { name, actor, since, limit: Some(limit) })
+            .await?;
+        let row = |history::Entry { time, actor, job, kind, name, instance, message, error, .. }: &history::Entry| {
+            let detail = error.as_ref().map(ToString::to_string).or(message.clone()).unwrap_or_default();
+            let name = name.as_ref().map(ToString::to_string).unwrap_or_default();
+            [time.to_string(), actor.clone(), kind.to_string(), name, job.to_string(), instance.clone().unwrap_or_default(), detail]
         };
-        if !self.follow && output.format != Format::Table {
-            output.print(&entries)?;
-        } else {
-            entries.iter().try_for_each(|entry| print_one(&output, entry, text(entry)))?;
-        }
-        if let Some(failure) = record.and_then(|record| record.failure) {
-            eprintln!("{} failed: {}", self.name, printable(&failure.message));
-        }
-        while self.follow
-            && let Some(item) = next(&client, &mut reader, true).await?
-        {
-            let entry = item.decode()?;
-            print_one(&output, &entry, text(&entry))?;
+        let headings = ["TIME", "ACTOR", "KIND", "NAME", "JOB", "INSTANCE", "DETAIL"];
+        setup.output().print_with_table(&page, headings, page.entries.iter().map(row))?;
+        if page.has_more {
+            eprintln!("There are earlier entries; see --limit");
+        } else if page.entries.is_empty() {
+            eprintln!("The history has no such entry");
         }
         Ok(true)
-    }
-}
-
-impl Events {
-    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
-        let (client, output) = (Client::connect(setup).await?, setup.output());
-        let start = match self.since {
-            Some(age) => {
-                Start::Time(SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH).into())
-            }
-            None if self.no_follow || self.job.is_some() => Start::Beginning,
-            None => Start::New,
-        };
-        let mut reader = match &self.job {
-            _ if self.salt => client.bus.read(Stream::Salt, format!("{}.>", subject::SALT), start),
-            Some(job) => client.bus.read(Stream::Events, subject::events_of(job), start),
-            None => client.bus.read(Stream::Events, format!("{}.>", subject::EVENT), start),
-        };
-        while let Some(item) = next(&client, &mut reader, !self.no_follow).await? {
-            if self.salt {
-                let event: SaltEvent = item.decode()?;
-                print_one(
-                    &output,
-                    &event,
-                    printable(&format!("{}  {}  {}\n", event.time, event.tag, event.data)),
-                )?;
-            } else if let Some(event) = Interrupting::decode(&item.body) {
-                let Interrupting { time, job, machine, kind, message, .. } = &event;
-                print_one(
-                    &output,
-                    &event,
-                    printable(&format!("{time}  {job}  {machine}: {kind}: {message}\n")),
-                )?;
-            } else {
-                let event: Event = item.decode()?;
-                let machine = event.machine.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-                print_one(
-                    &output,
-                    &event,
-                    printable(&format!("{}  {}  {machine}{}\n", event.time, event.job, describe(&event))),
-                )?;
-            }
-        }
-        Ok(true)
-    }
-}
-
-async fn next(client: &Client, reader: &mut Reader, follow: bool) -> anyhow::Result<Option<Item>> {
-    if !follow {
-        return Ok(reader.next_stored().await?);
-    }
-    tokio::select! {
-        item = reader.next() => Ok(Some(item)),
-        _ = tokio::signal::ctrl_c() => Ok(None),
-        error = client.loss() => Err(error),
-    }
-}
-
-/// One of an endless series: a line of JSON, a YAML document, or `text`.
-fn print_one(output: &Output, value: &impl Serialize, text: String) -> anyhow::Result<()> {
-    match output.format {
-        Format::Table => output.write(&text),
-        Format::Json => output.write(&format!("{}\n", serde_json::to_string(value)?)),
-        Format::Quiet => Ok(()),
-        Format::Yaml | Format::Nested => output.write("---\n").and_then(|()| output.print(value)),
     }
 }

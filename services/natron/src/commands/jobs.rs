@@ -1,14 +1,21 @@
 //! `jobs`, `watch`, `cancel` and `retry`.
 
+use std::{
+    io::{IsTerminal, stdout},
+    time::Duration,
+};
+
 use anyhow::bail;
 use natron_bus::{Start, Stream};
+use natron_client::results::JobList;
 use natron_schemas::{
-    JobId, MachineName, code,
-    query::JobView,
+    JobId, MachineName,
+    access::{CanI, Intent},
+    code,
+    query::DetailedJob,
     request::{Cancel, Retry, Submission},
     subject,
 };
-use serde_json::json;
 
 use super::{report, salt_job};
 use crate::{
@@ -18,11 +25,11 @@ use crate::{
 
 pub async fn list(setup: &Setup, job: Option<JobId>) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
-    let jobs = client.jobs(job.clone()).await?;
-    if let Some(job) = job.filter(|_| jobs.is_empty()) {
+    let list = JobList { jobs: client.detailed_jobs(job.clone()).await? };
+    if let Some(job) = job.filter(|_| list.jobs.is_empty()) {
         return Err(unknown(&job));
     }
-    let row = |job: &JobView| {
+    let row = |DetailedJob { view: job, actor }: &DetailedJob| {
         let status = match job.ok {
             Some(true) => "ok",
             Some(false) => "failed",
@@ -39,11 +46,13 @@ pub async fn list(setup: &Setup, job: Option<JobId>) -> anyhow::Result<bool> {
             job.created.to_string(),
             took.unwrap_or_default(),
             job.total.to_string(),
+            actor.clone().filter(|_| stdout().is_terminal()).unwrap_or_default(),
             outcome,
         ]
     };
-    let headings = ["JOB", "KIND", "STATUS", "STARTED", "TOOK", "MACHINES", "OUTCOME"];
-    setup.output().print_with_table(&json!({"jobs": jobs}), headings, jobs.iter().map(row))?;
+    // Scripts get the columns of release 0.1.0.
+    let headings = ["JOB", "KIND", "STATUS", "STARTED", "TOOK", "MACHINES", "ACTOR", "OUTCOME"];
+    setup.output().print_with_table(&list, headings, list.jobs.iter().map(row))?;
     Ok(true)
 }
 
@@ -68,8 +77,14 @@ pub async fn cancel(setup: &Setup, job: JobId) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
     require_known(&client, &job).await?;
     // Stored before a local stack wakes, so that it does not get further with the job first.
-    client.submit(&Submission::Cancel(Cancel { job: job.clone() })).await?;
+    let request = Submission::Cancel(Cancel { job: job.clone() });
+    client.submit(&request).await?;
     client.wake().await?;
+    // The job's events cannot say whose cancel was refused. With no coordinator to ask, the request waits for one.
+    if let Ok(bus) = client.bus() {
+        let question = CanI { actor: bus.actor().clone(), what: Intent::Request(request.into()) };
+        bus.call_within(&question, Duration::ZERO).await.map_or(Ok(()), |verdict| verdict.into_result())?;
+    }
     let ended = client.follow(&job).await?;
     report::print(&setup.output(), &ended)?;
     let was_cancelled = ended.finished.error.is_some_and(|error| error.is(code::CANCELLED));
@@ -90,8 +105,10 @@ pub async fn retry(setup: &Setup, names: Vec<MachineName>) -> anyhow::Result<boo
 
 /// A job has events from the moment that it is planned. Until then its request is in the queue.
 async fn require_known(client: &Client, job: &JobId) -> anyhow::Result<()> {
-    let is_queued = client.bus.backlog(Stream::Requests).await? > 0;
-    let mut events = client.bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
+    // The gateway says so itself.
+    let Ok(bus) = client.bus() else { return Ok(()) };
+    let is_queued = bus.backlog(Stream::Requests).await? > 0;
+    let mut events = bus.read(Stream::Events, subject::events_of(job), Start::Beginning);
     if !is_queued && events.next_stored().await?.is_none() {
         return Err(unknown(job));
     }

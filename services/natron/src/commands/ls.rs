@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, io::IsTerminal};
 
 use clap::Args;
 use glob::Pattern;
+use natron_client::results::MachineList;
 use natron_schemas::{
     Failure, MachineName, Time,
     internal::bridge::Ping,
@@ -18,7 +19,7 @@ use crate::{
     setup::Setup,
 };
 
-const COLUMNS: [&str; 25] = [
+const COLUMNS: [&str; 26] = [
     "name",
     "status",
     "provider",
@@ -39,6 +40,7 @@ const COLUMNS: [&str; 25] = [
     "zone",
     "owner",
     "created",
+    "created_by",
     "age",
     "protected",
     "expires",
@@ -162,15 +164,17 @@ impl Ls {
             eprintln!("natron: no machine matches");
         }
         let headings: Vec<_> = shown.iter().map(|column| column.to_uppercase()).collect();
-        let cells =
-            rows.iter().map(|row| shown.iter().map(|column| cell(row, column, now)).collect::<Vec<_>>());
-        let document = Listing { machines: &rows, unreadable: &page.unreadable };
+        let document = MachineList { machines: rows, unreadable: page.unreadable };
+        let cells = document
+            .machines
+            .iter()
+            .map(|row| shown.iter().map(|column| cell(row, column, now)).collect::<Vec<_>>());
         setup.output().print_with_table(
             &document,
             headings.iter().map(String::as_str).collect::<Vec<_>>(),
             cells,
         )?;
-        Ok(is_complete(&page.unreadable))
+        Ok(is_complete(&document.unreadable))
     }
 
     fn shown_columns(&self) -> Vec<&'static str> {
@@ -182,12 +186,6 @@ impl Ls {
         };
         [USUAL, more, "error"].into_iter().flat_map(str::split_whitespace).collect()
     }
-}
-
-#[derive(serde::Serialize)]
-struct Listing<'a> {
-    machines: &'a [Row],
-    unreadable: &'a [Failure],
 }
 
 fn cell(row: &Row, column: &str, now: Time) -> String {
@@ -203,7 +201,7 @@ fn cell(row: &Row, column: &str, now: Time) -> String {
         "state" => row.state.and_then(|state| text(&state)),
         "size" => row.size.clone(),
         "image" => row.image.clone(),
-        "address" => row.public_ips.iter().chain(&row.private_ips).next().cloned(),
+        "address" => row.address().cloned(),
         "public_ips" => text(&row.public_ips.join(",")),
         "private_ips" => text(&row.private_ips.join(",")),
         "profile" => row.profile.clone(),
@@ -212,6 +210,7 @@ fn cell(row: &Row, column: &str, now: Time) -> String {
         "zone" => row.zone.clone(),
         "owner" => row.owner.as_ref().and_then(|owner| text(owner)),
         "created" => row.created.and_then(|time| text(&time)),
+        "created_by" => row.created_by.clone(),
         "age" => row.created.map(|created| age(now.since(created).as_secs())),
         "protected" => row.protected.and_then(yes_or_no),
         "expires" => row.expires.and_then(|time| text(&time)),

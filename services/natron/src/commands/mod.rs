@@ -2,8 +2,10 @@
 
 pub mod amend;
 pub mod apply;
+pub mod can_i;
 pub mod check;
 pub mod cloud;
+pub mod console;
 pub mod create;
 pub mod dead_letters;
 pub mod destroy;
@@ -14,6 +16,7 @@ pub mod history;
 pub mod inventory;
 pub mod jobs;
 pub mod keys;
+pub mod logs;
 pub mod ls;
 mod operator;
 mod order;
@@ -25,4 +28,5 @@ pub mod replace;
 mod report;
 mod row;
 mod salt_job;
+pub mod token;
 pub mod user_data;

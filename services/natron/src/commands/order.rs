@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use natron_config_resolver::{LoadedMap, flag_overrides};
+use natron_config_resolver::{LoadedMap, flag_overrides, word_overrides};
 use natron_schemas::{
     MachineName, Owner, Sealed, Settings,
     query::Machines,
@@ -21,7 +21,7 @@ use crate::{
 /// Of those that were made, to see whether any expires.
 const MACHINES_SAMPLED: usize = 100;
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Map {
     /// A map file, here or in `cloud.maps.d`
     #[arg(index = 1, value_name = "MAP")]
@@ -48,7 +48,7 @@ pub struct Map {
     pub overrides: Overrides,
 }
 
-#[derive(Debug, Clone, Args)]
+#[derive(Debug, Clone, Default, Args)]
 pub struct Overrides {
     /// The region, whatever the files say
     #[arg(short = 'L', long, value_name = "REGION")]
@@ -76,7 +76,7 @@ impl Overrides {
             return Ok(None);
         }
         operator::vouch(setup, client, vec![&mut settings]).await?;
-        Ok(Some(client.bus.seal(&settings).await?))
+        Ok(Some(client.seal(&settings).await?))
     }
 }
 
@@ -88,6 +88,21 @@ pub struct Order {
 }
 
 impl Order {
+    /// Each word is a name, or a setting as `KEY=VALUE`.
+    pub async fn from_words(
+        setup: &Setup,
+        profile: String,
+        mut words: Vec<MachineName>,
+        mut overrides: Overrides,
+    ) -> anyhow::Result<Self> {
+        let settings: Vec<_> = words.iter().filter_map(|word| word.as_str().split_once('=')).collect();
+        if !settings.is_empty() {
+            overrides.words = word_overrides(&setup.config_dir, &settings)?;
+            words.retain(|word| !word.as_str().contains('='));
+        }
+        Self::from_profile(setup, profile, words, &overrides).await
+    }
+
     pub async fn from_profile(
         setup: &Setup,
         profile: String,
@@ -141,7 +156,7 @@ impl Order {
         let request = Submission::Apply(Apply {
             job: new_job_id()?,
             machines: Vec::new(),
-            sealed_machines: Some(client.bus.seal(&loaded.machines).await?),
+            sealed_machines: Some(client.seal(&loaded.machines).await?),
             only,
             overrides: Settings::new(),
             sealed_overrides: overrides.sealed(setup, &client).await?,

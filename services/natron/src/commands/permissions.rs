@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use natron_bus::permissions::{self, Role, Serving};
+use natron_schemas::access::Actor;
 use serde_json::{Value, json};
 
 use crate::{
@@ -20,6 +21,20 @@ pub struct Permissions {
     /// Also serve the services of release 0.1.0. Workers are then not confined to their own subjects
     #[arg(long)]
     upgrade: bool,
+    /// Add a client that can send requests only under this name; may be repeated
+    #[arg(long = "user", value_name = "NAME", value_parser = person)]
+    people: Vec<String>,
+}
+
+fn person(name: &str) -> Result<String, String> {
+    Actor::check_name(name).map_err(|failure| failure.message)?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte));
+    is_plain.then(|| name.into()).ok_or_else(|| "use letters, digits and . _ - @".into())
+}
+
+/// As a part of the names of its account and variables.
+fn identifier(user: &str) -> String {
+    user.to_uppercase().replace(['-', '.', '@'], "_")
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -35,6 +50,13 @@ enum Auth {
 impl Permissions {
     /// With `--out`, only each user's permissions, for a bus whose users are issued as JWTs.
     pub fn run(self, out: Option<Format>) -> anyhow::Result<bool> {
+        let mut taken = BTreeSet::from([identifier("admin")]);
+        for (Role { name, .. }, _) in self.roles() {
+            anyhow::ensure!(
+                taken.insert(identifier(&name)),
+                "the bus has a user {name} already, or one that is spelt nearly so"
+            );
+        }
         match out {
             None | Some(Format::Table) => Output::new(Format::Table).write(&self.server_config())?,
             Some(format) => {
@@ -47,7 +69,7 @@ impl Permissions {
 
     fn roles(&self) -> Vec<(Role, permissions::Permissions)> {
         let serving = if self.upgrade { Serving::DuringUpgrade } else { Serving::ThisVersion };
-        permissions::all(serving, &Vec::from_iter(CLOUDS.iter().map(|cloud| cloud.driver)))
+        permissions::all(serving, &Vec::from_iter(CLOUDS.iter().map(|cloud| cloud.driver)), &self.people)
     }
 
     fn server_config(&self) -> String {
@@ -60,7 +82,7 @@ impl Permissions {
                 users.push(user);
                 continue;
             }
-            let account = format!("{SERVICES_ACCOUNT}_{}", role.name.to_uppercase());
+            let account = format!("{SERVICES_ACCOUNT}_{}", identifier(&role.name));
             let mut imports = Vec::new();
             for (kind, subject) in imports_of(&role) {
                 imports.push(json!({kind: {"account": SERVICES_ACCOUNT, "subject": subject}}));
@@ -76,11 +98,12 @@ impl Permissions {
         accounts[SERVICES_ACCOUNT] =
             json!({"jetstream": "enabled", "users": users, "exports": exports.collect::<Vec<_>>()});
         let flag = if self.upgrade { " --upgrade" } else { "" };
-        format!("# Printed by `natron permissions{flag}`.\naccounts: {}\n", conf(&accounts, 0))
+        let people: String = self.people.iter().map(|name| format!(" --user {name}")).collect();
+        format!("# Printed by `natron permissions{flag}{people}`.\naccounts: {}\n", conf(&accounts, 0))
     }
 
     fn user(&self, name: &str) -> Value {
-        let variable = |kind| format!("$NATRON_{kind}_{}", name.to_uppercase().replace('-', "_"));
+        let variable = |kind| format!("$NATRON_{kind}_{}", identifier(name));
         match self.auth {
             Auth::Password => json!({"user": name, "password": variable("PASSWORD")}),
             Auth::Nkey => json!({"nkey": variable("NKEY")}),

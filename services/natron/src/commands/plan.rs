@@ -51,8 +51,8 @@ pub async fn run(
         if consent.dry_run {
             return print(output, &plan).map(Outcome::Shown);
         }
-        // With a protected machine in it, the job does nothing.
-        if has_work(&plan) && !is_held_up(&plan) {
+        // A job that is refused, or has a protected machine in it, does nothing.
+        if has_work(&plan) && !is_held_up(&plan) && plan.refusal.is_none() {
             plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             eprint!("{}", output::table(HEADINGS, plan.changes.iter().map(row)));
             ask()?;
@@ -84,7 +84,9 @@ pub async fn fetch(client: &Client, request: &Submission) -> anyhow::Result<Deta
 pub fn print(output: &Output, plan: &DetailedPlanPage) -> anyhow::Result<bool> {
     plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     output.print_with_table(&document(plan), HEADINGS, plan.changes.iter().map(row))?;
-    Ok(plan.changes.iter().all(|it| it.change.verb != Verb::Fail && it.change.error.is_none()))
+    plan.refusal.iter().for_each(|refusal| eprintln!("natron: this would be refused: {refusal}"));
+    Ok(plan.refusal.is_none()
+        && plan.changes.iter().all(|it| it.change.verb != Verb::Fail && it.change.error.is_none()))
 }
 
 pub fn has_work(plan: &DetailedPlanPage) -> bool {
@@ -99,7 +101,7 @@ fn is_held_up(plan: &DetailedPlanPage) -> bool {
 async fn warn_of_unsearched_providers(client: &Client, destroy: &Destroy) {
     let sites = Sites { provider: destroy.provider.clone(), location: destroy.location.clone() };
     // Any other trouble is the job's to report.
-    let hidden = client.bus.call(&sites).await.map(|list| list.unreadable).unwrap_or_default();
+    let hidden = client.query(&sites).await.map(|list| list.unreadable).unwrap_or_default();
     hidden
         .iter()
         .filter(|failure| failure.is(code::UNSUPPORTED))

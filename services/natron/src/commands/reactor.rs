@@ -89,7 +89,7 @@ impl Test {
             Some(tag) => vec![imagined(tag, self.data, self.sender)?],
             None => {
                 let client = Client::connect(setup).await?;
-                Trigger::stored(&client.bus, ago(self.since), |trigger| rules.listen_for(trigger)).await?
+                Trigger::stored(client.bus()?, ago(self.since), |trigger| rules.listen_for(trigger)).await?
             }
         };
         let (mut dry_run, mut ok) = (DryRun::new(&rules), rules.problems.is_empty());
@@ -136,7 +136,7 @@ impl History {
     async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
         let Self { id, rule, status, since, limit } = self;
         let query = Firings { id, rule, status, since: since.map(ago), limit: Some(limit) };
-        let page = Client::connect(setup).await?.bus.call(&query).await?;
+        let page = Client::connect(setup).await?.query(&query).await?;
         page.problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
         if let Some(id) = query.id.filter(|_| page.total == 0) {
             bail!("there is no firing {id}");
@@ -173,7 +173,7 @@ async fn replay(setup: &Setup, ids: Vec<String>, rule: Option<String>) -> anyhow
     if ids.is_empty() {
         let failed =
             Firings { rule, status: Some(FiringStatus::Failed), limit: UNPAGED, ..Firings::default() };
-        chosen.extend(client.bus.call(&failed).await?.firings.into_iter().rev());
+        chosen.extend(client.query(&failed).await?.firings.into_iter().rev());
     }
     for id in &ids {
         chosen.push(firing(&client, id).await?);
@@ -181,7 +181,7 @@ async fn replay(setup: &Setup, ids: Vec<String>, rule: Option<String>) -> anyhow
     client.wake().await?;
     let mut started = Vec::new();
     for Firing { id, replays, .. } in &chosen {
-        match client.bus.call(&Replay { id: id.clone(), replays: *replays }).await {
+        match client.query(&Replay { id: id.clone(), replays: *replays }).await {
             Ok(()) => started.push(id),
             Err(failure) => eprintln!("natron: {id}: {failure}"),
         }
@@ -201,6 +201,6 @@ async fn replay(setup: &Setup, ids: Vec<String>, rule: Option<String>) -> anyhow
 }
 
 async fn firing(client: &Client, id: &str) -> anyhow::Result<Firing> {
-    let mut page = client.bus.call(&Firings { id: Some(id.into()), ..Firings::default() }).await?;
+    let mut page = client.query(&Firings { id: Some(id.into()), ..Firings::default() }).await?;
     page.firings.pop().with_context(|| format!("there is no firing {id}"))
 }

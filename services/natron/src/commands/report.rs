@@ -3,7 +3,7 @@
 use natron_schemas::{Settings, event::Event};
 use serde_json::json;
 
-use super::row::{HEADINGS, Row};
+use super::row::{HEADINGS, Row, cells};
 use crate::{client::Report, output::Output};
 
 pub fn print(output: &Output, report: &Report) -> anyhow::Result<bool> {
@@ -15,7 +15,7 @@ pub fn print(output: &Output, report: &Report) -> anyhow::Result<bool> {
     // Progress has just shown each error in full.
     let cells = rows.into_iter().map(|row| {
         let code = row.error.as_ref().map(|error| error.code.clone());
-        row.cells(code)
+        cells(row, code)
     });
     output.print_with_table(&document, HEADINGS, cells)?;
     Ok(report.ok())

@@ -25,12 +25,13 @@ pub fn is_jid(job: &JobId) -> bool {
 
 pub async fn watch(setup: &Setup, client: &Client, jid: JobId) -> anyhow::Result<bool> {
     let question = WatchJob { jid: jid.to_string(), report_to: new_job_id()? };
-    let read = |start| client.bus.read(Stream::Events, subject::events_of(&question.report_to), start);
+    let bus = client.bus()?;
+    let read = |start| bus.read(Stream::Events, subject::events_of(&question.report_to), start);
     let (mut states, mut shown) = (read(Start::Beginning), 0);
     let mut progress = Progress::new(&jid);
     progress.note(&format!("Salt job {jid}. States show as they run if it was given state_events=True."));
 
-    let mut outcome = std::pin::pin!(client.bus.call(&question));
+    let mut outcome = std::pin::pin!(client.query(&question));
     let result = loop {
         tokio::select! {
             item = states.next() => {

@@ -67,7 +67,7 @@ const ACTIONS: [Form; 8] = [
 ];
 
 pub struct ActionTemplate {
-    kind: &'static str,
+    pub kind: &'static str,
     origin: Origin,
     target_type: String,
     fields: Vec<Field>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use glob::Pattern;
 use natron_salt_config::{Node, Origin, Problem};
-use natron_schemas::{Digest, Failure, Time, subject};
+use natron_schemas::{Digest, Failure, Time, reactor::RuleView, subject};
 
 use super::{
     Fields,
@@ -58,6 +58,15 @@ impl Rule {
             max_hops: fields.get("max_hops").map_or(Ok(MAX_HOPS), count)?,
             templates: some_of("do")?.map(ActionTemplate::parse).collect::<Result<_, _>>()?,
         })
+    }
+
+    pub fn view(&self) -> RuleView {
+        RuleView {
+            name: self.name.clone(),
+            origin: self.origin.to_string(),
+            on: self.on.iter().map(Pattern::to_string).collect(),
+            actions: self.templates.iter().map(|template| template.kind.into()).collect(),
+        }
     }
 
     pub fn matches(&self, trigger: &Trigger) -> bool {

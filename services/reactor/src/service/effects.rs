@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use natron_client::Client;
 use natron_schemas::{
-    Digest, Failure, JobId, code,
+    Digest, Failure, JobId,
+    access::Actor,
+    code,
     fleet::{FleetChange, FleetRequest, MAX_COUNT},
     internal::bridge::{JobResult, RunJob},
     reactor::Firing,
@@ -88,7 +90,8 @@ impl Reactor {
             }
             Action::Webhook(webhook) => return Ok(Attempt::plain(self.call_webhook(&job, &webhook).await)),
         };
-        let report = Client { bus: self.context.bus.clone() }.run(&request, |_| ()).await?;
+        let client = Client::on(self.context.bus.acting_as(Actor::rule(&firing.rule)));
+        let report = client.run(&request, |_| ()).await?;
         Ok(Attempt::ended(request.job().to_string(), report.failure()))
     }
 

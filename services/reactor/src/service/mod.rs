@@ -19,7 +19,7 @@ use natron_schemas::{
 };
 
 use self::reload::{InForce, Reloader};
-use crate::trigger::SOURCES;
+use crate::{rules::Rule, trigger::SOURCES};
 
 const EVENTS_AT_ONCE: usize = 256;
 /// Most of them only wait for a job to end.
@@ -36,6 +36,11 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(reactor::QUERY_FIRINGS, move |query: Firings| this.clone().history(query)).await?;
     let this = reactor.clone();
     context.answer(reactor::REPLAY, move |replay: Replay| this.clone().replay(replay)).await?;
+    let this = reactor.clone();
+    let rules = move |reactor::Rules {}| {
+        std::future::ready(Ok(this.in_force().rules.iter().map(Rule::view).collect()))
+    };
+    context.answer(reactor::QUERY_RULES, rules).await?;
     let firings = Queue::commands(firing::QUEUE, FIRINGS_AT_ONCE);
     context.consume(firings, move |work: Delivery<RunFiring>| reactor.clone().run(work.body));
     context.serve_until_stopped().await

@@ -158,7 +158,8 @@ impl Transition {
             let status = Status::Checking { order, existing };
             return self.fail(Machine { spec, status }, Failure::new(code::BAD_CONFIG, message));
         }
-        let spec = Spec::of(&order, spec.policy, self.now);
+        let created_by = spec.created_by.or(order.actor.clone());
+        let spec = Spec { created_by, ..Spec::of(&order, spec.policy, self.now) };
         match existing {
             Some(Existing { assets: Assets::Instance(instance, minion), failure }) => {
                 let kept = stays_as_it_is(&instance);

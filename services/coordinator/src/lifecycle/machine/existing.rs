@@ -21,6 +21,7 @@ impl Transition {
         job: &JobId,
         target: Target,
         policy: Policy,
+        created_by: Option<String>,
     ) -> Option<Machine> {
         if let Some(own) = machine.as_ref().filter(|it| holds(it, &target) && it.status.phase().is_at_rest())
         {
@@ -32,7 +33,7 @@ impl Transition {
         }
         let (spec, assets) = self.take_over(target, Some(job.clone()));
         self.settle(self.event_of(&spec, assets.clone(), job, Kind::Adopted));
-        self.rest(Spec { policy, ..spec }, assets, None)
+        self.rest(Spec { policy, created_by, ..spec }, assets, None)
     }
 
     /// The instance goes on record as a failed machine, which the order then resumes as it would any other. One that is
@@ -72,7 +73,14 @@ impl Transition {
         let profile = instance.as_ref().and_then(|instance| instance.profile.clone());
         let minion = minion.map(|id| Minion { id, local_master: true, adopted: true });
         (
-            Spec { placement, profile, declaration: None, last_job, policy: Policy::default() },
+            Spec {
+                placement,
+                profile,
+                declaration: None,
+                last_job,
+                created_by: None,
+                policy: Policy::default(),
+            },
             Assets::of(instance, minion),
         )
     }

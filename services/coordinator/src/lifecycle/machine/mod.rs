@@ -121,7 +121,9 @@ impl Transition {
             MachineFact::Release { job, master } => self.release(machine?, &job, master),
             MachineFact::Withdraw { job, why, if_unknown } => self.withdraw(machine, &job, why, if_unknown),
             MachineFact::Destroy { job, target } => self.destroy(machine, job, target),
-            MachineFact::Adopt { job, target, policy } => self.adopt(machine, &job, target, policy),
+            MachineFact::Adopt { job, target, policy, created_by } => {
+                self.adopt(machine, &job, target, policy, created_by)
+            }
             MachineFact::Amend { job, target, protect, lifetime } => {
                 self.amend(machine, &job, target, protect, lifetime)
             }

@@ -155,7 +155,7 @@ impl World {
         let job = job_id(self.jobs.len());
         self.apply(Fact::Job(
             job.clone(),
-            JobFact::Open { kind: "any".into(), request: Digest(String::new()) },
+            JobFact::Open { actor: None, kind: "any".into(), request: Digest(String::new()) },
         ));
         self.untold.insert(job.clone(), facts.iter().map(|(name, _)| name.clone()).collect());
         self.apply(Fact::Job(job.clone(), JobFact::Planned { members, incomplete: None }));
@@ -180,6 +180,7 @@ impl World {
             let replaces = old.map(|(_, id)| id);
             let (minion, alike) = (name.to_string(), Digest(String::new()));
             let order = Order {
+                actor: None,
                 job: job.clone(),
                 profile: "web".into(),
                 placement: placement(),

@@ -72,7 +72,7 @@ impl Run<'_> {
 
     /// Tries it as a query first: only the executor knows whether it changes anything, and so must be a job.
     async fn perform(&self, client: &Client, question: Inspect) -> anyhow::Result<bool> {
-        let mut results = client.bus.call(&question).await?;
+        let mut results = client.query(&question).await?;
         let is_for_machines = !question.names.is_empty();
         let needs_job =
             |one: &&Inspected| one.error.as_ref().is_some_and(|error| error.is(code::NOT_READ_ONLY));
@@ -114,7 +114,7 @@ impl Run<'_> {
 
 async fn run_as_job(client: &Client, question: Inspect) -> anyhow::Result<Vec<Inspected>> {
     let Inspect { action, names, provider, location, args } = question;
-    let reply_key = Some(client.bus.reply_key());
+    let reply_key = Some(client.reply_key());
     let request =
         Submission::Action(Action { job: new_job_id()?, action, names, provider, location, args, reply_key });
     let report = client.run(&request).await?;
@@ -122,7 +122,7 @@ async fn run_as_job(client: &Client, question: Inspect) -> anyhow::Result<Vec<In
         bail!("the job {} was refused", request.job());
     }
     let inspected = |(name, event): (MachineName, natron_schemas::event::Event)| {
-        let secret = event.sealed_result.map(|sealed| client.bus.open_reply(&sealed)).transpose();
+        let secret = event.sealed_result.map(|sealed| client.open_reply(&sealed)).transpose();
         let result = secret.context("the result could not be opened")?.or(event.result);
         Ok(Inspected { name, placement: event.placement, result, error: event.error })
     };

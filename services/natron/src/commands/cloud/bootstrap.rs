@@ -32,7 +32,7 @@ impl Run<'_> {
         if let Some(named) = self.provider(client).await? {
             return Ok(named);
         }
-        let mut providers = client.bus.call(&Config {}).await?.providers;
+        let mut providers = client.query(&Config {}).await?.providers;
         providers.retain(|_, drivers| drivers.contains(&Driver::Saltify.to_string()));
         match &providers.into_keys().collect::<Vec<_>>()[..] {
             [only] => Ok(only.clone()),

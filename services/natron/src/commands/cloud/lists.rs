@@ -45,7 +45,7 @@ impl Run<'_> {
         let mut listed = shapes::listed(&page.machines, &detail);
         // With a place unread, "absent" would be a guess.
         if let Some(mapped) = mapped.filter(|_| page.unreadable.is_empty()) {
-            let config = client.bus.call(&Config {}).await?;
+            let config = client.query(&Config {}).await?;
             let present: BTreeSet<_> =
                 page.machines.iter().filter(|view| shapes::is_listed(view)).map(|view| &view.name).collect();
             for entry in mapped.iter().filter(|entry| !present.contains(&entry.name)) {
@@ -67,8 +67,7 @@ impl Run<'_> {
 
     pub(super) async fn list_providers(&self) -> anyhow::Result<bool> {
         let mut listed = json!({});
-        for (alias, driver) in
-            providers(&Client::connect(self.setup).await?.bus.call(&Config {}).await?, "all")?
+        for (alias, driver) in providers(&Client::connect(self.setup).await?.query(&Config {}).await?, "all")?
         {
             listed[alias][driver] = json!({});
         }
@@ -76,7 +75,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn list_profiles(&self, asked: &str) -> anyhow::Result<bool> {
-        let config = Client::connect(self.setup).await?.bus.call(&Config {}).await?;
+        let config = Client::connect(self.setup).await?.query(&Config {}).await?;
         let (providers, mut listed) = (providers(&config, asked)?, json!({}));
         for (profile, alias) in
             config.profiles.iter().filter(|(_, alias)| providers.iter().any(|(own, _)| own == *alias))
@@ -90,10 +89,10 @@ impl Run<'_> {
         let client = Client::connect(self.setup).await?;
         let (mut listed, mut failures) = (json!({}), Vec::new());
         if asked == "all" {
-            let hidden = client.bus.call(&Sites::default()).await?.unreadable.into_iter();
+            let hidden = client.query(&Sites::default()).await?.unreadable.into_iter();
             failures.extend(hidden.filter(|failure| failure.is(code::UNSUPPORTED)));
         }
-        for (alias, driver) in providers(&client.bus.call(&Config {}).await?, asked)? {
+        for (alias, driver) in providers(&client.query(&Config {}).await?, asked)? {
             if asked == "all" && serde_json::from_value::<natron_schemas::Driver>(json!(driver)).is_err() {
                 continue;
             }
@@ -104,7 +103,7 @@ impl Run<'_> {
                 location: self.flags.overrides.location.clone(),
                 args: BTreeMap::new(),
             };
-            match client.bus.call(&question).await.map(|mut answers| answers.pop()) {
+            match client.query(&question).await.map(|mut answers| answers.pop()) {
                 Ok(Some(answer)) if answer.error.is_none() => listed[alias][driver] = json!(answer.result),
                 Ok(answer) => failures
                     .extend(answer.and_then(|answer| answer.error).map(|failure| failure.context(&alias))),

@@ -145,7 +145,7 @@ impl Run<'_> {
     /// The provider that `--provider` or `-p` narrows a search to.
     async fn provider(&self, client: &Client) -> anyhow::Result<Option<String>> {
         let Some(profile) = &self.flags.profile else { return Ok(self.flags.provider.clone()) };
-        let provider = client.bus.call(&Config {}).await?.profiles.remove(profile);
+        let provider = client.query(&Config {}).await?.profiles.remove(profile);
         provider.with_context(|| format!("there is no profile {profile}")).map(Some)
     }
 }

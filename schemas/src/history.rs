@@ -1,0 +1,104 @@
+//! Who did what to each machine. Entries outlive the machine and its job.
+
+use std::fmt;
+
+use crate::{call, prelude::*};
+
+pub const QUERY_HISTORY: &str = "natron.v1.query.history";
+
+/// On `natron.v1.history.<name>`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "HistoryEntry")]
+pub struct Entry {
+    pub time: Time,
+    pub actor: String,
+    pub job: JobId,
+    pub kind: Kind,
+    /// The machine, `fleet:NAME` or `token:WHO`. None for a refusal that concerns none.
+    pub name: Option<MachineName>,
+    /// The kind of the job.
+    pub request: Option<String>,
+    pub profile: Option<String>,
+    pub placement: Option<Placement>,
+    /// The instance's id.
+    pub instance: Option<String>,
+    /// For people.
+    pub message: Option<String>,
+    pub error: Option<Failure>,
+}
+
+impl Entry {
+    pub fn new(
+        actor: impl Into<String>,
+        job: JobId,
+        kind: Kind,
+        name: Option<MachineName>,
+        time: Time,
+    ) -> Self {
+        let (request, profile, placement, instance, message, error) = Default::default();
+        Self {
+            time,
+            actor: actor.into(),
+            job,
+            kind,
+            name,
+            request,
+            profile,
+            placement,
+            instance,
+            message,
+            error,
+        }
+    }
+}
+
+impl Stored for Entry {
+    fn subject(&self) -> String {
+        format!("{}.{}", subject::HISTORY, subject::token(self.name.as_ref().map_or("", MachineName::as_str)))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "HistoryKind")]
+#[non_exhaustive]
+pub enum Kind {
+    Created,
+    Adopted,
+    Changed,
+    Destroyed,
+    Failed,
+    /// The access rules did not allow it.
+    Refused,
+    /// It ended behind Natron's back.
+    Vanished,
+    /// A kind from a later release.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The latest entries, oldest first.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    pub name: Option<MachineName>,
+    pub actor: Option<String>,
+    pub since: Option<Time>,
+    /// 1,000 unless given, and at most 100,000.
+    pub limit: Option<u32>,
+}
+call!(History => HistoryPage, QUERY_HISTORY);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HistoryPage {
+    pub entries: Vec<Entry>,
+    /// Whether the limit has left earlier ones out.
+    pub has_more: bool,
+}

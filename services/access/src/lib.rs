@@ -1,0 +1,116 @@
+//! The access rules of `natron.access`. Nothing here reads a file or touches the bus.
+//!
+//! The coordinator turns each plan into [`Operation`]s, and runs it only if some rule of the actor allows each one.
+
+mod operation;
+mod read;
+mod rule;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use natron_schemas::{
+    Failure,
+    access::{Actor, Right},
+    code,
+};
+use serde_json::Value;
+
+pub use crate::operation::{Holding, Operation};
+use crate::rule::Rule;
+
+/// With no rules at all, everyone may do everything.
+#[derive(Debug, Default)]
+pub struct Access(Option<Vec<Rule>>);
+
+/// An `at_most` that a request is held to, and what the request adds to it.
+#[derive(Debug)]
+pub struct Limit<'a> {
+    rule: &'a Rule,
+    at_most: usize,
+    pub wanted: Vec<Holding>,
+}
+
+impl Access {
+    /// From the value of `natron.access`, if the key is there.
+    pub fn read(written: Option<&Value>) -> Result<Self, Failure> {
+        let rules = written.map(read::rules).transpose();
+        rules.map(Self).map_err(|why| Failure::new(code::BAD_CONFIG, format!("natron.access: {why}")))
+    }
+
+    pub fn limits(&self, actor: &Actor) -> bool {
+        self.rules_of(actor).is_some_and(|rules| !rules.iter().any(|rule| rule.allows_everything()))
+    }
+
+    /// The actor with only the aliases that some rule goes by, since they must fit in a subject.
+    pub fn trimmed(&self, mut actor: Actor) -> Actor {
+        actor.aliases.retain(|alias| self.0.iter().flatten().any(|rule| rule.knows(alias)));
+        actor
+    }
+
+    /// Whether the actor has the right for any machine at all.
+    pub fn check_right(&self, actor: &Actor, right: Right) -> Result<(), Failure> {
+        self.check(actor, &[Operation::new(right)]).map(drop)
+    }
+
+    /// Refuses all the operations if one is not allowed. The limits that it returns are yet to be checked.
+    pub fn check(&self, actor: &Actor, operations: &[Operation]) -> Result<Vec<Limit<'_>>, Failure> {
+        let Some(rules) = self.rules_of(actor) else { return Ok(Vec::new()) };
+        let (mut limits, mut refusals) = (BTreeMap::new(), Vec::new());
+        for operation in operations {
+            let allowing = rules.iter().filter(|rule| rule.objection(operation).is_none());
+            match allowing.max_by_key(|rule| rule.at_most.unwrap_or(usize::MAX)) {
+                None => refusals.push(refusal(actor, operation, &rules)),
+                Some(rule) => {
+                    if let Some((at_most, holding)) = rule.at_most.zip(operation.holding()) {
+                        let new = || Limit { rule, at_most, wanted: Vec::new() };
+                        limits.entry(rule.number).or_insert_with(new).wanted.push(holding);
+                    }
+                }
+            }
+        }
+        Failure::join(refusals).map_or_else(|| Ok(limits.into_values().collect()), Err)
+    }
+
+    /// None if no rule binds it. The reactor's rules are the operator's own, so they are bound only if named.
+    fn rules_of(&self, actor: &Actor) -> Option<Vec<&Rule>> {
+        let names = || [&actor.name].into_iter().chain(&actor.aliases);
+        let all = self.0.as_ref().filter(|_| !actor.is_controller())?;
+        let own: Vec<_> = all.iter().filter(|rule| names().any(|name| rule.knows(name))).collect();
+        Some(own).filter(|own| !(own.is_empty() && actor.is_rule()))
+    }
+}
+
+/// Speaks of the rules that have the right, if any does.
+fn refusal(actor: &Actor, operation: &Operation, rules: &[&Rule]) -> Failure {
+    let is_near = |rule: &Rule| rule.may.contains(&operation.right);
+    let has_near = rules.iter().any(|rule| is_near(rule));
+    let objections: Vec<_> = rules
+        .iter()
+        .filter(|rule| is_near(rule) || !has_near)
+        .filter_map(|rule| Some(format!("{rule} {}", rule.objection(operation)?)))
+        .collect();
+    let why = if rules.is_empty() {
+        format!("no rule in natron.access names {actor}")
+    } else {
+        objections.join("; ")
+    };
+    Failure::new(code::FORBIDDEN, format!("{actor} may not {operation}: {why}"))
+}
+
+impl Limit<'_> {
+    /// `held` is all that the actor has or has been promised. A request that adds nothing always passes.
+    pub fn check(&self, actor: &Actor, held: &[Holding]) -> Result<(), Failure> {
+        let held = || held.iter().filter(|holding| self.rule.covers(holding));
+        let (before, after) = (Holding::total(held()), Holding::total(held().chain(&self.wanted)));
+        if after <= self.at_most.max(before) {
+            return Ok(());
+        }
+        let Self { rule, at_most, .. } = self;
+        let message = format!(
+            "{actor} may not have {after} machines: {rule} allows at most {at_most}, and {actor} has {before}"
+        );
+        Err(Failure::new(code::FORBIDDEN, message))
+    }
+}

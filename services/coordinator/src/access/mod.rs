@@ -1,0 +1,135 @@
+//! The one place where the access rules are enforced: between a plan and its job.
+
+mod credentials;
+mod operations;
+mod quota;
+
+use natron_access::Operation;
+use natron_schemas::{
+    Failure, JobId, MachineName, Time,
+    access::{Actor, CanI, Intent, Right, Verdict},
+    code,
+    history::{Entry, Kind},
+    request::Submission,
+};
+
+pub use self::credentials::answer;
+use crate::{
+    Coordinator,
+    plan::{Plan, Purpose},
+};
+
+/// For one refusal, so that someone who may do nothing cannot fill the history.
+const MAX_ENTRIES: usize = 20;
+
+impl Coordinator {
+    /// The request's plan, if the actor may run it. What it adds is then reserved under each `at_most`.
+    pub(crate) async fn admit(&self, actor: &Actor, request: &Submission) -> Result<Plan, Failure> {
+        let mut concerned = operations::names_in(request);
+        let admitted = async {
+            if !self.access.limits(actor) {
+                return self.plan(request, Purpose::Run).await;
+            }
+            // Before any cloud is asked, and before a plan's errors can tell anything.
+            self.check_kind(actor, request).await?;
+            let plan = self.plan(request, Purpose::RunAfterLookUp).await?;
+            let operations = self.operations(request, &plan).await?;
+            let refused = self.names_refused(actor, &operations);
+            if !refused.is_empty() {
+                concerned = refused;
+            }
+            self.check_operations(actor, &operations, Some(request.job())).await.map(|()| plan)
+        };
+        let admitted = admitted.await;
+        if let Err(failure) = &admitted
+            && failure.is(code::FORBIDDEN)
+        {
+            self.record_refusal(actor, request, concerned, failure).await?;
+        }
+        admitted
+    }
+
+    /// What [`Coordinator::admit`] would say of a plan. It reserves nothing.
+    pub(crate) async fn review(
+        &self,
+        actor: &Actor,
+        request: &Submission,
+        plan: &Plan,
+    ) -> Result<(), Failure> {
+        if !self.access.limits(actor) {
+            return Ok(());
+        }
+        self.check_kind(actor, request).await?;
+        self.check_operations(actor, &self.operations(request, plan).await?, None).await
+    }
+
+    pub(crate) async fn can_i(self, CanI { actor, what }: CanI) -> Result<Verdict, Failure> {
+        let judged = async {
+            match what {
+                _ if !self.access.limits(&actor) => Ok(()),
+                Intent::Right(right) => self.access.check_right(&actor, right),
+                Intent::Profile(profile) => {
+                    let operation = Operation { profile: Some(profile), ..Operation::new(Right::Create) };
+                    self.access.check(&actor, &[operation]).map(drop)
+                }
+                Intent::Request(request) => {
+                    request.check()?;
+                    self.check_kind(&actor, &request).await?;
+                    self.review(&actor, &request, &self.plan(&request, Purpose::Show).await?).await
+                }
+                _ => Err(Failure::new(code::UNSUPPORTED, "the coordinator cannot judge that")),
+            }
+        };
+        let reason = refusal_in(judged.await)?.map(|refusal| refusal.message);
+        Ok(Verdict { actor: actor.name, allowed: reason.is_none(), reason })
+    }
+
+    async fn check_kind(&self, actor: &Actor, request: &Submission) -> Result<(), Failure> {
+        if let Submission::Cancel(cancel) = request
+            && self.jobs.get(&cancel.job).await?.is_some_and(|job| job.actor.as_ref() == Some(&actor.name))
+        {
+            return Ok(());
+        }
+        operations::rights_for(request).iter().try_for_each(|right| self.access.check_right(actor, *right))
+    }
+
+    async fn check_operations(
+        &self,
+        actor: &Actor,
+        operations: &[Operation],
+        reserve_for: Option<&JobId>,
+    ) -> Result<(), Failure> {
+        let limits = self.access.check(actor, operations)?;
+        if limits.is_empty() { Ok(()) } else { self.check_limits(actor, &limits, reserve_for).await }
+    }
+
+    fn names_refused(&self, actor: &Actor, operations: &[Operation]) -> Vec<MachineName> {
+        let refused =
+            operations.iter().filter(|it| self.access.check(actor, std::slice::from_ref(it)).is_err());
+        refused.filter(|it| it.fleet.is_none()).filter_map(|it| it.name.as_ref().map(Into::into)).collect()
+    }
+
+    async fn record_refusal(
+        &self,
+        actor: &Actor,
+        request: &Submission,
+        names: Vec<MachineName>,
+        failure: &Failure,
+    ) -> Result<(), Failure> {
+        let nameless = names.is_empty().then_some(None);
+        for name in names.into_iter().take(MAX_ENTRIES).map(Some).chain(nameless) {
+            let entry = Entry::new(&actor.name, request.job().clone(), Kind::Refused, name, Time::now());
+            let (request, error) = (Some(request.job_kind().into()), Some(failure.clone()));
+            self.history.write(Entry { request, error, ..entry }).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Tells the rules' answer from a failure to get one.
+pub fn refusal_in(outcome: Result<(), Failure>) -> Result<Option<Failure>, Failure> {
+    match outcome {
+        Err(failure) if failure.is(code::FORBIDDEN) => Ok(Some(failure)),
+        outcome => outcome.map(|()| None),
+    }
+}

@@ -1,0 +1,142 @@
+//! Who did what. An entry is written with the event that it tells of, so it is there before its job has finished.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use natron_bus::{Bucket, Bus, Context, Start, Stream, lock};
+use natron_schemas::{
+    Digest, Failure, JobId,
+    access::Actor,
+    code,
+    event::{self, Event},
+    history::{Entry, History, HistoryPage, Kind},
+    subject,
+};
+
+use crate::record::{Job, Record};
+
+const RETRY_SET_UP_EVERY: Duration = Duration::from_secs(30);
+const MAX_ERROR_BYTES: usize = 1024;
+const USUAL_LIMIT: u32 = 1000;
+const MAX_LIMIT: u32 = 100_000;
+
+#[derive(Clone)]
+pub struct Recorder {
+    bus: Bus,
+    /// Why the bus lacks the history and the bucket of tokens, while it does. Jobs then run without.
+    streams: Arc<Mutex<Result<(), Failure>>>,
+    /// Each job's actor and kind.
+    jobs: moka::future::Cache<JobId, Option<(String, String)>>,
+}
+
+impl Recorder {
+    pub async fn start(context: &Context) -> Self {
+        let (bus, settings) = (context.bus.clone(), context.settings.clone());
+        let streams = Arc::new(Mutex::new(bus.ensure_team_streams(&settings).await));
+        let jobs =
+            moka::future::Cache::builder().max_capacity(4096).time_to_live(Duration::from_secs(600)).build();
+        let recorder = Self { bus: bus.clone(), streams: streams.clone(), jobs };
+        if let Err(failure) = recorder.check_streams() {
+            tracing::warn!("{failure}");
+            context.spawn(async move {
+                while lock(&streams).is_err() {
+                    tokio::time::sleep(RETRY_SET_UP_EVERY).await;
+                    let outcome = bus.ensure_team_streams(&settings).await;
+                    *lock(&streams) = outcome;
+                }
+            });
+        }
+        recorder
+    }
+
+    pub fn check_streams(&self) -> Result<(), Failure> {
+        lock(&self.streams).clone().map_err(|failure| Failure::new(code::UNAVAILABLE, failure.message))
+    }
+
+    /// Writes the event down, if it tells of a change to a machine.
+    pub async fn record(&self, event: &Event) -> Result<(), Failure> {
+        let Some(kind) = kind_of(event.kind).filter(|_| event.machine.is_some()) else { return Ok(()) };
+        let (actor, request) = self.origin_of(&event.job).await?.unzip();
+        let Event { job, time, machine, step, message, profile, placement, instance, error, .. } =
+            event.clone();
+        let entry = Entry::new(actor.unwrap_or_else(|| Actor::NATRON.into()), job, kind, machine, time);
+        let (instance, message) = (instance.map(|instance| instance.id), message.or(step));
+        self.write(Entry { request, profile, placement, instance, message, error, ..entry }).await
+    }
+
+    pub async fn write(&self, entry: Entry) -> Result<(), Failure> {
+        if self.check_streams().is_err() {
+            return Ok(());
+        }
+        let entry = Entry { error: entry.error.map(|error| error.within(MAX_ERROR_BYTES)), ..entry };
+        self.bus.publish_once(identity(&entry).0, &entry).await
+    }
+
+    async fn origin_of(&self, id: &JobId) -> Result<Option<(String, String)>, Failure> {
+        let read = async {
+            let job =
+                self.bus.store::<Record<Job>>(Bucket::Jobs).record(&subject::token(id.as_str())).await?;
+            Ok(job.map(|Record { state, .. }| {
+                (state.actor.unwrap_or_else(|| Actor::ANONYMOUS.into()), state.kind)
+            }))
+        };
+        match self.jobs.try_get_with_by_ref(id, read).await.map_err(Arc::<Failure>::unwrap_or_clone) {
+            Err(failure) if failure.is(code::NEEDS_UPGRADE) => Ok(None),
+            outcome => outcome,
+        }
+    }
+
+    pub async fn read(self, History { name, actor, since, limit }: History) -> Result<HistoryPage, Failure> {
+        self.check_streams()?;
+        let limit = limit.unwrap_or(USUAL_LIMIT).min(MAX_LIMIT);
+        let start = match since {
+            Some(since) => Start::Time(since),
+            None if name.is_some() || actor.is_some() => Start::Beginning,
+            None => Start::Sequence(
+                self.bus.last_sequence(Stream::History).await?.saturating_sub(limit.into()).max(1),
+            ),
+        };
+        let filter = match name {
+            Some(name) if name.as_str().len() > 1024 => {
+                return Err(Failure::new(code::BAD_NAME, "no name is that long"));
+            }
+            Some(name) => format!("{}.{}", subject::HISTORY, name.token()),
+            None => format!("{}.>", subject::HISTORY),
+        };
+        let mut reader = self.bus.read(Stream::History, filter, start);
+        let (mut entries, mut has_more) = (VecDeque::new(), false);
+        while let Some(item) = reader.next_stored().await? {
+            let entry: Entry = item.decode()?;
+            if actor.as_ref().is_none_or(|actor| *actor == entry.actor) {
+                entries.push_back(entry);
+            }
+            has_more |= entries.len() > limit as usize && entries.pop_front().is_some();
+        }
+        // The stream drops a repeat only for two minutes.
+        let mut seen = std::collections::HashSet::new();
+        entries.retain(|entry| seen.insert(identity(entry)));
+        Ok(HistoryPage { entries: entries.into(), has_more })
+    }
+}
+
+fn kind_of(event: event::Kind) -> Option<Kind> {
+    Some(match event {
+        event::Kind::Ready => Kind::Created,
+        event::Kind::Adopted => Kind::Adopted,
+        event::Kind::Acted => Kind::Changed,
+        event::Kind::Destroyed => Kind::Destroyed,
+        event::Kind::Failed => Kind::Failed,
+        event::Kind::Vanished => Kind::Vanished,
+        _ => return None,
+    })
+}
+
+/// A job does a thing to a machine once. What belongs to no job is told apart by its time.
+fn identity(Entry { time, actor, job, kind, name, instance, message, .. }: &Entry) -> Digest {
+    // An id can be used again once its job's record has expired.
+    let period = if *job == JobId::system() { time.0 } else { time.0 / 3_600_000 };
+    Digest::of(&(period, actor, job, kind, name, instance, message))
+}

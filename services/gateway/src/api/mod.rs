@@ -1,0 +1,115 @@
+//! The routes below `/v1`.
+
+pub mod events;
+mod openapi;
+mod queries;
+pub mod requests;
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{
+        Path, Query,
+        rejection::{PathRejection, QueryRejection},
+    },
+    http::StatusCode,
+    routing::{get, post},
+};
+use natron_client::results::{ErrorBody, FleetList, JobList, Logs, MachineList};
+use natron_schemas::{Failure, code, codec, fleet::Fleets, query::Machines};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    app::App,
+    caller::Caller,
+    error::{Refusal, bad_request},
+    limits::{MAX_BODY, read_body},
+};
+
+type Answer<T> = Result<Json<T>, Refusal>;
+/// One part of a path. It is taken as a result so that its refusal has our shape.
+pub type Segment = Result<Path<String>, PathRejection>;
+
+pub fn routes() -> Router<Arc<App>> {
+    let wrong_method = || Json(ErrorBody::from(bad_request("this route takes another method")));
+    Router::new()
+        .route("/requests/{kind}", post(requests::post))
+        .route("/queries/{name}", post(queries::post))
+        .route("/jobs", get(jobs))
+        .route("/jobs/{job}", get(job))
+        .route("/jobs/{job}/events", get(events::get))
+        .route("/machines", get(machines))
+        .route("/machines/{name}/logs", get(logs))
+        .route("/fleets", get(fleets))
+        .route("/openapi.json", get(async || Json(&*openapi::DOCUMENT)))
+        .method_not_allowed_fallback(async move || (StatusCode::METHOD_NOT_ALLOWED, wrong_method()))
+        .fallback(async || {
+            Refusal::from(Failure::new(code::NOT_FOUND, "there is no such route; see /v1/openapi.json"))
+        })
+}
+
+pub fn text_of(segment: Segment) -> Result<String, Failure> {
+    segment.map(|Path(text)| text).map_err(bad_request)
+}
+
+/// Whatever its content type says. No body at all is `{}`.
+async fn read_json(body: Body) -> Result<Value, Failure> {
+    match read_body(body, MAX_BODY).await? {
+        body if body.is_empty() => Ok(serde_json::json!({})),
+        body if codec::is_json(&body) => codec::decode(&body),
+        body => serde_json::from_slice(&body)
+            .map_err(|error| bad_request(format!("the body is not JSON: {error}"))),
+    }
+}
+
+async fn jobs(caller: Caller) -> Answer<JobList> {
+    caller.check_read()?;
+    Ok(Json(JobList { jobs: caller.client.detailed_jobs(None).await? }))
+}
+
+async fn job(caller: Caller, job: Segment) -> Answer<JobList> {
+    let job = caller.check_job(&text_of(job)?).await?;
+    Ok(Json(JobList { jobs: caller.client.detailed_jobs(Some(job)).await? }))
+}
+
+/// The flags of `natron ls`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct MachineFilter {
+    /// Names, separated by commas.
+    names: String,
+    provider: String,
+    location: String,
+    /// Ask no cloud.
+    records: bool,
+    /// Include instances that have ended but are still listed.
+    all: bool,
+}
+
+async fn machines(
+    caller: Caller,
+    filter: Result<Query<MachineFilter>, QueryRejection>,
+) -> Answer<MachineList> {
+    caller.check_read()?;
+    let Query(MachineFilter { names, provider, location, records, all }) = filter.map_err(bad_request)?;
+    let names = names.split(',').filter(|name| !name.is_empty()).map(Into::into).collect();
+    let [provider, location] = [provider, location].map(|given| Some(given).filter(|it| !it.is_empty()));
+    let question =
+        Machines { names, provider, location, records_only: records, terminated: all, ..Machines::default() };
+    Ok(Json(caller.client.detailed_machines(question).await?.into()))
+}
+
+async fn logs(caller: Caller, name: Segment) -> Answer<Logs> {
+    caller.check_read()?;
+    Ok(Json(caller.client.logs(&text_of(name)?.into()).await?))
+}
+
+async fn fleets(caller: Caller) -> Answer<FleetList> {
+    caller.check_read()?;
+    let fleets = caller.client.query(&Fleets::default()).await?;
+    Ok(Json(FleetList { fleets: fleets.into_iter().map(|fleet| fleet.summary).collect() }))
+}

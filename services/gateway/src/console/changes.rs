@@ -1,0 +1,118 @@
+//! Create, destroy, retry, cancel and scale. Each shows its plan, and then sends the very request that was planned.
+
+use axum::{
+    body::Body,
+    http::HeaderMap,
+    response::{IntoResponse, Redirect},
+};
+use natron_client::new_job_id;
+use natron_schemas::{
+    Failure, MachineName,
+    access::Intent,
+    code, codec,
+    fleet::{FleetChange, FleetPlan, FleetRequest},
+    query::{Config, Verb},
+    request::{self, Cancel, Destroy, Provision, Retry, Submission},
+};
+use serde_json::{Value, json};
+
+use super::{
+    jobs,
+    render::Page,
+    visitor::{Fields, Visitor},
+};
+use crate::{api::requests, caller::Caller, error::bad_request};
+
+pub async fn new(visitor: Visitor) -> Page {
+    let context = async {
+        Ok(json!({"profiles": Vec::from_iter(visitor.caller.client.query(&Config {}).await?.profiles)}))
+    };
+    visitor.show("new", context).await
+}
+
+pub async fn plan(visitor: Visitor) -> Page {
+    let context = async {
+        let mut request = request_in(&visitor.query)?;
+        let mut context = describe(&visitor.caller, &mut request).await?;
+        context["request"] = json!(request).to_string().into();
+        Ok(context)
+    };
+    visitor.show("plan", context).await
+}
+
+fn request_in(query: &Fields) -> Result<Submission, Failure> {
+    let picked = query.0.iter().filter(|(key, _)| key == "name").map(|(_, name)| name.as_str());
+    let typed = query.get("names").split(|letter: char| letter == ',' || letter.is_whitespace());
+    let names: Vec<MachineName> =
+        picked.chain(typed).filter(|name| !name.is_empty()).map(Into::into).collect();
+    let (job, (overrides, sealed_overrides, confirmed)) = (new_job_id()?, Default::default());
+    Ok(match query.get("do") {
+        "create" => {
+            let profile = query.get("profile").into();
+            Submission::Provision(Provision { job, profile, names, overrides, sealed_overrides, confirmed })
+        }
+        "destroy" => Submission::Destroy(Destroy {
+            job,
+            names,
+            provider: None,
+            location: None,
+            missing_ok: false,
+            confirmed,
+        }),
+        "retry" => Submission::Retry(Retry { job, names }),
+        "cancel" => Submission::Cancel(Cancel { job: query.get("job").parse()? }),
+        "scale" => {
+            let count =
+                query.get("count").parse().map_err(|_| bad_request("the count should be a whole number"))?;
+            Submission::Fleet(FleetRequest {
+                job,
+                name: query.get("fleet").into(),
+                change: FleetChange::Scale(count),
+            })
+        }
+        _ => return Err(bad_request("the console can create, destroy, retry, cancel and scale")),
+    })
+}
+
+/// Holds the request to the plan that it describes, where its kind allows that.
+async fn describe(caller: &Caller, request: &mut Submission) -> Result<Value, Failure> {
+    let client = &caller.client;
+    let mut context = match &*request {
+        Submission::Cancel(cancel) => {
+            let job = jobs::find(caller, cancel.job.as_str()).await?;
+            json!({"has_work": job.view.finished.is_none(), "outcome": job.view.counts.to_string(), "job": job})
+        }
+        Submission::Fleet(change) => {
+            json!({"has_work": true, "fleet": client.query(&FleetPlan { request: change.clone() }).await?})
+        }
+        _ => {
+            let plan = client.plan(request).await?;
+            request.confirmed_mut().into_iter().for_each(|confirmed| *confirmed = Some(plan.digest.clone()));
+            let changes = || plan.changes.iter().map(|detailed| &detailed.change);
+            let is_held_up =
+                changes().any(|it| it.error.as_ref().is_some_and(|error| error.is(code::PROTECTED)));
+            let work =
+                changes().filter(|it| matches!(it.verb, Verb::Create | Verb::Resume | Verb::Destroy)).count();
+            let refusal = plan.refusal.as_ref().map(Failure::to_string);
+            return Ok(
+                json!({"has_work": work > 0 && !is_held_up, "work": work, "refusal": refusal, "plan": plan}),
+            );
+        }
+    };
+    context["refusal"] = client.can_i(Intent::Request(request.clone().into())).await?.reason.into();
+    Ok(context)
+}
+
+/// The request has its job id from the plan's page, so a second click starts no second job.
+pub async fn run(visitor: Visitor, headers: HeaderMap, body: Body) -> Page {
+    let form = visitor.form(&headers, body, request::MAX_BYTES).await?;
+    let (caller, request) = (&visitor.caller, codec::decode::<Submission>(form.get("request").as_bytes())?);
+    if let Submission::Cancel(_) = request {
+        requests::cancel(caller, request.clone()).await?;
+    } else {
+        caller.client.submit(&request).await?;
+        // The job's page shows a refusal too, and needs the job to exist.
+        requests::refusal_of(caller, &request).await?;
+    }
+    Ok(Redirect::to(&format!("/jobs/{}", request.job())).into_response())
+}

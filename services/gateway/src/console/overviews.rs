@@ -1,0 +1,51 @@
+//! Fleets, rules and history: pages that show what one or two queries answer.
+
+use natron_schemas::{
+    fleet::Fleets,
+    history::History,
+    reactor::{Firings, Rules},
+};
+use serde_json::json;
+
+use super::{render::Page, visitor::Visitor};
+use crate::api::{Segment, text_of};
+
+pub async fn fleets(visitor: Visitor) -> Page {
+    let context = async {
+        let fleets = visitor.caller.client.query(&Fleets::default()).await?;
+        Ok(json!({"fleets": fleets.iter().map(|fleet| &fleet.summary).collect::<Vec<_>>()}))
+    };
+    visitor.show("fleets", context).await
+}
+
+pub async fn fleet(visitor: Visitor, name: Segment) -> Page {
+    let context = async {
+        let (client, name) = (&visitor.caller.client, text_of(name)?);
+        let changes =
+            History { name: Some(format!("fleet:{name}").into()), limit: Some(20), ..History::default() };
+        let fleet = client.query(&Fleets { name: Some(name) }).await?.pop();
+        Ok(json!({"fleet": fleet, "history": client.query(&changes).await}))
+    };
+    visitor.show("fleet", context).await
+}
+
+pub async fn rules(visitor: Visitor) -> Page {
+    let context = async {
+        let firings =
+            Firings { rule: visitor.query.optional("rule"), limit: Some(100), ..Firings::default() };
+        let client = &visitor.caller.client;
+        let (rules, fired) = tokio::try_join!(client.query(&Rules {}), client.query(&firings))?;
+        Ok(json!({"rules": rules, "fired": fired}))
+    };
+    visitor.show("rules", context).await
+}
+
+pub async fn history(visitor: Visitor) -> Page {
+    let context = async {
+        let (name, actor) = (visitor.query.optional("name").map(Into::into), visitor.query.optional("actor"));
+        Ok(
+            json!({"history": visitor.caller.client.query(&History { name, actor, since: None, limit: Some(200) }).await?}),
+        )
+    };
+    visitor.show("history", context).await
+}

@@ -1,0 +1,58 @@
+//! What holds for every request and response, whatever the route.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{MatchedPath, Request, State},
+    http::{HeaderValue, uri::Authority},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use natron_bus::telemetry;
+use natron_schemas::{Failure, code};
+use tracing::Instrument;
+
+use crate::{app::App, error::Refusal, settings::Settings};
+
+const HEADERS: [(&str, &str); 6] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let host = request.uri().authority().cloned().or_else(|| header("host")?.parse::<Authority>().ok());
+    let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    let span = telemetry::span_in("gateway", &format!("{} {route}", request.method()), header("traceparent"));
+    let mut response = match is_own_host(&app.settings, host.as_ref().map_or("", Authority::host)) {
+        true => next.run(request).instrument(span).await,
+        false => {
+            let message = "the gateway does not go by that host name; set natron.http.url if it should";
+            Refusal::from(Failure::new(code::FORBIDDEN, message)).into_response()
+        }
+    };
+    let always_tls = app.settings.is_secure().then_some(("strict-transport-security", "max-age=31536000"));
+    for (name, value) in HEADERS.into_iter().chain(always_tls) {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Any site can point a name of its own at loopback, and would then count as our origin in its visitor's browser.
+fn is_own_host(settings: &Settings, host: &str) -> bool {
+    let is_loopback =
+        host.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    let names = ["localhost"].into_iter().chain(settings.url.as_ref().and_then(url::Url::host_str));
+    !settings.listen.ip().is_loopback()
+        || is_loopback
+        || names.into_iter().any(|name| name.eq_ignore_ascii_case(host))
+}
