@@ -15,7 +15,9 @@ class Driver(MechanismDriver):  # type: ignore[misc]
             registry.subscribe(self.report_floating_ip, resources.FLOATING_IP, event)
 
     def bind_port(self, context: Any) -> None:
-        context.set_binding(context.segments_to_bind[0]["id"], "other", {"port_filter": True}, status="ACTIVE")
+        context.set_binding(
+            context.segments_to_bind[0]["id"], "other", {"port_filter": True}, status="ACTIVE"
+        )
 
     def report_floating_ip(self, *_: Any, payload: Any) -> None:
         routers, context = directory.get_plugin(constants.L3), payload.context.elevated()

@@ -11,6 +11,7 @@ class Driver(VolumeDriver):  # type: ignore[misc]
 
     check_for_setup_error = create_volume = create_cloned_volume = extend_volume = delete_volume = nothing
     create_snapshot = create_volume_from_snapshot = delete_snapshot = terminate_connection = nothing
+    create_export = ensure_export = remove_export = nothing
 
     def clone_image(self, *_: Any) -> tuple[None, bool]:
         return None, True

@@ -29,7 +29,11 @@ def identity() -> None:
         if kind == "identity":
             continue
         service = admin.create("identity", "/services", "service", name=name, type=kind)
-        endpoint = {"service_id": service, "region_id": "RegionOne", "url": f"http://controller.test:{port}{path}"}
+        endpoint = {
+            "service_id": service,
+            "region_id": "RegionOne",
+            "url": f"http://controller.test:{port}{path}",
+        }
         for interface in ("public", "internal"):
             admin.create("identity", "/endpoints", "endpoint", interface=interface, **endpoint)
 
@@ -50,7 +54,11 @@ def flavors_and_images(admin: Session) -> None:
 def networks(admin: Session, member: Session) -> None:
     def network(owner: Session, name: str, external: bool, **subnet: object) -> tuple[str, str]:
         made = owner.create(
-            "network", "/v2.0/networks", "network", name=name, **({"router:external": True} if external else {})
+            "network",
+            "/v2.0/networks",
+            "network",
+            name=name,
+            **({"router:external": True} if external else {}),
         )
         subnet.update(name=f"{name}-subnet", network_id=made, ip_version=4)
         return made, owner.create("network", "/v2.0/subnets", "subnet", **subnet)
@@ -68,7 +76,9 @@ def networks(admin: Session, member: Session) -> None:
     for name, port in [("web", 80), ("ssh", 22)]:
         group = member.create("network", "/v2.0/security-groups", "security_group", name=name)
         rule = {"direction": "ingress", "protocol": "tcp", "port_range_min": port, "port_range_max": port}
-        member.create("network", "/v2.0/security-group-rules", "security_group_rule", security_group_id=group, **rule)
+        member.create(
+            "network", "/v2.0/security-group-rules", "security_group_rule", security_group_id=group, **rule
+        )
 
 
 def resources() -> None:
