@@ -22,9 +22,13 @@ def volumes(lab: Session) -> list[Any]:
     return list(lab.each("volumev3", "/volumes/detail", "volumes"))
 
 
+def is_busy(server: Any) -> bool:
+    return bool(server["status"] == "BUILD" or server["OS-EXT-STS:task_state"])
+
+
 def settle(lab: Session) -> None:
     """Waits for work that goes on after its request was answered."""
-    wait_until("servers", lambda: not any(server["OS-EXT-STS:task_state"] for server in servers(lab)))
+    wait_until("servers", lambda: not any(is_busy(server) for server in servers(lab)))
     wait_until("volumes", lambda: not any(volume["status"].endswith("ing") for volume in volumes(lab)))
 
 
