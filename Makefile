@@ -7,7 +7,7 @@ TOOLS := $(NATRON_CACHE)/venv/tools/bin
 PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
-.PHONY: build demo test test-release capture-release test-large test-stock fuzz lint chaos schemas bench bench-reactor
+.PHONY: build demo test test-release capture-release test-large test-stock test-openstack fuzz lint chaos schemas bench bench-openstack bench-reactor
 
 build:
 	@scripts/setup system
@@ -47,6 +47,13 @@ test-stock:
 	cargo test --workspace --test scenarios --no-run
 	RUST_TEST_THREADS=2 integration-tests/stock/run cargo test --offline --workspace --test scenarios stock:: -- --ignored
 
+# OpenStack's scenarios on a real control plane, in place of the stand-in. Needs root on Debian 12.
+test-openstack:
+	@scripts/setup salt-3008
+	integration-tests/openstack/build
+	cargo test --workspace --test scenarios --no-run
+	RUST_TEST_THREADS=1 integration-tests/openstack/run cargo test --offline --workspace --test scenarios openstack::
+
 # FUZZ is the seconds for each target, and perhaps some of their names.
 fuzz:
 	fuzz/run $(or $(FUZZ),60)
@@ -62,6 +69,12 @@ bench:
 	@scripts/setup salt-3007 salt-3008 terraform web chromium
 	cargo build --workspace --release
 	@$(or $(CARGO_TARGET_DIR),target)/release/natron-bench $(BENCH)
+
+bench-openstack:
+	integration-tests/openstack/build
+	integration-tests/openstack/record --install
+	cargo build --workspace --release
+	@integration-tests/openstack/run $(or $(CARGO_TARGET_DIR),target)/release/natron-bench openstack
 
 schemas:
 	NATRON_REGENERATE=1 cargo test --workspace --lib generated_files

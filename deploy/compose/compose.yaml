@@ -81,6 +81,14 @@ services:
       NATS_USER: digitalocean-executor
       NATS_PASSWORD: ${NATRON_PASSWORD_DIGITALOCEAN_EXECUTOR}
 
+  openstack-executor:
+    <<: *service
+    command: serve openstack-executor --listen ${METRICS_IP:-127.0.0.1}:9472
+    environment:
+      <<: *bus
+      NATS_USER: openstack-executor
+      NATS_PASSWORD: ${NATRON_PASSWORD_OPENSTACK_EXECUTOR}
+
   minion-registrar:
     <<: *service
     command: serve minion-registrar --listen ${METRICS_IP:-127.0.0.1}:9466

@@ -9,6 +9,7 @@ pub mod gateway;
 pub mod guests;
 pub mod master;
 pub mod moto;
+pub mod openstack;
 pub mod query;
 pub mod sim;
 pub mod skip;

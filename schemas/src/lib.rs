@@ -18,6 +18,7 @@ pub mod request;
 pub mod salt;
 pub mod subject;
 
+mod driver;
 mod ids;
 mod placement;
 mod secret;
@@ -27,9 +28,10 @@ mod time;
 pub use failure::{Failure, code};
 pub use ids::{Digest, JobId, LaunchId, MachineName, Owner};
 // Clients of release 0.1.0 find `Envelope` and `Preview` there.
+pub use driver::{Driver, DriverName};
 #[doc(hidden)]
 pub use internal::{broker, resolve};
-pub use placement::{Driver, Instance, InstanceState, Labels, Placement, Site, tag};
+pub use placement::{Instance, InstanceState, Labels, Placement, Site, tag};
 pub use secret::{Audience, Bytes, Content, Sealable, Sealed, Secret, SecretSource};
 pub use span::Span;
 pub use time::Time;

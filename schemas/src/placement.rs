@@ -4,32 +4,6 @@ use std::fmt;
 
 use crate::prelude::*;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Driver {
-    Ec2,
-    Digitalocean,
-    /// An existing host: nothing is launched or terminated.
-    Saltify,
-}
-
-impl Driver {
-    /// Whether all regions of an account share one listing and one rate limit.
-    pub fn is_global(self) -> bool {
-        self == Self::Digitalocean
-    }
-}
-
-impl fmt::Display for Driver {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(match self {
-            Self::Ec2 => "ec2",
-            Self::Digitalocean => "digitalocean",
-            Self::Saltify => "saltify",
-        })
-    }
-}
-
 /// A provider and a region, as the files name them. Only the broker can say which account that is.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Site {

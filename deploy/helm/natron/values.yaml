@@ -48,6 +48,7 @@ services:
   inventory: {}
   ec2-executor: {outbound: true}
   digitalocean-executor: {outbound: true}
+  openstack-executor: {outbound: true}
   minion-registrar: {outbound: true}
   reactor: {outbound: true}
   fleet-controller: {}

@@ -115,7 +115,8 @@ struct Shell {
 
 impl Shell {
     fn variables(&self) -> impl Iterator<Item = (&str, String)> {
-        let kept = ["PATH", "TERM", "LANG", "NO_COLOR", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"].into_iter();
+        let kept =
+            ["PATH", "TERM", "LANG", "NO_COLOR", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY"].into_iter();
         kept.filter_map(|name| Some((name, std::env::var(name).ok()?)))
             .chain(self.environment.iter().cloned())
     }

@@ -7,6 +7,7 @@ use super::digitalocean::Team;
 use super::error::{AwsError, Reply};
 use super::faults::{Call, Calls, Fault};
 use super::identity::Identities;
+use super::openstack::OpenStack;
 use super::region::{Ec2, Region, Shared, find};
 use super::xml::xml;
 use super::{Instance, Params, Place};
@@ -14,6 +15,7 @@ use super::{Instance, Params, Place};
 pub(super) struct Cloud {
     pub regions: BTreeMap<Place, Region>,
     pub team: Team,
+    pub openstack: OpenStack,
     pub shared: Shared,
     pub identities: Identities,
     pub faults: Vec<(Calls, Fault)>,
@@ -25,6 +27,7 @@ impl Cloud {
         Self {
             regions: BTreeMap::new(),
             team: Team::default(),
+            openstack: OpenStack::default(),
             shared: Shared::new(loopback),
             identities: Identities::default(),
             faults: Vec::new(),

@@ -11,7 +11,7 @@ use super::{ACCOUNT, AwsError, Params};
 /// A call that the simulator answered. Reads of instance metadata have the action `Metadata`.
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// `ec2`, `sts`, `imds` or `digitalocean`.
+    /// `ec2`, `sts`, `imds`, `digitalocean` or `openstack`.
     pub service: String,
     pub action: String,
     pub account: String,
@@ -64,7 +64,7 @@ impl Calls {
         Self::default()
     }
 
-    /// Every call to `ec2`, `sts`, `imds` or `digitalocean`.
+    /// Every call to `ec2`, `sts`, `imds`, `digitalocean` or `openstack`.
     pub fn of(service: &str) -> Self {
         Self { service: Some(service.into()), ..Self::default() }
     }

@@ -1,4 +1,5 @@
-//! Simulated clouds on loopback: EC2's query API, STS, Auto Scaling, SQS, instance metadata and [`digitalocean`] at one endpoint.
+//! Simulated clouds on loopback: EC2's query API, STS, Auto Scaling, SQS, instance metadata, [`digitalocean`] and
+//! [`openstack`] at one endpoint.
 //!
 //! It models what moto lacks: ClientTokens, token buckets, eventual consistency, boot time, capacity, and
 //! calls that go wrong on demand. The access key gives the account and the signature's scope gives the
@@ -25,6 +26,7 @@ mod metadata;
 mod model;
 mod network;
 mod notices;
+pub mod openstack;
 mod params;
 mod queue;
 mod region;
@@ -166,7 +168,10 @@ impl Sim {
             let _inside = runtime.enter();
             socket.listen(4096)?
         };
-        let router = metadata::router().merge(digitalocean::router()).fallback(server::query);
+        let router = metadata::router()
+            .merge(digitalocean::router())
+            .merge(openstack::router())
+            .fallback(server::query);
         runtime.spawn(axum::serve(listener, router.with_state(core.clone())).into_future());
         runtime.spawn(keep_time(core.clone()));
         Ok(Self { core, address, runtime: Some(runtime) })

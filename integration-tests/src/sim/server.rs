@@ -68,6 +68,25 @@ pub(super) async fn answer<T: Send + 'static>(
     perform: impl FnOnce(&mut Cloud, &Call, Option<AwsError>) -> Reply<T> + Send + 'static,
     respond: impl FnOnce(&Call, Reply<T>) -> Response,
 ) -> Response {
+    let here = core.clone();
+    let perform = move |call: Call, refusal, omitted| {
+        std::future::ready(here.with(|cloud| {
+            cloud.shared.omitted = omitted;
+            let reply = perform(cloud, &call, refusal);
+            cloud.shared.omitted = Omitted::default();
+            reply
+        }))
+    };
+    answer_later(core, call, perform, respond).await
+}
+
+/// The same for a call that takes its time, such as one that a real server performs.
+pub(super) async fn answer_later<T: Send + 'static, F: Future<Output = Reply<T>> + Send + 'static>(
+    core: Arc<Core>,
+    call: Call,
+    perform: impl FnOnce(Call, Option<AwsError>, Omitted) -> F + Send + 'static,
+    respond: impl FnOnce(&Call, Reply<T>) -> Response,
+) -> Response {
     // In a task of its own, because a call that has arrived takes effect even if its caller hangs up.
     let outcome = tokio::spawn(under_faults(core, call, perform)).await.ok().flatten();
     match outcome {
@@ -93,10 +112,10 @@ async fn garbled(reply: Response, how: Garble) -> Response {
 }
 
 /// `None` is a reply that never arrives.
-async fn under_faults<T>(
+async fn under_faults<T, F: Future<Output = Reply<T>>>(
     core: Arc<Core>,
     mut call: Call,
-    perform: impl FnOnce(&mut Cloud, &Call, Option<AwsError>) -> Reply<T>,
+    perform: impl FnOnce(Call, Option<AwsError>, Omitted) -> F,
 ) -> Option<(Call, Reply<T>, Option<Garble>)> {
     let faults = core.with(|cloud| {
         call.account = cloud.identities.account(&call.access_key).into();
@@ -117,18 +136,11 @@ async fn under_faults<T>(
             Fault::HoldAfter(_) | Fault::AnswerLate(_) | Fault::LoseReply => {}
         }
     }
-    let reply = core.with(|cloud| {
-        cloud.shared.omitted = Omitted(omitted);
-        let reply = perform(cloud, &call, refusal);
-        cloud.shared.omitted = Omitted::default();
-        call.error = reply.as_ref().err().map(|error| error.code.clone());
-        call.throttled = matches!(
-            call.error.as_deref(),
-            Some("RequestLimitExceeded" | "Throttling" | "too_many_requests")
-        );
-        cloud.calls.push(call.clone());
-        reply
-    });
+    let reply = perform(call.clone(), refusal, Omitted(omitted)).await;
+    call.error = reply.as_ref().err().map(|error| error.code.clone());
+    call.throttled =
+        matches!(call.error.as_deref(), Some("RequestLimitExceeded" | "Throttling" | "too_many_requests"));
+    core.with(|cloud| cloud.calls.push(call.clone()));
     for fault in faults {
         match fault {
             Fault::HoldAfter(gate) => gate.pass().await.then_some(())?,

@@ -36,13 +36,14 @@ use crate::sim::{self, Sim};
 /// Generous, because tests share a small machine.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
 
-pub const SERVICES: [&str; 11] = [
+pub const SERVICES: [&str; 12] = [
     "config-resolver",
     "credential-broker",
     "coordinator",
     "inventory",
     "ec2-executor",
     "digitalocean-executor",
+    "openstack-executor",
     "minion-registrar",
     "salt-bridge",
     "reactor",
@@ -271,7 +272,7 @@ fn is_locked(path: &Path) -> bool {
 }
 
 /// A YAML mapping of the usual lines, except those whose key `more` sets, and then `more`.
-fn block(name: &str, usual: &[&str], more: &str) -> String {
+pub(crate) fn block(name: &str, usual: &[&str], more: &str) -> String {
     let key = |line: &str| line.split(':').next().map(String::from);
     let kept = usual.iter().copied().filter(|line| !more.lines().any(|own| key(own) == key(line)));
     kept.chain(more.lines()).fold(format!("{name}:\n"), |text, line| format!("{text}  {line}\n"))

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use natron_lab::{
+    openstack::Project,
     sim::{AwsError, Calls, Garble, Sim},
     stack::Stack,
 };
@@ -20,7 +21,7 @@ struct Cloud {
     /// The HTTP status and the code.
     throttled: (u16, &'static str),
     /// The name and id of each instance that has not ended.
-    living: fn(&Sim) -> Vec<(String, String)>,
+    living: fn(&Sim, &Stack) -> Vec<(String, String)>,
 }
 
 const EC2: Cloud = Cloud {
@@ -35,7 +36,7 @@ const EC2: Cloud = Cloud {
     list: "DescribeInstances",
     terminate: "TerminateInstances",
     throttled: (503, "RequestLimitExceeded"),
-    living: |sim| {
+    living: |sim, _| {
         sim.live_instances().iter().map(|it| (it.name().unwrap_or_default().into(), it.id.clone())).collect()
     },
 };
@@ -51,7 +52,21 @@ const DIGITALOCEAN: Cloud = Cloud {
     list: "GET droplets",
     terminate: "DELETE droplets/*",
     throttled: (429, "too_many_requests"),
-    living: |sim| sim.droplets().into_iter().map(|it| (it.name, it.id.to_string())).collect(),
+    living: |sim, _| sim.droplets().into_iter().map(|it| (it.name, it.id.to_string())).collect(),
+};
+
+const OPENSTACK: Cloud = Cloud {
+    executor: "openstack-executor",
+    configure: |sim, stack| {
+        stack.write("cloud", "natron: {openstack_settling_seconds: 8}")?;
+        Project::plain(sim, stack, "").map(|_| "srv")
+    },
+    log_in: "POST auth/tokens",
+    launch: "POST servers",
+    list: "GET servers/detail",
+    terminate: "DELETE servers/*",
+    throttled: (429, "too_many_requests"),
+    living: |sim, stack| Project::of(sim, stack).servers().unwrap(),
 };
 
 struct Case {
@@ -71,7 +86,8 @@ impl Case {
     }
 
     fn living(&self) -> String {
-        let mut names = Vec::from_iter((self.cloud.living)(&self.sim).into_iter().map(|(name, _)| name));
+        let mut names =
+            Vec::from_iter((self.cloud.living)(&self.sim, &self.stack).into_iter().map(|(name, _)| name));
         names.sort();
         names.join(" ")
     }
@@ -110,7 +126,7 @@ impl Case {
 
     async fn omitted_instance(self) -> Result<()> {
         self.create("a").await?;
-        let (_, id) = (self.cloud.living)(&self.sim).remove(0);
+        let (_, id) = (self.cloud.living)(&self.sim, &self.stack).remove(0);
         let (Cloud { list, terminate, .. }, twice) = (self.cloud, |action| Calls::to(action).times(2));
         self.sim.omit(twice(list), &id);
         self.create("a").await?;
@@ -199,3 +215,4 @@ macro_rules! contract {
 
 contract!(ec2, EC2);
 contract!(digitalocean, DIGITALOCEAN);
+contract!(openstack, OPENSTACK);

@@ -48,14 +48,14 @@ impl Sample {
     fn rewritten(&self) -> Result<Vec<u8>> {
         let body = &self.msgpack.0;
         match self.subject.trim_start_matches("natron.v1.").split('.').collect::<Vec<_>>()[..] {
-            ["request", kind] => Ok(Submission::decode(kind, body)?.encode()),
+            ["request", kind, ..] => Ok(Submission::decode(kind, body)?.encode()),
             ["event", ..] => again::<Event>(body),
             ["log", ..] => again::<LogEntry>(body),
             ["dead", ..] => again::<DeadLetter>(body),
             ["fact", ..] => again::<Fact>(body),
             ["command", "coordinator"] => again::<Enqueue>(body),
             ["command", "inventory", _] => again::<LookUp>(body),
-            ["command", "ec2" | "digitalocean", _] => again::<CloudCommand>(body),
+            ["command", "ec2" | "digitalocean" | "openstack", _] => again::<CloudCommand>(body),
             ["command", "registrar"] => again::<RegistrarCommand>(body),
             ["command", "bridge"] => again::<RemoveKey>(body),
             ["command", "reactor"] => again::<RunFiring>(body),

@@ -30,6 +30,7 @@ mod main_job;
 mod maps;
 mod new_master;
 mod omissions;
+mod openstack;
 mod operations;
 mod ordinary_user;
 mod packaging;

@@ -44,7 +44,7 @@ pub struct Envelope {
     pub value: Bytes,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CloudCredentials {
     pub account: String,
     /// Empty on a cloud that has only a token.
@@ -64,6 +64,18 @@ pub struct CloudCredentials {
     /// The provider's `owner`: whose images it lists.
     #[serde(default, skip_serializing_if = "is_default")]
     pub image_owners: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Tls,
+}
+
+/// For a private cloud. The texts are PEM.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tls {
+    /// Trusted in place of the system's.
+    pub authorities: Option<String>,
+    /// A client certificate and its key.
+    pub identity: Option<Secret>,
+    pub accepts_any: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

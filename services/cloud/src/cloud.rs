@@ -2,7 +2,8 @@
 
 use futures::future::BoxFuture;
 use natron_bus::Context;
-use natron_schemas::{Driver, Failure};
+use natron_schemas::{Driver, Failure, Instance};
+use serde_json::Value;
 
 use crate::{class::Class, login::Authenticator};
 
@@ -12,6 +13,7 @@ pub struct Cloud {
     /// launch and action on the bus before it is sent.
     pub has_idempotency_tokens: bool,
     pub terms: Terms,
+    pub shapes: Shapes,
     /// Its keys, and what it can do for enrolment.
     pub settings: &'static natron_settings::CloudSettings,
     pub classify: fn(&Failure) -> Class,
@@ -28,4 +30,17 @@ pub struct Terms {
     pub account: &'static str,
     /// The settings of a provider that decide its account.
     pub login: &'static str,
+}
+
+/// Where the results of salt-cloud's driver for this cloud differ from the usual ones.
+pub struct Shapes {
+    /// Changes a machine of a short listing.
+    pub adjust: fn(&Instance, &mut Value),
+    /// If set, a short listing has these fields of the full one.
+    pub short_fields: Option<&'static str>,
+    pub destroy_gives_true: bool,
+}
+
+impl Shapes {
+    pub const USUAL: Self = Self { adjust: |_, _| {}, short_fields: None, destroy_gives_true: false };
 }

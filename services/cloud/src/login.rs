@@ -1,6 +1,6 @@
 //! From a provider's settings to credentials. The credential broker reads the settings and caches the result.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use futures::future::BoxFuture;
 use natron_schemas::{Failure, Secret, code, internal::broker::CloudCredentials};
@@ -12,6 +12,16 @@ pub const UNREACHABLE: &str = "unreachable";
 pub trait Authenticator: Sync {
     /// The settings of a provider that bear on its credentials.
     fn keys(&self) -> &'static [&'static str];
+
+    /// Further settings, which are mappings. Each entry is in the login as `setting.entry`.
+    fn mappings(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Adds what the cloud's own files and variables say. It runs for every request, so that an edit counts at once.
+    fn complete(&self, written: Login, _config_dir: &Path) -> Result<Login, Failure> {
+        Ok(written)
+    }
 
     fn log_in<'a>(&'a self, login: &'a Login, region: &'a str) -> BoxFuture<'a, Result<Grant, Failure>>;
 
@@ -27,11 +37,16 @@ pub trait Authenticator: Sync {
 }
 
 /// The values of [`Authenticator::keys`], with `sdb://` resolved.
-pub struct Login(pub BTreeMap<&'static str, Secret>);
+pub struct Login(pub BTreeMap<String, Secret>);
 
 impl Login {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(|value| value.expose().trim()).filter(|value| !value.is_empty())
+        self.exact(key).map(str::trim).filter(|value| !value.is_empty())
+    }
+
+    /// With the spaces around it, which a password can have.
+    pub fn exact(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(Secret::expose).filter(|value| !value.is_empty())
     }
 }
 

@@ -116,7 +116,22 @@ fn check_files(config: &Config, report: &Report) {
     lint::natron_block(&config.cloud.settings).into_iter().for_each(|problem| report.add(problem));
     for provider in &providers.all {
         match clouds::of(provider) {
-            Ok(_) => lint::keys(&provider.settings, Layer::Provider).for_each(|problem| report.add(problem)),
+            Ok(cloud) => {
+                let mut others = provider.settings.clone();
+                others
+                    .as_map_mut()
+                    .into_iter()
+                    .for_each(|map| map.retain(|key, _| !clouds::is_login_key(provider, key)));
+                lint::keys(&others, Layer::Provider).for_each(|problem| report.add(problem));
+                if cloud.is_some() && config.skips(provider) {
+                    let message = format!("`skip_providers` leaves `{}` out of listings", provider.alias);
+                    report.add(
+                        Problem::at(&provider.origin, message)
+                            .help("Natron has its driver, so take it off that list")
+                            .warning(),
+                    );
+                }
+            }
             Err(problem) if problem.help.is_some() => report.add(problem),
             Err(problem) if config.skips(provider) => {
                 report.add(

@@ -31,3 +31,13 @@ pub fn of(provider: &Provider) -> Result<Option<&'static CloudSettings>, Problem
         all().map(|cloud| cloud.driver).chain([Driver::Saltify]).map(|it| it.to_string()).collect();
     Err(Problem::at(origin, message).suggest(&provider.driver, known.iter().map(String::as_str)))
 }
+
+/// Whether the key is a setting on other clouds only. On this one it is as free as any unknown key.
+pub fn is_foreign(key: &str, cloud: Option<&CloudSettings>) -> bool {
+    !cloud.is_some_and(|own| own.has_key(key)) && all().any(|other| other.has_key(key))
+}
+
+/// Whether the key holds, in this provider, its credentials or endpoints.
+pub fn is_login_key(provider: &Provider, key: &str) -> bool {
+    all().any(|cloud| cloud.driver.as_str() == provider.driver && cloud.has_provider_key(key))
+}

@@ -1,9 +1,11 @@
 //! The files that describe machines, read together, and the one merge of their layers.
 
 use natron_salt_config::{ConfigDir, Loaded, Node, Origin, Problem, Profile, Profiles, Provider, Providers};
+use natron_schemas::Driver;
 use natron_schemas::query::ConfigView;
 use natron_settings::Report;
 
+use crate::clouds;
 use crate::entry::Entry;
 use crate::keys::{self, Kind};
 
@@ -83,10 +85,14 @@ impl Config {
     /// Whether the user has said that listings are whole without this provider, whose driver Natron lacks.
     pub fn skips(&self, provider: &Provider) -> bool {
         let listed = self.cloud.settings.get("natron").and_then(|natron| natron.get("skip_providers"));
-        listed
-            .iter()
-            .flat_map(|listed| listed.items())
-            .any(|alias| alias.text().as_ref() == Some(&provider.alias))
+        // Release 0.1.0 had these, and listed them whatever the setting said.
+        let was_known =
+            matches!(provider.driver.parse(), Ok(Driver::Ec2 | Driver::Digitalocean | Driver::Saltify));
+        !was_known
+            && listed
+                .iter()
+                .flat_map(|listed| listed.items())
+                .any(|alias| alias.text().as_ref() == Some(&provider.alias))
     }
 
     /// cloud < provider < profile < map < command line.
@@ -98,13 +104,15 @@ impl Config {
             None => &[&self.base, &entry.defaults, &provider.settings, &profile.settings, &entry.overrides],
         };
         for &layer in layers {
-            let mut layer = layer.clone();
+            let (is_providers, mut layer) = (std::ptr::eq(layer, &provider.settings), layer.clone());
             if let Some(map) = layer.as_map_mut() {
                 // A heading with everything under it commented out says nothing; it does not erase.
                 map.retain(|key, node| {
                     !node.is_null() || merged.get(key).is_none_or(|old| old.as_map().is_none())
                 });
                 map.retain(|key, _| keys::kind(key) != Some(Kind::Provider));
+                // A cloud's `password` must not become that of SSH.
+                map.retain(|key, _| !(is_providers && clouds::is_login_key(provider, key)));
             }
             merged.merge(layer);
         }

@@ -11,9 +11,11 @@ use natron_schemas::{
     query::{Difference, Drift},
     request::MapEntry,
 };
+use natron_settings::CloudSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use crate::clouds;
 use crate::entry::{DECLARED, VARIABLES};
 use crate::inputs::Input;
 use crate::keys::{self, Kind};
@@ -38,9 +40,16 @@ pub struct Declared {
 
 impl Declared {
     /// `files` has what each key named. A file counts by its content, since its path differs between checkouts.
-    pub fn new(settings: &Node, deploys: bool, files: &[(String, Input)], user_data: Option<&[u8]>) -> Self {
+    pub fn new(
+        settings: &Node,
+        cloud: Option<&CloudSettings>,
+        deploys: bool,
+        files: &[(String, Input)],
+        user_data: Option<&[u8]>,
+    ) -> Self {
         let is_among = |list: &str, key: &str| list.split_whitespace().any(|listed| listed == key);
         let shapes_machine = |key: &str| match keys::kind(key) {
+            _ if clouds::is_foreign(key, cloud) => false,
             Some(Kind::Launch) => !is_among(LAUNCH_KEYS_LEFT_OUT, key) && !key.starts_with("userdata"),
             _ => deploys && is_among(DEPLOY_KEYS, key),
         };

@@ -10,6 +10,7 @@ use natron_schemas::{
 use natron_settings::sdb::{self, Answers};
 use natron_settings::{Report, report::failure, section::shown_key};
 
+use crate::clouds;
 use crate::config::Config;
 use crate::entry::Entry;
 use crate::keys::{self, Kind};
@@ -66,11 +67,17 @@ pub fn values_of(config: &Config, machine: &Machine) -> Vec<Explained> {
     let mut settings = machine.settings.clone();
     if let Ok(provider) = config.providers.find(&format!("{}:{}", machine.site.provider, machine.site.driver))
     {
-        let own = provider.settings.entries().filter(|(key, _)| keys::kind(key) == Some(Kind::Provider));
+        let is_login = |key| keys::kind(key) == Some(Kind::Provider) || clouds::is_login_key(provider, key);
+        let own = provider.settings.entries().filter(|(key, _)| is_login(key));
+        let own = own.filter(|(key, _)| machine.settings.get(key).is_none());
         own.for_each(|(key, node)| settings.insert(key, node.clone()));
     }
-    if settings.get("location").is_none() && !machine.site.region.is_empty() {
-        settings.insert("location", Node::from_text(machine.site.region.clone(), &Origin::named("default")));
+    let cloud = clouds::all().find(|cloud| cloud.driver == machine.site.driver);
+    let region_keys = cloud.map_or(&[][..], |cloud| cloud.regions.keys);
+    let is_unset =
+        region_keys.iter().all(|key| settings.get(key).is_none()) && !machine.site.region.is_empty();
+    if let Some(key) = region_keys.first().filter(|_| is_unset) {
+        settings.insert(*key, Node::from_text(machine.site.region.clone(), &Origin::named("default")));
     }
     if settings.get("requires").is_some_and(|requires| requires.items().is_empty()) {
         settings.remove("requires");
@@ -85,7 +92,9 @@ pub fn values_of(config: &Config, machine: &Machine) -> Vec<Explained> {
     let mut values = Vec::new();
     settings.entries().for_each(|(key, node)| {
         // What is no setting may be a secret's key, misspelt.
-        let is_unknown = keys::kind(key).is_none() && !keys::MINION_OPTIONS.contains(&key);
+        let is_unknown = keys::kind(key).is_none()
+            && !cloud.is_some_and(|cloud| cloud.has_provider_key(key))
+            && !keys::MINION_OPTIONS.contains(&key);
         let shown = if is_unknown { shown_key(key) } else { key.to_owned() };
         flatten(shown, node, is_unknown || mask::may_be_secret(key), &mut values)
     });

@@ -173,7 +173,8 @@ pub fn is_free(key: &str) -> bool {
 
 /// Whether a key of this name, at any depth, is likely to hold a secret.
 pub fn sounds_secret(key: &str) -> bool {
-    const ENDINGS: [&str; 10] = [
+    const ENDINGS: [&str; 11] = [
+        "adminpass",
         "password",
         "passwd",
         "passphrase",

@@ -60,7 +60,8 @@ pub fn natron_block(cloud: &Node) -> Vec<Problem> {
             .suggest(key, keys::natron())
             .warning()
     };
-    let access = block.get("access").and_then(|rules| {
+    // `get` would pass over an empty one.
+    let access = block.entries().find(|(key, _)| *key == "access").and_then(|(_, rules)| {
         Some(Problem::at(rules.key_origin(), Access::read(Some(&rules.to_json())).err()?.message))
     });
     unknown.map(problem).chain(groups_and_queues(block)).chain(access).collect()
@@ -109,8 +110,8 @@ pub fn slips(settings: &Node) -> impl Iterator<Item = Problem> {
 /// Warns of other clouds' keys, such as `tag` for `tags`, which would be dropped without a word.
 pub fn foreign_keys(settings: &Section, cloud: &CloudSettings) {
     let own = || cloud.keys.split_whitespace();
-    let all = clouds::all().flat_map(|other| other.keys.split_whitespace());
-    for key in all.filter(|key| settings.has(key) && !own().any(|own| own == *key)) {
+    let written = settings.node.entries().map(|(key, _)| key);
+    for key in written.filter(|key| settings.has(key) && clouds::is_foreign(key, Some(cloud))) {
         let problem = Problem::at(settings.origin(key), format!("`{key}` has no effect on {}", cloud.title));
         settings.report.add(problem.suggest(key, own()).warning());
     }

@@ -109,7 +109,7 @@ impl Machine {
             lifetime: lifetime(subject).filter(|_| !is_in_group),
             is_in_group,
             group_script: boot_script.filter(|_| is_in_group),
-            declared: Declared::new(&settings.node, files.is_some(), &inputs, user_data.as_deref()),
+            declared: Declared::new(&settings.node, *cloud, files.is_some(), &inputs, user_data.as_deref()),
             overridden: entry.overridden(),
             inputs,
             name: subject.entry.name.clone(),

@@ -98,7 +98,13 @@ fn merge<'a>(
     let provider =
         provider.map_err(|problem| note(code::UNKNOWN_PROVIDER, Some(named.origin.clone()), problem)).ok()?;
     let cloud = clouds::of(provider).map_err(|problem| note(code::UNSUPPORTED, None, problem)).ok()?;
-    let settings = Section::new(config.merge(provider, profile, entry), sdb, report);
+    let mut merged = config.merge(provider, profile, entry);
+    if let Some((key, asked)) =
+        cloud.and_then(|cloud| cloud.regions.keys.first()).zip(entry.overrides.get("location"))
+    {
+        merged.insert(*key, merged.get("location").unwrap_or(asked).clone());
+    }
+    let settings = Section::new(merged, sdb, report);
     let region = cloud.and_then(|cloud| (cloud.regions.of)(&settings)).unwrap_or_default();
     Some(Subject { config, inputs, sdb, entry: entry.clone(), provider, settings, cloud, region })
 }

@@ -22,18 +22,39 @@ pub fn list(
 ) -> Result<(SiteList, BTreeSet<String>), Failure> {
     let (providers, every_alias) = choose(config, asked.provider.as_deref())?;
     let of = |cloud: &'static CloudSettings| {
-        providers.iter().filter(move |provider| provider.driver == cloud.driver.to_string())
+        providers
+            .iter()
+            .filter(move |it| it.driver == cloud.driver.as_str() && !(every_alias && config.skips(it)))
     };
     let location = &asked.location;
-    let mut wanted: Vec<_> = clouds::all().filter(|cloud| of(cloud).next().is_some()).collect();
-    if let Some(region) = location {
-        // The shape of a region tells its cloud.
-        let verdict = |cloud: &CloudSettings| (cloud.regions.check)(region);
-        let complaint = wanted.first().and_then(|cloud| verdict(cloud).err());
-        wanted.retain(|cloud| verdict(cloud).is_ok());
-        if let Some(problem) = complaint.filter(|_| wanted.is_empty()) {
-            return Err(failure_as(code::BAD_REQUEST, problem));
+    let report = Report::default();
+    let sdb = Sdb::new(&config.globals, answers, &report);
+    let mut complaint = None;
+    let mut sites = Vec::new();
+    for (cloud, provider) in clouds::all().flat_map(|cloud| of(cloud).map(move |provider| (cloud, provider)))
+    {
+        let own = || regions(config, cloud, provider, &sdb, &report);
+        // The shape of a region tells its cloud. Where any name can be one, the files do, or naming the provider.
+        let verdict = location.as_ref().map_or(Ok(()), |region| match cloud.regions.check {
+            Some(check) => check(region),
+            None if !every_alias || own().contains(region) => Ok(()),
+            None => Err(Problem::new(format!("no provider or profile has the region {region:?}"))
+                .help("name the provider too")),
+        });
+        if let Err(problem) = verdict {
+            complaint.get_or_insert(problem);
+            continue;
         }
+        let given = cloud.regions.every.map(String::from).or_else(|| location.clone());
+        for region in given.map_or_else(own, |region| vec![region]) {
+            let site = Site { driver: cloud.driver, provider: provider.alias.clone(), region };
+            if !sites.contains(&site) {
+                sites.push(site);
+            }
+        }
+    }
+    if let Some(problem) = complaint.filter(|_| sites.is_empty()) {
+        return Err(failure_as(code::BAD_REQUEST, problem));
     }
 
     let mut hidden = Vec::new();
@@ -43,10 +64,12 @@ pub fn list(
     }
     if location.is_none() {
         let skipped = config.cloud.skipped.iter().chain(&config.profiles.skipped);
-        hidden.extend(skipped.filter(|file| file.may_mention("location")).map(|file| &file.problem));
+        let keys = clouds::all().flat_map(|cloud| cloud.regions.keys);
+        hidden.extend(
+            skipped.filter(|file| keys.clone().any(|key| file.may_mention(key))).map(|file| &file.problem),
+        );
     }
-    let mut list =
-        SiteList { sites: Vec::new(), unreadable: hidden.into_iter().cloned().map(failure).collect() };
+    let mut list = SiteList { sites, unreadable: hidden.into_iter().cloned().map(failure).collect() };
 
     // A region has the shape of one of our own clouds, so it leaves the others out.
     for provider in providers.iter().filter(|_| location.is_none()) {
@@ -58,22 +81,6 @@ pub fn list(
         }
     }
 
-    let report = Report::default();
-    let sdb = Sdb::new(&config.globals, answers, &report);
-    for (cloud, provider) in
-        wanted.into_iter().flat_map(|cloud| of(cloud).map(move |provider| (cloud, provider)))
-    {
-        let regions = match cloud.regions.every.map(String::from).or_else(|| location.clone()) {
-            Some(region) => vec![region],
-            None => regions(config, cloud, provider, &sdb, &report),
-        };
-        for region in regions {
-            let site = Site { driver: cloud.driver, provider: provider.alias.clone(), region };
-            if !list.sites.contains(&site) {
-                list.sites.push(site);
-            }
-        }
-    }
     let lacking = sdb.lacking();
     list.unreadable.extend(report.finish().err());
     Ok((list, lacking))
@@ -110,13 +117,19 @@ fn regions(
     report: &Report,
 ) -> Vec<String> {
     let is_its = |name: &str| config.providers.find(name).is_ok_and(|found| found.id() == provider.id());
-    let own = provider.settings.get("location").or(config.base.get("location"));
     let profiles = config.profiles.all.iter().filter(|profile| is_its(&profile.provider));
-    let of_profiles = profiles.filter_map(|profile| profile.settings.get("location")).map(Some);
-    let region = |location: Option<&Node>| {
+    let names_one = |settings: &&Node| cloud.regions.keys.iter().any(|key| settings.get(key).is_some());
+    let own = [&provider.settings, &config.base].into_iter().find(names_one);
+    let region = |layer: Option<&Node>| {
         let mut settings = Node::empty_map(&provider.origin);
-        location.into_iter().for_each(|location| settings.insert("location", location.clone()));
+        for key in cloud.regions.keys {
+            layer
+                .and_then(|layer| layer.get(key))
+                .into_iter()
+                .for_each(|node| settings.insert(*key, node.clone()));
+        }
         (cloud.regions.of)(&Section::new(settings, sdb, report))
     };
+    let of_profiles = profiles.map(|profile| &profile.settings).filter(names_one).map(Some);
     [own].into_iter().chain(of_profiles).filter_map(region).collect()
 }

@@ -7,6 +7,7 @@ use natron_schemas::{Settings, code};
 use natron_settings::{sdb, section::FREE_FORM};
 use serde_json::json;
 
+use crate::clouds;
 use crate::entry::is_from_request;
 use crate::inputs::Input;
 use crate::keys::{self, Kind};
@@ -21,20 +22,28 @@ pub fn user_data(subject: &Subject) -> Option<Vec<u8>> {
     let settings = &subject.settings;
     let key = settings.user_data_key()?;
     let node = settings.get(key).filter(|node| sdb::address(node).is_none())?;
-    let input = match key {
-        "userdata" => {
-            Input::new(&format!("{} (userdata)", node.origin), settings.text(key)?.into_bytes(), None)
-        }
-        _ => subject.file(key)?,
+    let is_file =
+        key == "userdata_file" || node.as_str().is_some_and(|text| is_path(subject, text, &node.origin));
+    let input = match is_file {
+        true => subject.file(key)?,
+        false => Input::new(&format!("{} (userdata)", node.origin), settings.text(key)?.into_bytes(), None),
     };
     let is_off = |node: Node| node.as_bool() == Some(false) || node.as_str() == Some("None");
     Some(match input.text() {
         Some(text) if !settings.get(RENDERER).is_some_and(is_off) && settings.text(RENDERER).is_some() => {
             render(subject, &input, &text, &node.origin)?.into_bytes()
         }
-        Some(text) if key == "userdata_file" => text.into_bytes(),
+        Some(text) if is_file => text.into_bytes(),
         _ => input.bytes.to_vec(),
     })
+}
+
+/// An absolute path counts even if its file is missing, so that the path is never sent in the file's place.
+fn is_path(subject: &Subject, text: &str, origin: &Origin) -> bool {
+    let is_here = || !is_from_request(origin) && subject.inputs.locate(text).is_file();
+    subject.cloud.is_some_and(|cloud| cloud.userdata_may_be_path)
+        && !text.contains('\n')
+        && (text.starts_with('/') || is_here())
 }
 
 /// Renders the user data `text`, which was read from `input` and named at `origin`.
@@ -88,7 +97,10 @@ pub fn variables(subject: &Subject, text: &str, trusted: bool) -> Settings {
     };
     let globals = config.globals.settings.entries().filter(|(key, _)| trusted && !is_private(key));
     let own = settings.node.entries().filter(|(key, _)| trusted || keys::describes_machine(key));
-    let asked = entry.variables.entries().filter(|(key, _)| keys::is_free(key));
+    let asked = entry
+        .variables
+        .entries()
+        .filter(|(key, _)| keys::is_free(key) || clouds::is_foreign(key, subject.cloud));
     let mut variables: Settings =
         globals.chain(own).chain(asked).map(|(key, node)| (key.to_owned(), value(key, node))).collect();
     variables.extend([

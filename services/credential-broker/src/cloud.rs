@@ -52,6 +52,7 @@ impl Clouds {
         let provider = provider(config, site).await.map_err(about)?;
         let cloud = self.find(site.driver).map_err(about)?;
         let login = login(cloud, &provider, sdb).await.map_err(about)?;
+        let login = cloud.authenticator.complete(login, config.path()).map_err(about)?;
         let (key, asked) = (Digest::of(&(site, &login.0)), Instant::now());
         let get = || async { self.lease(cloud, &key, &login, site).await.map_err(about) };
         let mut lease = get().await?;
@@ -123,7 +124,13 @@ async fn login(cloud: &Cloud, provider: &Provider, sdb: &Sdb) -> Result<Login, F
     let mut login = BTreeMap::new();
     for key in cloud.authenticator.keys() {
         if let Some(setting) = provider.settings.get(key) {
-            login.insert(*key, Secret::new(sdb.text(setting).await?));
+            login.insert((*key).to_owned(), Secret::new(sdb.text(setting).await?));
+        }
+    }
+    for key in cloud.authenticator.mappings() {
+        let Some(setting) = provider.settings.get(key) else { continue };
+        for (name, entry) in sdb.mapping(setting).await?.entries().filter(|(_, entry)| !entry.is_null()) {
+            login.insert(format!("{key}.{name}"), Secret::new(sdb.text(entry).await?));
         }
     }
     Ok(Login(login))

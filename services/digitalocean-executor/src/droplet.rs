@@ -74,3 +74,14 @@ fn addresses(droplet: &Value, kind: &str) -> Vec<String> {
     let of_kind = networks.filter(|network| network["type"] == kind);
     of_kind.filter_map(|network| network["ip_address"].as_str().map(String::from)).collect()
 }
+
+/// In salt-cloud's short listing, the id and the state are DigitalOcean's own.
+pub fn adjust_node(instance: &Instance, node: &mut Value) {
+    node["id"] = instance.id.parse::<u64>().map_or(instance.id.as_str().into(), Value::from);
+    node["state"] = Value::from(match instance.state {
+        InstanceState::Pending => "new",
+        InstanceState::Running => "active",
+        InstanceState::Stopping | InstanceState::Stopped => "off",
+        InstanceState::ShuttingDown | InstanceState::Terminated => "archive",
+    });
+}

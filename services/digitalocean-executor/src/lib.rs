@@ -23,7 +23,7 @@ mod spent_tags;
 mod start;
 mod tags;
 
-use natron_cloud::{Cloud, Terms};
+use natron_cloud::{Cloud, Shapes, Terms};
 use natron_schemas::Driver;
 
 pub use crate::spec::Settings;
@@ -37,6 +37,7 @@ pub static CLOUD: Cloud = Cloud {
         account: "team",
         login: "`personal_access_token`",
     },
+    shapes: Shapes { adjust: droplet::adjust_node, ..Shapes::USUAL },
     settings: &settings::SETTINGS,
     classify: error::classify,
     authenticator: &login::Token,

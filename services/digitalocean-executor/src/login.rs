@@ -7,7 +7,7 @@ use natron_cloud::{
     login::{Authenticator, Grant, Login, UNREACHABLE},
     root_cause,
 };
-use natron_schemas::{Failure, Secret, Time, code, internal::broker::CloudCredentials};
+use natron_schemas::{Failure, Secret, code, internal::broker::CloudCredentials};
 use reqwest::{Response, StatusCode};
 use serde_json::Value;
 
@@ -62,14 +62,9 @@ async fn credentials(login: &Login) -> Result<Grant, Failure> {
     let nameless = || Failure::new(UNREACHABLE, "DigitalOcean named no account; check `api_root`");
     let value = CloudCredentials {
         account: account.ok_or_else(nameless)?.into(),
-        access_key: Secret::default(),
         secret: Secret::new(token),
-        session_token: None,
-        renew: Time::default(),
         endpoint: Some(root.into()),
-        image_owners: Vec::new(),
-        other_endpoints: Default::default(),
-        fips: false,
+        ..CloudCredentials::default()
     };
     Ok((value, None))
 }

@@ -30,7 +30,7 @@ mod watch;
 mod whole;
 mod xml;
 
-use natron_cloud::{Cloud, Terms};
+use natron_cloud::{Cloud, Shapes, Terms};
 use natron_schemas::Driver;
 
 pub use crate::spec::Settings;
@@ -39,8 +39,18 @@ pub static CLOUD: Cloud = Cloud {
     driver: Driver::Ec2,
     has_idempotency_tokens: true,
     terms: Terms { cloud: "EC2", instance: "instance", account: "account", login: "credentials or role_arn" },
+    shapes: Shapes { adjust: one_address, ..Shapes::USUAL },
     settings: &settings::SETTINGS,
     classify: error::classify,
     authenticator: &login::Aws,
     serve: |context| natron_cloud::serve::<driver::Ec2Driver>(&CLOUD, context),
 };
+
+/// salt-cloud's short listing has the first address as text, and an empty list for none.
+fn one_address(_: &natron_schemas::Instance, node: &mut serde_json::Value) {
+    for key in ["private_ips", "public_ips"] {
+        if let Some(first) = node[key].get(0).cloned() {
+            node[key] = first;
+        }
+    }
+}

@@ -79,11 +79,12 @@ pub async fn survey(context: Context, question: Survey) -> Result<Surveyed, Fail
     Ok(Surveyed { targets, unreadable: snapshot.unreadable })
 }
 
-/// EC2's form, and DigitalOcean's.
+/// EC2's form, a number or a UUID.
 fn looks_like_an_id(text: &str) -> bool {
     let is_hex = |digits: &str| digits.len() >= 8 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
     text.strip_prefix("i-").is_some_and(is_hex)
         || (text.len() >= 6 && text.bytes().all(|byte| byte.is_ascii_digit()))
+        || (text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && is_hex(&text.replace('-', "")))
 }
 
 fn recorded_target(machine: &MachineSummary) -> Option<Target> {

@@ -10,6 +10,7 @@ pub(crate) const RESERVED: [&str; 2] = ["conf_file", "user"];
 pub fn driver_name(written: &str) -> &str {
     match written {
         "digital_ocean" | "do" => "digitalocean",
+        "nova" => "openstack",
         other => other,
     }
 }

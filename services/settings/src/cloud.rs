@@ -24,6 +24,8 @@ pub struct CloudSettings {
     pub spread_keys: &'static str,
     /// Credentials and endpoints, which count only in a provider.
     pub provider_keys: &'static str,
+    /// More of those, under words that mean something else, or nothing, outside a provider of this cloud.
+    pub local_provider_keys: &'static [&'static str],
     /// Its keys under `natron:`.
     pub natron_keys: &'static str,
     /// The usual key for the file of the SSH key.
@@ -35,6 +37,8 @@ pub struct CloudSettings {
     pub takes_over: bool,
     /// Whether an instance can report through the cloud, as `enroll: user-data` and `win_password: auto` need.
     pub has_console: bool,
+    /// Whether `userdata` can name a file, as `userdata_file` does.
+    pub userdata_may_be_path: bool,
     pub read: fn(&NewMachine) -> LaunchSettings,
     /// Notes the mistakes of the cloud's providers, given the global settings.
     pub check_providers: fn(&[(&Provider, Section)], &Node),
@@ -42,15 +46,30 @@ pub struct CloudSettings {
     pub note_differences: fn(&Node, &Report),
 }
 
+impl CloudSettings {
+    pub fn has_key(&self, key: &str) -> bool {
+        self.keys.split_whitespace().any(|own| own == key)
+    }
+
+    pub fn has_provider_key(&self, key: &str) -> bool {
+        let lists = self.local_provider_keys.iter().chain([&self.provider_keys]);
+        lists.flat_map(|keys| keys.split_whitespace()).any(|own| own == key)
+    }
+}
+
 pub struct Regions {
+    /// The keys that name a region. A map's `location`, and -L, stand for the first.
+    pub keys: &'static [&'static str],
     pub default: Option<&'static str>,
     /// The region of a machine. Nothing if it is wrong, or is an address whose value is not known.
     pub of: fn(&Section) -> Option<String>,
-    /// Whether a region from the command line has the shape of this cloud's.
-    pub check: fn(&str) -> Result<(), Problem>,
+    /// Whether a region from the command line has the shape of this cloud's. None if any name can be one.
+    pub check: Option<CheckRegion>,
     /// What stands for all regions, if one listing covers them.
     pub every: Option<&'static str>,
 }
+
+type CheckRegion = fn(&str) -> Result<(), Problem>;
 
 /// One machine, with all that does not depend on its cloud read already.
 pub struct NewMachine<'a> {

@@ -83,7 +83,7 @@ spec:
 
 {{/* The users that release 0.1.0 lacks, and so an existingSecret may. */}}
 {{- define "natron.laterUsers" -}}
-fleet-controller gateway
+fleet-controller gateway openstack-executor
 {{- end }}
 
 {{/* Every user of the bus, separated by spaces. */}}

@@ -30,7 +30,10 @@ impl Served {
     async fn start() -> Result<Self> {
         let (sim, port) = (Sim::start()?, free_port()?);
         let mut stack = Stack::plain(&sim)?;
-        stack.write("cloud", &format!("natron: {{ec2_pacing: false, http: {{listen: {port}, rate: 1000}}}}"))?;
+        stack.write(
+            "cloud",
+            &format!("natron: {{ec2_pacing: false, http: {{listen: {port}, rate: 1000}}}}"),
+        )?;
         stack.start_bus().await?;
         let (others, gateway) = (stack.serve_all_but(&["gateway"]).await?, stack.serve(&["gateway"]).await?);
         let caller = Caller::new(&stack, &format!("http://127.0.0.1:{port}"), "bench").await?;
@@ -40,7 +43,9 @@ impl Served {
     /// A job that goes on for the whole case.
     async fn endless_job(&self) -> Result<JobId> {
         self.sim.behave(|cloud| cloud.boot_time = Duration::from_secs(500));
-        self.caller.post("/v1/requests/provision", json!({"job": "slow", "profile": "web", "names": ["web1"]})).await?;
+        self.caller
+            .post("/v1/requests/provision", json!({"job": "slow", "profile": "web", "names": ["web1"]}))
+            .await?;
         Ok("slow".parse()?)
     }
 
@@ -65,7 +70,9 @@ pub async fn page() -> Result<()> {
         later.push(served.milliseconds_for(path, "10000 machines").await?);
     }
     let (median, worst) = spread(later);
-    println!("  median {median:.0} ms, slowest of 30 {worst:.0} ms; a replica's first page {first:.0} ms; one whole listing {listing:.0} ms");
+    println!(
+        "  median {median:.0} ms, slowest of 30 {worst:.0} ms; a replica's first page {first:.0} ms; one whole listing {listing:.0} ms"
+    );
     Ok(())
 }
 
@@ -75,10 +82,12 @@ pub async fn browser() -> Result<()> {
     let served = Served::start().await?;
     let (job, bus) = (served.endless_job().await?, served.stack.bus().await?);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/src/bin/natron-bench/browser.py");
-    let arguments = [script, &format!("{}/jobs/{job}", served.caller.url), &served.caller.token, &EVENTS.to_string()];
+    let arguments =
+        [script, &format!("{}/jobs/{job}", served.caller.url), &served.caller.token, &EVENTS.to_string()];
     let mut browser = Process::spawn(served.stack.tied(&venv("web").join("bin/python"), &arguments), "")?;
     browser.says("watching").await?;
-    let (mut reader, mut on_bus) = (bus.read(Stream::Events, subject::events_of(&job), Start::Beginning), Vec::new());
+    let (mut reader, mut on_bus) =
+        (bus.read(Stream::Events, subject::events_of(&job), Start::Beginning), Vec::new());
     for _ in 0..EVENTS {
         tokio::time::sleep(Duration::from_millis(100)).await;
         let (began, stamp) = (Instant::now(), format!("sent at {}", natron_schemas::Time::now().0));
@@ -86,15 +95,19 @@ pub async fn browser() -> Result<()> {
         while reader.next().await.decode::<Event>()?.message.as_ref() != Some(&stamp) {}
         on_bus.push(began.elapsed().as_secs_f64() * 1000.0);
     }
-    let ((median, worst), (floor, _)) = (spread(serde_json::from_value(browser.finish().await?.ok().json())?), spread(on_bus));
-    println!("  median {median:.0} ms, slowest of {EVENTS} {worst:.0} ms; a reader on the bus has it in {floor:.1} ms");
+    let ((median, worst), (floor, _)) =
+        (spread(serde_json::from_value(browser.finish().await?.ok().json())?), spread(on_bus));
+    println!(
+        "  median {median:.0} ms, slowest of {EVENTS} {worst:.0} ms; a reader on the bus has it in {floor:.1} ms"
+    );
     Ok(())
 }
 
 pub async fn streams() -> Result<()> {
     println!("500 open streams of events");
     let served = Served::start().await?;
-    let (job, bus, idle) = (served.endless_job().await?, served.stack.bus().await?, megabytes(served.gateway.id()));
+    let (job, bus, idle) =
+        (served.endless_job().await?, served.stack.bus().await?, megabytes(served.gateway.id()));
     let mut streams = try_join_all((0..500).map(|_| served.caller.open_events(job.as_str(), None))).await?;
     let mut peak = 0f64;
     for round in 0..20 {

@@ -5,6 +5,7 @@ mod fleets;
 mod gateway;
 mod groups;
 mod meter;
+mod openstack;
 mod peers;
 mod provisioning;
 mod writes;
@@ -40,6 +41,7 @@ enum Case {
     Page,
     Browser,
     Streams,
+    Openstack,
 }
 
 #[tokio::main]
@@ -63,6 +65,7 @@ async fn main() -> Result<()> {
             Case::Page => gateway::page().await?,
             Case::Browser => gateway::browser().await?,
             Case::Streams => gateway::streams().await?,
+            Case::Openstack => openstack::fifty(with_peers).await?,
             Case::Writes => writes::one_create().await?,
             Case::Guests => enrolment::guests(with_peers).await?,
         }

@@ -60,8 +60,13 @@ fn key_file(subject: &Subject, key: &str, usage: Usage) -> Option<SecretSource> 
 }
 
 pub fn address_kind(settings: &Section, key: &str) -> Option<AddressKind> {
-    let choice = settings.choice(key, &["public_ips", "private_ips", "public", "private"])?;
-    Some(if choice.starts_with("public") { AddressKind::Public } else { AddressKind::Private })
+    let choice = settings
+        .choice(key, &["public_ips", "private_ips", "public", "private", "floating_ips", "fixed_ips"])?;
+    Some(if choice.starts_with("public") || choice == "floating_ips" {
+        AddressKind::Public
+    } else {
+        AddressKind::Private
+    })
 }
 
 fn usernames(subject: &Subject) -> Vec<String> {

@@ -42,13 +42,23 @@ impl Sdb {
 
     /// A setting as text, resolved if it is an address.
     pub(crate) async fn text(&self, setting: &Node) -> Result<String, Failure> {
-        let text = scalar(setting)?;
-        if !text.starts_with(SCHEME) {
-            return Ok(text);
-        }
-        let found = self.get(&text).await.map_err(|failure| failure.context(&setting.origin))?;
+        scalar(&self.resolved(setting).await?)
+    }
+
+    /// The same for a mapping. Its entries can still be addresses.
+    pub(crate) async fn mapping(&self, setting: &Node) -> Result<Node, Failure> {
+        let found = self.resolved(setting).await?;
+        let wrong = Problem::at(&setting.origin, format!("this should be a mapping, not {}", found.kind()));
+        found.as_map().is_some().then_some(found).ok_or_else(|| bad_config(wrong))
+    }
+
+    async fn resolved(&self, setting: &Node) -> Result<Node, Failure> {
+        let Some(address) = setting.as_str().filter(|text| text.starts_with(SCHEME)) else {
+            return Ok(setting.clone());
+        };
+        let found = self.get(address).await.map_err(|failure| failure.context(&setting.origin))?;
         let value = serde_json::from_str(found.json.expose()).unwrap_or_default();
-        scalar(&Node::from_json(&value, &setting.origin))
+        Ok(Node::from_json(&value, &setting.origin))
     }
 }
 

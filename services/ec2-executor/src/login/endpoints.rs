@@ -77,7 +77,8 @@ mod tests {
     use super::*;
 
     fn endpoints(settings: &[(&'static str, &str)], variables: &[(&str, &str)]) -> [String; 2] {
-        let login = Login(settings.iter().map(|(key, value)| (*key, Secret::new(*value))).collect());
+        let login =
+            Login(settings.iter().map(|(key, value)| (key.to_string(), Secret::new(*value))).collect());
         let variable =
             |name: &str| variables.iter().find(|(key, _)| *key == name).map(|(_, url)| url.to_string());
         ["ec2", "sts"].map(|service| endpoint(service, &login, "r-1", variable).unwrap_or_default())

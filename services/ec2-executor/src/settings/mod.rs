@@ -30,17 +30,20 @@ pub static SETTINGS: CloudSettings = CloudSettings {
                 launch_template tag",
     spread_keys: "subnetid subnetname availability_zone",
     provider_keys: "id key role_arn external_id endpoint service_url",
+    local_provider_keys: &[],
     natron_keys: "ec2_pacing ec2_rates",
     key_file: "private_key",
     ssh_users: &["ec2-user", "centos", "ubuntu", "admin", "bitnami", "root"],
     regions: Regions {
+        keys: &["location"],
         default: Some(region::DEFAULT),
         of: region::of,
-        check: |region| region::check(region, &format!("{region:?}")).map(drop),
+        check: Some(|region| region::check(region, &format!("{region:?}")).map(drop)),
         every: None,
     },
     takes_over: true,
     has_console: true,
+    userdata_may_be_path: false,
     read: |machine| {
         if machine.settings.has(GROUP_KEY) && machine.settings.has("instance_id") {
             // The group's launch template has shaped it.

@@ -34,11 +34,16 @@ impl Run<'_> {
         let mapped =
             self.flags.map.as_ref().map(|map| entries_of(self.setup, map, &self.names())).transpose()?;
         let client = Client::connect(self.setup).await?;
+        // A configuration that cannot be read is for the listing to report.
+        let providers = client.query(&Config {}).await.map(|config| config.providers).unwrap_or_default();
+        let mut drivers = providers.values().flatten().filter_map(|driver| driver.parse().ok());
+        let details =
+            detail != Detail::Short || drivers.any(|driver| shapes::of(driver).short_fields.is_some());
         let question = Machines {
             names: mapped.iter().flatten().map(|entry| entry.name.clone()).collect(),
             provider,
             location: self.flags.overrides.location.clone(),
-            details: detail != Detail::Short,
+            details,
             ..Machines::default()
         };
         let page = client.machines(question).await?;
@@ -93,7 +98,9 @@ impl Run<'_> {
             failures.extend(hidden.filter(|failure| failure.is(code::UNSUPPORTED)));
         }
         for (alias, driver) in providers(&client.query(&Config {}).await?, asked)? {
-            if asked == "all" && serde_json::from_value::<natron_schemas::Driver>(json!(driver)).is_err() {
+            let is_known =
+                |driver| driver == natron_schemas::Driver::Saltify || crate::clouds::of(driver).is_some();
+            if asked == "all" && !driver.parse().is_ok_and(is_known) {
                 continue;
             }
             let question = Inspect {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use natron_cloud::Shapes;
 use natron_schemas::{
     Driver, Instance, InstanceState, MachineName,
     event::{Event, Kind},
@@ -10,7 +11,7 @@ use natron_schemas::{
 };
 use serde_json::{Value, json};
 
-use crate::client::Report;
+use crate::{client::Report, clouds};
 
 #[derive(Debug, PartialEq)]
 pub enum Detail {
@@ -19,9 +20,8 @@ pub enum Detail {
     Selected(Vec<String>),
 }
 
-/// One address as text, and none as an empty list.
-fn address(addresses: &[String]) -> Value {
-    addresses.first().map_or(json!([]), |address| json!(address))
+pub fn of(driver: Driver) -> &'static Shapes {
+    clouds::of(driver).map_or(&Shapes::USUAL, |cloud| &cloud.shapes)
 }
 
 fn short_node(name: &MachineName, driver: Driver, instance: &Instance) -> Value {
@@ -31,22 +31,10 @@ fn short_node(name: &MachineName, driver: Driver, instance: &Instance) -> Value 
         "name": name,
         "size": instance.size,
         "state": instance.state,
-        "private_ips": address(&instance.private_ips),
-        "public_ips": address(&instance.public_ips),
+        "private_ips": instance.private_ips,
+        "public_ips": instance.public_ips,
     });
-    // Only salt-cloud's EC2 driver gives one address as text.
-    if driver != Driver::Ec2 {
-        (node["private_ips"], node["public_ips"]) = (json!(instance.private_ips), json!(instance.public_ips));
-    }
-    if driver == Driver::Digitalocean {
-        node["id"] = instance.id.parse::<u64>().map_or(json!(instance.id), Value::from);
-        node["state"] = json!(match instance.state {
-            InstanceState::Pending => "new",
-            InstanceState::Running => "active",
-            InstanceState::Stopping | InstanceState::Stopped => "off",
-            InstanceState::ShuttingDown | InstanceState::Terminated => "archive",
-        });
-    }
+    (of(driver).adjust)(instance, &mut node);
     node
 }
 
@@ -65,12 +53,15 @@ pub fn listed(machines: &[MachineView], detail: &Detail) -> Value {
         let host =
             || Instance { id: view.name.to_string(), state: InstanceState::Running, ..Instance::default() };
         let instance = &view.instance.clone().unwrap_or_else(host);
-        let mut node = instance
-            .details
-            .clone()
-            .unwrap_or_else(|| short_node(&view.name, view.placement.driver, instance));
-        if let (Detail::Selected(keys), Some(fields)) = (detail, node.as_object_mut()) {
-            fields.retain(|key, _| keys.contains(key));
+        let short_fields = of(view.placement.driver).short_fields;
+        let details = instance.details.clone().filter(|_| *detail != Detail::Short || short_fields.is_some());
+        let mut node = details.unwrap_or_else(|| short_node(&view.name, view.placement.driver, instance));
+        if let Some(fields) = node.as_object_mut() {
+            fields.retain(|key, _| match detail {
+                Detail::Short => short_fields.is_none_or(|kept| kept.split_whitespace().any(|it| it == key)),
+                Detail::Full => true,
+                Detail::Selected(keys) => keys.contains(key),
+            });
         }
         let nodes = &mut listed[&view.placement.provider][view.placement.driver.to_string()];
         let key = if nodes.get(view.name.as_str()).is_some() { &instance.id } else { view.name.as_str() };
@@ -130,6 +121,9 @@ fn error(event: &Event) -> Value {
 }
 
 fn termination(event: &Event) -> Value {
+    if event.placement.as_ref().is_some_and(|placement| of(placement.driver).destroy_gives_true) {
+        return json!(true);
+    }
     let Some(instance) = &event.instance else { return json!({}) };
     let state = |state: InstanceState| {
         let code = match state {

@@ -1,0 +1,226 @@
+//! The only way to OpenStack: a client for one project in one region, with the broker's token.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use moka::future::Cache;
+use natron_bus::Bus;
+use natron_cloud::{Cloud, Connector, Repeat, Session};
+use natron_schemas::{Digest, Failure, Placement, Site, code, internal::broker::CloudCredentials};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use tracing::Instrument;
+
+use crate::{
+    error::{self, REFUSED, mistake},
+    http,
+    request::{Request, Service, is_version},
+};
+
+const THROTTLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// For each project. Reads and changes queue apart, so that a listing does not wait behind a thousand creates.
+const IN_FLIGHT: usize = 8;
+/// The latest microversion 2.x that Natron knows. Older clouds get their own latest.
+const MICROVERSION: u32 = 79;
+const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+
+struct Turns {
+    reads: Semaphore,
+    changes: Semaphore,
+}
+
+pub struct Clients {
+    pub connector: Connector<reqwest::Client>,
+    turns: Cache<String, Arc<Turns>>,
+    /// By Nova's root. 0 is a Nova without microversions.
+    microversions: Cache<Url, u32>,
+}
+
+#[derive(Clone)]
+pub struct Api {
+    clients: Arc<Clients>,
+    pub placement: Placement,
+}
+
+impl Clients {
+    pub fn new(cloud: &'static Cloud, bus: Bus) -> Arc<Self> {
+        // Reading the system's certificates for each new token would be slow.
+        let by_trust = Mutex::new(HashMap::new());
+        let connect = move |_: &Site, credentials: &CloudCredentials| {
+            let mut known = natron_bus::lock(&by_trust);
+            known
+                .entry(Digest::of(&credentials.tls))
+                .or_insert_with(|| http::client(&credentials.tls))
+                .clone()
+        };
+        Arc::new(Self {
+            connector: Connector::new(cloud, bus, THROTTLE_TIMEOUT, connect),
+            turns: Cache::builder().time_to_idle(REMEMBERED_FOR).build(),
+            microversions: Cache::builder().time_to_live(REMEMBERED_FOR).build(),
+        })
+    }
+
+    pub fn to(self: &Arc<Self>, placement: &Placement) -> Api {
+        Api { clients: self.clone(), placement: placement.clone() }
+    }
+}
+
+impl Api {
+    /// The whole reply. The request is sent again after a passing fault, if that is safe.
+    pub async fn call(&self, request: &Request) -> Result<Value, Failure> {
+        self.call_after(async { Ok(()) }, request).await
+    }
+
+    /// `before_sending` runs once, when nothing is left to wait for.
+    pub async fn call_after(
+        &self,
+        before_sending: impl Future<Output = Result<(), Failure>> + Send,
+        request: &Request,
+    ) -> Result<Value, Failure> {
+        let new = async {
+            Arc::new(Turns { reads: Semaphore::new(IN_FLIGHT), changes: Semaphore::new(IN_FLIGHT) })
+        };
+        let turns = self.clients.turns.get_with(self.placement.partition(), new).await;
+        let queue = if request.method == Method::GET { &turns.reads } else { &turns.changes };
+        let before_sending = &before_sending.boxed().shared();
+        let attempt = |session: Session<reqwest::Client>| {
+            async move {
+                let sending = self.build(&session, request).await?;
+                let _turn = queue.acquire().await;
+                before_sending.clone().await?;
+                self.exchange(sending, request).await
+            }
+            .boxed()
+        };
+        self.clients.connector.call(&self.placement, request.repeat, &attempt).await
+    }
+
+    /// The request's answer.
+    pub async fn fetch<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+        answer(request, &mut self.call(request).await?)
+    }
+
+    /// The items of every page.
+    ///
+    /// Only the marker is taken from a link: behind a proxy its host is often wrong, and the token must not go there.
+    pub async fn all<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>, Failure> {
+        let (mut items, mut markers) = (Vec::new(), HashSet::new());
+        let mut reply = self.call(request).await?;
+        loop {
+            items.extend(answer::<Vec<T>>(request, &mut reply)?);
+            let Some(link) = next_page(&reply, request.answer.unwrap_or_default()) else { return Ok(items) };
+            let marker = marker_of(link).filter(|marker| markers.insert(marker.clone()));
+            let marker = marker.ok_or_else(|| error::unreadable(request.route, "its pages lead nowhere"))?;
+            reply = error::if_present(self.call(&request.clone().with("marker", &marker)).await)
+                .or_else(|failure| if failure.is(REFUSED) { Ok(None) } else { Err(failure) })?
+                .ok_or_else(|| error::unreadable(request.route, "an item went while its pages were read"))?;
+        }
+    }
+
+    /// The x of the microversion 2.x that requests to Nova have.
+    pub async fn microversion(&self) -> Result<u32, Failure> {
+        let attempt = |session| async move { self.negotiated(&session).await }.boxed();
+        self.clients.connector.call(&self.placement, Repeat::Read, &attempt).await
+    }
+
+    async fn build(
+        &self,
+        session: &Session<reqwest::Client>,
+        request: &Request,
+    ) -> Result<RequestBuilder, Failure> {
+        let root = self.root(session, request.service)?;
+        let no_id = || Failure::new(code::BAD_REQUEST, format!("{} needs an id", request.route));
+        let mut sending = start(session, request.method.clone(), request.url(&root).ok_or_else(no_id)?);
+        if request.service == Service::Compute {
+            let minor = self.negotiated(session).await?;
+            if minor > 0 {
+                sending = sending
+                    .header("openstack-api-version", format!("compute 2.{minor}"))
+                    .header("x-openstack-nova-api-version", format!("2.{minor}"));
+            }
+        }
+        if let Some(revision) = request.if_revision {
+            sending = sending.header("if-match", format!("revision_number={revision}"));
+        }
+        Ok(request.body.iter().fold(sending, |sending, body| sending.json(body)))
+    }
+
+    fn root(&self, session: &Session<reqwest::Client>, service: Service) -> Result<Url, Failure> {
+        let (name, Placement { provider, region, .. }) = (service.name(), &self.placement);
+        let lacking = || {
+            let message = format!("the catalogue of provider {provider} has no {name} service in {region}");
+            Failure::new(code::UNSUPPORTED, message)
+        };
+        let listed = session.credentials.other_endpoints.get(name).ok_or_else(lacking)?;
+        service.root(listed).ok_or_else(|| mistake(format!("the {name} endpoint {listed:?} is no URL")))
+    }
+
+    async fn negotiated(&self, session: &Session<reqwest::Client>) -> Result<u32, Failure> {
+        let root = self.root(session, Service::Compute)?;
+        let known = self.clients.microversions.try_get_with_by_ref(&root, self.negotiate(session, &root));
+        known.await.map_err(Arc::unwrap_or_clone)
+    }
+
+    async fn negotiate(&self, session: &Session<reqwest::Client>, root: &Url) -> Result<u32, Failure> {
+        let segments: Vec<_> = root.path().split('/').collect();
+        let end = segments.iter().rposition(|segment| is_version(segment)).unwrap_or_default();
+        let mut url = root.clone();
+        url.set_path(&format!("{}/", segments[..=end].join("/")));
+        let request = Request::get(Service::Compute, "version", "version");
+        let reply = self.exchange(start(session, Method::GET, url), &request).await?;
+        let minor = |field| reply["version"][field].as_str()?.strip_prefix("2.")?.parse::<u32>().ok();
+        Ok(minor("version").unwrap_or(0).min(MICROVERSION).max(minor("min_version").unwrap_or(0)))
+    }
+
+    async fn exchange(&self, sending: RequestBuilder, request: &Request) -> Result<Value, Failure> {
+        let action = format!("{} {}", request.method, request.route);
+        let (service, provider) = (request.service.name(), &self.placement.provider);
+        let asked = format!("{} ({service}, provider {provider})", action.replace('*', &request.id));
+        let exchange = async {
+            let broken = |cause| error::from_transport(&asked, &cause);
+            let reply = sending.send().await.map_err(broken)?;
+            let status = reply.status();
+            let body = serde_json::from_slice::<Value>(&reply.bytes().await.map_err(broken)?);
+            match (request.answer, body) {
+                (_, body) if !status.is_success() => {
+                    Err(error::from_reply(&asked, status, &body.unwrap_or_default()))
+                }
+                (None, _) if [StatusCode::ACCEPTED, StatusCode::NO_CONTENT].contains(&status) => {
+                    Ok(Value::Null)
+                }
+                (Some(field), Ok(body)) if body.get(field).is_some() => Ok(body),
+                (Some(_), Err(cause)) => Err(error::unreadable(&asked, cause)),
+                _ => Err(error::unreadable(&asked, "it is another document")),
+            }
+        };
+        let span = tracing::info_span!("openstack", action);
+        self.clients.connector.measure(&action, exchange.instrument(span)).await
+    }
+}
+
+fn start(session: &Session<reqwest::Client>, method: Method, url: Url) -> RequestBuilder {
+    let sending = session.client.request(method, url).header("accept", "application/json");
+    sending.header("x-auth-token", session.credentials.secret.expose())
+}
+
+fn answer<T: DeserializeOwned>(request: &Request, reply: &mut Value) -> Result<T, Failure> {
+    let field = request.answer.and_then(|field| reply.get_mut(field)).map(Value::take);
+    serde_json::from_value(field.unwrap_or_default()).map_err(|cause| error::unreadable(request.route, cause))
+}
+
+/// Glance has a field for it, and the others a list of links.
+fn next_page<'a>(reply: &'a Value, items: &str) -> Option<&'a str> {
+    let mut links = reply[format!("{items}_links")].as_array().into_iter().flatten();
+    links.find(|link| link["rel"] == "next").map_or(&reply["next"], |link| &link["href"]).as_str()
+}
+
+fn marker_of(link: &str) -> Option<String> {
+    let url = Url::parse("http://relative").ok()?.join(link).ok()?;
+    url.query_pairs().find(|(name, _)| name == "marker").map(|(_, marker)| marker.into())
+}
