@@ -4,7 +4,7 @@ export NATRON_CACHE
 export PATH := $(PATH):/usr/sbin
 
 TOOLS := $(NATRON_CACHE)/venv/tools/bin
-PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' 2>/dev/null)
+PYTHON := $(shell git ls-files --cached --others --exclude-standard '*.py' $(addprefix integration-tests/openstack/,describe record stage) 2>/dev/null)
 PYTHON_SOURCE := $(foreach file,$(PYTHON),$(if $(findstring /tests/,$(file)),,$(file)))
 
 .PHONY: build demo test test-release capture-release test-large test-stock test-openstack fuzz lint chaos schemas bench bench-openstack bench-reactor
@@ -90,7 +90,7 @@ lint:
 	cargo clippy --workspace --all-targets -- --deny warnings
 	$(if $(PYTHON),$(TOOLS)/ruff check $(PYTHON))
 	$(if $(PYTHON),$(TOOLS)/ruff format --check $(PYTHON))
-	$(if $(PYTHON_SOURCE),$(TOOLS)/mypy $(PYTHON_SOURCE))
+	$(if $(PYTHON_SOURCE),$(TOOLS)/mypy --scripts-are-modules $(PYTHON_SOURCE))
 
 # What is shipped. NATRON names a binary to pack in place of a release build.
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release/natron
@@ -98,7 +98,7 @@ DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
 NATRON ?= $(RELEASE)
 IMAGE ?= natron
 
-.PHONY: deb image advisories licences test-deploy $(RELEASE)
+.PHONY: deb image dist test-install advisories licences test-deploy $(RELEASE)
 
 $(RELEASE):
 	cargo build --workspace --release --locked
@@ -108,6 +108,15 @@ deb: $(NATRON)
 
 image: $(NATRON)
 	deploy/image/build $(NATRON) $(IMAGE) $(BASE)
+
+# All that a release consists of, with checksums.
+dist: $(NATRON)
+	@scripts/setup tools helm
+	deploy/dist/build $(NATRON) target/dist $(BASE)
+
+# Builds the last commit as `cargo install --git` does, and creates a machine with it. PROFILE=dev is quicker.
+test-install: build
+	deploy/dist/test-git $(DEBUG)/natron-sim $(or $(PROFILE),release)
 
 # Fetches the database from GitHub, which is why .ci/run leaves it out.
 advisories:

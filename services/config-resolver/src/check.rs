@@ -63,7 +63,8 @@ pub fn check(config_dir: &Path, maps: &[PathBuf]) -> Checked {
         }
     }
     checked.problems = report.problems();
-    let errors: Vec<_> = checked.problems.iter().filter(|problem| problem.is_error()).map(place).collect();
+    let errors: HashSet<_> =
+        checked.problems.iter().filter(|problem| problem.is_error()).map(place).collect();
     checked.problems.retain(|problem| {
         problem.is_error() || problem.origin.is_none() || !errors.contains(&place(problem))
     });
@@ -176,8 +177,7 @@ fn check_profiles(config: &Config, mapped: &HashSet<String>, report: &Report) {
         for problem in own.problems().into_iter().filter(is_real) {
             let incomplete = problem.message.starts_with(&lacking(&profile.name));
             // Its children, or a map, may supply the rest.
-            let is_parent =
-                config.profiles.all.iter().any(|other| other.parent.as_ref() == Some(&profile.name));
+            let is_parent = config.profiles.is_extended(&profile.name);
             match (is_for_many, mapped.contains(&profile.name)) {
                 _ if !incomplete => report.add(problem),
                 _ if is_parent => {}

@@ -1,5 +1,7 @@
 //! Profiles, with `extends` resolved in whatever order they were written.
 
+use std::collections::{HashMap, HashSet};
+
 use crate::includes::{Loaded, Skipped, not_found, require_whole};
 use crate::providers::RESERVED;
 use crate::{Node, Origin, Problem, Severity, limits};
@@ -27,12 +29,17 @@ pub struct Profiles {
     /// Files that did not load.
     pub skipped: Vec<Skipped>,
     pub warnings: Vec<Problem>,
+    /// The place of each in `all`.
+    index: HashMap<String, usize>,
+    /// The names that something extends.
+    parents: HashSet<String>,
 }
 
 impl Profiles {
     pub(crate) fn new(Loaded { settings, skipped, warnings }: Loaded) -> Self {
-        let (all, invalid, unusable) = Default::default();
-        let mut profiles = Self { all, invalid, unusable, skipped, warnings };
+        let (all, invalid, unusable, index) = Default::default();
+        let parents = settings.entries().filter_map(|(_, entry)| entry.get("extends")?.text()).collect();
+        let mut profiles = Self { all, invalid, unusable, skipped, warnings, index, parents };
         for (name, entry) in settings.entries().filter(|(name, _)| !RESERVED.contains(name)) {
             profiles.add(entry.key_text(name), entry, &settings);
         }
@@ -46,8 +53,12 @@ impl Profiles {
             return Err(Problem { severity: Severity::Error, ..problem.clone() });
         }
         let names = self.all.iter().map(|profile| &*profile.name);
-        let found = self.all.iter().find(|profile| profile.name == name);
+        let found = self.index.get(name).and_then(|place| self.all.get(*place));
         found.ok_or_else(|| not_found("profile", name, names, &self.skipped))
+    }
+
+    pub fn is_extended(&self, name: &str) -> bool {
+        self.parents.contains(name)
     }
 
     fn add(&mut self, name: String, entry: &Node, everything: &Node) {
@@ -63,12 +74,11 @@ impl Profiles {
         };
         if let Some(provider) = settings.get("provider").and_then(Node::text) {
             let parent = entry.get("extends").and_then(Node::text);
+            self.index.entry(name.clone()).or_insert(self.all.len());
             return self.all.push(Profile { name, provider, parent, settings, origin });
         }
         let problem = Problem::at(&origin, format!("profile `{name}` names no `provider`"));
-        let is_parent =
-            |(_, other): (_, &Node)| other.get("extends").and_then(Node::text).as_ref() == Some(&name);
-        if everything.entries().any(is_parent) || self.skipped.iter().any(|file| file.defines(&name)) {
+        if self.is_extended(&name) || self.skipped.iter().any(|file| file.defines(&name)) {
             return self.unusable.push((name, problem.warning().help("it can only be extended")));
         }
         let help = match settings.get("driver").and_then(Node::text) {

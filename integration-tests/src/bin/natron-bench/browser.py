@@ -4,7 +4,8 @@ import json
 import shutil
 import sys
 
-from playwright.sync_api import sync_playwright
+# It is in another environment than mypy.
+from playwright.sync_api import sync_playwright  # type: ignore[import-not-found]
 
 WATCH = """table => new Promise(resolve => {
   const delays = [];

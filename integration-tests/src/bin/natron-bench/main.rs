@@ -7,6 +7,7 @@ mod groups;
 mod meter;
 mod openstack;
 mod peers;
+mod profiles;
 mod provisioning;
 mod writes;
 
@@ -42,6 +43,7 @@ enum Case {
     Browser,
     Streams,
     Openstack,
+    Profiles,
 }
 
 #[tokio::main]
@@ -66,6 +68,7 @@ async fn main() -> Result<()> {
             Case::Browser => gateway::browser().await?,
             Case::Streams => gateway::streams().await?,
             Case::Openstack => openstack::fifty(with_peers).await?,
+            Case::Profiles => profiles::many().await?,
             Case::Writes => writes::one_create().await?,
             Case::Guests => enrolment::guests(with_peers).await?,
         }

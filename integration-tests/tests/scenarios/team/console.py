@@ -132,7 +132,9 @@ def local(browser, link):
     ends(page, "ok")
     expect(page.locator("html")).to_have_attribute("data-loaded", "once")
     expect(page.locator("#timeline tbody th")).to_have_text(["web1", "web2"])
-    expect(page.locator("#timeline .state td:first-child")).to_have_text(["motd", "<b>warm the cache</b>"] * 2)
+    expect(page.locator("#timeline .state td:first-child")).to_have_text(
+        ["motd", "<b>warm the cache</b>"] * 2
+    )
     look(page, "job")
     live = page.locator("#timeline").inner_text()
     page.reload()
