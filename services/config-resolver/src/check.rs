@@ -56,7 +56,8 @@ pub fn check(config_dir: &Path, maps: &[PathBuf]) -> Checked {
         }
         // One main file is broken, but the others can still be judged.
         Err(problem) => {
-            let others = [dir.providers().map(|all| all.skipped), dir.profiles().map(|all| all.skipped)];
+            let others =
+                [dir.providers().map(|all| all.skipped), dir.profiles().map(|all| all.skipped.clone())];
             report.add(problem);
             let skipped = others.into_iter().filter_map(|loaded| report.take(loaded)).flatten();
             skipped.for_each(|file| report.add(file.problem));

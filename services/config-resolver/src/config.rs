@@ -1,5 +1,7 @@
 //! The files that describe machines, read together, and the one merge of their layers.
 
+use std::sync::Arc;
+
 use natron_salt_config::{ConfigDir, Loaded, Node, Origin, Problem, Profile, Profiles, Provider, Providers};
 use natron_schemas::Driver;
 use natron_schemas::query::ConfigView;
@@ -15,7 +17,7 @@ pub struct Config {
     /// The master's keys under the cloud's: where sdb profiles are, and what templates see as `opts`.
     pub globals: Loaded,
     pub providers: Providers,
-    pub profiles: Profiles,
+    pub profiles: Arc<Profiles>,
     /// The weakest layer of every machine.
     pub base: Node,
 }

@@ -33,10 +33,12 @@ pub async fn read(config: &ConfigDir, sdb: &Sdb, path: &str) -> Result<Secret, F
 }
 
 fn named_files(config: &ConfigDir) -> Result<Vec<Node>, Problem> {
-    let mut layers = vec![config.globals()?.settings];
-    layers.extend(config.providers()?.all.into_iter().map(|provider| provider.settings));
-    layers.extend(config.profiles()?.all.into_iter().map(|profile| profile.settings));
-    Ok(layers.iter().flat_map(|layer| SETTINGS.iter().filter_map(|key| layer.get(key).cloned())).collect())
+    let (globals, providers, profiles) = (config.globals()?, config.providers()?, config.profiles()?);
+    let layers = [&globals.settings]
+        .into_iter()
+        .chain(providers.all.iter().map(|provider| &provider.settings))
+        .chain(profiles.all.iter().map(|profile| &profile.settings));
+    Ok(layers.flat_map(|layer| SETTINGS.iter().filter_map(|key| layer.get(key).cloned())).collect())
 }
 
 fn check_mode(path: &Path) -> Result<(), Problem> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::includes::{self, Loaded};
 use crate::last_good::{Family, LastGood};
-use crate::{Node, Problem, Profiles, Providers, file, pillar};
+use crate::{Node, Problem, Profiles, Providers, file, pillar, profile_cache};
 
 /// Salt heeds the variables that move a file only when the folder is this one.
 const DEFAULT_DIR: &str = "/etc/salt";
@@ -23,7 +23,7 @@ struct Memory {
     cloud: LastGood<Loaded>,
     master: LastGood<Loaded>,
     providers: LastGood<Providers>,
-    profiles: LastGood<Profiles>,
+    profiles: LastGood<Arc<Profiles>>,
 }
 
 impl ConfigDir {
@@ -142,13 +142,10 @@ impl ConfigDir {
     }
 
     /// Every profile, with `extends` applied. `sdb://` values are left as they are.
-    pub fn profiles(&self) -> Result<Profiles, Problem> {
+    pub fn profiles(&self) -> Result<Arc<Profiles>, Problem> {
         let path = self.moved(&self.cloud()?, "profiles_config");
         let path = path.unwrap_or_else(|| self.file("cloud.profiles", "SALT_CLOUDVM_CONFIG"));
-        let read = includes::load(&path, "cloud.profiles.d/*.conf", Node::update).and_then(|mut loaded| {
-            pillar::add("profiles", &mut loaded.settings).map(|()| Profiles::new(loaded))
-        });
-        self.or_last_good(|memory| &memory.profiles, read)
+        self.or_last_good(|memory| &memory.profiles, profile_cache::read(&path))
     }
 
     fn moved(&self, cloud: &Loaded, key: &str) -> Option<PathBuf> {

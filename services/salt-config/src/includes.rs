@@ -84,12 +84,29 @@ pub(crate) fn require_whole(what: &str, name: &str, skipped: &[Skipped]) -> Resu
 
 /// Loads `main`, which need not exist, then `drop_ins` and its `include`, each put over it with `over`.
 pub(crate) fn load(main: &Path, drop_ins: &str, over: fn(&mut Node, Node)) -> Result<Loaded, Problem> {
+    load_visiting(main, drop_ins, over, &mut drop)
+}
+
+/// What a result depends on.
+pub(crate) enum Input {
+    File(PathBuf),
+    Include { pattern: Node, from: PathBuf },
+}
+
+/// Like [`load`], and shows `visit` each input before it is read.
+pub(crate) fn load_visiting(
+    main: &Path,
+    drop_ins: &str,
+    over: fn(&mut Node, Node),
+    visit: &mut dyn FnMut(Input),
+) -> Result<Loaded, Problem> {
+    visit(Input::File(main.to_owned()));
     let origin = Origin::named(main.display().to_string());
     let mut settings = match fs::metadata(main) {
         Err(error) if error.kind() == ErrorKind::NotFound => Node::empty_map(&origin),
         _ => mapping(yaml::read(main)?)?,
     };
-    let mut loader = Loader { open: vec![identity(main)], skipped: Vec::new(), warnings: Vec::new() };
+    let mut loader = Loader { visit, open: vec![identity(main)], skipped: Vec::new(), warnings: Vec::new() };
     let drop_ins = settings.remove("default_include").unwrap_or_else(|| Node::from_text(drop_ins, &origin));
     let includes = settings.remove("include");
     over(&mut settings, loader.include(&drop_ins, main, false));
@@ -99,17 +116,19 @@ pub(crate) fn load(main: &Path, drop_ins: &str, over: fn(&mut Node, Node)) -> Re
     Ok(Loaded { settings, skipped: loader.skipped, warnings: loader.warnings })
 }
 
-struct Loader {
+struct Loader<'a> {
+    visit: &'a mut dyn FnMut(Input),
     /// The files that are including one another right now.
     open: Vec<PathBuf>,
     skipped: Vec<Skipped>,
     warnings: Vec<Problem>,
 }
 
-impl Loader {
+impl Loader<'_> {
     fn include(&mut self, patterns: &Node, from: &Path, expect_files: bool) -> Node {
         let mut joined = Node::empty_map(&patterns.origin);
         for pattern in patterns.items() {
+            (self.visit)(Input::Include { pattern: pattern.clone(), from: from.to_owned() });
             let found = expand(pattern, from);
             if found.is_empty() && expect_files {
                 self.warnings.push(Problem::at(&pattern.origin, "this include matches no file").warning());
@@ -135,6 +154,7 @@ impl Loader {
             let message = format!("includes are nested deeper than the limit of {}", limits::CHAIN);
             return Err(Skipped { problem: Problem::at(&origin, message), keys: None });
         }
+        (self.visit)(Input::File(path.to_owned()));
         let text = file::read_text(path).map_err(|problem| Skipped { problem, keys: None })?;
         let parsed = yaml::parse(&origin.source.name, text.as_str()).and_then(mapping);
         let mut settings = parsed.map_err(|problem| Skipped::broken(problem, &text))?;

@@ -1,6 +1,6 @@
 //! What a long-running service falls back on when an edit breaks a family of files.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::{Loaded, Problem, Profiles, Providers, Skipped};
 
@@ -31,8 +31,8 @@ impl<T: Family> LastGood<T> {
     /// What has just been read, unless it has a fault that the last good state lacks. Then that state, with a warning.
     pub(crate) fn choose(&self, read: Result<T, Problem>) -> Result<T, Problem> {
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = state.good.as_ref().and_then(|good| Some((good.clone(), new_fault(&read, good)?.clone())));
-        let Some((mut good, fault)) = kept else {
+        let kept = state.good.as_ref().and_then(|good| Some((new_fault(&read, good)?.clone(), good.clone())));
+        let Some((fault, mut good)) = kept else {
             *state = State { good: read.as_ref().ok().cloned(), complaint: None };
             return read;
         };
@@ -88,12 +88,12 @@ impl Family for Providers {
     }
 }
 
-impl Family for Profiles {
+impl Family for Arc<Profiles> {
     fn faults(&self) -> Vec<(&str, &Problem)> {
         in_files(&self.skipped).chain(in_entries(&self.invalid)).chain(in_entries(&self.unusable)).collect()
     }
 
     fn warnings(&mut self) -> &mut Vec<Problem> {
-        &mut self.warnings
+        &mut Arc::make_mut(self).warnings
     }
 }

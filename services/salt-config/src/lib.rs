@@ -22,6 +22,7 @@ mod node;
 mod origin;
 mod pillar;
 mod problem;
+mod profile_cache;
 mod profiles;
 mod providers;
 mod renderer;

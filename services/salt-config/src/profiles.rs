@@ -36,12 +36,18 @@ pub struct Profiles {
 }
 
 impl Profiles {
-    pub(crate) fn new(Loaded { settings, skipped, warnings }: Loaded) -> Self {
+    pub(crate) fn new(Loaded { mut settings, skipped, warnings }: Loaded) -> Self {
         let (all, invalid, unusable, index) = Default::default();
         let parents = settings.entries().filter_map(|(_, entry)| entry.get("extends")?.text()).collect();
         let mut profiles = Self { all, invalid, unusable, skipped, warnings, index, parents };
-        for (name, entry) in settings.entries().filter(|(name, _)| !RESERVED.contains(name)) {
-            profiles.add(entry.key_text(name), entry, &settings);
+        let names: Vec<_> = settings.entries().map(|(name, _)| name.to_owned()).collect();
+        for name in names.into_iter().filter(|name| !RESERVED.contains(&name.as_str())) {
+            let Some(entry) = settings.as_map().and_then(|entries| entries.get(&name)) else { continue };
+            profiles.add(entry.key_text(&name), entry, &settings);
+            // Freed as it goes, so that the files are never in memory twice.
+            if !profiles.is_extended(&name) {
+                settings.insert(name, Node::empty_map(&entry.origin));
+            }
         }
         profiles
     }

@@ -70,9 +70,9 @@ fn sdb_keys(setup: &Setup) -> BTreeSet<String> {
     }
     // A file that does not load is for the resolver to report.
     let dir = ConfigDir::new(&setup.config_dir);
-    let providers =
-        dir.providers().into_iter().flat_map(|loaded| loaded.all).map(|provider| provider.settings);
-    let profiles = dir.profiles().into_iter().flat_map(|loaded| loaded.all).map(|profile| profile.settings);
+    let (providers, profiles) = (dir.providers(), dir.profiles());
+    let providers = providers.iter().flat_map(|loaded| &loaded.all).map(|provider| &provider.settings);
+    let profiles = profiles.iter().flat_map(|loaded| &loaded.all).map(|profile| &profile.settings);
     let mut keys = BTreeSet::new();
     collect(&setup.cloud, &mut keys);
     providers.chain(profiles).for_each(|settings| collect(&settings.to_json(), &mut keys));

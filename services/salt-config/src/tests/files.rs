@@ -88,11 +88,26 @@ fn only_a_new_fault_brings_back_the_last_good_state() {
     let after_writing = |text: &str| {
         std::fs::write(etc.path().join("cloud.profiles"), text).unwrap();
         let profiles = dir.profiles().unwrap();
-        (Vec::from_iter(profiles.all.into_iter().map(|profile| profile.name)), profiles.warnings.len())
+        (Vec::from_iter(profiles.all.iter().map(|profile| profile.name.clone())), profiles.warnings.len())
     };
     assert_eq!(after_writing("db: {provider: aws}"), (vec!["db".into()], 0));
     for bad in ["db: [", "db:\nprovider: aws", "db: {size: large}", "db: {extends: gone}"] {
         assert_eq!(after_writing(bad), (vec!["db".into()], 1), "{bad}");
     }
     assert_eq!(after_writing(""), (vec![], 0));
+}
+
+#[test]
+fn every_change_to_the_files_of_profiles_is_seen_at_once() {
+    let etc =
+        folder(&[("cloud.profiles", "include: [more/*]\na: {provider: p}"), ("more/b", "b: {provider: p}")]);
+    let dir = ConfigDir::new(&etc);
+    let names = || String::from_iter(dir.profiles().unwrap().all.iter().map(|profile| &*profile.name));
+    assert_eq!(names(), "ab");
+    for (path, name, expected) in [("more/b", "c", "ac"), ("more/d", "d", "acd")] {
+        std::fs::write(etc.path().join(path), format!("{name}: {{provider: p}}")).unwrap();
+        assert_eq!(names(), expected);
+    }
+    std::fs::remove_file(etc.path().join("more/b")).unwrap();
+    assert_eq!(names(), "ad");
 }
