@@ -3,22 +3,27 @@
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
+    time::Duration,
 };
 
+use futures::future::join_all;
 use natron_bus::{Delivery, HandlerError, Stream, Written};
 use natron_schemas::{
     Failure, Sealed, Time, code,
     internal::firing::RunFiring,
     reactor::{ActionReport, Firing, FiringStatus},
 };
+use tokio::time::{sleep, timeout};
 
-use super::{Reactor, firing_key};
+use super::{Reactor, firing_key, runner::note};
 use crate::{
     Trigger,
     action::{Action, Plan},
     gate::{Gate, Passes},
     rules::{Reaction, Rule},
 };
+
+const WAIT_FOR_A_TURN: Duration = Duration::from_millis(200);
 
 impl Reactor {
     pub(super) async fn take_in(
@@ -30,13 +35,13 @@ impl Reactor {
         // The Salt stream drops copies itself. Natron's events can repeat at any time.
         let may_be_known = event.tries > 1 || trigger.own;
         let in_force = self.in_force();
-        let mut outcome = Ok(());
+        let mut firings = Vec::new();
         for rule in in_force.rules.iter().filter(|rule| rule.matches(&trigger)) {
             if in_force.since.get(&rule.name).is_some_and(|since| trigger.time >= *since) {
-                outcome = outcome.and(self.fire(rule, &trigger, may_be_known).await);
+                firings.push(self.fire(rule, &trigger, may_be_known));
             }
         }
-        outcome
+        join_all(firings).await.into_iter().collect()
     }
 
     async fn fire(&self, rule: &Rule, trigger: &Trigger, may_be_known: bool) -> Result<(), HandlerError> {
@@ -46,7 +51,7 @@ impl Reactor {
             return Ok(self.dispatch(&known).await?);
         }
         match reaction {
-            Ok(reaction) => self.admit(rule, trigger, reaction, &mut firing).await?,
+            Ok(reaction) => self.admit(rule, trigger, reaction, may_be_known, &mut firing).await?,
             Err(failure) => end(&mut firing, FiringStatus::Failed, Some(failure)),
         }
         let written = match self.firings().update(&firing_key(&firing.id), &firing, 0).await {
@@ -68,6 +73,7 @@ impl Reactor {
         rule: &Rule,
         trigger: &Trigger,
         reaction: Reaction,
+        may_be_known: bool,
         firing: &mut Firing,
     ) -> Result<(), HandlerError> {
         let Reaction { plan, gates } = reaction;
@@ -94,9 +100,28 @@ impl Reactor {
         } else if plan.0.iter().all(|step| matches!(step.action, Action::Publish { .. })) {
             self.publish_at_once(&plan, firing).await?;
         } else {
-            firing.plan = Some(self.seal(plan).await?);
+            if !may_be_known {
+                self.call_at_once(&plan, firing).await;
+            }
+            if firing.status == FiringStatus::Running {
+                firing.plan = Some(self.seal(plan).await?);
+            }
         }
         Ok(())
+    }
+
+    /// A lone webhook's first try needs no sealed plan and no turn in the queue: after a crash, the event comes again.
+    /// Only some events at a time may wait for one, so that a slow receiver cannot hold up other rules.
+    async fn call_at_once(&self, plan: &Plan, firing: &mut Firing) {
+        let [step] = &plan.0[..] else { return };
+        if !matches!(&step.action, Action::Webhook(webhook) if webhook.timeout.is_none()) {
+            return;
+        }
+        let Ok(_turn) = timeout(WAIT_FOR_A_TURN, self.first_tries.acquire()).await else { return };
+        let attempt = self.perform(&step.action, firing, 0).await;
+        if let Some(pause) = note(firing, 0, step.retries, attempt) {
+            sleep(pause).await;
+        }
     }
 
     /// Publishing waits for nothing, so it needs no turn in the queue. The record follows on the same connection,

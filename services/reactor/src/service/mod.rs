@@ -17,6 +17,7 @@ use natron_schemas::{
     reactor::{self, Firing, Firings, Replay},
     subject,
 };
+use tokio::sync::Semaphore;
 
 use self::reload::{InForce, Reloader};
 use crate::{rules::Rule, trigger::SOURCES};
@@ -27,7 +28,8 @@ const FIRINGS_AT_ONCE: usize = 512;
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let (in_force, gatekeepers, http) = Default::default();
-    let reactor = Arc::new(Reactor { context: context.clone(), in_force, gatekeepers, http });
+    let first_tries = Semaphore::new(EVENTS_AT_ONCE / 2);
+    let reactor = Arc::new(Reactor { context: context.clone(), in_force, gatekeepers, first_tries, http });
     let mut reloader = Reloader::new(reactor.clone());
     reloader.refresh().await?;
     context.spawn(reloader.run());
@@ -51,6 +53,7 @@ struct Reactor {
     in_force: Mutex<Arc<InForce>>,
     /// Firings of one replica queue up here for a gate, so that only replicas race for its revision.
     gatekeepers: [tokio::sync::Mutex<()>; 32],
+    first_tries: Semaphore,
     /// Made on first use: loading the system's certificates takes a while.
     http: OnceLock<reqwest::Result<reqwest::Client>>,
 }

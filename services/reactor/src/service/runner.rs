@@ -64,7 +64,12 @@ impl Reactor {
 }
 
 /// Enters an attempt in the record. Gives the pause before the next one, if there is to be one.
-fn note(firing: &mut Firing, index: usize, retries: Option<u32>, attempt: Attempt) -> Option<Duration> {
+pub(super) fn note(
+    firing: &mut Firing,
+    index: usize,
+    retries: Option<u32>,
+    attempt: Attempt,
+) -> Option<Duration> {
     let report = firing.actions.get_mut(index)?;
     report.tries += 1;
     report.job = attempt.job.or(report.job.take());
