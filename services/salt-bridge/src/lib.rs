@@ -32,6 +32,7 @@ const MAX_REMOVAL_TRIES: u32 = 10;
 struct Bridge {
     bus: Bus,
     master: Master,
+    shared: jobs::SharedJobs,
     /// Keeps all but one task from tying up a thread in the wait for the key store's lock.
     key_turn: tokio::sync::Mutex<()>,
     has_noted_rotation: AtomicBool,
@@ -40,7 +41,10 @@ struct Bridge {
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let master = Master::new(&context.config_dir);
     let (key_turn, has_noted_rotation) = Default::default();
-    let bridge = Arc::new(Bridge { bus: context.bus.clone(), master, key_turn, has_noted_rotation });
+    let bridge = Arc::new_cyclic(|bridge| {
+        let shared = jobs::SharedJobs::new(bridge.clone());
+        Bridge { bus: context.bus.clone(), master, shared, key_turn, has_noted_rotation }
+    });
 
     let relay =
         Relay::new(context.bus.clone(), &context.settings.get::<Vec<String>>("relay")?.unwrap_or_default());

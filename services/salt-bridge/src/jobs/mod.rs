@@ -2,6 +2,7 @@
 
 mod health;
 mod outcome;
+mod shared;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,6 +20,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use self::shared::Share;
+pub use self::shared::SharedJobs;
 use crate::{Bridge, master::Subscription};
 
 /// After this long with no event, the job is looked into: its return may have come while nobody listened.
@@ -66,8 +69,8 @@ impl Bridge {
         if !jid.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_') {
             return Err(unknown());
         }
-        let mut run =
-            Run { report_to: Some((report_to, None)), waits_for_silent: false, ..self.run(jid.clone()) };
+        let run = self.run(jid.clone(), self.events_of(&jid));
+        let mut run = Run { report_to: Some((report_to, None)), waits_for_silent: false, ..run };
         let cached = self.master.runner("jobs.list_job", &jid).await?;
         run.awaited = Deserialize::deserialize(&cached["Minions"]).map_err(|_| unknown())?;
         run.take_cached(&cached).await;
@@ -75,8 +78,11 @@ impl Bridge {
     }
 
     /// Hears the job's events from now on.
-    fn run(&self, jid: String) -> Run<'_> {
-        let events = self.master.subscribe(format!("salt/job/{jid}/"));
+    fn events_of(&self, jid: &str) -> Subscription {
+        self.master.subscribe(format!("salt/job/{jid}/"))
+    }
+
+    fn run(&self, jid: String, events: Subscription) -> Run<'_> {
         let (awaited, replies, reported) = Default::default();
         Run { bridge: self, report_to: None, waits_for_silent: true, jid, events, awaited, replies, reported }
     }
@@ -105,25 +111,40 @@ impl Bridge {
 
     /// Also says whether the job may have been running before this call.
     async fn start(&self, job: &RunJob) -> Result<(Run<'_>, bool), Failure> {
+        let (Share { jid, events, awaited }, resumed) = match self.shared.join(job).await? {
+            Some(share) => (share, false),
+            None => self.start_alone(job).await?,
+        };
+        let report_to = job.report_to.clone().map(|(job, machine)| (job, Some(machine)));
+        Ok((Run { report_to, awaited, ..self.run(jid, events) }, resumed))
+    }
+
+    async fn start_alone(&self, job: &RunJob) -> Result<(Share, bool), Failure> {
         let (Started { jid, minions }, resumed) = match &job.once {
             Some(once) => self.reserve(once).await?,
             None => (Started { jid: new_jid(), minions: None }, false),
         };
-        let run = self.run(jid.clone());
+        let events = self.events_of(&jid);
         // If a bridge died just after publishing, this repeats the job id, and minions ignore an id that they know.
         let awaited = match minions {
             Some(minions) => minions,
             None => {
                 let minions = self.publish(job, &jid).await?;
-                if let Some(once) = job.once.as_ref().filter(|_| !minions.is_empty()) {
-                    let started = Started { jid: jid.clone(), minions: Some(minions.clone()) };
-                    self.started().put(&key(once), &started).await?;
-                }
+                self.note_published(job, &jid, &minions).await?;
                 minions
             }
         };
-        let report_to = job.report_to.clone().map(|(job, machine)| (job, Some(machine)));
-        Ok((Run { report_to, awaited, ..run }, resumed))
+        Ok((Share { jid, events, awaited }, resumed))
+    }
+
+    async fn note_published(
+        &self,
+        job: &RunJob,
+        jid: &str,
+        minions: &BTreeSet<String>,
+    ) -> Result<(), Failure> {
+        let Some(once) = job.once.as_ref().filter(|_| !minions.is_empty()) else { return Ok(()) };
+        self.started().put(&key(once), &Started { jid: jid.into(), minions: Some(minions.clone()) }).await
     }
 
     async fn reserve(&self, once: &Digest) -> Result<(Started, bool), Failure> {
@@ -194,6 +215,10 @@ impl Run<'_> {
     /// Takes in one event. False if none came in time.
     async fn next_event(&mut self, deadline: Instant) -> bool {
         let Ok(Some(event)) = timeout_at(deadline, self.events.recv()).await else { return false };
+        // Most events of a shared job are for others, and need no decoding.
+        if !event.tag.split('/').nth(4).is_some_and(|id| self.awaited.contains(id)) {
+            return true;
+        }
         let data = event.data();
         // Any minion can fire any tag, but the master vouches for the id within.
         let Some(minion) = data["id"].as_str().filter(|id| self.awaited.contains(*id)) else { return true };
