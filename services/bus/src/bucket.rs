@@ -66,8 +66,22 @@ impl<T: Message> Store<T> {
 
     /// Writes only if the key is still at this revision. After an error it is unknown whether it was written.
     pub async fn update(&self, key: &str, value: &T, revision: u64) -> Result<Written, Failure> {
+        self.update_with_hint(key, value, revision, None).await
+    }
+
+    /// The hint becomes [`crate::Item::hint`].
+    pub async fn update_with_hint(
+        &self,
+        key: &str,
+        value: &T,
+        revision: u64,
+        hint: Option<String>,
+    ) -> Result<Written, Failure> {
         let mut headers = HeaderMap::new();
         headers.insert(async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+        if let Some(hint) = hint {
+            headers.insert(crate::reader::HINT, hint);
+        }
         self.write(key, value, headers).await
     }
 

@@ -10,6 +10,7 @@ use natron_schemas::{Failure, Message, Time, codec};
 
 use crate::{Bus, Stream, backoff, consumer::PULL_EXPIRES, origin, unavailable};
 
+pub(crate) const HINT: &str = "Natron-Hint";
 const BATCH: usize = 500;
 /// Well under what the server buffers for one connection before it cuts it off as slow.
 const BATCH_BYTES: usize = 8 << 20;
@@ -29,6 +30,8 @@ pub struct Item {
     pub body: bytes::Bytes,
     pub sequence: u64,
     pub stored: Time,
+    /// What its writer said of it to those who read [`Reader::without_bodies`].
+    pub hint: Option<String>,
 }
 
 impl Item {
@@ -43,6 +46,7 @@ pub struct Reader {
     stream: Stream,
     filter: String,
     start: Start,
+    headers_only: bool,
     session: Option<Session>,
     /// When the last session began, by the server's clock.
     opened: Option<SystemTime>,
@@ -58,11 +62,16 @@ struct Session {
 
 impl Bus {
     pub fn read(&self, stream: Stream, filter: impl Into<String>, start: Start) -> Reader {
-        Reader { bus: self.clone(), stream, filter: filter.into(), start, session: None, opened: None }
+        let (bus, filter) = (self.clone(), filter.into());
+        Reader { bus, stream, filter, start, headers_only: false, session: None, opened: None }
     }
 }
 
 impl Reader {
+    pub fn without_bodies(self) -> Self {
+        Self { headers_only: true, ..self }
+    }
+
     /// Waits for the next message, for as long as it takes.
     pub async fn next(&mut self) -> Item {
         let mut failures = 0;
@@ -130,6 +139,7 @@ impl Reader {
             deliver_policy,
             ack_policy: AckPolicy::None,
             inactive_threshold: Duration::from_secs(10),
+            headers_only: self.headers_only,
             memory_storage: true,
             num_replicas: 1,
             ..pull::Config::default()
@@ -193,6 +203,7 @@ impl Session {
             subject: message.subject.to_string(),
             body: message.payload.clone(),
             sequence: info.stream_sequence,
+            hint: message.headers.as_ref().and_then(|headers| headers.get(HINT)).map(ToString::to_string),
             stored: std::time::SystemTime::from(info.published).into(),
         }))
     }

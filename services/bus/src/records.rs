@@ -87,6 +87,10 @@ impl<T: Message> Store<T> {
     }
 }
 
+pub(crate) fn machine_in(key: &str, body: &[u8]) -> Result<Option<MachineSummary>, Failure> {
+    Ok(decode(key, body, Purpose::Read)?.map(|View { state }| state))
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Read,

@@ -1,6 +1,7 @@
 //! The inventory says what exists. The cloud is the truth, and a place that could not be read is never taken as empty.
 
 mod absence;
+mod cache;
 mod locate;
 mod names;
 mod records;
@@ -23,10 +24,13 @@ use natron_schemas::{
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let names = names::Names::new(&context);
 
-    let this = context.clone();
+    let (this, cache) = (context.clone(), cache::Cache::default());
+    if !context.on_demand {
+        context.spawn(cache.clone().keep_fresh(context.bus.clone()));
+    }
     context
         .answer(subject::QUERY_MACHINES, move |DetailedMachines(question)| {
-            view::machines(this.clone(), question)
+            view::machines(this.clone(), cache.clone(), question)
         })
         .await?;
     let this = context.clone();

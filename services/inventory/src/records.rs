@@ -8,7 +8,7 @@ use natron_schemas::{Failure, MachineName, code, internal::summary::MachineSumma
 
 const AT_ONCE: usize = 64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Records {
     pub machines: BTreeMap<MachineName, MachineSummary>,
     /// The names whose records need a later Natron.

@@ -1,8 +1,8 @@
 //! The list of machines: what the clouds have, joined with the records.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use natron_bus::{Bus, Context};
+use natron_bus::Context;
 use natron_schemas::{
     Driver, Failure, MachineName, Time, code,
     internal::{cloud::Selection, resolve::Sites, summary::MachineSummary},
@@ -10,16 +10,21 @@ use natron_schemas::{
 };
 
 use crate::{
+    cache::Cache,
     records::Records,
     snapshot::{self, Observed, Snapshot},
 };
 
-pub async fn machines(context: Context, question: Machines) -> Result<DetailedMachinePage, Failure> {
+pub async fn machines(
+    context: Context,
+    cache: Cache,
+    question: Machines,
+) -> Result<DetailedMachinePage, Failure> {
     let Machines { names, provider, location, records_only, terminated, details, after, limit } = question;
     let (bus, scope, now) = (&context.bus, Sites { provider, location }, Time::now());
     let mut records = match names.is_empty() {
-        true => Records::all(bus).await?,
-        false => Records::named(bus, names.clone()).await?,
+        true => cache.all(bus).await?,
+        false => Arc::new(Records::named(bus, names.clone()).await?),
     };
     let mut snapshot = Snapshot::default();
     if !records_only {
@@ -33,7 +38,8 @@ pub async fn machines(context: Context, question: Machines) -> Result<DetailedMa
         }
         if is_narrowed && snapshot.unrecorded(&records, now).iter().any(|seen| !seen.instance.state.is_over())
         {
-            add_holders(bus, &snapshot, &mut records).await?;
+            let all = cache.all(bus).await?;
+            add_holders(&all, &snapshot, Arc::make_mut(&mut records));
         }
     }
     let recorded = records.values().filter_map(|machine| {
@@ -63,7 +69,7 @@ pub async fn machines(context: Context, question: Machines) -> Result<DetailedMa
         format!("{} {} {id}", view.name, view.placement.partition())
     };
     let (machines, next) = query::page(shown.collect(), order, after.as_deref(), limit);
-    let unreadable = snapshot.unreadable.into_iter().chain(records.unreadable.into_values()).collect();
+    let unreadable = snapshot.unreadable.into_iter().chain(records.unreadable.values().cloned()).collect();
     Ok(DetailedMachinePage { machines, unreadable, next })
 }
 
@@ -72,10 +78,9 @@ fn ids_of<'a>(machines: impl Iterator<Item = &'a MachineSummary>) -> Vec<String>
 }
 
 /// An instance that was found by its name can be on record under another.
-async fn add_holders(bus: &Bus, snapshot: &Snapshot, records: &mut Records) -> Result<(), Failure> {
-    let all = Records::all(bus).await?.machines;
-    records.machines.extend(all.into_iter().filter(|(_, machine)| snapshot.seen(machine).is_some()));
-    Ok(())
+fn add_holders(all: &Records, snapshot: &Snapshot, records: &mut Records) {
+    let holders = all.values().filter(|machine| snapshot.seen(machine).is_some());
+    records.machines.extend(holders.map(|machine| (machine.name.clone(), machine.clone())));
 }
 
 fn recorded_view(
