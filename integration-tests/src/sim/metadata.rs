@@ -66,6 +66,7 @@ async fn of_guest(
         let shows_tags = instance.request.get("MetadataOptions.InstanceMetadataTags") == Some("enabled");
         match path.as_str() {
             "user-data" => Some(instance.user_data.clone()),
+            "meta-data/ami-launch-index" => Some(instance.launch_index.to_string().into()),
             "meta-data/instance-id" => Some(id.clone().into()),
             _ => {
                 let tag = path.strip_prefix("meta-data/tags/instance/").filter(|_| shows_tags)?;

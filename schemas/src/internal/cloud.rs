@@ -181,6 +181,9 @@ pub struct Start {
     pub instance: Instance,
     pub labels: Labels,
     pub settings: Sealed<LaunchSettings>,
+    /// Answer `Running` beforehand, if only the labels are keeping `Started` waiting.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub report_running: bool,
 }
 
 /// Ends the instance, and removes what Natron made for it alone: spot request, addresses, interfaces.

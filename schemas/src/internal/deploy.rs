@@ -46,6 +46,8 @@ pub fn first_run_settings(keysize: u32) -> String {
 /// Starts each line that a machine with `enroll: user-data` prints on its console for the registrar. Its instance
 /// id follows, and then `step TEXT`, `failed TEXT` or `key MINION SHA256 BASE64`.
 pub const CONSOLE_MARK: &str = "natron-enrolment:";
+/// The line of the boot script that a launch can complete with its members' minion ids, in order of launch index.
+pub const MEMBERS_LINE: &str = "launch_members=''";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Enrolment {

@@ -48,6 +48,8 @@ impl Stored for Fact {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     LookedUp(NameStatus),
+    /// It lacks only its labels. `Started` or `Failed` follows, under the same step id.
+    Running(Instance),
     Started(Instance),
     Enrolled,
     /// `previous` is the state that the instance was in.

@@ -14,6 +14,12 @@ pub struct StepId {
     pub attempt: u32,
 }
 
+impl StepId {
+    pub fn previous(&self) -> Self {
+        Self { attempt: self.attempt.saturating_sub(1), ..self.clone() }
+    }
+}
+
 impl fmt::Display for StepId {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{}:{}:{}", self.machine.token(), self.generation, self.attempt)

@@ -1,4 +1,6 @@
-//! Wakes records when they are due. Every replica watches every record, so none depends on the one that wrote it.
+//! Wakes records when they are due.
+//!
+//! Every replica hears of every write, so that no record depends on the one that wrote it. It hears only the due time.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -6,24 +8,15 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use natron_bus::{Item, compression};
-use natron_schemas::{Time, code, codec};
-use serde::{Deserialize, de::IgnoredAny};
+use natron_bus::Item;
+use natron_schemas::{Time, code};
 
-use crate::{lifecycle::Lifecycle, store::Records};
+use crate::{lifecycle::Lifecycle, record::Due, store::Records};
 
 /// An outbox this old has lost its writer.
 const OUTBOX_GRACE: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
 const AT_ONCE: usize = 32;
-
-/// All that the index needs of a record.
-#[derive(Deserialize)]
-struct Head {
-    #[serde(default)]
-    outbox: Vec<IgnoredAny>,
-    due: Option<Time>,
-}
 
 #[derive(Default)]
 struct Index {
@@ -49,19 +42,30 @@ impl Index {
     }
 }
 
-fn due_of(item: &Item) -> Option<Time> {
-    let Head { outbox, due } = codec::decode(&compression::unpack(&item.body).ok()?).ok()?;
-    if outbox.is_empty() { due } else { Some(item.stored + OUTBOX_GRACE) }
+async fn due_of<L: Lifecycle>(records: &Records<L>, item: &Item) -> Option<Time> {
+    let due = match item.hint.as_deref().and_then(Due::from_hint) {
+        Some(due) => due,
+        // Release 0.1.0 gives no hint.
+        None => match records.store.record(records.store.key_of(&item.subject)).await {
+            Ok(record) => Due::of(&record?),
+            Err(_) => Due::At(Time::now() + RETRY_AFTER),
+        },
+    };
+    match due {
+        Due::Never => None,
+        Due::At(time) => Some(time),
+        Due::Unsent => Some(item.stored + OUTBOX_GRACE),
+    }
 }
 
 pub async fn watch<L: Lifecycle>(records: Records<L>) {
-    let mut writes = records.store.reader(">");
+    let mut writes = records.store.reader(">").without_bodies();
     let mut index = Index::default();
     let mut visits = FuturesUnordered::new();
     loop {
         let wait = index.by_time.first().map(|(due, _)| due.since(Time::now()));
         tokio::select! {
-            item = writes.next() => index.set(records.store.key_of(&item.subject), due_of(&item)),
+            item = writes.next() => index.set(records.store.key_of(&item.subject), due_of(&records, &item).await),
             () = tokio::time::sleep(wait.unwrap_or_default()), if wait.is_some() && visits.len() < AT_ONCE => {
                 visits.extend(index.take_first().map(|key| visit(&records, key)));
             }

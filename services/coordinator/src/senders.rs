@@ -4,7 +4,7 @@ use natron_bus::{Delivery, HandlerError};
 use natron_schemas::{
     Failure, code,
     internal::{
-        Worker,
+        StepId, Worker,
         fact::{Fact, JobFact, LaunchFact, MachineFact},
         summary::{MachineSummary, Phase},
     },
@@ -71,6 +71,7 @@ fn only_from(wanted: Option<Worker>, sender: Worker) -> Verdict {
 fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&MachineSummary>) -> Verdict {
     match (fact, machine) {
         (MachineFact::Answer { step_id, .. }, Some(machine)) => match step_id.cmp(&machine.step_id()) {
+            std::cmp::Ordering::Less if may_be_naming(sender, step_id, machine) => Verdict::Allowed,
             std::cmp::Ordering::Less => Verdict::Stale,
             std::cmp::Ordering::Equal => only_from(awaited(machine), sender),
             std::cmp::Ordering::Greater => Verdict::Early,
@@ -81,6 +82,13 @@ fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&MachineSum
         }
         _ => Verdict::Forbidden,
     }
+}
+
+/// The executor can still be at the step before enrolment. The record knows whether it is.
+fn may_be_naming(sender: Worker, step_id: &StepId, machine: &MachineSummary) -> bool {
+    machine.phase == Phase::Enrolling
+        && *step_id == machine.step_id().previous()
+        && machine.placement.as_ref().is_some_and(|at| sender == Worker::Executor(at.driver))
 }
 
 /// The worker that has the command of the machine's present step.
@@ -106,10 +114,7 @@ fn about_launch(sender: Worker, fact: &LaunchFact, launch: Option<&Launch>) -> V
 
 #[cfg(test)]
 mod tests {
-    use natron_schemas::{
-        Driver, Site, Time,
-        internal::{StepId, fact::Answer},
-    };
+    use natron_schemas::{Driver, Site, Time, internal::fact::Answer};
 
     use super::*;
 
@@ -145,6 +150,8 @@ mod tests {
             .filter(|one| verdict(*one, 2) == Verdict::Allowed)
             .collect();
             assert_eq!(allowed, Vec::from_iter(asked));
+            let is_heard_late = verdict(Worker::Executor(Driver::Ec2), 1) == Verdict::Allowed;
+            assert_eq!(is_heard_late, phase == Phase::Enrolling);
             assert_eq!(
                 [1, 3].map(|attempt| verdict(Worker::Bridge, attempt)),
                 [Verdict::Stale, Verdict::Early]

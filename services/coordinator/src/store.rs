@@ -17,7 +17,7 @@ use tracing::Instrument;
 use crate::{
     history::Recorder,
     lifecycle::Lifecycle,
-    record::{Effect, Outgoing, Record},
+    record::{Due, Effect, Outgoing, Record},
 };
 
 /// Facts for one record that arrive together are saved in one write.
@@ -123,7 +123,8 @@ impl<L: Lifecycle> Writer<L> {
                 return Ok(None);
             };
             // Written even when nothing has changed: only a write proves that the read was current.
-            if let Written::At(_) = self.store.update(&key, &record, stored.revision).await? {
+            let hint = Some(Due::of(&record).hint());
+            if let Written::At(_) = self.store.update_with_hint(&key, &record, stored.revision, hint).await? {
                 done.iter().for_each(|outgoing| _ = lock(&self.sent).remove(&outgoing.id));
                 measure(&record, step_before, carried);
                 let mut outbox = record.outbox.clone();

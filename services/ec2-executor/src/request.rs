@@ -8,6 +8,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use natron_schemas::{internal::cloud::Launch, tag};
 
 use crate::{
+    settings::with_members,
     spec::{self, Reference, Settings},
     tags,
 };
@@ -72,7 +73,7 @@ pub fn run_instances(
         .set_ebs_optimized(settings.ebs_optimized)
         .set_disable_api_termination(settings.termination_protection)
         .set_instance_market_options(settings.spot.as_ref().map(market))
-        .set_user_data(settings.user_data.as_ref().map(|data| BASE64_STANDARD.encode(&data.0)))
+        .set_user_data(user_data(launch, settings))
         .set_metadata_options(settings.metadata_options.as_ref().map(metadata_options))
         .set_launch_template(settings.launch_template.as_ref().map(launch_template))
         .set_tag_specifications(tag_specifications(launch, settings, installation));
@@ -83,6 +84,12 @@ pub fn run_instances(
             .set_security_group_ids(unless_empty(settings.security_groups.iter().map(id)))
             .set_security_groups(unless_empty(settings.security_group_names.clone())),
     }
+}
+
+fn user_data(launch: &Launch, settings: &Settings) -> Option<String> {
+    let own = &settings.user_data.as_ref()?.0;
+    let listed = settings.reads_console.then(|| with_members(own, &launch.members)).flatten();
+    Some(BASE64_STANDARD.encode(listed.as_ref().map_or(&own[..], |text| text.as_bytes())))
 }
 
 fn tag_specifications(

@@ -1,18 +1,22 @@
 //! The `Start` command: from a launched instance to a running one with all that its settings ask for.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, NetworkInterfaceAttachmentChanges};
+use futures::FutureExt;
 use natron_bus::{Bus, backoff};
 use natron_cloud::{Boot, Class, LONGEST_LAG, NOT_VISIBLE_YET};
 use natron_schemas::{
     Failure, Instance, InstanceState,
     event::{Event, step},
-    internal::cloud::Start,
+    internal::{
+        cloud::Start,
+        fact::{Answer, Fact},
+    },
     tag,
 };
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     client::Ec2,
@@ -28,6 +32,8 @@ const MIN_GAP: Duration = Duration::from_millis(500);
 const MAX_GAP: Duration = Duration::from_secs(3);
 /// A description this old will do to begin with. It spares a call for each member that asks late.
 const FIRST_DESCRIPTION_AGE: Duration = Duration::from_secs(5);
+/// A name that comes this soon is not worth a further write of the record.
+const NAMING_GRACE: Duration = Duration::from_millis(300);
 
 pub struct Starting<'a> {
     pub boot: &'a Boot<'a, Described>,
@@ -63,13 +69,44 @@ impl Starting<'_> {
         let first = self.boot.wait_until("appear", self.time_to_appear(), (age, gap), |_| true).await?;
         let installation = self.installation;
         let is_foreign = self.settings.adopts || first.instance.launch.is_none();
-        let needs_labels = is_foreign || first.instance.name.is_none() || first.instance.profile.is_none();
-        if needs_labels {
-            let mut tags =
-                if is_foreign { tags::of_settings(self.settings, installation) } else { spec::Tags::new() };
-            tags.extend(tags::of_labels(labels));
-            self.once_visible(|| self.ec2.create_tags(id, &tags)).await?;
+        if !is_foreign && first.instance.name.is_some() && first.instance.profile.is_some() {
+            return self.complete(first, elastic_ips).await;
         }
+        let mut tags =
+            if is_foreign { tags::of_settings(self.settings, installation) } else { spec::Tags::new() };
+        tags.extend(tags::of_labels(labels));
+        let naming = self.once_visible(|| self.ec2.create_tags(id, &tags)).boxed().shared();
+        // Until it has its tags, nothing shows that a foreign instance is ours.
+        if is_foreign || !self.command.report_running {
+            naming.clone().await?;
+        }
+        let rest = async {
+            let instance = self.complete(first, elastic_ips).await?;
+            if timeout(NAMING_GRACE, naming.clone()).await.is_err() {
+                let running = Answer::Running(instance.clone());
+                self.bus.publish(&Fact::answer(self.command.step_id.clone(), running)).await?;
+            }
+            Ok::<_, Failure>(instance)
+        };
+        // Even an instance that fails is to have its name.
+        let (named, instance) = tokio::join!(naming.clone(), rest);
+        named?;
+        Ok(Instance {
+            name: Some(labels.name.clone()),
+            profile: Some(labels.profile.clone()),
+            minion: labels.minion.clone(),
+            installation: Some(installation.into()),
+            ..instance?
+        })
+    }
+
+    /// All but the labels.
+    async fn complete(
+        &self,
+        first: Arc<Described>,
+        elastic_ips: &mut Vec<String>,
+    ) -> Result<Instance, Failure> {
+        let (id, installation) = (&self.command.instance.id, self.installation);
         let running = match self.is_up(&first) {
             true => first,
             false => {
@@ -95,12 +132,6 @@ impl Starting<'_> {
                 instance.public_ips = associated.iter().take(1).cloned().collect();
             }
             elastic_ips.extend(associated);
-        }
-        if needs_labels {
-            instance.name = Some(labels.name.clone());
-            instance.profile = Some(labels.profile.clone());
-            instance.minion = labels.minion.clone();
-            instance.installation = Some(installation.into());
         }
         Ok(instance)
     }

@@ -61,13 +61,42 @@ async fn a_batch_enrols_itself_and_a_host_that_claims_an_id_is_never_accepted() 
 
     assert_eq!(sim.calls_to("RunInstances").len(), 1);
     let user_data = String::from_utf8(sim.named("web1")[0].user_data.clone())?;
-    assert!(!user_data.contains("web1") && !user_data.contains("PRIVATE KEY"), "{user_data}");
+    assert!(!user_data.contains("PRIVATE KEY"), "{user_data}");
     let files = ["/written", "/ran", "/marked"].map(|path| testbed.read("web2", path).unwrap());
     assert_eq!(files, ["grüß", "", "once\n"]);
     assert!(testbed.read("web2", "/etc/salt/minion.d/zz-natron-first-run.conf").is_err());
 
     stack.run("destroy -y web1 web2").await?.ok();
     assert_eq!(master.accepted_keys(), [""; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_batch_is_enrolled_before_it_is_named_and_ready_only_afterwards() -> Result<()> {
+    let image = Image::with_minion(Salt::V3008).with_cloud_init();
+    let testbed = Testbed::new(Master::start(Salt::V3008).await?, image)?;
+    let Testbed { stack, sim, master, .. } = &testbed;
+    add_profile(&testbed, "minion: {acceptance_wait_time: 1}")?;
+    testbed.add_profile("db", "")?;
+    let naming = sim.hold_before("CreateTags");
+    let mut jobs =
+        [stack.spawn(&["create", "web", "web1", "web2"])?, stack.spawn(&["create", "db", "db1", "db2"])?];
+    let hosts = async || {
+        let answers = master.salt(&["*", "grains.get", "nodename"]).await.ok()?;
+        answers.as_object().filter(|all| all.values().filter(|host| host.is_string()).count() == 4).cloned()
+    };
+    eventually("four keys", async || (master.accepted_keys().len() == 4).then_some(())).await?;
+    let hosts = eventually("four minions", hosts).await?;
+    assert!(sim.instances().iter().all(|instance| instance.name().is_none()));
+    assert!(jobs.iter_mut().all(|job| job.is_running() && !job.stderr().contains("ready")));
+
+    naming.release();
+    for job in jobs {
+        job.finish().await?.ok();
+    }
+    for (minion, host) in hosts {
+        assert_eq!(host, sim.named(&minion)[0].id, "{minion}");
+    }
     Ok(())
 }
 

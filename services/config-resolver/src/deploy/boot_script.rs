@@ -1,12 +1,13 @@
 //! `enroll: user-data`: the script by which a machine makes itself a minion. `boot_script.sh` is its fixed part.
 //!
-//! It names no machine, so that a whole batch shares one launch, and holds no secret, since every process on the
-//! machine can read it.
+//! It names no machine, so that a whole batch shares one launch: the executor fills in the ids of the launch's members.
+//! It holds no secret, since every process on the machine can read it.
 
 use natron_salt_config::{Node, Problem, yaml};
 use natron_schemas::{
     internal::deploy::{
-        BOOTSTRAP_SHA256, BOOTSTRAP_URL, CONSOLE_MARK, FIRST_RUN_FILE, Method, first_run_settings,
+        BOOTSTRAP_SHA256, BOOTSTRAP_URL, CONSOLE_MARK, FIRST_RUN_FILE, MEMBERS_LINE, Method,
+        first_run_settings,
     },
     tag,
 };
@@ -80,7 +81,7 @@ pub fn write(subject: &Subject, files: &SaltFiles) -> String {
         .chain(id_pattern(subject, files))
         .map(|(name, value)| format!("{name}={}\n", quote(&value)))
         .collect();
-    format!("#!/bin/sh\n{variables}\n{}", include_str!("boot_script.sh"))
+    format!("#!/bin/sh\n{variables}{MEMBERS_LINE}\n\n{}", include_str!("boot_script.sh"))
 }
 
 /// A group's member works its id out for itself, so its launch template need not show it its tags.

@@ -24,6 +24,11 @@ look_up() {
     ask -H "X-aws-ec2-metadata-token: $token" "$metadata/meta-data/$1"
 }
 
+by_launch_index() {
+  [ -n "$launch_members" ] && index=$(look_up ami-launch-index) &&
+    printf '%s\n' $launch_members | sed -n "$((index + 1))p" | grep .
+}
+
 has_unit() { [ -d /run/systemd/system ] && systemctl cat salt-minion.service >/dev/null 2>&1; }
 minions() { pgrep -f '^([^ ]*python[^ ]* +)?([^ ]*/)?salt-minion( |$)'; }
 
@@ -63,10 +68,10 @@ trap 'report failed "$doing ended with status $?"' EXIT
 if [ -n "${id_before+set}" ]; then
   id=$id_before$instance$id_after
 else
-  # The members of a batch are tagged just after their launch.
-  step 'reading its name from its tags'
+  # The members of a batch are tagged one by one after their launch, which can take minutes.
+  step 'reading its name from its metadata'
   tries=0
-  until id=$(look_up "tags/instance/$id_tag" 2>/dev/null); do
+  until id=$(look_up "tags/instance/$id_tag" 2>/dev/null || by_launch_index); do
     [ $((tries += 1)) -lt 600 ] || fail "its metadata has no tag $id_tag"
     sleep 1
   done

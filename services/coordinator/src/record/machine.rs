@@ -97,6 +97,7 @@ pub enum Status {
         instance: Option<Instance>,
         minion: Minion,
         earlier: Option<Failure>,
+        naming: Naming,
     },
     Ready(Assets),
     Failed {
@@ -113,6 +114,17 @@ pub enum Status {
         instance: Option<Instance>,
         minion: Minion,
     },
+}
+
+/// A batch is named one call at a time, so enrolment can begin while the executor is still at the step before.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Naming {
+    #[default]
+    Done,
+    Pending,
+    /// Enrolment has ended, with this failure or none. The machine comes to rest once it has its name.
+    Awaited(Option<Failure>),
 }
 
 /// What there is to destroy.
@@ -327,6 +339,13 @@ impl Status {
             Self::Starting { earlier, .. } | Self::Enrolling { earlier, .. } => earlier.as_ref(),
             Self::Failed { failure, .. } => Some(failure),
             _ => self.teardown()?.failure.as_ref(),
+        }
+    }
+
+    pub fn naming(&self) -> &Naming {
+        match self {
+            Self::Enrolling { naming, .. } => naming,
+            _ => &Naming::Done,
         }
     }
 

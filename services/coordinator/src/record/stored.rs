@@ -11,7 +11,9 @@ use natron_schemas::{
 };
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use super::machine::{Assets, Cause, Claim, Declaration, Existing, Machine, PastJob, Spec, Status, Teardown};
+use super::machine::{
+    Assets, Cause, Claim, Declaration, Existing, Machine, Naming, PastJob, Spec, Status, Teardown,
+};
 
 #[serde_with::apply(
     Option => #[serde(default, skip_serializing_if = "is_default")],
@@ -41,6 +43,8 @@ struct Flat {
     policy: Policy,
     failure: Option<Failure>,
     order: Option<Order>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    naming: Naming,
     teardown: Option<FlatTeardown>,
     ended: Option<String>,
     past: Vec<PastJob>,
@@ -77,6 +81,7 @@ impl Serialize for Claim {
             policy: spec.map(|spec| spec.policy).unwrap_or_default(),
             failure: status.and_then(Status::failure).cloned(),
             order: status.and_then(Status::order).cloned(),
+            naming: status.map(Status::naming).cloned().unwrap_or_default(),
             teardown: teardown.map(|it| FlatTeardown { cause: it.cause.clone(), jobs: it.jobs.clone() }),
             ended: self.ended.clone(),
             past: self.past.clone(),
@@ -156,7 +161,8 @@ impl Flat {
                 Status::Starting { order: order?, instance: instance?, minion, earlier: failure }
             }
             Phase::Enrolling => {
-                Status::Enrolling { order: order?, instance, minion: minion?, earlier: failure }
+                let naming = std::mem::take(&mut self.naming);
+                Status::Enrolling { order: order?, instance, minion: minion?, earlier: failure, naming }
             }
             Phase::Ready => Status::Ready(Assets::of(instance, minion)?),
             Phase::Failed => Status::Failed { failure: failure?, assets: Assets::of(instance, minion) },

@@ -10,6 +10,8 @@ mod tags;
 mod tests;
 mod user_data;
 
+pub(crate) use user_data::with_members;
+
 use crate::spec::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
 use natron_salt_config::{Problem, Severity, Value, yaml};
 use natron_schemas::{

@@ -2,7 +2,7 @@
 
 use crate::spec;
 use natron_salt_config::Problem;
-use natron_schemas::Bytes;
+use natron_schemas::{Bytes, Labels, internal::deploy::MEMBERS_LINE};
 use natron_settings::{NewMachine, Section};
 
 use super::mime;
@@ -56,6 +56,18 @@ pub fn add_enrolment(settings: &Section, launch: &mut spec::Settings, script: &s
             "`enroll: user-data` needs keys of letters, digits and + - = . , _ : @",
         );
     }
+}
+
+/// Tells the members of a batch their minion ids. None if the script is encoded or the list does not fit: they then
+/// wait for their tags.
+pub fn with_members(user_data: &[u8], members: &[Labels]) -> Option<String> {
+    let is_plain =
+        |id: &&str| id.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+    let ids: Option<Vec<_>> =
+        members.iter().map(|member| member.minion.as_deref().filter(is_plain)).collect();
+    let (before, after) = str::from_utf8(user_data).ok()?.rsplit_once(&format!("\n{MEMBERS_LINE}\n"))?;
+    let line = MEMBERS_LINE.replace("''", &format!("'{}'", ids?.join(" ")));
+    Some(format!("{before}\n{line}\n{after}")).filter(|text| members.len() > 1 && text.len() <= MAX_BYTES)
 }
 
 fn fits_metadata(tag: &str) -> bool {

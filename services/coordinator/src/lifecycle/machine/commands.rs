@@ -3,6 +3,7 @@
 use natron_schemas::{
     Labels,
     internal::{
+        StepId,
         bridge::RemoveKey,
         cloud::{CloudCommand, Start, Terminate},
         deploy::{Enrol, RegistrarCommand},
@@ -11,7 +12,7 @@ use natron_schemas::{
     },
 };
 
-use crate::record::{Cause, Claim, Command, Effect, Machine, Status};
+use crate::record::{Cause, Claim, Command, Effect, Machine, Naming, Status};
 
 pub fn awaited(claim: &Claim, machine: &Machine) -> Vec<Effect> {
     match &machine.status {
@@ -19,18 +20,41 @@ pub fn awaited(claim: &Claim, machine: &Machine) -> Vec<Effect> {
             vec![Effect::Fact(Fact::Launch(launch.clone(), LaunchFact::Inquire(claim.step_id())))]
         }
         status => {
-            command(claim, machine).into_iter().chain(key_hint(claim, status)).map(Effect::Command).collect()
+            let commands = [command(claim, machine), key_hint(claim, status), naming(claim, machine)];
+            commands.into_iter().flatten().map(Effect::Command).collect()
         }
     }
 }
 
-fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
-    let (step_id, placement) = (claim.step_id(), machine.spec.placement.clone());
-    let labels = |order: &Order| Labels {
+fn labels(claim: &Claim, order: &Order) -> Labels {
+    Labels {
         name: claim.name.clone(),
         profile: order.profile.clone(),
         minion: order.enrolment.as_ref().map(|enrolment| enrolment.minion.clone()),
-    };
+    }
+}
+
+fn start(claim: &Claim, machine: &Machine, step_id: StepId) -> Option<Command> {
+    let order = machine.status.order()?;
+    Some(Command::Cloud(Box::new(CloudCommand::Start(Start {
+        step_id,
+        job: order.job.clone(),
+        placement: machine.spec.placement.clone(),
+        instance: machine.status.instance()?.clone(),
+        labels: labels(claim, order),
+        settings: order.launch.as_ref()?.settings.clone(),
+        report_running: order.launched && order.enrolment.is_some(),
+    }))))
+}
+
+/// Only as a reminder: the executor that said `Running` is still at work on it.
+fn naming(claim: &Claim, machine: &Machine) -> Option<Command> {
+    let is_late = claim.reminders > 0 && *machine.status.naming() != Naming::Done;
+    is_late.then(|| start(claim, machine, claim.step_id().previous()))?
+}
+
+fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
+    let (step_id, placement) = (claim.step_id(), machine.spec.placement.clone());
     Some(match &machine.status {
         Status::Checking { order, .. } => Command::LookUp(Box::new(LookUp {
             step_id,
@@ -40,19 +64,13 @@ fn command(claim: &Claim, machine: &Machine) -> Option<Command> {
             let launch = order.launch.clone()?;
             Command::Enqueue(Box::new(Enqueue {
                 step_id,
-                labels: labels(order),
+                labels: labels(claim, order),
                 launch,
                 choice: order.choice,
             }))
         }
-        Status::Starting { order, instance, .. } => Command::Cloud(Box::new(CloudCommand::Start(Start {
-            step_id,
-            job: order.job.clone(),
-            placement,
-            instance: instance.clone(),
-            labels: labels(order),
-            settings: order.launch.as_ref()?.settings.clone(),
-        }))),
+        Status::Starting { .. } => start(claim, machine, step_id)?,
+        Status::Enrolling { naming: Naming::Awaited(_), .. } => return None,
         Status::Enrolling { order, instance, .. } => {
             Command::Registrar(RegistrarCommand::Enrol(Box::new(Enrol {
                 step_id,

@@ -5,7 +5,7 @@ use natron_schemas::{
     event::{Event, Kind},
     internal::{
         StepId,
-        fact::{Fact, LaunchFact, LaunchOutcome, Order},
+        fact::{Answer, Fact, LaunchFact, LaunchOutcome, Order},
         inventory::{NameStatus, Target},
         resolve::OnFailure,
         summary::{Minion, Phase, Policy},
@@ -13,7 +13,9 @@ use natron_schemas::{
 };
 
 use super::transition::Transition;
-use crate::record::{Assets, Cause, Effect, Existing, Machine, Spec, Status, Teardown, protection_of};
+use crate::record::{
+    Assets, Cause, Effect, Existing, Machine, Naming, Spec, Status, Teardown, protection_of,
+};
 
 /// What to tell whoever expects a resumed machine to get today's launch settings.
 pub fn stays_as_it_is(Instance { id, image, size, .. }: &Instance) -> String {
@@ -169,9 +171,9 @@ impl Transition {
                 Some(machine)
             }
             Some(Existing { assets: Assets::Key(minion), failure }) => {
-                self.enrol(spec, order, None, Some(minion), failure)
+                self.enrol(spec, order, None, Some(minion), failure, Naming::Done)
             }
-            None => self.enrol(spec, order, None, None, None),
+            None => self.enrol(spec, order, None, None, None, Naming::Done),
         }
     }
 
@@ -230,6 +232,7 @@ impl Transition {
         instance: Option<Instance>,
         minion: Option<Minion>,
         earlier: Option<Failure>,
+        naming: Naming,
     ) -> Option<Machine> {
         let Some(enrolment) = &order.enrolment else {
             return self.succeed(spec, &order, Assets::of(instance, minion));
@@ -237,7 +240,40 @@ impl Transition {
         // Noted before any key exists, so that no key can outlive the machine unnoticed.
         let minion =
             Minion { id: enrolment.minion.clone(), local_master: enrolment.local_master, adopted: false };
-        self.enter(spec, Status::Enrolling { order, instance, minion, earlier })
+        self.enter(spec, Status::Enrolling { order, instance, minion, earlier, naming })
+    }
+
+    pub fn enrolment_ended(&mut self, mut machine: Machine, failure: Option<Failure>) -> Option<Machine> {
+        let assets = machine.status.assets();
+        match (&mut machine.status, failure) {
+            (Status::Enrolling { naming: naming @ Naming::Pending, .. }, failure) => {
+                *naming = Naming::Awaited(failure);
+                Some(machine)
+            }
+            (Status::Enrolling { naming: Naming::Done, .. }, Some(why)) => self.fail(machine, why),
+            (Status::Enrolling { naming: Naming::Done, order, .. }, None) => {
+                self.succeed(machine.spec, order, assets)
+            }
+            _ => Some(machine),
+        }
+    }
+
+    /// An answer to the step before the present one, which counts only while the name is outstanding.
+    pub fn naming_ended(&mut self, mut machine: Machine, answer: Answer) -> Option<Machine> {
+        let Status::Enrolling { instance, naming: naming @ (Naming::Pending | Naming::Awaited(_)), .. } =
+            &mut machine.status
+        else {
+            return Some(machine);
+        };
+        match answer {
+            Answer::Started(named) => *instance = Some(named),
+            Answer::Failed(why) => return self.fail(machine, why),
+            _ => return Some(machine),
+        }
+        match std::mem::take(naming) {
+            Naming::Awaited(failure) => self.enrolment_ended(machine, failure),
+            Naming::Pending | Naming::Done => Some(machine),
+        }
     }
 
     pub fn succeed(&mut self, spec: Spec, order: &Order, assets: Option<Assets>) -> Option<Machine> {

@@ -23,7 +23,7 @@ use natron_schemas::{
 use transition::Transition;
 
 use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
-use crate::record::{Assets, Claim, Effect, Machine, Status};
+use crate::record::{Assets, Claim, Effect, Machine, Naming, Status};
 
 /// How long a machine that failed before it had an instance can still be retried.
 const FAILURE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -133,6 +133,9 @@ impl Transition {
             MachineFact::Renamed { instance } => self.let_go(machine?, &instance),
             MachineFact::Tick => self.remind(machine?),
             MachineFact::Answer { step_id, answer } if step_id == current => self.answer(machine?, answer),
+            MachineFact::Answer { step_id, answer } if step_id == current.previous() => {
+                self.naming_ended(machine?, answer)
+            }
             MachineFact::Launched { step_id, launch, outcome } if step_id == current => {
                 self.launched(machine?, &launch, outcome)
             }
@@ -146,10 +149,18 @@ impl Transition {
                 self.looked_up(spec, order, existing, found)
             }
             (Status::Starting { order, minion, earlier, .. }, Answer::Started(instance)) => {
-                self.enrol(spec, order, Some(instance), minion, earlier)
+                self.enrol(spec, order, Some(instance), minion, earlier, Naming::Done)
             }
-            (Status::Enrolling { order, instance, minion, .. }, Answer::Enrolled) => {
-                self.succeed(spec, &order, Assets::of(instance, Some(minion)))
+            (Status::Starting { order, minion, earlier, .. }, Answer::Running(instance))
+                if order.enrolment.is_some() =>
+            {
+                self.enrol(spec, order, Some(instance), minion, earlier, Naming::Pending)
+            }
+            (status @ Status::Enrolling { .. }, Answer::Enrolled) => {
+                self.enrolment_ended(Machine { spec, status }, None)
+            }
+            (status @ Status::Enrolling { .. }, Answer::Failed(why)) => {
+                self.enrolment_ended(Machine { spec, status }, Some(why))
             }
             (Status::Terminating { teardown, instance, minion }, Answer::Terminated { previous }) => {
                 self.terminated(spec, teardown, instance, minion, previous)
@@ -157,10 +168,9 @@ impl Transition {
             (Status::RemovingKey { teardown, instance, minion }, Answer::KeyRemoved) => {
                 self.end_teardown(spec, teardown, Assets::of(instance, Some(minion)))
             }
-            (
-                status @ (Status::Checking { .. } | Status::Starting { .. } | Status::Enrolling { .. }),
-                Answer::Failed(why),
-            ) => self.fail(Machine { spec, status }, why),
+            (status @ (Status::Checking { .. } | Status::Starting { .. }), Answer::Failed(why)) => {
+                self.fail(Machine { spec, status }, why)
+            }
             (status @ (Status::Terminating { .. } | Status::RemovingKey { .. }), Answer::Failed(why)) => {
                 self.fail_teardown(Machine { spec, status }, why)
             }
@@ -180,6 +190,9 @@ impl Transition {
                 (60, "the cloud to say whether it has launched the instance")
             }
             Status::Starting { .. } => (2 * 60, "the executor to start the instance"),
+            Status::Enrolling { naming: Naming::Awaited(_), .. } => {
+                (2 * 60, "the executor to name the instance")
+            }
             Status::Enrolling { .. } => (6 * 60, "the minion-registrar"),
             Status::Terminating { .. } => (60, "the executor to terminate the instance"),
             Status::RemovingKey { .. } => (10, "the salt-bridge to remove the key"),

@@ -67,6 +67,10 @@ impl Cloud {
                 CloudCommand::Launch(launch) => {
                     return Some(Fact::Launch(launch.id.clone(), self.launch(launch, luck)));
                 }
+                // The name then comes with the answer to a reminder.
+                CloudCommand::Start(start) if start.report_running && luck % 8 < 2 => {
+                    (start.step_id, Answer::Running(self.instances[&start.instance.id].clone()))
+                }
                 CloudCommand::Start(start) => {
                     (start.step_id, Answer::Started(self.instances[&start.instance.id].clone()))
                 }
