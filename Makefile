@@ -64,9 +64,9 @@ chaos:
 	cargo build --workspace
 	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-chaos $(CHAOS)
 
-# Takes about a quarter of an hour, and needs micromamba. BENCH names some of the cases: see its --help.
+# Takes about half an hour, and needs micromamba. BENCH names some of the cases: see its --help.
 bench:
-	@scripts/setup salt-3007 salt-3008 terraform web chromium
+	@scripts/setup salt-3007 salt-3008 terraform web chromium gnuplot
 	cargo build --workspace --release
 	@$(or $(CARGO_TARGET_DIR),target)/release/natron-bench $(BENCH)
 

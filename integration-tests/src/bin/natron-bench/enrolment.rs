@@ -1,17 +1,27 @@
-//! Real guests, a real master and real minions.
+//! How soon enrolment can begin, and how it scales.
 
-use std::time::Instant;
-
-use anyhow::Result;
-use futures::future::try_join_all;
-use natron_lab::{
-    guests::{INSTALLER, Image},
-    master::{Master, Salt},
-    stack::eventually,
-    testbed::Testbed,
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
 };
 
-use crate::{names, peers::salt_cloud, provisioning::natron};
+use anyhow::{Result, bail};
+use futures::future::try_join_all;
+use natron_bus::{Start, Stream};
+use natron_lab::{
+    guests::Image,
+    master::{Master, Salt},
+    testbed::Testbed,
+};
+use natron_schemas::{
+    event::{Event, step},
+    subject,
+};
+
+use crate::{
+    names,
+    provisioning::{natron, throttled},
+};
 
 pub async fn registrars() -> Result<()> {
     println!("8 machines whose installation waits 15 s, one at a time for each registrar");
@@ -34,33 +44,33 @@ pub async fn registrars() -> Result<()> {
     Ok(())
 }
 
-pub async fn guests(with_peers: bool) -> Result<()> {
-    const COUNT: usize = 15;
-    println!("{COUNT} guests, until all answer a ping");
-    for is_peer in [false, true].into_iter().take(1 + usize::from(with_peers)) {
-        // salt-cloud 3007 uploads by SFTP, and runs beside a master of its own release.
-        let image =
-            Image::bare(Salt::V3007).file("/etc/ssh/sshd_config.d/sftp", "Subsystem sftp internal-sftp\n");
-        let testbed = Testbed::new(Master::start(Salt::V3007).await?, image)?;
-        let Testbed { stack, sim, master, .. } = &testbed;
-        stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
-        stack.write("site.map", &format!("web: {:?}", names("web", COUNT)))?;
-        testbed.add_profile("web", "script: install\nssh_username: ec2-user\nkeysize: 4096")?;
-        let began = Instant::now();
-        match is_peer {
-            true => salt_cloud(stack, sim, &["-P", "-y", "-m", "site.map"]).await?,
-            false => natron(stack, "apply -y site.map").await?,
+pub async fn enrollable() -> Result<()> {
+    const BOOT: Duration = Duration::from_secs(30);
+    const COUNT: usize = 1000;
+    println!("1,000 machines that boot in 30 s, until the last is handed to the registrar");
+    let ((sim, mut stack), master) = (throttled()?, Master::configured(Salt::V3008, "")?);
+    sim.behave(|cloud| cloud.boot_time = BOOT);
+    stack.write("cloud", &master.cloud_settings())?;
+    stack.add_profile("web", "aws", "deploy: True\nenroll: user-data")?;
+    stack.start_bus().await?;
+    let _services = stack.serve_all_but(&["minion-registrar"]).await?;
+    let mut events =
+        stack.bus().await?.read(Stream::Events, format!("{}.>", subject::EVENT), Start::Beginning);
+    let all_enrolling = async {
+        let mut enrolling = BTreeSet::new();
+        while enrolling.len() < COUNT {
+            let event: Event = events.next().await.decode()?;
+            enrolling.extend(event.machine.filter(|_| event.step.as_deref() == Some(step::ENROLLING)));
         }
-        let all_answer = async || {
-            let answers = master.salt(&["*", "test.ping"]).await.ok()?;
-            (answers.as_object()?.values().filter(|answer| **answer == true).count() == COUNT).then_some(())
-        };
-        eventually("every minion to answer", all_answer).await?;
-        println!(
-            "  {:<13}  {:.1} s",
-            if is_peer { "salt-cloud -P" } else { "Natron" },
-            began.elapsed().as_secs_f64()
-        );
+        anyhow::Ok(())
+    };
+    let (line, began) = (format!("create web {}", names("web", COUNT).join(" ")), Instant::now());
+    tokio::select! {
+        outcome = all_enrolling => outcome?,
+        outcome = natron(&stack, &line) => bail!("the job ended with no registrar: {outcome:?}"),
     }
+    let (waited, named) = (began.elapsed(), crate::provisioning::named(&sim));
+    let ratio = waited.div_duration_f64(BOOT);
+    println!("  {:.1} s, {ratio:.2} times the boot time, with {named} named by then", waited.as_secs_f64());
     Ok(())
 }

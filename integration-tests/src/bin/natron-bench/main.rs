@@ -1,15 +1,20 @@
 //! `make bench`: Natron beside the real salt-cloud and Terraform, on one simulated cloud with EC2's rate limits.
 
+mod alike;
 mod enrolment;
 mod fleets;
 mod gateway;
 mod groups;
+mod guests;
 mod meter;
 mod openstack;
 mod peers;
 mod profiles;
 mod provisioning;
+mod scale;
 mod writes;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -21,16 +26,28 @@ struct Options {
     /// Measure Natron alone
     #[arg(long)]
     no_peers: bool,
+    /// How many guests `guests` starts
+    #[arg(long, default_value_t = 15)]
+    guests: usize,
+    /// The bits of their keys
+    #[arg(long, default_value_t = 4096)]
+    keysize: u32,
+    /// Where `delayed` draws its times, as SVG
+    #[arg(long)]
+    plot: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Case {
     Alike,
+    Delayed,
     Thousand,
+    Enrollable,
     Different,
     SeparateClients,
     One,
     Scale,
+    Coordinators,
     Neighbour,
     Registrars,
     Guests,
@@ -48,16 +65,19 @@ enum Case {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Options { cases, no_peers } = Options::parse();
+    let Options { cases, no_peers, guests, keysize, plot } = Options::parse();
     let with_peers = !no_peers;
     for case in if cases.is_empty() { Case::value_variants() } else { &cases } {
         match case {
-            Case::Alike => provisioning::alike(with_peers).await?,
+            Case::Alike => alike::hundred(with_peers).await?,
+            Case::Delayed => alike::delayed(with_peers, plot.as_deref()).await?,
+            Case::Enrollable => enrolment::enrollable().await?,
             Case::Thousand => provisioning::thousand().await?,
             Case::Different => provisioning::different().await?,
             Case::SeparateClients => provisioning::separate_clients().await?,
             Case::One => provisioning::one(with_peers).await?,
-            Case::Scale => provisioning::scale().await?,
+            Case::Scale => scale::machines().await?,
+            Case::Coordinators => scale::coordinators().await?,
             Case::Neighbour => provisioning::neighbour().await?,
             Case::Registrars => enrolment::registrars().await?,
             Case::FleetAtRest => fleets::at_rest().await?,
@@ -70,7 +90,7 @@ async fn main() -> Result<()> {
             Case::Openstack => openstack::fifty(with_peers).await?,
             Case::Profiles => profiles::many().await?,
             Case::Writes => writes::one_create().await?,
-            Case::Guests => enrolment::guests(with_peers).await?,
+            Case::Guests => guests::until_all_answer(guests, keysize, with_peers).await?,
         }
     }
     Ok(())

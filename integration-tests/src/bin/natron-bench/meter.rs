@@ -3,6 +3,8 @@
 use std::{
     collections::BTreeMap,
     fmt, fs,
+    ops::Range,
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -33,12 +35,14 @@ impl fmt::Display for Cost {
 
 pub async fn measure(sim: &Sim, work: impl Future<Output = Result<()>>) -> Result<Cost> {
     sim.take_calls();
-    let (began, ticks_before) = (Instant::now(), cpu_ticks());
+    let (began, cpu_before) = (Instant::now(), cpu_seconds());
     let (mut all, mut services) = (0.0_f64, 0.0_f64);
     let sample = async {
         loop {
-            let sizes: Vec<_> =
-                descendants().into_keys().map(|pid| (is_service(pid), megabytes(pid))).collect();
+            let sizes: Vec<_> = descendants(std::process::id())
+                .into_keys()
+                .map(|pid| (is_service(pid), megabytes(pid)))
+                .collect();
             all = all.max(sizes.iter().map(|(_, size)| size).sum());
             services =
                 services.max(sizes.iter().filter(|(is_service, _)| *is_service).map(|(_, size)| size).sum());
@@ -55,7 +59,7 @@ pub async fn measure(sim: &Sim, work: impl Future<Output = Result<()>>) -> Resul
         calls: calls.len(),
         launches: calls.iter().filter(|call| call.action == "RunInstances").count(),
         throttled: calls.iter().filter(|call| call.throttled).count(),
-        cpu_seconds: cpu_ticks().saturating_sub(ticks_before) as f64 / 100.0,
+        cpu_seconds: cpu_seconds() - cpu_before,
         megabytes: all,
         service_megabytes: services,
     })
@@ -69,7 +73,7 @@ fn stat(pid: u32) -> Option<Vec<u64>> {
     )
 }
 
-fn descendants() -> BTreeMap<u32, Vec<u64>> {
+fn descendants(root: u32) -> BTreeMap<u32, Vec<u64>> {
     let pids = fs::read_dir("/proc")
         .into_iter()
         .flatten()
@@ -78,15 +82,38 @@ fn descendants() -> BTreeMap<u32, Vec<u64>> {
     let all: BTreeMap<u32, _> = pids.filter_map(|pid| Some((pid, stat(pid)?))).collect();
     let is_ours = |pid: &u32| {
         let parent = |pid: &u32| all.get(pid)?.first().copied()?.try_into().ok();
-        std::iter::successors(parent(pid), parent).any(|ancestor| ancestor == std::process::id())
+        std::iter::successors(parent(pid), parent).any(|ancestor| ancestor == root)
     };
     all.iter().filter(|(pid, _)| is_ours(pid)).map(|(pid, stat)| (*pid, stat.clone())).collect()
 }
 
 /// Of living descendants, and of those that have been waited for. The simulator, in this process, is left out.
-fn cpu_ticks() -> u64 {
-    let living: u64 = descendants().values().flat_map(|stat| stat.iter().skip(10).take(4)).sum();
-    living + stat(std::process::id()).iter().flat_map(|stat| stat.iter().skip(12).take(2)).sum::<u64>()
+fn cpu_seconds() -> f64 {
+    seconds_in(descendants(std::process::id()).into_values(), 10..14) + reaped_cpu_seconds()
+}
+
+pub fn reaped_cpu_seconds() -> f64 {
+    seconds_in(stat(std::process::id()), 12..14)
+}
+
+/// With its descendants.
+pub fn cpu_seconds_of(pid: u32) -> f64 {
+    seconds_in(descendants(pid).into_values().chain(stat(pid)), 10..14)
+}
+
+fn seconds_in(stats: impl IntoIterator<Item = Vec<u64>>, fields: Range<usize>) -> f64 {
+    let ticks = stats.into_iter().filter_map(|stat| Some(stat.get(fields.clone())?.iter().sum::<u64>()));
+    ticks.sum::<u64>() as f64 / 100.0
+}
+
+/// What a process has sent and received on the TCP connections that it still has.
+pub fn megabytes_exchanged(pid: u32) -> Result<f64> {
+    let sockets = String::from_utf8(Command::new("ss").arg("-tinpHO").output()?.stdout)?;
+    let fields =
+        sockets.lines().filter(|line| line.contains(&format!("pid={pid},"))).flat_map(str::split_whitespace);
+    let counts = fields
+        .filter_map(|field| field.strip_prefix("bytes_sent:").or(field.strip_prefix("bytes_received:")));
+    Ok(counts.map(str::parse::<f64>).sum::<Result<f64, _>>()? / 1e6)
 }
 
 pub fn megabytes(pid: u32) -> f64 {

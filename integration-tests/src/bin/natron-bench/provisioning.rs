@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::{
     meter::{Cost, measure},
     names,
-    peers::{Terraform, salt_cloud},
+    peers::salt_cloud,
 };
 
 /// A fresh cloud with full buckets, and fresh files.
@@ -38,14 +38,14 @@ pub async fn natron(stack: &Stack, line: &str) -> Result<()> {
 }
 
 /// For a short command, which the sampling of memory would slow.
-async fn seconds_for(stack: &Stack, line: &str) -> Result<f64> {
+pub async fn seconds_for(stack: &Stack, line: &str) -> Result<f64> {
     let began = Instant::now();
     natron(stack, line).await?;
     Ok(began.elapsed().as_secs_f64())
 }
 
 /// Includes starting the services and their bus.
-async fn from_cold(sim: &Sim, stack: &Stack, line: &str) -> Result<Cost> {
+pub async fn from_cold(sim: &Sim, stack: &Stack, line: &str) -> Result<Cost> {
     let mut services = None;
     let work = async {
         services = Some(stack.up().await?);
@@ -54,30 +54,8 @@ async fn from_cold(sim: &Sim, stack: &Stack, line: &str) -> Result<Cost> {
     measure(sim, work).await
 }
 
-fn named(sim: &Sim) -> usize {
+pub fn named(sim: &Sim) -> usize {
     sim.live_instances().iter().filter(|instance| instance.name().is_some()).count()
-}
-
-pub async fn alike(with_peers: bool) -> Result<()> {
-    println!("100 alike machines");
-    let (sim, stack) = throttled()?;
-    let ours = from_cold(&sim, &stack, &format!("create web {}", names("web", 100).join(" "))).await?;
-    println!("  Natron                        {ours}, {} named", named(&sim));
-    if !with_peers {
-        return Ok(());
-    }
-    let (sim, stack) = throttled()?;
-    stack.write("cloud", "pool_size: 10")?;
-    stack.write("site.map", &format!("web: {:?}", names("web", 100)))?;
-    let salt = measure(&sim, salt_cloud(&stack, &sim, &["-P", "-y", "-m", "site.map"])).await?;
-    println!("  salt-cloud -P, pool_size: 10  {salt}, {} named", named(&sim));
-
-    let (sim, stack) = throttled()?;
-    let terraform = Terraform::prepare(&stack, &sim, 100).await?;
-    let terraform = measure(&sim, terraform.run(&["apply", "-auto-approve", "-parallelism=100"])).await?;
-    println!("  Terraform -parallelism=100    {terraform}, {} named", named(&sim));
-    println!("  {:.0} times as fast as the best peer", salt.seconds.min(terraform.seconds) / ours.seconds);
-    Ok(())
 }
 
 pub async fn thousand() -> Result<()> {
@@ -145,7 +123,7 @@ pub async fn one(with_peers: bool) -> Result<()> {
 }
 
 /// A profile `pN` in an account of its own, for each N.
-fn add_accounts(sim: &Sim, stack: &Stack, count: usize) -> Result<()> {
+pub fn add_accounts(sim: &Sim, stack: &Stack, count: usize) -> Result<()> {
     for number in 0..count {
         let (name, key) = (format!("p{number}"), sim.add_account(&format!("{:012}", number + 1)));
         stack.add_provider(&name, &format!("id: {key}\nlocation: us-east-1"))?;
@@ -154,40 +132,11 @@ fn add_accounts(sim: &Sim, stack: &Stack, count: usize) -> Result<()> {
     Ok(())
 }
 
-async fn create_in(stack: &Stack, accounts: std::ops::Range<usize>, each: usize) -> Result<()> {
+pub async fn create_in(stack: &Stack, accounts: std::ops::Range<usize>, each: usize) -> Result<()> {
     let create = async |number| {
         natron(stack, &format!("create p{number} {}", names(&format!("p{number}-"), each).join(" "))).await
     };
     try_join_all(accounts.map(create)).await.map(drop)
-}
-
-pub async fn scale() -> Result<()> {
-    println!("50 accounts, no throttling, a job for each at once");
-    let mut per_machine = Vec::new();
-    for total in [1000, 10_000] {
-        let sim = Sim::start()?;
-        let stack = Stack::plain(&sim)?;
-        stack.write("cloud", "natron: {ec2_pacing: false, sweep_seconds: 0}")?;
-        add_accounts(&sim, &stack, 50)?;
-        let _services = stack.up().await?;
-        let cost = measure(&sim, create_in(&stack, 0..50, total / 50)).await?;
-        println!(
-            "  {total:5}: {cost}, {} named; the services peaked at {:.0} MB",
-            named(&sim),
-            cost.service_megabytes
-        );
-        let (live, records) = (seconds_for(&stack, "ls").await?, seconds_for(&stack, "ls --records").await?);
-        println!("         ls {live:.2} s, ls --records {records:.2} s");
-        per_machine.push((cost.seconds / total as f64, cost.service_megabytes / total as f64));
-    }
-    if let [small, large] = per_machine[..] {
-        println!(
-            "  per machine, {:.2} times the time and {:.2} times the memory",
-            large.0 / small.0,
-            large.1 / small.1
-        );
-    }
-    Ok(())
 }
 
 pub async fn neighbour() -> Result<()> {

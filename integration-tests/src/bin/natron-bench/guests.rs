@@ -1,0 +1,112 @@
+//! Real guests, a real master and real minions: with keys in place, by Natron, and by salt-cloud.
+
+use std::{net::Ipv4Addr, process::Command, time::Instant};
+
+use anyhow::{Result, ensure};
+use natron_lab::{
+    guests::{Guests, INSTALLER, Image},
+    master::{Master, Salt},
+    stack::eventually,
+    testbed::Testbed,
+};
+use tokio::{io::AsyncReadExt, net::UnixStream};
+
+use crate::{meter, names, peers::salt_cloud, provisioning::natron};
+
+/// salt-cloud runs beside a master of its own release.
+const SALT: Salt = Salt::V3007;
+
+pub async fn until_all_answer(count: usize, keysize: u32, with_peers: bool) -> Result<()> {
+    println!("{count} guests with keys of {keysize} bits, until all answer a ping");
+    let names = names("web", count);
+    let floor = with_keys_in_place(&names, keysize).await?;
+    println!("  keys in place  {floor:5.1} s");
+    let mut cpu = Vec::new();
+    for is_peer in [false, true].into_iter().take(1 + usize::from(with_peers)) {
+        // salt-cloud uploads by SFTP.
+        let image = Image::bare(SALT).file("/etc/ssh/sshd_config.d/sftp", "Subsystem sftp internal-sftp\n");
+        let testbed = Testbed::new(Master::start(SALT).await?, image)?;
+        let Testbed { stack, sim, master, .. } = &testbed;
+        stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
+        stack.write("site.map", &format!("web: {names:?}"))?;
+        testbed
+            .add_profile("web", &format!("script: install\nssh_username: ec2-user\nkeysize: {keysize}"))?;
+        let provision = async {
+            let before = meter::reaped_cpu_seconds();
+            if is_peer {
+                salt_cloud(stack, sim, &["-P", "-y", "-m", "site.map"]).await?;
+                return Ok(meter::reaped_cpu_seconds() - before);
+            }
+            let services = stack.up().await?;
+            natron(stack, "apply -y site.map").await?;
+            Ok(meter::reaped_cpu_seconds() - before + meter::cpu_seconds_of(services.id()))
+        };
+        let (seconds, own) = until_answers(master, &names, provision).await?;
+        let (tool, each) = (if is_peer { "salt-cloud -P" } else { "Natron" }, own / count as f64);
+        println!(
+            "  {tool:<13}  {seconds:5.1} s, {:.2} times the floor; {each:.3} s of CPU each",
+            seconds / floor
+        );
+        cpu.push(own);
+    }
+    if let [ours, theirs] = cpu[..] {
+        println!("  salt-cloud needs {:.1} times Natron's CPU", theirs / ours);
+    }
+    Ok(())
+}
+
+async fn with_keys_in_place(names: &[String], keysize: u32) -> Result<f64> {
+    let (master, mut guests) = (Master::start(SALT).await?, Vec::new());
+    for name in names {
+        let (private, public) = key_pair(keysize)?;
+        master.write(&format!("etc/salt/pki/master/minions/{name}"), &public)?;
+        let settings = format!("id: {name}\nmaster: 127.0.0.1\nmaster_port: {}\n", master.port());
+        let image = Image::with_minion(SALT)
+            .file("/etc/salt/minion", &settings)
+            .file("/etc/salt/pki/minion/minion.pem", &private)
+            .file("/etc/salt/pki/minion/minion.pub", &public)
+            .file("/etc/rc.local", "salt-minion --daemon");
+        guests.push((name, Guests::new(image)?));
+    }
+    let boot =
+        async { guests.iter().try_for_each(|(name, it)| it.start(name, &[Ipv4Addr::LOCALHOST.into()])) };
+    Ok(until_answers(&master, names, boot).await?.0)
+}
+
+fn key_pair(bits: u32) -> Result<(String, String)> {
+    let script = format!(
+        "key=$(openssl genrsa {bits}) && echo \"$key\" && echo && echo \"$key\" | openssl rsa -pubout"
+    );
+    let text = String::from_utf8(Command::new("sh").args(["-c", &script]).output()?.stdout)?;
+    let (private, public) = text.split_once("\n\n").ok_or_else(|| anyhow::anyhow!("openssl made no key"))?;
+    Ok((format!("{private}\n"), public.into()))
+}
+
+/// The ping waits for the start events, since one that finds a minion silent takes 15 s to say so.
+async fn until_answers<T>(
+    master: &Master,
+    names: &[String],
+    work: impl Future<Output = Result<T>>,
+) -> Result<(f64, T)> {
+    let mut events =
+        UnixStream::connect(master.root().join("var/run/salt/master/master_event_pub.ipc")).await?;
+    let all_started = async {
+        let mut awaited: Vec<_> = names.iter().map(|name| format!("salt/minion/{name}/start")).collect();
+        let mut heard = Vec::new();
+        while !awaited.is_empty() {
+            ensure!(events.read_buf(&mut heard).await? > 0, "the master has gone");
+            let text = String::from_utf8_lossy(&heard).into_owned();
+            awaited.retain(|tag| !text.contains(tag));
+            heard.drain(..heard.len().saturating_sub(64));
+        }
+        Ok(())
+    };
+    let began = Instant::now();
+    let (outcome, ()) = tokio::try_join!(work, all_started)?;
+    let all_answer = async || {
+        let answers = master.salt(&["*", "test.ping"]).await.ok()?;
+        (answers.as_object()?.values().filter(|answer| **answer == true).count() == names.len()).then_some(())
+    };
+    eventually("every minion to answer", all_answer).await?;
+    Ok((began.elapsed().as_secs_f64(), outcome))
+}
