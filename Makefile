@@ -49,8 +49,7 @@ test-stock:
 
 # OpenStack's scenarios on a real control plane, in place of the stand-in. Needs root on Debian 12.
 test-openstack:
-	@scripts/setup salt-3008
-	integration-tests/openstack/build
+	@scripts/setup salt-3008 openstack
 	cargo test --workspace --test scenarios --no-run
 	RUST_TEST_THREADS=1 integration-tests/openstack/run cargo test --offline --workspace --test scenarios openstack::
 
@@ -71,7 +70,7 @@ bench:
 	@$(or $(CARGO_TARGET_DIR),target)/release/natron-bench $(BENCH)
 
 bench-openstack:
-	integration-tests/openstack/build
+	@scripts/setup openstack
 	integration-tests/openstack/record --install
 	cargo build --workspace --release
 	@integration-tests/openstack/run $(or $(CARGO_TARGET_DIR),target)/release/natron-bench openstack
@@ -101,7 +100,7 @@ IMAGE ?= natron
 .PHONY: deb image dist test-install advisories licences test-deploy $(RELEASE)
 
 $(RELEASE):
-	cargo build --workspace --release --locked
+	cargo build --workspace --release --locked --bin natron
 
 deb: $(NATRON)
 	deploy/debian/build $(NATRON) target/debian

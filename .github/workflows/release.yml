@@ -26,6 +26,7 @@ jobs:
         run: test "v$(target/release/natron --version | cut -d' ' -f2)" = "$GITHUB_REF_NAME"
       - name: Install the package in a clean Debian 12
         run: |
+          cargo build --workspace --release --locked --bin natron-sim
           sudo apt-get install -qq debootstrap debian-archive-keyring
           sudo deploy/debian/test target/dist/*.deb target/release/natron-sim
       - name: Make a draft for a maintainer to publish

@@ -155,6 +155,8 @@ async fn what_this_release_stores_opens_whole() -> Result<()> {
     while let Some(Some(message)) = tokio::task::unconstrained(wiretap.next()).now_or_never() {
         if stored.iter().chain(&records).any(|start| message.subject.starts_with(start))
             && message.payload != "garbage"
+            // Coordinators hear of each write with no body.
+            && !message.payload.is_empty()
         {
             keep(&message.subject, message.payload.to_vec());
         }

@@ -31,7 +31,7 @@ fn check_whole(collector: &Collector) -> Result<()> {
     let services: BTreeSet<_> =
         trace.iter().filter_map(|(service, _)| service.strip_prefix("natron-")).collect();
     // These have no part in a create on EC2 with no rules.
-    let idle = ["digitalocean-executor", "reactor", "fleet-controller", "gateway"];
+    let idle = ["digitalocean-executor", "openstack-executor", "reactor", "fleet-controller", "gateway"];
     let involved = SERVICES.into_iter().filter(|service| !idle.contains(service));
     ensure!(services == involved.chain(["cli"]).collect(), "the trace has spans from {services:?}");
     for (_, span) in trace.iter().filter(|(_, span)| span != root) {

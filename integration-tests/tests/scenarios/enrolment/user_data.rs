@@ -76,7 +76,7 @@ async fn a_batch_is_enrolled_before_it_is_named_and_ready_only_afterwards() -> R
     let image = Image::with_minion(Salt::V3008).with_cloud_init();
     let testbed = Testbed::new(Master::start(Salt::V3008).await?, image)?;
     let Testbed { stack, sim, master, .. } = &testbed;
-    add_profile(&testbed, "minion: {acceptance_wait_time: 1}")?;
+    testbed.add_profile("web", "enroll: user-data\nminion: {acceptance_wait_time: 1}")?;
     testbed.add_profile("db", "")?;
     let naming = sim.hold_before("CreateTags");
     let mut jobs =

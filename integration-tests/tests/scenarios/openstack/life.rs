@@ -170,8 +170,8 @@ async fn drift_power_and_access_rules_work_as_on_any_cloud() -> Result<()> {
     assert_eq!(project.describe("a")?["flavor"], "m1.large");
 
     stack.write("cloud", "natron: {access: [{who: '*', may: all, profiles: [srv]}]}")?;
-    stack.write("other.map", "srv: [{b: {boot_volume: theirs}}]")?;
-    stack.run("apply -y other.map").await?.fails_with(&["boot_volume", "`overrides`"]);
+    stack.write("other.map", "srv: [{b: {security_groups: [ssh]}}]")?;
+    stack.run("apply -y other.map").await?.fails_with(&["security_groups", "`overrides`"]);
     stack.run(&format!("destroy -y {}", project.servers()?[0].1)).await?.ok();
     assert!(project.is_empty()?);
     Ok(())

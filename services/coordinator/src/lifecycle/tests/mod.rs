@@ -108,7 +108,7 @@ fn losing_any_one_message_costs_at_most_two_minutes() {
         world.assert_settled();
     }
     let expected = "Admit Destroy Enqueue Enrol Enrolled Expect Invite KeyRemoved Launch Launched LookUp LookedUp \
-                    Release RemoveKey Replied Settled Start Started Terminate Terminated Withdraw";
+                    Release RemoveKey Replied Running Settled Start Started Terminate Terminated Withdraw";
     assert_eq!(Vec::from_iter(kinds).join(" "), expected);
 }
 

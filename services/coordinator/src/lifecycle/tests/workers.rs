@@ -41,6 +41,14 @@ impl Cloud {
         self.instances.get_mut(id).unwrap().state = InstanceState::Terminated;
     }
 
+    /// What an executor says before its answer, when naming is slow.
+    pub fn early_answer(&self, command: &Command, luck: u8) -> Option<Fact> {
+        let Command::Cloud(command) = command else { return None };
+        let CloudCommand::Start(start) = &**command else { return None };
+        let running = Answer::Running(self.instances[&start.instance.id].clone());
+        (start.report_running && luck < 128).then(|| Fact::answer(start.step_id.clone(), running))
+    }
+
     pub fn work(&mut self, command: Command, luck: u8) -> Option<Fact> {
         let (step_id, outcome) = match command {
             Command::Enqueue(_) | Command::Fleet(_) | Command::Registrar(RegistrarCommand::Expect { .. }) => {
@@ -66,10 +74,6 @@ impl Cloud {
             Command::Cloud(command) => match *command {
                 CloudCommand::Launch(launch) => {
                     return Some(Fact::Launch(launch.id.clone(), self.launch(launch, luck)));
-                }
-                // The name then comes with the answer to a reminder.
-                CloudCommand::Start(start) if start.report_running && luck % 8 < 2 => {
-                    (start.step_id, Answer::Running(self.instances[&start.instance.id].clone()))
                 }
                 CloudCommand::Start(start) => {
                     (start.step_id, Answer::Started(self.instances[&start.instance.id].clone()))

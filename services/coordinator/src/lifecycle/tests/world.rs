@@ -323,6 +323,7 @@ impl World {
             }
             Effect::Command(command) => {
                 self.assert_wanted(&command);
+                self.bus.extend(self.cloud.early_answer(&command, luck).map(Effect::Fact));
                 let answer = self.cloud.work(command, luck);
                 self.bus.extend(answer.map(Effect::Fact));
             }
