@@ -6,6 +6,7 @@ mod installer;
 mod keys;
 mod removal;
 mod retry;
+mod shared_jobs;
 mod ssh;
 mod user_data;
 mod windows;

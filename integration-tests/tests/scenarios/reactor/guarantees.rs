@@ -50,6 +50,28 @@ async fn an_event_causes_its_job_once_through_replicas_and_crashes() -> Result<(
 }
 
 #[tokio::test]
+async fn a_webhook_call_that_a_crash_cuts_off_is_made_again() -> Result<()> {
+    let (sim, receiver) = (Sim::start()?, Receiver::start().await?);
+    let rules = format!(
+        "hook: {{on: hook, do: {{webhook: {{url: '{}/stalls?{{{{ data.data }}}}'}}}}}}",
+        receiver.url
+    );
+    let stack = stack_with(&sim, &rules).await?;
+    let (_broker, bus) = (stack.serve(&["credential-broker"]).await?, stack.bus().await?);
+    let reactor = stack.serve(&["reactor"]).await?;
+    try_join_all((0..20).map(|number| fire(&bus, "hook", json!(number)))).await?;
+    eventually("every call", async || (receiver.calls_to("/stalls").len() == 20).then_some(())).await?;
+    drop(reactor);
+
+    let _reactor = stack.serve(&["reactor"]).await?;
+    assert_eq!(endings(&settled(&bus, "hook", 20).await?), ["done"; 20]);
+    let calls = receiver.calls_to("/stalls");
+    let keys: BTreeSet<_> = calls.iter().map(|call| (&call.uri, &call.headers["idempotency-key"])).collect();
+    assert_eq!((calls.len(), keys.len()), (40, 20));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_burst_is_handled_whole_and_limits_hold_across_replicas() -> Result<()> {
     let rules = "
 all: {on: 'app/*', do: {publish: {subject: out.all, data: '{{ data.data }}'}}}

@@ -59,7 +59,7 @@ struct Request {
     body: Value,
 }
 
-/// A webhook's receiver. `/flaky` fails twice, `/slow` never answers, and `/gone` is not there.
+/// A webhook's receiver. `/flaky` fails twice, `/slow` never answers, `/stalls` only the second time, and `/gone` is not there.
 struct Receiver {
     url: String,
     requests: Arc<Mutex<Vec<Request>>>,
@@ -78,6 +78,7 @@ impl Receiver {
                 "/flaky" if calls <= 2 => return StatusCode::SERVICE_UNAVAILABLE,
                 "/gone" => return StatusCode::NOT_FOUND,
                 "/slow" => tokio::time::sleep(Duration::from_secs(3600)).await,
+                "/stalls" if calls == 1 => std::future::pending().await,
                 _ => {}
             }
             StatusCode::OK

@@ -177,7 +177,7 @@ fn generated_files_have_the_state_diagram() {
     use proptest::{strategy::ValueTree, test_runner::TestRunner};
 
     let (mut runner, mut changes) = (TestRunner::deterministic(), std::collections::BTreeSet::new());
-    for _ in 0..100 {
+    for _ in 0..400 {
         let mut world = World::default();
         moves().new_tree(&mut runner).unwrap().current().into_iter().for_each(|one| world.make(one));
         world.calm_down();
