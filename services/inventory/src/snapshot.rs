@@ -140,18 +140,26 @@ impl Snapshot {
     }
 
     pub fn seen(&self, machine: &MachineSummary) -> Option<&Instance> {
+        if self.instances.is_empty() {
+            return None;
+        }
         Some(&self.instances.get(&Self::key_of(machine)?)?.instance)
     }
 
     /// Whether the record's instance should have been listed, and was not. That alone does not mean that it has ended.
     pub fn lacks(&self, machine: &MachineSummary, now: Time) -> bool {
-        Self::key_of(machine)
-            .is_some_and(|key| self.read.contains(&key.0) && !self.instances.contains_key(&key))
+        let is_missing =
+            |key: (String, String)| self.read.contains(&key.0) && !self.instances.contains_key(&key);
+        !self.read.is_empty()
             && machine.instance.as_ref().is_some_and(|instance| absence::had_time_to_show(instance, now))
+            && Self::key_of(machine).is_some_and(is_missing)
     }
 
     /// Instances that no record holds or is waiting for. Natron's own just-terminated ones count as ended.
     pub fn unrecorded(&self, records: &Records, now: Time) -> Vec<Observed> {
+        if self.instances.is_empty() {
+            return Vec::new();
+        }
         let held: BTreeSet<_> = records.values().filter_map(Self::key_of).collect();
         let is_recent = |machine: &&MachineSummary| now.since(machine.since) < absence::LAG;
         let ended: BTreeSet<_> =

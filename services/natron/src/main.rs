@@ -24,6 +24,10 @@ use tracing::Instrument;
 
 use crate::cli::{Cli, Command};
 
+// With the C library's, allocation is a quarter of the time of a long listing.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     natron_config_resolver::register(clouds::CLOUDS.iter().map(|cloud| cloud.settings).collect());
     let cli = match Cli::from_arguments(std::env::args_os()) {

@@ -86,7 +86,11 @@ pub fn table<'a>(
     headings: impl AsRef<[&'a str]>,
     rows: impl IntoIterator<Item = impl AsRef<[String]>>,
 ) -> String {
-    let clean = |row: &[String]| row.iter().map(|cell| printable(cell).replace('\n', "; ")).collect();
+    let one_line = |cell: &String| match cell.contains(char::is_control) {
+        true => printable(cell).replace('\n', "; "),
+        false => cell.clone(),
+    };
+    let clean = |row: &[String]| row.iter().map(one_line).collect();
     let (headings, rows) =
         (headings.as_ref(), Vec::<Vec<String>>::from_iter(rows.into_iter().map(|row| clean(row.as_ref()))));
     let width = |column: usize| {
@@ -94,13 +98,16 @@ pub fn table<'a>(
         Some((column, widest.clamp(headings[column].len(), MAX_COLUMN_WIDTH)))
     };
     let columns: Vec<_> = (0..headings.len()).filter_map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: Vec<_> =
-            columns.iter().map(|(column, width)| format!("{:width$}", row[*column])).collect();
-        format!("{}\n", cells.join("  ").trim_end())
+    let add_line = |mut text: String, row: &Vec<String>| {
+        let start = text.len();
+        for (column, width) in &columns {
+            let _ = write!(text, "{:width$}  ", row[*column]);
+        }
+        text.truncate(start + text[start..].trim_end().len());
+        text + "\n"
     };
     let heading = (!rows.is_empty()).then(|| headings.iter().map(ToString::to_string).collect());
-    heading.iter().chain(&rows).map(line).collect()
+    heading.iter().chain(&rows).fold(String::new(), add_line)
 }
 
 /// The layout of Salt's default outputter, which people grep.

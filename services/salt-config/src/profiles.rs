@@ -59,8 +59,11 @@ impl Profiles {
             return Err(Problem { severity: Severity::Error, ..problem.clone() });
         }
         let names = self.all.iter().map(|profile| &*profile.name);
-        let found = self.index.get(name).and_then(|place| self.all.get(*place));
-        found.ok_or_else(|| not_found("profile", name, names, &self.skipped))
+        self.get(name).ok_or_else(|| not_found("profile", name, names, &self.skipped))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Profile> {
+        self.all.get(*self.index.get(name)?)
     }
 
     pub fn is_extended(&self, name: &str) -> bool {

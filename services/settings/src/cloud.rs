@@ -48,7 +48,7 @@ pub struct CloudSettings {
 
 impl CloudSettings {
     pub fn has_key(&self, key: &str) -> bool {
-        self.keys.split_whitespace().any(|own| own == key)
+        self.keys.contains(key) && self.keys.split_ascii_whitespace().any(|own| own == key)
     }
 
     pub fn has_provider_key(&self, key: &str) -> bool {

@@ -1,6 +1,6 @@
 //! How the cost of reading a configuration grows with its profiles.
 
-use std::{fmt::Write, time::Instant};
+use std::fmt::Write;
 
 use anyhow::Result;
 use natron_lab::{
@@ -8,7 +8,10 @@ use natron_lab::{
     stack::Stack,
 };
 
-use crate::{meter::measure, provisioning::natron};
+use crate::{
+    meter::measure,
+    provisioning::{median_seconds_for, natron},
+};
 
 pub async fn many() -> Result<()> {
     let sim = Sim::start()?;
@@ -22,9 +25,7 @@ pub async fn many() -> Result<()> {
             )?;
         }
         stack.write("cloud.profiles", &text)?;
-        let began = Instant::now();
-        natron(&stack, "check").await?;
-        seconds.push(began.elapsed().as_secs_f64());
+        seconds.push(median_seconds_for(&stack, "check").await?);
     }
     let [few, many] = seconds[..] else { return Ok(()) };
     println!("check of 2,000 and 20,000 profiles: {few:.2} s and {many:.2} s, {:.1} times", many / few);

@@ -122,6 +122,15 @@ pub async fn one(with_peers: bool) -> Result<()> {
     Ok(())
 }
 
+pub async fn median_seconds_for(stack: &Stack, line: &str) -> Result<f64> {
+    let mut seconds = [0.0; 5];
+    for one in &mut seconds {
+        *one = seconds_for(stack, line).await?;
+    }
+    seconds.sort_by(f64::total_cmp);
+    Ok(seconds[2])
+}
+
 /// A profile `pN` in an account of its own, for each N.
 pub fn add_accounts(sim: &Sim, stack: &Stack, count: usize) -> Result<()> {
     for number in 0..count {

@@ -6,7 +6,7 @@ use natron_lab::{sim::Sim, stack::Stack};
 
 use crate::{
     meter::{measure, megabytes, megabytes_exchanged},
-    provisioning::{add_accounts, create_in, named, seconds_for},
+    provisioning::{add_accounts, create_in, median_seconds_for, named},
 };
 
 const ACCOUNTS: usize = 50;
@@ -29,12 +29,10 @@ pub async fn machines() -> Result<()> {
         let peak = cost.service_megabytes;
         println!("  {total:5}: {cost}, {} named; the services peaked at {peak:.0} MB", named(&sim));
         for line in ["ls", "ls --records", "ls p7-7", "ls --records p7-7", "--version"] {
-            let mut seconds = Vec::new();
-            for _ in 0..5 {
-                seconds.push(seconds_for(&stack, line).await?);
-            }
-            seconds.sort_by(f64::total_cmp);
-            println!("         {line:<17} {:.3} s, the median of five", seconds[2]);
+            println!(
+                "         {line:<17} {:.3} s, the median of five",
+                median_seconds_for(&stack, line).await?
+            );
         }
         per_machine.push((cost.seconds / total as f64, peak / total as f64));
     }

@@ -49,7 +49,7 @@ impl Hosts {
 /// Makes the name of one of the operator's own machines its `ssh_host`, unless the files have a say in that.
 /// Returns whether it did.
 pub fn name_as_host(config: &Config, entry: &mut Entry) -> bool {
-    let profile = config.profiles.all.iter().find(|profile| profile.name == entry.profile);
+    let profile = config.profiles.get(&entry.profile);
     let alias =
         entry.overrides.get("provider").and_then(Node::text).or(profile.map(|it| it.provider.clone()));
     let provider = alias.and_then(|alias| config.providers.find(&alias).ok());
