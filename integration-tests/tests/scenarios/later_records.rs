@@ -30,6 +30,12 @@ async fn a_record_of_a_later_release_costs_only_its_own_machine() -> Result<()> 
 
     let listing = stack.run("ls --out json").await?.fails_with(&["format", "later Natron"]).json();
     assert_eq!(column(&listing, "status"), ["ready", "unknown", "unknown", "ready"]);
+    // So many names are looked up in another way than a few.
+    for others in ["", &(0..40).map(|number| format!(" absent{number}")).collect::<String>()] {
+        let named = stack.run(&format!("ls --out json format plain{others}")).await?.fails_with(&["format"]);
+        assert_eq!(column(&named.json(), "status"), ["unknown", "ready"]);
+        assert!(!named.stderr.contains("phase"), "{}", named.stderr);
+    }
     let jobs = stack.run("jobs").await?.ok().stdout;
     assert!(jobs.lines().count() == 3 && jobs.contains("later Natron"), "{jobs}");
     stack.run("inventory rebuild").await?.fails_with(&["plain: exists", "later Natron"]);

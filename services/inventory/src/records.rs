@@ -37,6 +37,12 @@ impl Records {
         Ok(records)
     }
 
+    pub fn only(&self, names: &[MachineName]) -> Self {
+        let unreadable = |name: &MachineName| Some((name.clone(), self.unreadable.get(name)?.clone()));
+        let unreadable = names.iter().filter_map(unreadable).collect();
+        Self { unreadable, ..names.iter().filter_map(|name| self.get(name).cloned()).collect() }
+    }
+
     pub fn get(&self, name: &MachineName) -> Option<&MachineSummary> {
         self.machines.get(name)
     }

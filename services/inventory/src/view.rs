@@ -15,6 +15,9 @@ use crate::{
     snapshot::{self, Observed, Snapshot},
 };
 
+/// Thousands of single reads can queue in a busy server until they time out.
+const MOST_READ_SINGLY: usize = 32;
+
 pub async fn machines(
     context: Context,
     cache: Cache,
@@ -22,9 +25,10 @@ pub async fn machines(
 ) -> Result<DetailedMachinePage, Failure> {
     let Machines { names, provider, location, records_only, terminated, details, after, limit } = question;
     let (bus, scope, now) = (&context.bus, Sites { provider, location }, Time::now());
-    let mut records = match names.is_empty() {
-        true => cache.all(bus).await?,
-        false => Arc::new(Records::named(bus, names.clone()).await?),
+    let mut records = match names.len() {
+        0 => cache.all(bus).await?,
+        1..=MOST_READ_SINGLY => Arc::new(Records::named(bus, names.clone()).await?),
+        _ => Arc::new(cache.all(bus).await?.only(&names)),
     };
     let mut snapshot = Snapshot::default();
     if !records_only {
