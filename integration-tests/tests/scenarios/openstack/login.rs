@@ -3,7 +3,7 @@
 use anyhow::Result;
 use natron_lab::{
     openstack::clouds_yaml,
-    stack::{Process, Stack, free_port},
+    stack::{Process, Stack, eventually, free_port},
 };
 use reqwest::Method;
 use serde_json::json;
@@ -68,6 +68,13 @@ async fn a_token_that_keystone_has_revoked_is_replaced() -> Result<()> {
         .send()
         .await?
         .error_for_status()?;
+    // Nova goes by its own cache for a while.
+    let flavors = sim.keystone_without_faults().replace("identity/v3", "compute/v2.1/flavors");
+    eventually("Nova to refuse the token", async || {
+        let reply = reqwest::Client::new().get(&flavors).header("x-auth-token", &token).send().await.ok()?;
+        (reply.status() == 401).then_some(())
+    })
+    .await?;
     hold.release();
     creating.finish().await?.ok();
     assert_eq!((count(&sim, "POST auth/tokens"), count(&sim, "POST servers")), (2, 2));
