@@ -36,6 +36,7 @@ pub async fn fifty(with_peers: bool) -> Result<()> {
         return Ok(());
     }
     println!("{COUNT} servers on a real OpenStack");
+    let peer = if with_peers { Some(calls_of_salt_cloud().await?) } else { None };
     let (sim, _stack, project) = fresh()?;
     let floor =
         measure(&sim, async { tokio::task::block_in_place(|| bare_creates(&project)) }).await?.seconds;
@@ -45,17 +46,28 @@ pub async fn fifty(with_peers: bool) -> Result<()> {
     let ours = measure(&sim, natron(&stack, "apply -y site.map")).await?;
     println!("  Natron                        {ours}, {} active", active(&project)?);
     println!("  {:.2} times the floor", ours.seconds / floor);
-    if with_peers {
-        let (sim, stack, project) = fresh()?;
-        let program = cache::path("venv/salt-openstack/bin/salt-cloud");
-        ensure!(program.exists(), "run: integration-tests/openstack/record --install");
-        let mut command = tokio::process::Command::from(stack.command(program));
-        command.args(["-c", ".", "-P", "-y", "-m", "site.map"]).kill_on_drop(true);
-        let salt = measure(&sim, async { Ok(command.output().await.map(drop)?) }).await?;
-        println!("  salt-cloud -P, pool_size: 10  {salt}, {} active", active(&project)?);
-        println!("  Natron makes {:.2} of its calls", ours.calls as f64 / salt.calls as f64);
+    if let Some(theirs) = peer {
+        println!("  {:.2} of salt-cloud's calls", ours.calls as f64 / theirs as f64);
     }
-    fresh().map(drop)
+    Ok(())
+}
+
+async fn calls_of_salt_cloud() -> Result<usize> {
+    let (sim, stack, project) = fresh()?;
+    let program = cache::path("venv/salt-openstack/bin/salt-cloud");
+    ensure!(program.exists(), "run: integration-tests/openstack/record --install");
+    let mut command = tokio::process::Command::from(stack.command(program));
+    command.args(["-c", ".", "-P", "-y", "-m", "site.map"]).kill_on_drop(true);
+    let mut said = Vec::new();
+    let run = async {
+        said = command.output().await?.stderr;
+        Ok(())
+    };
+    let (cost, made) = (measure(&sim, run).await?, active(&project)?);
+    // Its exit status says nothing of that.
+    ensure!(made > 0, "salt-cloud made no server: {}", String::from_utf8_lossy(&said));
+    println!("  salt-cloud -P, pool_size: 10  {cost}, {made} active");
+    Ok(cost.calls)
 }
 
 /// With ids known and one token, and the cheapest poll that Nova has.

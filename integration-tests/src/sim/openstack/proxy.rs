@@ -27,20 +27,21 @@ const PASSED_HEADERS: [&str; 6] = [
 ];
 
 pub(in crate::sim) fn router() -> Router<Arc<Core>> {
-    Router::new().route("/openstack/{way}/{service}/{*path}", any(handle))
+    Router::new().route("/openstack/{way}/{*rest}", any(handle))
 }
 
 async fn handle(
     State(core): State<Arc<Core>>,
     method: Method,
-    Path((way, service, path)): Path<(String, String, String)>,
+    Path((way, rest)): Path<(String, String)>,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
     let query = form_urlencoded::parse(query.unwrap_or_default().as_bytes()).into_owned().collect();
     let body = serde_json::from_slice(&body).unwrap_or_default();
-    let request = Request { service, method, path: format!("/{path}"), query, headers, body };
+    let (service, path) = rest.split_once('/').unwrap_or((&rest, ""));
+    let request = Request { service: service.into(), method, path: format!("/{path}"), query, headers, body };
     let scheme = if way == "https" { "https" } else { "http" };
     let base = format!("{scheme}://{}/openstack/{way}", request.header("host").unwrap_or_default());
     if way == "direct" {
@@ -100,8 +101,9 @@ async fn perform(core: Arc<Core>, mut request: Request, base: String, omitted: O
         *version = latest.into();
     }
     // Clients that discover versions follow these.
-    for field in ["/version/links", "/versions/0/links"] {
-        for link in answer.body.pointer_mut(field).and_then(Value::as_array_mut).into_iter().flatten() {
+    let listed = answer.body["versions"].as_array().map_or(0, Vec::len);
+    for field in (0..listed).map(|at| format!("/versions/{at}/links")).chain(["/version/links".into()]) {
+        for link in answer.body.pointer_mut(&field).and_then(Value::as_array_mut).into_iter().flatten() {
             lead_here(&mut link["href"], &base, &request.service);
         }
     }
