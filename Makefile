@@ -63,7 +63,7 @@ chaos:
 	cargo build --workspace
 	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-chaos $(CHAOS)
 
-# Takes about half an hour, and needs micromamba. BENCH names some of the cases: see its --help.
+# Takes about an hour, and needs micromamba. BENCH names some of the cases: see its --help.
 bench:
 	@scripts/setup salt-3007 salt-3008 terraform web chromium gnuplot
 	cargo build --workspace --release
@@ -81,7 +81,7 @@ schemas:
 bench-reactor:
 	@scripts/setup salt-3008
 	cargo build --workspace --release
-	@$(or $(CARGO_TARGET_DIR),target)/release/bench-reactor
+	@$(or $(CARGO_TARGET_DIR),target)/release/bench-reactor $(BENCH)
 
 lint:
 	@scripts/setup tools
