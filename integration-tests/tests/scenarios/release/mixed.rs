@@ -8,7 +8,7 @@ use natron_lab::{
     guests::Image,
     master::{Master, Salt},
     sim::Sim,
-    stack::{self, Process, Ran, SERVICES, Stack, eventually},
+    stack::{self, Process, Ran, Stack, eventually},
     testbed::Testbed,
 };
 use nix::sys::signal::{Signal, kill};
@@ -16,6 +16,18 @@ use rmpv::Value;
 
 use super::{binary, file};
 use crate::secure_bus::{lock_down_with, log_in};
+
+const RELEASED_SERVICES: [&str; 9] = [
+    "config-resolver",
+    "credential-broker",
+    "coordinator",
+    "inventory",
+    "ec2-executor",
+    "digitalocean-executor",
+    "minion-registrar",
+    "salt-bridge",
+    "reactor",
+];
 
 fn spawn(stack: &Stack, program: &Path, line: &str) -> Result<Process> {
     Process::spawn(stack.tied(program, &line.split(' ').collect::<Vec<_>>()), "")
@@ -130,26 +142,18 @@ async fn roll(from: &Path, to: &Path, permissions: Option<String>, order: &[&str
     Ok(())
 }
 
-/// The release's services.
-fn forwards() -> Vec<&'static str> {
-    SERVICES.into_iter().filter(|service| !["fleet-controller", "gateway"].contains(service)).collect()
-}
-
-fn backwards() -> Vec<&'static str> {
-    forwards().into_iter().rev().collect()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the released binary: make test-release"]
 async fn services_are_upgraded_under_its_permissions() -> Result<()> {
     let permissions = std::fs::read_to_string(file("accounts.conf"))?;
-    roll(&binary()?, &stack::binary(), Some(permissions), &forwards()).await
+    roll(&binary()?, &stack::binary(), Some(permissions), &RELEASED_SERVICES).await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the released binary: make test-release"]
 async fn services_are_upgraded_in_the_other_order_under_the_upgrades_permissions() -> Result<()> {
-    roll(&binary()?, &stack::binary(), None, &backwards()).await
+    let backwards: Vec<_> = RELEASED_SERVICES.into_iter().rev().collect();
+    roll(&binary()?, &stack::binary(), None, &backwards).await
 }
 
 /// One stack is killed in the middle of a map, and the other finishes it from the same state folder.
