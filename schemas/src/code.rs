@@ -41,6 +41,8 @@ pub enum Code {
     OwnedByAnother,
     /// A member's drain state failed, so the member stays.
     DrainFailed,
+    /// A balancer or a DNS zone could not be asked or changed. That says nothing of the machine.
+    BalancerFailed,
     Credentials,
     /// The provider's credentials now lead to another account than the machine's.
     WrongAccount,
@@ -118,6 +120,20 @@ impl Code {
             Self::Cloud(code) => Some(code),
             _ => None,
         }
+    }
+
+    /// Whether a launch on demand may work where one of a spot instance has failed so.
+    pub fn is_lack_of_spot(&self) -> bool {
+        matches!(
+            self.of_cloud(),
+            Some(
+                "InsufficientInstanceCapacity"
+                    | "InsufficientCapacity"
+                    | "UnfulfillableCapacity"
+                    | "SpotMaxPriceTooLow"
+                    | "MaxSpotInstanceCountExceeded"
+            )
+        )
     }
 
     /// Whether a permission is lacking, in Natron or in the cloud.

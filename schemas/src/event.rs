@@ -69,6 +69,10 @@ pub mod step {
     pub const ENROLLING: &str = "enrolling";
     /// A fleet checks the health of a member that has been replaced.
     pub const VERIFYING: &str = "verifying";
+    /// The machine is added to its balancers and to DNS, and waits until they send it clients.
+    pub const JOINING: &str = "joining";
+    /// The machine is taken out of them, and waits until its connections have ended.
+    pub const LEAVING: &str = "leaving";
     /// The old instance of a replacement is stopped, and gives up its disks and address.
     pub const PARKING: &str = "parking";
     /// The replacement has failed, and the old instance is put back.
@@ -110,6 +114,9 @@ pub struct Event {
     /// The minion id, if the machine has one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub minion: Option<String>,
+    /// The machine's masters, if they have names. On `state`, the one that has reported it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: Masters,
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: Option<StateResult>,
     /// What an action returned, or what else a step has to report.
@@ -142,6 +149,7 @@ impl Event {
             placement: None,
             instance: None,
             minion: None,
+            masters: Masters::default(),
             state: None,
             result: None,
             sealed_result: None,

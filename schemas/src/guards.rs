@@ -19,16 +19,23 @@ pub struct Guards {
     /// It was left half made.
     #[serde(default, skip_serializing_if = "is_default")]
     pub failed: bool,
+    /// Those that have its key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: Masters,
 }
 
 impl Guards {
-    /// A stored format: `protected failed expires:MILLISECONDS from:MARK owner:map:site.map`. The owner may have spaces.
+    /// A stored format: `protected failed expires:MILLISECONDS masters:A,B from:MARK owner:map:site.map`. The owner may have spaces.
     pub fn to_tag(&self) -> String {
         let has_owner = self.owner.is_named() && self.owner.as_str().len() <= LONGEST_OWNER;
+        let masters = format!("masters:{}", self.masters);
+        let has_masters =
+            !self.masters.0.is_empty() && masters.len() + self.owner.as_str().len() < LONGEST_OWNER;
         let words = [
             self.protected.then(|| "protected".to_owned()),
             self.failed.then(|| "failed".to_owned()),
             self.expires.map(|at| format!("expires:{}", at.0)),
+            has_masters.then_some(masters),
             self.source.as_ref().filter(|_| has_owner).map(|mark| format!("from:{mark}")),
             has_owner.then(|| format!("owner:{}", self.owner.as_str())),
         ];
@@ -38,7 +45,10 @@ impl Guards {
     pub fn from_tag(tag: &str) -> Self {
         let (words, owner) = tag.split_once("owner:").unwrap_or((tag, ""));
         let words = || words.split_whitespace();
+        let masters =
+            words().filter_map(|word| word.strip_prefix("masters:")).flat_map(|list| list.split(','));
         Self {
+            masters: Masters(masters.filter_map(|name| MasterName::new(name).ok()).collect()),
             owner: Owner::parse(owner).unwrap_or_default(),
             source: words().find_map(|word| word.strip_prefix("from:")).map(String::from),
             protected: words().any(|word| word == "protected"),
@@ -60,6 +70,7 @@ mod tests {
             protected: true,
             failed: true,
             expires: Some(Time(5)),
+            masters: Masters(["a", "b"].map(|name| MasterName::new(name).unwrap()).into()),
             ..owned.clone()
         };
         for guards in [Guards::default(), owned, all] {

@@ -22,6 +22,9 @@ pub struct Interrupting {
     pub placement: Placement,
     pub instance: Instance,
     pub minion: Option<String>,
+    /// The machine's masters, if they have names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: Masters,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -102,6 +102,12 @@ pub struct MachineView {
     pub protected: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires: Option<Time>,
+    /// Those that have its key, if they have names.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: Masters,
+    /// Why it is not in the balancers that its settings name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub out_of_service: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -121,6 +127,8 @@ pub enum MachineStatus {
     Updating,
     Ready,
     Failed,
+    Joining,
+    Leaving,
     Draining,
     Terminating,
     RemovingKey,

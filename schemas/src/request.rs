@@ -173,6 +173,27 @@ pub struct Replace {
     pub confirmed: Option<Digest>,
 }
 
+/// One batch of a fleet's roll. Each member leaves its balancers for the task, and returns once it is healthy.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Roll {
+    pub job: JobId,
+    pub names: Vec<MachineName>,
+    /// A machine that is not this owner's is left out.
+    pub owner: Owner,
+    pub task: RollTask,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RollTask {
+    /// Apply this state, or the highstate.
+    States(Option<String>),
+    Reboot,
+    /// Stay out of service, for this reason.
+    StayOut(String),
+}
+
 /// Machines have left their group: remove their keys and records, and leave their instances alone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

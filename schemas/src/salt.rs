@@ -10,6 +10,9 @@ pub struct SaltEvent {
     /// The minion that the master vouches for, if a minion sent it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sender: Option<String>,
+    /// The master that it comes from, if that has a name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub master: Option<MasterName>,
     pub time: Time,
     /// The same on every bridge that saw this event.
     pub id: Digest,

@@ -17,6 +17,9 @@ pub(super) struct Cloud {
     pub regions: BTreeMap<Place, Region>,
     pub team: Team,
     pub openstack: OpenStack,
+    pub target_groups: BTreeMap<String, super::TargetGroup>,
+    pub cut_off: Vec<String>,
+    pub route53: super::route53::Route53,
     pub shared: Shared,
     pub identities: Identities,
     pub faults: Vec<(Calls, Fault)>,
@@ -29,6 +32,9 @@ impl Cloud {
             regions: BTreeMap::new(),
             team: Team::default(),
             openstack: OpenStack::default(),
+            target_groups: BTreeMap::new(),
+            cut_off: Vec::new(),
+            route53: Default::default(),
             shared: Shared::new(loopback),
             identities: Identities::default(),
             faults: Vec::new(),
@@ -84,7 +90,11 @@ impl Cloud {
             }
             ("autoscaling", _) => self.at(place).perform_scaling(action, params),
             (_, "CopySnapshot") => self.copy_snapshot(place, params),
-            _ => self.at(place).perform(action, params),
+            ("elasticloadbalancing", _) => self.perform_balancing(action, params),
+            _ => {
+                self.note_cut_off(action, params);
+                self.at(place).perform(action, params)
+            }
         }
     }
 

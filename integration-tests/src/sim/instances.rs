@@ -75,7 +75,11 @@ impl Ec2<'_> {
     }
 
     pub fn reboot_instances(&mut self, params: &Params) -> Reply {
-        require_state(&self.named_instances(params)?, &[State::Running])?;
+        let instances = self.named_instances(params)?;
+        require_state(&instances, &[State::Running])?;
+        self.shared
+            .power_changes
+            .extend(instances.iter().map(|instance| super::region::Power::On(instance.host())));
         Ok(done())
     }
 

@@ -84,7 +84,7 @@ impl Ec2<'_> {
                 );
             }
         }
-        if room < blueprint.min_count {
+        if room < blueprint.min_count || (blueprint.spot.is_some() && self.shared.behaviour.lacks_spot) {
             let message = format!(
                 "We currently do not have sufficient {size} capacity in the Availability Zone you requested ({zone})."
             );

@@ -1,4 +1,5 @@
-//! Simulated clouds on loopback: EC2's query API, STS, Auto Scaling, SQS, instance metadata, [`digitalocean`] and
+//! Simulated clouds on loopback: EC2's query API, STS, Auto Scaling, SQS, target groups, Route 53, instance metadata,
+//! [`digitalocean`] and
 //! [`openstack`] at one endpoint.
 //!
 //! It models what moto lacks: ClientTokens, token buckets, eventual consistency, boot time, capacity, and
@@ -8,6 +9,7 @@
 //! [`Sim`]'s methods are in `seed` (what exists first), `inspect` (what happened), `scaling`, `notices` and here.
 
 mod addresses;
+mod balancers;
 mod blueprint;
 mod catalogue;
 mod cloud;
@@ -31,6 +33,7 @@ pub mod openstack;
 mod params;
 mod queue;
 mod region;
+mod route53;
 mod scaling;
 mod seed;
 mod server;
@@ -45,6 +48,7 @@ use std::time::Duration;
 
 use natron_bus::lock;
 
+pub use self::balancers::TargetGroup;
 use self::cloud::Cloud;
 pub use self::error::AwsError;
 use self::faults::Fault;
@@ -101,6 +105,10 @@ pub struct Behaviour {
     pub page_size: usize,
     /// Whether a listing of groups begins with an empty page, as it may.
     pub short_pages: bool,
+    /// Until a change in Route 53 has reached every name server.
+    pub dns_delay: Duration,
+    /// Whether a launch of spot instances finds no capacity.
+    pub lacks_spot: bool,
     /// How long role credentials last.
     pub credential_lifetime: Duration,
 }
@@ -115,6 +123,8 @@ impl Default for Behaviour {
             throttled: false,
             page_size: 1000,
             short_pages: true,
+            dns_delay: Duration::ZERO,
+            lacks_spot: false,
             credential_lifetime: Duration::from_secs(3600),
         }
     }
@@ -175,6 +185,7 @@ impl Sim {
         let router = metadata::router()
             .merge(digitalocean::router())
             .merge(openstack::router())
+            .route("/2013-04-01/{*path}", axum::routing::any(route53::serve))
             .fallback(server::query);
         runtime.spawn(axum::serve(listener, router.with_state(core.clone())).into_future());
         runtime.spawn(keep_time(core.clone()));

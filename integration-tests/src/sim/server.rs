@@ -23,7 +23,7 @@ pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> 
 }
 
 /// The access key, region and service of a SigV4 signature.
-fn scope(headers: &HeaderMap) -> Option<[&str; 3]> {
+pub(super) fn scope(headers: &HeaderMap) -> Option<[&str; 3]> {
     let (_, credential) = header(headers, "authorization")?.split_once("Credential=")?;
     match credential.split('/').collect::<Vec<_>>()[..] {
         [access_key, _date, region, service, ..] => Some([access_key, region, service]),
@@ -161,7 +161,10 @@ fn respond(call: &Call, reply: Reply) -> Response {
     let status = reply.as_ref().err().and_then(|error| StatusCode::from_u16(error.status).ok());
     let status = status.unwrap_or(StatusCode::OK);
     let action = &call.action;
-    let (root, namespace, content) = match (["sts", "autoscaling"].contains(&call.service.as_str()), reply) {
+    let (root, namespace, content) = match (
+        ["sts", "autoscaling", "elasticloadbalancing"].contains(&call.service.as_str()),
+        reply,
+    ) {
         (false, Ok(content)) => (
             format!("{action}Response"),
             r#" xmlns="http://ec2.amazonaws.com/doc/2016-11-15/""#,

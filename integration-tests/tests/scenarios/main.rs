@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod balancers;
 mod bus_api;
 mod bus_failures;
 mod chaos;
@@ -29,6 +30,7 @@ mod large_requests;
 mod lost_messages;
 mod main_job;
 mod maps;
+mod masters;
 mod new_master;
 mod omissions;
 mod openstack;

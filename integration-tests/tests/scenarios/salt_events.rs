@@ -91,7 +91,7 @@ async fn reactors_fire_and_states_are_followed(salt: Salt, master: &str, minion:
     testbed.stack.write("cloud", &(testbed.master.cloud_settings() + settings))?;
     testbed.stack.start_bus().await?;
     let (_natron, bus) = (testbed.stack.up().await?, testbed.stack.bus().await?);
-    let version = bus.call(&DescribeMaster {}).await?.version.unwrap();
+    let version = bus.call(&DescribeMaster::default()).await?.version.unwrap();
     assert!(version.starts_with(&salt.major().to_string()), "{version}");
 
     // The second state ends only once the first has been shown.

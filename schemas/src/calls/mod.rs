@@ -9,10 +9,10 @@ pub mod names {
     pub use std::collections::BTreeMap;
 
     pub use crate::{
-        Sealed, TemplateId,
+        Masters, Sealed, TemplateId,
         access::{self, Right},
         fleet, history,
-        internal::{bridge, broker, cloud, fleets, gateway, groups, inventory, notices, resolve},
+        internal::{balancer, bridge, broker, cloud, fleets, gateway, groups, inventory, notices, resolve},
         query, reactor,
     };
 }
@@ -21,6 +21,7 @@ pub mod names {
 ///
 /// `reads` need the right `read`, and the gateway narrows their answers to the caller's scope. It hands `passed` on as
 /// they are. A subject's `{responder}` or `{caller}` is that service's [`Service::token`], or an executor's driver.
+/// Its `{master}` is the name of the master whose bridge is to answer.
 #[macro_export]
 macro_rules! for_each_call {
     ($consumer:ident) => {
@@ -42,6 +43,7 @@ macro_rules! for_each_call {
                     [Reader], "Who did what";
                 fleet::Fleets => Vec<fleet::FleetView>: "query.fleets", FleetController,
                     [Reader, Coordinator], "Fleets with their members";
+                fleet::Revisions => fleet::RevisionList: "query.fleet-revisions", FleetController, [Reader], "A fleet's revisions";
                 fleet::FleetPlan => fleet::PlannedFleet: "query.fleet-plan", FleetController,
                     [Reader], "What a change to a fleet would do";
                 reactor::Rules => Vec<reactor::RuleView>: "query.rules", Reactor,
@@ -51,8 +53,9 @@ macro_rules! for_each_call {
                 groups::GroupUserData => groups::ResolvedGroup: "query.user-data", FleetController, [Reader];
                 resolve::Sites => resolve::SiteList: "call.resolver.sites", Resolver,
                     [Reader, Coordinator, Inventory, FleetController];
-                bridge::Ping => Vec<String>: "call.bridge.ping", Bridge, [Reader];
-                bridge::ListKeys => Vec<String>: "call.bridge.keys", Bridge, [Reader];
+                resolve::ListMasters => Masters: "call.resolver.masters", Resolver, [Reader];
+                bridge::Ping => Vec<String>: "call.bridge.ping.{master}", Bridge, [Reader], |ask| ask.master;
+                bridge::ListKeys => Vec<String>: "call.bridge.keys.{master}", Bridge, [Reader], |ask| ask.master;
             }
             passed {
                 query::SealingKey => String: "query.sealing-key", Broker,
@@ -64,7 +67,7 @@ macro_rules! for_each_call {
                     [Person], None, "Add, list or revoke tokens";
                 reactor::Replay => (): "call.reactor.replay", Reactor,
                     [Client], Some(Right::Admin), "Run a failed firing again";
-                bridge::PruneKeys => Vec<String>: "call.bridge.prune", Bridge, [Client], Some(Right::Admin);
+                bridge::PruneKeys => Vec<String>: "call.bridge.prune.{master}", Bridge, [Client], Some(Right::Admin), |ask| ask.master;
             }
             bus_only {
                 resolve::Resolve => resolve::Resolved: "call.resolver.resolve", [Resolver], [Coordinator];
@@ -116,13 +119,14 @@ macro_rules! for_each_call {
                 notices::FindNotices => Vec<notices::Notice>: "call.{responder}.notices", [Executor],
                     [FleetController], |ask| ask.site.driver;
 
-                bridge::AcceptKey => (): "call.bridge.accept-key", [Bridge], [Registrar];
-                bridge::DescribeMaster => bridge::Master: "call.bridge.describe", [Bridge],
-                    [Reader, Registrar, FleetController, Bridge];
-                bridge::RunJob => bridge::JobResult: "call.bridge.run", [Bridge], [Registrar, Reactor, FleetController];
-                bridge::CheckMinions => BTreeMap<String, String>: "call.bridge.check", [Bridge], [FleetController];
-                bridge::WatchJob => bridge::JobResult: "call.bridge.watch", [Bridge], [Reader];
-
+                balancer::ChangeTarget => (): "call.{responder}.change-target", [Executor], [FleetController], |ask| ask.placement.driver;
+                balancer::DescribeTargets => Vec<balancer::TargetState>: "call.{responder}.targets", [Executor], [Coordinator, FleetController], |ask| ask.placement.driver;
+                balancer::CheckBalancer => (): "call.{responder}.balancer", [Executor], [FleetController], |ask| ask.placement.driver;
+                bridge::AcceptKey => (): "call.bridge.accept-key.{master}", [Bridge], [Registrar], |ask| ask.master;
+                bridge::DescribeMaster => bridge::Master: "call.bridge.describe.{master}", [Bridge], [Reader, Registrar, FleetController, Bridge], |ask| ask.master;
+                bridge::RunJob => bridge::JobResult: "call.bridge.run.{master}", [Bridge], [Registrar, Reactor, FleetController], |ask| ask.master;
+                bridge::CheckMinions => BTreeMap<String, String>: "call.bridge.check.{master}", [Bridge], [FleetController], |ask| ask.0.master;
+                bridge::WatchJob => bridge::JobResult: "call.bridge.watch.{master}", [Bridge], [Reader], |ask| ask.master;
                 fleets::ChangeFleet => (): "call.fleets.change", [FleetController], [Coordinator];
                 fleets::ReviewFleet => fleets::Review: "call.fleets.review", [FleetController], [Coordinator];
                 fleets::TemplatesInUse => Vec<TemplateId>: "call.fleets.templates", [FleetController], [Resolver];
@@ -151,7 +155,7 @@ macro_rules! implement {
             };
 
             fn subject(&self) -> String {
-                let subject = Self::ROUTE.unsigned();
+                let subject = Self::ROUTE.subject.trim_end_matches(".{actor}");
                 $(let $it = self; let subject = route::fill(subject, &$token);)?
                 subject.into()
             }
@@ -170,12 +174,12 @@ macro_rules! summary {
 
 macro_rules! declare {
     (
-        reads { $($read:ty => $a:ty: $a_subject:literal, $a_by:ident, $a_from:tt $(, $a_summary:literal)?;)+ }
-        passed { $($passed:ty => $b:ty: $b_subject:literal, $b_by:ident, $b_from:tt, $right:expr $(, $b_summary:literal)?;)+ }
+        reads { $($read:ty => $a:ty: $a_subject:literal, $a_by:ident, $a_from:tt $(, $a_summary:literal)? $(, |$a_it:ident| $a_token:expr)?;)+ }
+        passed { $($passed:ty => $b:ty: $b_subject:literal, $b_by:ident, $b_from:tt, $right:expr $(, $b_summary:literal)? $(, |$b_it:ident| $b_token:expr)?;)+ }
         bus_only { $($other:ty => $c:ty: $c_subject:literal, $c_by:tt, $c_from:tt $(, |$it:ident| $token:expr)?;)+ }
     ) => {
-        $(implement!($read => $a: $a_subject, [$a_by], $a_from, Some(Http { right: None, summary: summary!($($a_summary)?) }));)+
-        $(implement!($passed => $b: $b_subject, [$b_by], $b_from, Some(Http { right: $right, summary: summary!($($b_summary)?) }));)+
+        $(implement!($read => $a: $a_subject, [$a_by], $a_from, Some(Http { right: None, summary: summary!($($a_summary)?) }) $(, |$a_it| $a_token)?);)+
+        $(implement!($passed => $b: $b_subject, [$b_by], $b_from, Some(Http { right: $right, summary: summary!($($b_summary)?) }) $(, |$b_it| $b_token)?);)+
         $(implement!($other => $c: $c_subject, $c_by, $c_from, None $(, |$it| $token)?);)+
 
         pub const ALL: &[Route] = &[$(<$read>::ROUTE,)+ $(<$passed>::ROUTE,)+ $(<$other>::ROUTE,)+];

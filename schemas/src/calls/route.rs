@@ -8,7 +8,7 @@ use crate::{Audience, access::Right};
 
 #[derive(Clone, Copy)]
 pub struct Route {
-    /// It may hold `{responder}` or `{caller}`, or end in `{actor}`.
+    /// It may hold `{responder}` or `{caller}`, or end in `{actor}` or `{master}`.
     pub subject: &'static str,
     pub responders: &'static [Service],
     /// Beside the gateway, if it is offered over HTTP.
@@ -90,23 +90,29 @@ impl From<Audience> for Service {
 impl Route {
     /// Whether the asker's name follows the subject: see [`crate::access::Actor::sign`].
     pub fn is_signed(&self) -> bool {
-        self.unsigned() != self.subject
+        self.subject.ends_with(".{actor}")
     }
 
+    /// Without the name of an asker or of a master at its end.
     pub fn unsigned(&self) -> &'static str {
-        self.subject.trim_end_matches(".{actor}")
+        self.subject.trim_end_matches(".{actor}").trim_end_matches(".{master}")
     }
 
-    /// The subject between the services of these names.
+    /// The subject between the services of these names, for any master.
     pub fn between(&self, caller: &str, responder: &str) -> String {
-        self.unsigned()
+        self.subject
+            .trim_end_matches(".{actor}")
+            .replace("{master}", "*")
             .replace("{caller}", Service::token(caller))
             .replace("{responder}", Service::token(responder))
     }
 }
 
-/// A subject has at most one of the two.
+/// A subject has at most one of the three.
 pub(super) fn fill(subject: &str, token: &impl Display) -> String {
     let token = token.to_string();
-    subject.replace("{caller}", Service::token(&token)).replace("{responder}", Service::token(&token))
+    subject
+        .replace("{master}", &token)
+        .replace("{caller}", Service::token(&token))
+        .replace("{responder}", Service::token(&token))
 }

@@ -1,9 +1,13 @@
 //! Fleets: numbers of alike machines that Natron keeps as they were declared.
 
+mod policy;
+mod rollout;
 mod spec;
 
+pub use self::policy::{Count, Spot, Window};
+pub use self::rollout::{OnFailure, Progress, Rollout};
 pub use self::spec::{
-    Drain, FleetSpec, Health, HealthArguments, MAX_COUNT, Names, OnFailure, Repair, Rollout, Share,
+    Drain, FleetSpec, Health, HealthArguments, MAX_COUNT, Names, Repair, Share, check_state_name,
 };
 use crate::{prelude::*, query::Drift};
 
@@ -17,9 +21,12 @@ pub struct FleetRequest {
     /// With `apply`: machines that have no owner, and whose names fit, become members.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopt: bool,
-    /// With `apply`: replace members even if a data disk or an address cannot be carried.
+    /// With `apply` or `roll`: replace members even if a data disk or an address cannot be carried.
     #[serde(default, skip_serializing_if = "is_default")]
     pub discard_data: bool,
+    /// The digest of a plan. The job is refused unless it would do exactly that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub confirmed: Option<Digest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +46,29 @@ pub enum FleetChange {
     Resume,
     /// To the last revision that was rolled out before the present one.
     Rollback,
+    /// To the revision of this number.
+    RollbackTo(u32),
+    /// Takes every member through the fleet's rollout, and makes no revision.
+    Roll(RollAction),
     Destroy,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RollAction {
+    Highstate,
+    State(String),
+    Reboot,
+    Replace,
+}
+
+impl std::fmt::Display for RollAction {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::State(state) => write!(out, "state {state}"),
+            other => out.write_str(&wire_name(other)),
+        }
+    }
 }
 
 impl std::fmt::Display for FleetChange {
@@ -47,6 +76,8 @@ impl std::fmt::Display for FleetChange {
         match self {
             Self::Apply(spec) => write!(out, "apply {} of {}", spec.count, spec.profile),
             Self::Scale(count) => write!(out, "scale to {count}"),
+            Self::RollbackTo(number) => write!(out, "rollback to {number}"),
+            Self::Roll(action) => write!(out, "roll {action}"),
             Self::ScaleBy { by, .. } => write!(out, "scale by {by:+}"),
             other => out.write_str(&wire_name(other)),
         }
@@ -68,7 +99,11 @@ impl FleetRequest {
             {
                 refuse("give the arguments of `health` sealed or in clear, not both".into())
             }
-            FleetChange::Apply(spec) => spec::check_count(spec.count),
+            FleetChange::Apply(spec) => {
+                spec.check().or_else(|(_, why)| refuse(why))?;
+                spec::check_count(spec.count.after_apply(u32::MAX))
+            }
+            FleetChange::Roll(RollAction::State(state)) => check_state_name(state).or_else(refuse),
             _ => Ok(()),
         }
     }
@@ -132,8 +167,57 @@ pub struct MemberView {
     pub name: MachineName,
     /// The revision that made it.
     pub revision: u32,
-    /// `creating`, `replacing`, `starting`, `healthy`, `unhealthy`, `stopped`, `failed`, `interrupted`, `draining` or `destroying`.
+    /// `creating`, `replacing`, `starting`, `healthy`, `unhealthy`, `updating`, `stopped`, `failed`, `interrupted`,
+    /// `draining` or `destroying`.
     pub health: String,
+    /// Why it is unhealthy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+    /// While the fleet has a rollout: `waiting`, `under way` or `done`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Option<String>,
+}
+
+/// The revisions that a fleet still has, oldest first.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Revisions {
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RevisionList {
+    pub revisions: Vec<RevisionView>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RevisionView {
+    pub number: u32,
+    /// When it was applied, and by whom. None if that was not kept.
+    pub time: Option<Time>,
+    pub actor: Option<String>,
+    pub outcome: Outcome,
+    /// From the revision that was current then.
+    pub changes: Drift,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "RevisionOutcome")]
+pub enum Outcome {
+    RollingOut,
+    RolledOut,
+    Failed,
+    /// By a person.
+    RolledBack,
+    /// Another was applied before it was rolled out.
+    Superseded,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.pad(&wire_name(self).replace('_', " "))
+    }
 }
 
 /// What a request would do. Its job id is not used.
@@ -141,6 +225,9 @@ pub struct MemberView {
 #[serde(deny_unknown_fields)]
 pub struct FleetPlan {
     pub request: FleetRequest,
+    /// For a roll of states: run them on one member with `test=True`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub test: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -163,10 +250,56 @@ pub struct PlannedFleet {
     /// How the fleet differs from the request.
     pub drift: Drift,
     pub warnings: Vec<String>,
+    /// Each that it has or will have. One that is yet to get its `{id}` goes by the pattern.
+    pub members: Vec<PlannedMember>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub test: Option<StateTest>,
+    /// Send it as the request's `confirmed`.
+    pub digest: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedMember {
+    pub name: MachineName,
+    pub action: MemberAction,
+    /// The settings that change, as keys of the plan's `drift`.
+    pub changes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MemberAction {
+    Keep,
+    Create,
+    Adopt,
+    Update,
+    Restart,
+    Replace,
+    Destroy,
+    /// The fleet has too many, and chooses among these by their health and zone.
+    MayDestroy,
+    ApplyStates,
+    Reboot,
+}
+
+impl std::fmt::Display for MemberAction {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.pad(&wire_name(self).replace('_', " "))
+    }
+}
+
+/// What `test=True` has said on one member.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StateTest {
+    pub member: MachineName,
+    /// The ids of the states that would change something.
+    pub would_change: Vec<String>,
+    /// Why the states would fail.
+    pub problem: Option<String>,
 }
 
 impl FleetRequest {
     pub fn new(job: JobId, name: String, change: FleetChange) -> Self {
-        Self { job, name, change, adopt: false, discard_data: false }
+        Self { job, name, change, adopt: false, discard_data: false, confirmed: None }
     }
 }

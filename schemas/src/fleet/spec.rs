@@ -13,7 +13,7 @@ pub const MAX_COUNT: u32 = 2000;
 #[serde(deny_unknown_fields)]
 pub struct FleetSpec {
     pub profile: String,
-    pub count: u32,
+    pub count: super::Count,
     pub names: Names,
     /// As in a provision request.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -25,10 +25,46 @@ pub struct FleetSpec {
     #[serde(default)]
     pub drain: Option<Drain>,
     #[serde(default)]
-    pub rollout: Rollout,
+    pub rollout: super::Rollout,
     /// With none, or `false`, an unhealthy member stays.
     #[serde(default = "usual_repair", deserialize_with = "Repair::unless_off")]
     pub repair: Option<Repair>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spot: Option<super::Spot>,
+    /// An older member is replaced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_age: Option<Span>,
+    /// With none, nothing waits.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub window: Option<super::Window>,
+}
+
+impl FleetSpec {
+    /// The mistakes that a type cannot rule out, each with the path of its key.
+    pub fn check(&self) -> Result<(), (Vec<&'static str>, String)> {
+        if let super::Count::Range { min, max } = self.count
+            && min > max
+        {
+            return Err((vec!["count"], "`min` is above `max`".into()));
+        }
+        if self.max_age.is_some_and(|age| age.0.is_zero()) {
+            return Err((
+                vec!["max_age"],
+                "`max_age` cannot be nothing; to keep members for good, remove it".into(),
+            ));
+        }
+        let window = self.window.as_ref().map_or(Ok(()), super::Window::check);
+        window.map_err(|(key, why)| (vec!["window", key], why))
+    }
+}
+
+/// Salt would read anything else as further arguments.
+pub fn check_state_name(name: &str) -> Result<(), String> {
+    let is_plain = name.chars().all(|letter| letter.is_alphanumeric() || "._-/,".contains(letter));
+    if is_plain && name.starts_with(|first: char| first.is_alphanumeric() || first == '_') {
+        return Ok(());
+    }
+    Err(format!("{name:?} is not the name of a state, such as web.release"))
 }
 
 fn usual_repair() -> Option<Repair> {
@@ -101,52 +137,6 @@ impl Drain {
 
 fn usual_drain_timeout() -> Span {
     Drain::TIMEOUT
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Rollout {
-    /// Made first, beside the old members. At most a batch.
-    pub canary: Share,
-    /// At least one.
-    pub batch: Share,
-    /// How long a new member must stay healthy before it counts.
-    pub soak: Span,
-    pub on_failure: OnFailure,
-}
-
-impl Rollout {
-    /// How many of `count` machines are changed at once.
-    pub fn batch_size(&self, count: usize) -> usize {
-        (self.batch.of(count as u32) as usize).min(count).max(1)
-    }
-
-    /// How many must have worked before any other is changed.
-    pub fn canaries(&self, count: usize) -> usize {
-        (self.canary.of(count as u32) as usize).min(count).min(self.batch_size(count))
-    }
-
-    /// The batch of the machine at this position, counted from 0. The canaries are a batch of their own.
-    pub fn batch_of(&self, position: usize, count: usize) -> u32 {
-        position.checked_sub(self.canaries(count)).map_or(0, |later| 1 + later / self.batch_size(count))
-            as u32
-    }
-}
-
-impl Default for Rollout {
-    fn default() -> Self {
-        let canary = Share::Count(1);
-        let batch = Share::Percent(25);
-        Self { canary, batch, soak: Span::default(), on_failure: OnFailure::Rollback }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[schemars(rename = "OnRolloutFailure")]
-pub enum OnFailure {
-    Rollback,
-    Pause,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

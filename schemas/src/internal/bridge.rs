@@ -12,6 +12,7 @@ pub const KEEPING_KEYS: &str = "keeping-keys";
 /// issue. Fails with `superseded` after a [`RemoveKey`] or a later step id of this machine.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AcceptKey {
+    pub master: MasterName,
     #[serde(rename = "ticket")]
     pub step_id: StepId,
     pub minion: String,
@@ -20,13 +21,15 @@ pub struct AcceptKey {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct DescribeMaster {}
+pub struct DescribeMaster {
+    pub master: MasterName,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Master {
     /// Such as `3008.4`, if it can be told.
     pub version: Option<String>,
-    /// Of its public key, which tells it from another master.
+    /// Tells it from another master.
     pub identity: Option<Digest>,
     /// Why keys cannot be accepted, if so.
     pub key_store_error: Option<Failure>,
@@ -37,6 +40,7 @@ pub struct Master {
 /// Runs a function on minions and waits for their answers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunJob {
+    pub master: MasterName,
     pub target: Target,
     pub function: String,
     pub args: Vec<Value>,
@@ -54,19 +58,28 @@ pub struct CheckMinions(pub RunJob);
 
 /// Which of these minions answer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Ping(pub Vec<String>);
+pub struct Ping {
+    pub master: MasterName,
+    pub minions: Vec<String>,
+}
 
 /// The ids of all accepted keys.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ListKeys {}
+pub struct ListKeys {
+    pub master: MasterName,
+}
 
 /// Removes these keys, unless a minion answers or a machine is on record for one. Returns those that are gone.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct PruneKeys(pub Vec<String>);
+pub struct PruneKeys {
+    pub master: MasterName,
+    pub minions: Vec<String>,
+}
 
 /// Follows a job that anyone started on the master. Fails with `not_found` if the job cache does not have it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WatchJob {
+    pub master: MasterName,
     pub jid: String,
     /// Each state is reported as a `state` event under this id, with the minion as its machine.
     pub report_to: JobId,
@@ -76,6 +89,7 @@ impl RunJob {
     /// A function with no arguments, on exactly these minions.
     pub fn on(minions: Vec<String>, function: &str, timeout_seconds: u64) -> Self {
         Self {
+            master: MasterName::default(),
             target: Target::Minions(minions),
             function: function.into(),
             args: Vec::new(),
@@ -111,6 +125,9 @@ pub struct MinionReturn {
     pub ok: bool,
     /// If not ok: the failed states, or the error.
     pub problem: Option<String>,
+    /// With `test=True`: the ids of the states that would change something.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub would_change: Vec<String>,
 }
 
 /// Removes the key if it is still this machine's, and refuses later [`AcceptKey`] calls of that generation.
@@ -118,6 +135,8 @@ pub struct MinionReturn {
 /// Answered by `KeyRemoved`, also when there is no such key or no key store at all, or by `Failed`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RemoveKey {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub master: MasterName,
     #[serde(rename = "ticket")]
     pub step_id: StepId,
     pub minion: String,
@@ -132,7 +151,10 @@ pub struct RemoveKey {
 /// Accepts the key again that was set aside for a replacement. Answered by `KeyRestored` or `Failed`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RestoreKey {
+    pub master: MasterName,
     pub step_id: StepId,
+    /// Its minion's id.
+    pub id: String,
     /// The generation of the machine that had it.
     pub set_aside_in: u64,
 }
@@ -145,9 +167,15 @@ pub enum KeyCommand {
     Restore(RestoreKey),
 }
 
+/// The subject of a master's queue of [`KeyCommand`]s.
+pub fn queue_of(master: &MasterName) -> String {
+    let queue = subject::queue(subject::BRIDGE_QUEUE);
+    if master.is_named() { format!("{queue}.{master}") } else { queue }
+}
+
 impl Stored for RestoreKey {
     fn subject(&self) -> String {
-        subject::queue(subject::BRIDGE_QUEUE)
+        queue_of(&self.master)
     }
 
     fn id(&self) -> Option<String> {
@@ -157,7 +185,7 @@ impl Stored for RestoreKey {
 
 impl Stored for RemoveKey {
     fn subject(&self) -> String {
-        subject::queue(subject::BRIDGE_QUEUE)
+        queue_of(&self.master)
     }
 
     fn id(&self) -> Option<String> {

@@ -190,17 +190,29 @@ pub struct Adjust {
 #[serde(rename_all = "snake_case")]
 pub enum Adjustment {
     /// Stop it, and free what its successor takes over.
-    Park { successor: Option<Sealed<LaunchSettings>> },
+    Park {
+        successor: Option<Sealed<LaunchSettings>>,
+    },
     /// Undo as much of `Park` as was done.
-    Unpark { successor: Option<Sealed<LaunchSettings>> },
+    Unpark {
+        successor: Option<Sealed<LaunchSettings>>,
+    },
     /// Its successor is ready, so terminate it.
-    Retire { successor: Option<(Instance, Sealed<LaunchSettings>)> },
+    Retire {
+        successor: Option<(Instance, Sealed<LaunchSettings>)>,
+    },
     /// Set Natron's tags, other than the name. An empty profile is left out.
     Label(Labels),
     /// Bring these keys of the settings about, and set the tags.
-    Update { labels: Labels, settings: Sealed<LaunchSettings>, keys: Vec<String>, restarts: bool },
+    Update {
+        labels: Labels,
+        settings: Sealed<LaunchSettings>,
+        keys: Vec<String>,
+        restarts: bool,
+    },
     /// Remove Natron's tags.
     Forget,
+    Reboot,
 }
 
 /// Launches between one instance and one for each member, tagged with the installation and the launch.

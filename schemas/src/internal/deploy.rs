@@ -34,6 +34,9 @@ pub const BOOTSTRAP_URL: &str =
     "https://github.com/saltstack/salt-bootstrap/releases/download/v2026.05.20/bootstrap-salt.sh";
 pub const BOOTSTRAP_SHA256: &str = "4d0b2bd70c4a8e33d58f7caf2148bde736949b515a707a7a13a7b173aa035dd5";
 
+/// The usual `natron.state_timeout`.
+pub const STATE_TIMEOUT_SECONDS: u32 = 3600;
+
 /// In `minion.d`: settings for the minion's first start alone. The registrar removes it once the minion answers.
 pub const FIRST_RUN_FILE: &str = "zz-natron-first-run.conf";
 
@@ -56,8 +59,11 @@ pub struct Enrolment {
     /// Of the key that the machine makes over SSH. The other methods carry their own.
     pub keysize: u32,
     pub deploy: Sealed<Deploy>,
-    /// Whether the key goes to the master beside the bridge, and so is removed there.
+    /// Whether the key goes to masters that have a bridge, and so is removed there.
     pub local_master: bool,
+    /// Which those are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: Masters,
     /// The map's new master, if this machine enrols with it. It is also among `requires`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub new_master: Option<NewMaster>,
@@ -188,7 +194,9 @@ pub struct Login {
     pub auth_timeout_seconds: u64,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum AddressKind {
     #[default]
@@ -233,6 +241,7 @@ pub enum RegistrarCommand {
 pub struct SetGrains {
     pub step_id: StepId,
     pub minion: String,
+    pub masters: Masters,
     pub deploy: Sealed<Deploy>,
     /// The names of those that Natron gave it before. Any other grain stays.
     pub earlier: Vec<String>,

@@ -2,6 +2,7 @@
 
 use super::{
     StepId,
+    balancer::{BALANCERS, Balancer, DNS, Membership, Withdrawal},
     cloud::{Handover, Prepared},
     deploy::Enrolment,
     inventory::{NameStatus, Target},
@@ -55,6 +56,9 @@ pub enum Answer {
     GrainsSet,
     Healthy,
     Drained,
+    StatesApplied,
+    /// With the balancers that it is in now.
+    Balanced(Vec<Membership>),
     /// `previous` is the state that the instance was in.
     Terminated {
         previous: Option<InstanceState>,
@@ -110,6 +114,24 @@ pub enum MachineFact {
         job: JobId,
         target: Target,
     },
+    /// It leaves its balancers for the task, and returns once it is healthy.
+    Roll {
+        job: JobId,
+        target: Target,
+        task: request::RollTask,
+    },
+    /// The cloud has given notice of the instance.
+    Notice {
+        instance: String,
+        withdrawal: Withdrawal,
+    },
+    /// Its balancers may not be as its record wants them. These have been found to lack it.
+    Mend {
+        step_id: StepId,
+        missing: Vec<Balancer>,
+    },
+    /// These, of an instance that has gone, have been removed.
+    LeftBalancers(Vec<Membership>),
     /// A person is about to stop or start the instance.
     Power {
         instance: String,
@@ -168,6 +190,7 @@ impl MachineFact {
             | Self::Destroy { job, .. }
             | Self::Amend { job, .. }
             | Self::Forget { job, .. }
+            | Self::Roll { job, .. }
             | Self::Adopt { job, .. } => Some(job),
             _ => None,
         }
@@ -274,6 +297,8 @@ pub struct Order {
     pub protect: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifetime: Option<Span>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub balancers: Vec<Balancer>,
     /// The id of the instance whose place it takes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replaces: Option<String>,
@@ -303,7 +328,17 @@ pub struct Update {
     pub adopts: bool,
 }
 
+impl Update {
+    pub fn changes_balancers(&self) -> bool {
+        self.keys.iter().any(|key| [BALANCERS, DNS].contains(&key.as_str()))
+    }
+}
+
 impl Order {
+    /// Those that have a bridge.
+    pub fn masters(&self) -> Masters {
+        self.enrolment.as_ref().map(|enrolment| enrolment.masters.clone()).unwrap_or_default()
+    }
     pub fn handover(&self) -> Option<&Handover> {
         self.launch.as_ref()?.handover.as_ref()
     }

@@ -3,6 +3,7 @@
 //! Queues and records hold these messages across an upgrade, so a change that an earlier store would not pass raises
 //! [`FORMAT`], and brings a step in the coordinator's migration.
 
+pub mod balancer;
 pub mod bridge;
 pub mod broker;
 pub mod cloud;

@@ -79,6 +79,9 @@ pub struct Spec {
     pub protect: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub lifetime: Option<Span>,
+    /// Each with where it is written.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub balancers: Vec<(super::balancer::Balancer, String)>,
     /// `ignore_drift`: the settings that are not compared.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ignored: Vec<String>,
@@ -118,6 +121,10 @@ pub struct SiteList {
     /// Files and providers that could not be read, and so may hide a site.
     pub unreadable: Vec<Failure>,
 }
+
+/// Those of `natron.masters`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ListMasters {}
 
 /// Each domain that the files append to the id of a minion under this provider. None stands for an id with none.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -172,8 +179,12 @@ pub struct Pin {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pinned {
     pub template: TemplateId,
-    /// Whether its machines become minions of the master beside the bridge.
+    /// Whether its machines become minions of masters that have a bridge.
     pub has_minions: bool,
+    pub masters: Masters,
+    pub balancers: Vec<super::balancer::Balancer>,
+    /// None if its cloud has no spot instances.
+    pub markets: Option<Markets>,
     pub protect: bool,
     pub expires: bool,
     /// `ignore_drift`.
@@ -186,4 +197,11 @@ pub struct Pinned {
     pub resizable_keys: Vec<String>,
     /// One for each of `compare_with`.
     pub differences: Vec<Drift>,
+}
+
+/// The overrides that make a machine a spot instance, and those that make it none.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Markets {
+    pub spot: Settings,
+    pub on_demand: Settings,
 }

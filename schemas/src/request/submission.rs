@@ -4,7 +4,7 @@ use serde::Serializer;
 
 use super::{
     Action, Adopt, Amend, Apply, Cancel, Destroy, Forget, MAX_BYTES, MAX_DEPTH, MAX_MACHINES, Provision,
-    Release, Replace, Retry,
+    Release, Replace, Retry, Roll,
 };
 use crate::{fleet::FleetRequest, prelude::*};
 
@@ -68,6 +68,7 @@ submission! {
     Adopt(Adopt) = "adopt";
     Replace(Replace) = "replace";
     Release(Release) = "release";
+    Roll(Roll) = "roll";
     Amend(Amend) = "amend";
     Forget(Forget) = "forget";
     Fleet(FleetRequest) = "fleet";
@@ -110,6 +111,7 @@ impl Submission {
             Self::Provision(Provision { confirmed, .. })
             | Self::Apply(Apply { confirmed, .. })
             | Self::Destroy(Destroy { confirmed, .. })
+            | Self::Fleet(FleetRequest { confirmed, .. })
             | Self::Replace(Replace { confirmed, .. }) => Some(confirmed),
             _ => None,
         }
@@ -137,6 +139,7 @@ impl Submission {
             | Self::Retry(Retry { names, .. })
             | Self::Replace(Replace { names, .. })
             | Self::Release(Release { names, .. })
+            | Self::Roll(Roll { names, .. })
             | Self::Forget(Forget { names, .. })
             | Self::Amend(Amend { names, .. }) => check_names(names, 1),
             Self::Action(Action { names, .. }) | Self::Adopt(Adopt { names, .. }) => check_names(names, 0),

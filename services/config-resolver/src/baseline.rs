@@ -25,7 +25,8 @@ const VERSION: u32 = 1;
 const MAX_SHOWN: usize = 300;
 /// These say where a machine is, how it is reached or what becomes of it.
 const LAUNCH_KEYS_LEFT_OUT: &str = "provider location min_instance max_instance wait_for_ip_timeout on_failure requires \
-    private_key key_filename ssh_keyfile ssh_key_file password instance_id rename_on_destroy protect expires ignore_drift";
+    private_key key_filename ssh_keyfile ssh_key_file password instance_id rename_on_destroy protect expires ignore_drift \
+    balancers dns";
 const DEPLOY_KEYS: &str = "minion grains master make_master make_minion make_syndic script os script_args script_env \
     deploy_command preflight_cmds inline_script file_map start_action win_installer use_fqdn domain";
 

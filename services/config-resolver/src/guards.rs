@@ -6,7 +6,8 @@ use natron_settings::section::shown_key;
 use crate::keys;
 
 /// Each with the other words that people reach for.
-const GUARDS: [(&str, &str); 9] = [
+const GUARDS: [(&str, &str); 10] = [
+    ("balancers", ""),
     ("protect", "protected protection prevent_destroy no_destroy"),
     ("termination_protection", "deletion_protection delete_protection disable_api_termination term_protect"),
     ("expires", "expiry expiration expires_in expires_after"),

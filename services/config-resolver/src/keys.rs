@@ -25,7 +25,8 @@ const TABLE: &[(Kind, &str)] = &[
         Kind::Launch,
         "provider location image owner size del_root_vol_on_destroy del_all_vols_on_destroy rename_on_destroy \
          min_instance max_instance userdata userdata_file wait_for_ip_timeout on_failure requires private_key \
-         key_filename ssh_keyfile ssh_key_file password instance_id autoscaling_group protect expires ignore_drift",
+         key_filename ssh_keyfile ssh_key_file password instance_id autoscaling_group protect expires ignore_drift \
+         balancers dns",
     ),
     (
         Kind::Deploy,
@@ -107,7 +108,7 @@ const TABLE: &[(Kind, &str)] = &[
 /// The keys under `natron:`. Each service reads and judges its own.
 pub fn natron() -> impl Iterator<Item = &'static str> {
     let own = "installation nats sealing_key_file stream_replicas stream_megabytes sweep_seconds enrol_concurrency \
-               minion_timeout state_timeout relay skip_providers groups notices access http history_days";
+               minion_timeout state_timeout relay skip_providers groups notices access http history_days masters";
     clouds::all().map(|cloud| cloud.natron_keys).chain([own]).flat_map(str::split_whitespace)
 }
 

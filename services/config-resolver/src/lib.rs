@@ -4,6 +4,7 @@
 //! line uses [`load_map`] to turn a map into a request, and [`check()`] and [`explain()`] on their own. What is particular to a
 //! cloud is in that cloud's crate, and comes here through [`register`].
 
+mod balancers;
 mod baseline;
 mod check;
 mod check_sdb;
@@ -23,6 +24,7 @@ mod machine;
 mod map;
 mod map_files;
 mod mask;
+mod masters;
 mod operator;
 mod order;
 mod own_settings;

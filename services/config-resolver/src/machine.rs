@@ -44,6 +44,8 @@ pub struct Machine {
     pub on_failure: OnFailure,
     pub protect: bool,
     pub lifetime: Option<Span>,
+    /// Each with where it is written.
+    pub balancers: Vec<(natron_schemas::internal::balancer::Balancer, String)>,
     /// `ignore_drift`.
     pub ignored: Vec<String>,
     pub baseline: natron_schemas::internal::resolve::Baseline,
@@ -97,7 +99,10 @@ impl Machine {
         requires.sort();
         requires.dedup();
         let mut shown = Node::empty_map(&settings.node.origin);
-        let previewed = ["instance_id image size protect expires", cloud.map_or("", |cloud| cloud.previewed)];
+        let previewed = [
+            "instance_id image size protect expires balancers dns",
+            cloud.map_or("", |cloud| cloud.previewed),
+        ];
         for (key, node) in previewed
             .into_iter()
             .flat_map(str::split_whitespace)
@@ -114,6 +119,7 @@ impl Machine {
         let inputs = subject.inputs.take_used();
         Self {
             protect: settings.flag("protect").unwrap_or(false),
+            balancers: crate::balancers::read(subject),
             ignored,
             lifetime: lifetime(subject).filter(|_| !is_in_group),
             is_in_group,
@@ -164,7 +170,10 @@ impl Machine {
             Digest::of(&(name, profile, site, launch, enrolment, deploy, keysize, requires, on_failure));
         // Left out where they say nothing, since saved plans hold this digest.
         let later = (self.instance_id.clone(), self.protect, self.lifetime);
-        if later == Default::default() { digest } else { Digest::of(&(digest, later)) }
+        let digest = if later == Default::default() { digest } else { Digest::of(&(digest, later)) };
+        let balancers = Vec::from_iter(self.balancers.iter().map(|(balancer, _)| balancer));
+        let latest = (balancers, self.files.as_ref().map(|files| files.masters.clone()).unwrap_or_default());
+        if latest == Default::default() { digest } else { Digest::of(&(digest, latest)) }
     }
 
     pub fn preview(&self) -> Preview {

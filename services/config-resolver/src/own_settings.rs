@@ -67,6 +67,10 @@ fn in_block(block: &Node) -> Vec<Problem> {
                 }
                 mistake_in(node, |_: Settings| Ok(()))
             }
+            "masters" => {
+                problems.extend(crate::masters::read(node).err());
+                None
+            }
             "notices" => {
                 mistake_in(node, |all: Vec<QueueSettings>| all.iter().try_for_each(QueueSettings::check))
             }

@@ -85,6 +85,7 @@ impl<'a> Sealer<'a> {
             on_failure,
             protect,
             lifetime,
+            balancers,
             ignored,
             baseline,
             overridden,
@@ -110,6 +111,7 @@ impl<'a> Sealer<'a> {
                 keysize,
                 deploy: self.deploy(deploy, contents).await?,
                 local_master: files.local_master,
+                masters: files.masters,
                 new_master: files
                     .new_master
                     .zip(master_deploy.cloned())
@@ -137,6 +139,7 @@ impl<'a> Sealer<'a> {
             baseline,
             protect,
             lifetime,
+            balancers,
             ignored,
             overridden,
             digest,

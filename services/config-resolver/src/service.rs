@@ -38,6 +38,8 @@ use crate::templates::{
 };
 use crate::{baseline, clouds, domains, explain, mask, sites};
 
+use natron_schemas::internal::resolve::ListMasters;
+
 /// Each costs a call to the broker.
 const OPENED_AT_ONCE: usize = 32;
 
@@ -59,6 +61,8 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(move |question| list_domains(shared.clone(), question)).await?;
     let shared = resolver.clone();
     context.answer(move |question| pin(shared.clone(), question)).await?;
+    let shared = resolver.clone();
+    context.answer(move |ListMasters {}| list_masters(shared.clone())).await?;
     let shared = resolver.clone();
     context.answer(move |question| resolve_group(shared.clone(), question)).await?;
     let shared = resolver.clone();
@@ -84,6 +88,11 @@ impl Resolver {
 
 async fn list_config(resolver: Resolver) -> Result<query::ConfigView, Failure> {
     with_sdb(&resolver, |config, _| Ok((config.view(), BTreeSet::new()))).await
+}
+
+async fn list_masters(resolver: Resolver) -> Result<natron_schemas::Masters, Failure> {
+    with_sdb(&resolver, |config, _| Ok((crate::masters::all(config).map_err(failure)?, BTreeSet::new())))
+        .await
 }
 
 async fn list_domains(resolver: Resolver, asked: Domains) -> Result<Vec<Option<String>>, Failure> {
@@ -165,6 +174,9 @@ async fn pin(
     Ok(Pinned {
         template,
         has_minions,
+        masters: machine.files.as_ref().map(|files| files.masters.clone()).unwrap_or_default(),
+        balancers: machine.balancers.iter().map(|(balancer, _)| balancer.clone()).collect(),
+        markets: pin::markets(machine),
         protect: machine.protect,
         expires: machine.lifetime.is_some(),
         ignored: machine.ignored.clone(),

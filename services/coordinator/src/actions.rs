@@ -1,4 +1,5 @@
-//! Actions on machines and functions of providers. They have no life cycle: each is one call to an executor.
+//! Actions on machines and functions of providers. Each is one call to an executor. Around one that stops or starts a
+//! machine, the machine's life cycle takes it out of its balancers and puts it back.
 
 use std::time::Duration;
 
@@ -16,9 +17,14 @@ use natron_schemas::{
 
 use crate::{Coordinator, plan::Subject};
 
+use natron_schemas::{JobId, request::RollTask};
+
 /// How long a machine has to stop or start.
 const POWER_TIMEOUT: Duration = Duration::from_secs(600);
 const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// Beyond the hour for which a target group can let connections end.
+const BALANCE_TIMEOUT: Duration = Duration::from_secs(70 * 60);
+const LOOK_AT_RECORD_EVERY: Duration = Duration::from_millis(250);
 
 impl Coordinator {
     /// With no token, the executor does only what is read-only.
@@ -47,25 +53,89 @@ impl Coordinator {
     ) -> Result<(), Failure> {
         let Submission::Action(action) = request else { return Ok(()) };
         let token = Digest::of(&(&self.installation, action, &name));
-        let before = match wanted_state(action).and(subject.target()).filter(|it| it.generation.is_some()) {
-            Some(target) => self.bus.machine(&target.name).await?,
+        let is_reboot = action.action == "reboot";
+        let target = subject
+            .target()
+            .filter(|it| it.generation.is_some() && (is_reboot || wanted_state(action).is_some()));
+        let before = match target {
+            Some(target) => {
+                self.bus.machine(&target.name).await?.filter(|record| has_instance_of(record, target))
+            }
             None => None,
         };
-        if let Some(status) = before.as_ref().and_then(MachineRecord::status).filter(|it| sets_power(it)) {
+        if let Some(status) =
+            before.as_ref().and_then(MachineRecord::status).filter(|it| sets_power(it, &action.job))
+        {
             let busy = status.busy(&name);
             return self.end_action(action, name, Err(busy)).await;
         }
-        // Beforehand, so that no fleet takes it for ill while it stops.
-        self.note_power(before.as_ref(), wanted_state(action) == Some(InstanceState::Stopped)).await?;
-        let outcome = match self.call_executor(action, &subject, Some(token.clone())).await {
-            Ok(acted) => self.announce(action, &name, &subject, acted, token).await,
-            Err(failure) => {
-                let was_off = before.as_ref().and_then(MachineRecord::spec).is_some_and(|spec| spec.is_off);
-                self.note_power(before.as_ref(), was_off).await?;
-                Err(failure)
+        let outcome = match (before, target) {
+            (Some(record), Some(target)) if is_reboot && is_behind_balancers(&record) => {
+                let job = action.job.clone();
+                let roll = MachineFact::Roll { job, target: target.clone(), task: RollTask::Reboot };
+                return self.machines.apply(name, roll).await.map(drop);
             }
+            (Some(record), _) if !is_reboot => self.switch_power(action, &subject, &record, token).await,
+            _ => match self.call_executor(action, &subject, Some(token.clone())).await {
+                Ok(acted) => self.announce(action, &name, &subject, acted, token).await,
+                Err(failure) => Err(failure),
+            },
         };
         self.end_action(action, name, outcome).await
+    }
+
+    async fn switch_power(
+        &self,
+        action: &Action,
+        subject: &Subject,
+        before: &MachineRecord,
+        token: Digest,
+    ) -> Result<(), Failure> {
+        let stops = wanted_state(action) == Some(InstanceState::Stopped);
+        // Beforehand, so that it leaves its balancers, and no fleet takes it for ill while it stops.
+        self.note_power(before, stops).await?;
+        let switching = async {
+            if stops {
+                self.wait_for_balancers(&before.name, true).await?;
+            }
+            self.call_executor(action, subject, Some(token.clone())).await
+        };
+        match switching.await {
+            Ok(acted) => self.announce(action, &before.name, subject, acted, token).await?,
+            Err(failure) => {
+                self.note_power(before, before.spec().is_some_and(|spec| spec.is_off)).await?;
+                return Err(failure);
+            }
+        }
+        if !stops && is_behind_balancers(before) {
+            // Again, since its record shows only now that it runs.
+            self.note_power(before, false).await?;
+            self.wait_for_balancers(&before.name, false)
+                .await
+                .map_err(|why| why.context("it runs, and is out of service"))?;
+        }
+        Ok(())
+    }
+
+    /// Until it has left them all if it `is_off`, and otherwise until it is in those that it should be in.
+    async fn wait_for_balancers(&self, name: &MachineName, is_off: bool) -> Result<(), Failure> {
+        let deadline = tokio::time::Instant::now() + BALANCE_TIMEOUT;
+        while tokio::time::Instant::now() < deadline {
+            let Some(record) = self.bus.machine(name).await? else { return Ok(()) };
+            let is_at_rest = record.phase().is_at_rest();
+            if if is_off { record.service.memberships.is_empty() } else { is_at_rest && record.is_balanced() }
+            {
+                return Ok(());
+            }
+            if record.spec().is_none_or(|spec| spec.is_off != is_off) || record.is_ending() {
+                return Err(Failure::new(Code::Superseded, "another job has changed it meanwhile"));
+            }
+            if let Some(failure) = record.service.failure.filter(|_| is_at_rest) {
+                return Err(failure);
+            }
+            tokio::time::sleep(LOOK_AT_RECORD_EVERY).await;
+        }
+        Err(Failure::new(Code::Timeout, "gave up waiting for the fleet-controller to change its balancers"))
     }
 
     async fn end_action(
@@ -83,8 +153,8 @@ impl Coordinator {
         self.tell_job(&action.job, JobFact::Settled(Box::new(event))).await.map(drop)
     }
 
-    async fn note_power(&self, record: Option<&MachineRecord>, is_off: bool) -> Result<(), Failure> {
-        if let Some((record, instance)) = record.and_then(|record| Some((record, record.instance()?))) {
+    async fn note_power(&self, record: &MachineRecord, is_off: bool) -> Result<(), Failure> {
+        if let Some(instance) = record.instance() {
             let power = MachineFact::Power { instance: instance.id.clone(), is_off };
             self.machines.apply(record.name.clone(), power).await?;
         }
@@ -190,9 +260,20 @@ impl Coordinator {
     }
 }
 
+/// The name may have passed to another instance since the plan was made.
+fn has_instance_of(record: &MachineRecord, target: &Target) -> bool {
+    target.instance.as_ref().zip(record.status()).is_some_and(|(instance, status)| status.holds(&instance.id))
+}
+
+fn is_behind_balancers(record: &MachineRecord) -> bool {
+    record.spec().is_some_and(|spec| !spec.balancers.is_empty())
+}
+
 /// Whether another job is stopping or starting the instance, and would undo a stop or a start.
-fn sets_power(status: &Status) -> bool {
+fn sets_power(status: &Status, own: &JobId) -> bool {
     match status {
+        Status::Updating { job, .. } if job == own => false,
+        Status::Updating { work: Work::Reboot | Work::Leave(Some(_)), .. } => true,
         Status::Updating { work: Work::Update(order), .. } => {
             order.update.as_ref().is_some_and(|it| it.restarts)
         }

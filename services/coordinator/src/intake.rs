@@ -135,7 +135,7 @@ impl Coordinator {
         let fleet = request.name.clone();
         let stored = async {
             self.admit(actor, &Submission::Fleet(request.clone())).await?;
-            self.bus.call(&ChangeFleet(request.clone())).await?;
+            self.bus.call(&ChangeFleet { request: request.clone(), actor: actor.name.clone() }).await?;
             self.history.write(fleet_entry(actor, &request)).await
         };
         let stored = stored.await;
@@ -180,6 +180,7 @@ impl Coordinator {
                 MachineFact::Adopt { job, target, policy: Default::default(), created_by: actor }
             }
             Task::Forget(target) => MachineFact::Forget { job, target },
+            Task::Roll(target, task) => MachineFact::Roll { job, target, task },
             Task::Amend(target) => {
                 let &Submission::Amend(Amend { protect, lifetime, .. }) = request else { return Ok(()) };
                 MachineFact::Amend { job, target, protect, lifetime }

@@ -81,6 +81,9 @@ fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&MachineRec
         (MachineFact::Vanished { .. } | MachineFact::Seen { .. }, _) => {
             only_from(Some(Worker::Inventory), sender)
         }
+        (MachineFact::Notice { .. } | MachineFact::Mend { .. } | MachineFact::LeftBalancers(_), _) => {
+            only_from(Some(Worker::FleetController), sender)
+        }
         _ => Verdict::Forbidden,
     }
 }
@@ -95,7 +98,10 @@ fn may_be_naming(sender: Worker, step_id: &StepId, machine: &MachineRecord) -> b
 /// The worker that has the command of the machine's present step.
 fn awaited(machine: &MachineRecord) -> Option<Worker> {
     match machine.phase() {
-        Phase::Verifying | Phase::Draining => Some(Worker::FleetController),
+        Phase::Verifying | Phase::Joining | Phase::Leaving | Phase::Draining => Some(Worker::FleetController),
+        Phase::Updating if matches!(machine.status()?, Status::Updating { work: Work::States(_), .. }) => {
+            Some(Worker::FleetController)
+        }
         Phase::Checking => Some(Worker::Inventory),
         Phase::RestoringKey => Some(Worker::Bridge),
         Phase::Restoring => Some(Worker::Executor(machine.parked.as_ref()?.spec.placement.driver)),
@@ -172,7 +178,7 @@ mod tests {
                 Some(Worker::Executor(Driver::EC2)),
             ),
             (
-                Status::RemovingKey { teardown: teardown(), instance: None, minion: minion() },
+                Status::RemovingKey { teardown: teardown(), instance: None, minion: minion(), done: 0 },
                 Some(Worker::Bridge),
             ),
             (Status::Ready(Assets::Key(minion())), None),

@@ -295,7 +295,7 @@ mod tests {
         let minion = Minion::new("web1".into(), true, None);
         let teardown = Teardown { cause: Cause::Vanished, jobs: Vec::new(), order: None, failure: None };
         let machine =
-            Some(Machine { spec, status: Status::RemovingKey { teardown, instance: None, minion } });
+            Some(Machine { spec, status: Status::RemovingKey { teardown, instance: None, minion, done: 0 } });
         let state = MachineRecord { machine, ..MachineRecord::vacant("web1".into(), Time(0)) };
         let mut record = Record { due: state.due(Time(0)), state, outbox: Vec::new(), trace: None };
         for minute in 1..=8 {

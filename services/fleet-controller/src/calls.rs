@@ -13,17 +13,30 @@ use natron_schemas::{
         fleets::{ChangeFleet, Inquire, Review, ReviewFleet, TemplatesInUse},
         resolve::Pin,
     },
-    query::{Change, Difference, Drift, MachineStatus, MachineView, Machines, Remedy, Verb},
+    query::{Change, Drift, Machines, Remedy, Verb},
     request::{Apply, MapEntry, Provision, Submission},
     subject::token,
 };
 
 use crate::{
     change::{self, Found, Obstacles, Resolved},
-    health_check, observe,
+    health_check,
     record::{Fleet, Job, Mode, Revision, Template},
     remedies::Remedies,
     report,
+};
+
+use crate::{
+    findings::{sort_out, with_findings},
+    health_check::Reachable,
+    plan,
+    record::State,
+    roll,
+};
+use natron_schemas::{
+    fleet::{RevisionList, Revisions, StateTest},
+    internal::resolve::Markets,
+    request::RollTask,
 };
 
 /// Keeps a plan's request small.
@@ -39,11 +52,18 @@ pub struct Calls {
     store: Store<Fleet>,
     /// Cancelled once the services act. A local stack that only answers questions looks after no fleet.
     awake: CancellationToken,
+    state_timeout: std::time::Duration,
 }
 
 impl Calls {
-    pub fn new(bus: &Bus, awake: CancellationToken) -> Self {
-        Self { bus: bus.clone(), client: Client::on(bus.clone()), store: bus.store(Bucket::Fleets), awake }
+    pub fn new(bus: &Bus, awake: CancellationToken, state_timeout: std::time::Duration) -> Self {
+        Self {
+            bus: bus.clone(),
+            client: Client::on(bus.clone()),
+            store: bus.store(Bucket::Fleets),
+            awake,
+            state_timeout,
+        }
     }
 
     pub async fn list(self, Fleets { name }: Fleets) -> Result<Vec<FleetView>, Failure> {
@@ -66,12 +86,40 @@ impl Calls {
         Ok(views)
     }
 
-    pub async fn plan(self, FleetPlan { request }: FleetPlan) -> Result<PlannedFleet, Failure> {
+    pub async fn revisions(self, Revisions { name }: Revisions) -> Result<RevisionList, Failure> {
+        let fleet = self.read(&name).await?.filter(is_there).ok_or_else(|| change::unknown(&name))?;
+        Ok(RevisionList { revisions: fleet.revision_views() })
+    }
+
+    pub async fn plan(self, FleetPlan { request, test }: FleetPlan) -> Result<PlannedFleet, Failure> {
         Submission::Fleet(request.clone()).check()?;
         let before = self.read(&request.name).await?;
         let (resolved, obstacles) = self.prepare(before.as_ref(), &request, false).await?;
         let after = change::apply(before.clone(), &request, resolved.as_ref(), &obstacles, Time::now())?;
-        Ok(change::plan(before.as_ref(), &after, resolved, &obstacles))
+        let mut planned = plan::plan(before.as_ref(), &after, resolved, &obstacles);
+        check_confirmed(&request, &planned)?;
+        if let FleetChange::Roll(action) = &request.change
+            && let Some(RollTask::States(state)) = roll::task_of(action).filter(|_| test)
+        {
+            planned.test = self.test_states(&after, state).await?;
+        }
+        Ok(planned)
+    }
+
+    /// None if no member is healthy.
+    async fn test_states(&self, fleet: &Fleet, state: Option<String>) -> Result<Option<StateTest>, Failure> {
+        let Some((name, _)) = fleet.members.iter().find(|(_, member)| member.state == State::Healthy) else {
+            return Ok(None);
+        };
+        let Some(record) = self.bus.machine(name).await? else { return Ok(None) };
+        let Some(minion) = Reachable::of(&record) else { return Ok(None) };
+        let mut job = minion.state_job(state, self.state_timeout);
+        job.kwargs.insert("test".into(), true.into());
+        let returned =
+            if minion.answers(&self.bus).await? { minion.run(&self.bus, job).await? } else { None };
+        let (would_change, problem) = returned
+            .map_or((Vec::new(), Some("it does not answer".into())), |it| (it.would_change, it.problem));
+        Ok(Some(StateTest { member: name.clone(), would_change, problem }))
     }
 
     pub async fn templates(self, TemplatesInUse {}: TemplatesInUse) -> Result<Vec<TemplateId>, Failure> {
@@ -86,7 +134,7 @@ impl Calls {
         change::review(self.read(&request.name).await?.filter(is_there), &request.change, &request.name)
     }
 
-    pub async fn change(self, ChangeFleet(request): ChangeFleet) -> Result<(), Failure> {
+    pub async fn change(self, ChangeFleet { request, actor }: ChangeFleet) -> Result<(), Failure> {
         let key = token(&request.name);
         let mut prepared = None;
         loop {
@@ -103,8 +151,11 @@ impl Calls {
                 Some(known) => prepared.insert(known),
                 None => prepared.insert((basis, self.prepare(entry.value.as_ref(), &request, true).await?)),
             };
-            let after =
+            let mut after =
                 change::apply(entry.value.clone(), &request, resolved.as_ref(), obstacles, Time::now())?;
+            let planned = plan::plan(entry.value.as_ref(), &after, resolved.clone(), obstacles);
+            check_confirmed(&request, &planned)?;
+            after.note_revision(&actor, planned.drift, Time::now());
             if self.store.update(&key, &after, entry.revision).await? != Written::Conflict {
                 if let Some(before) = &entry.value {
                     report::announce(&self.bus, before, &after, Vec::new()).await;
@@ -132,8 +183,11 @@ impl Calls {
         let known = fleet.into_iter().flat_map(|fleet| fleet.jobs).find(|job| job.id == id);
         let error =
             Some(Failure::new(Code::NotFound, format!("the bus has lost the fleet {name}; apply it again")));
-        report::answer_for(&self.bus, &known.unwrap_or(Job { id, has_ended: true, is_scale: false, error }))
-            .await
+        report::answer_for(
+            &self.bus,
+            &known.unwrap_or(Job { id, has_ended: true, is_scale: false, runs_while_paused: false, error }),
+        )
+        .await
     }
 
     async fn read(&self, name: &str) -> Result<Option<Fleet>, Failure> {
@@ -165,7 +219,8 @@ impl Calls {
         }
         let mut obstacles = sort_out(machines, fleet, request);
         if let FleetChange::Apply(spec) = &request.change {
-            self.find_outdated(&mut obstacles.found, request, spec).await?;
+            let markets = resolved.as_ref().and_then(|it| it.template.markets.as_ref());
+            self.find_outdated(&mut obstacles.found, request, spec, markets).await?;
         }
         Ok((resolved, obstacles))
     }
@@ -175,6 +230,7 @@ impl Calls {
         found: &mut BTreeMap<MachineName, Found>,
         request: &FleetRequest,
         spec: &FleetSpec,
+        markets: Option<&Markets>,
     ) -> Result<(), Failure> {
         if found.is_empty() {
             return Ok(());
@@ -182,7 +238,11 @@ impl Calls {
         let names: Vec<_> = found.keys().cloned().collect();
         for change in self.plan_for(&names, request, spec).await? {
             change.error.map_or(Ok(()), Err)?;
-            let is_outdated = change.drift.values().any(|it| it.remedy() != Remedy::Update);
+            // The fleet itself sees to the share of spot instances.
+            let is_compared =
+                |key: &String| markets.is_none_or(|markets| !markets.on_demand.contains_key(key));
+            let is_outdated =
+                change.drift.iter().any(|(key, it)| is_compared(key) && it.remedy() != Remedy::Update);
             found.entry(change.name).and_modify(|it| it.is_outdated = is_outdated);
         }
         Ok(())
@@ -275,6 +335,12 @@ impl Calls {
                 "`health.function` and `drain` need minions of this master, and the profile makes none";
             return Err(Failure::new(Code::BadConfig, message));
         }
+        if spec.spot.is_some() && pinned.markets.is_none() {
+            return Err(Failure::new(
+                Code::BadConfig,
+                format!("`spot` cannot be had on {}", placement.driver),
+            ));
+        }
         let has_minions = pinned.has_minions;
         let protect = pinned.protect;
         let mut template = Template {
@@ -287,6 +353,9 @@ impl Calls {
             places: pinned.places,
             sizes: pinned.sizes,
             has_minions,
+            masters: pinned.masters,
+            balancers: pinned.balancers,
+            markets: spec.spot.and(pinned.markets),
             protect,
         };
         let drifts: Vec<_> = earlier
@@ -318,6 +387,17 @@ impl Calls {
     }
 }
 
+fn check_confirmed(request: &FleetRequest, planned: &PlannedFleet) -> Result<(), Failure> {
+    if request.confirmed.as_ref().is_some_and(|digest| *digest != planned.digest) {
+        let message = format!(
+            "the fleet {} or its profile changed after the plan was made; plan it again",
+            request.name
+        );
+        return Err(Failure::new(Code::PlanChanged, message));
+    }
+    Ok(())
+}
+
 fn is_there(fleet: &Fleet) -> bool {
     fleet.mode != Mode::Destroyed
 }
@@ -328,67 +408,4 @@ fn unreadable_view(Unreadable { name, failure, .. }: Unreadable) -> Option<Fleet
     let summary =
         Summary { name, profile: String::new(), revision: 0, count: 0, ready: 0, updated: 0, status, reason };
     Some(FleetView { summary, names: "{id}".to_owned().try_into().ok()?, members: Vec::new() })
-}
-
-fn sort_out(machines: Vec<MachineView>, fleet: Option<&Fleet>, request: &FleetRequest) -> Obstacles {
-    let own = Owner::fleet(&request.name);
-    let mut obstacles = Obstacles::default();
-    for MachineView { name, instance, owner, protected, status, .. } in machines {
-        let id = instance.as_ref().map(|instance| instance.id.as_str());
-        let is_own = owner.as_ref() == Some(&own);
-        if let Some(instance) =
-            instance.as_ref().filter(|it| is_own && !it.state.is_over() && !it.assets.is_empty())
-        {
-            obstacles.assets.insert(name.clone(), instance.assets.clone());
-        }
-        let is_known =
-            |fleet: &Fleet| fleet.members.contains_key(&name) || fleet.interrupted.contains_key(&name);
-        if fleet
-            .zip(owner.as_ref())
-            .is_some_and(|(fleet, owner)| is_known(fleet) && observe::is_own(fleet, &name, owner, id))
-        {
-            obstacles.protected.extend(protected.then_some(name));
-            continue;
-        }
-        let Some(instance) = instance.filter(|instance| !instance.state.is_over()) else { continue };
-        // Its own machines outlive a lost record, and their tags say whose they are.
-        let owner = owner.unwrap_or(instance.guards.owner);
-        let is_free = !owner.is_named() && instance.group.is_none();
-        let is_wanted = match &request.change {
-            _ if status == MachineStatus::OtherInstallation => false,
-            FleetChange::Apply(spec) => owner == own || (request.adopt && is_free && spec.names.fit(&name)),
-            _ => false,
-        };
-        if is_wanted {
-            obstacles.protected.extend((protected || instance.guards.protected).then(|| name.clone()));
-            obstacles.assets.extend((!instance.assets.is_empty()).then(|| (name.clone(), instance.assets)));
-            obstacles.found.insert(name, Found { instance: instance.id, is_outdated: false });
-        } else if owner != own {
-            obstacles.strangers.insert(name, instance.id);
-        }
-    }
-    obstacles
-}
-
-/// Adds what the same settings have come to mean: a newer image behind a name, or another place.
-fn with_findings(mut drift: Drift, is: &Template, wanted: &Template, ignored: &[String]) -> Drift {
-    if is.image.is_some() && wanted.image.is_some() {
-        drift.retain(|key, _| key != "image" && key != "owner");
-    }
-    if is.image != wanted.image {
-        drift.insert("image".into(), Difference::new(is.image.clone(), wanted.image.clone()));
-    }
-    // Another provider for the same account and region is no move.
-    let is_same_account =
-        is.account.as_ref().map_or(is.site == wanted.site, |_| is.account == wanted.account);
-    if !is_same_account || (is.site.driver, &is.site.region) != (wanted.site.driver, &wanted.site.region) {
-        drift.insert("location".into(), Difference::new(is.site.to_string(), wanted.site.to_string()));
-    }
-    for (key, pinned) in
-        is.pins.iter().filter(|(key, pinned)| wanted.pins.get(*key).is_some_and(|it| it != *pinned))
-    {
-        drift.insert(key.clone(), Difference::new(pinned.clone(), wanted.pins[key].clone()));
-    }
-    drift.retain(|key, _| !ignored.contains(key));
-    drift
 }

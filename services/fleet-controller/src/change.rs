@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
-    Asset, Code, Digest, Failure, JobId, MachineName, Time,
-    fleet::{FleetChange, FleetRequest, FleetSpec, Health, PlannedFleet},
+    Asset, Code, Failure, JobId, MachineName, Time,
+    fleet::{FleetChange, FleetRequest, FleetSpec, Health},
     internal::{fleets::Review, machine::protection_of},
-    query::{Difference, Drift},
+    query::Drift,
 };
-use serde_json::json;
 
 use crate::record::{Backoff, Fleet, Job, Member, Mode, Revision, Stage, State, Template, Update};
+
+use crate::record::UpdateKind;
+use natron_schemas::fleet::{Outcome, RollAction};
 
 const MAX_JOBS: usize = 64;
 
@@ -66,7 +68,8 @@ pub fn apply(
             let health = resolved.health.clone();
             let spec =
                 FleetSpec { overrides: Default::default(), sealed_overrides: None, health, ..*spec.clone() };
-            let revision = Revision { number: 0, spec, template: resolved.template.clone() };
+            let count = spec.count.after_apply(fleet.as_ref().map_or(0, |fleet| fleet.current.count));
+            let revision = Revision { number: 0, spec, count, template: resolved.template.clone() };
             let mut fleet =
                 revise(fleet.unwrap_or_else(|| new(name, revision.clone(), gone, now)), revision, now);
             fleet.discards_data = request.discard_data;
@@ -76,9 +79,20 @@ pub fn apply(
         (change, _, Some(fleet)) => adjust(fleet, change, now)?,
         (_, _, None) => return Err(unknown(name)),
     };
+    if request.change == FleetChange::Roll(RollAction::Replace) {
+        fleet.discards_data = request.discard_data;
+    }
     let is_pause = request.change == FleetChange::Pause;
-    let aim = |fleet: &Fleet| (fleet.current.number, fleet.count(), fleet.mode == Mode::Destroying);
-    if is_pause || before.as_ref().is_some_and(|before| aim(before) != aim(&fleet)) {
+    let is_roll = matches!(request.change, FleetChange::Roll(_));
+    let aim = |fleet: &Fleet| {
+        (fleet.current.number, fleet.count(), fleet.mode == Mode::Destroying, fleet.roll.is_some())
+    };
+    // A scale that comes between is no reason for a roll to fail.
+    let is_scale = matches!(request.change, FleetChange::Scale(_) | FleetChange::ScaleBy { .. });
+    if is_scale && fleet.roll.is_some() && fleet.mode == Mode::Active {
+        let earlier = fleet.jobs.iter_mut().filter(|job| job.is_scale && !job.has_ended);
+        earlier.for_each(|job| job.has_ended = true);
+    } else if is_pause || is_roll || before.as_ref().is_some_and(|before| aim(before) != aim(&fleet)) {
         let message =
             format!("the job {} has {} the fleet", request.job, if is_pause { "paused" } else { "changed" });
         fleet.conclude(Some(Failure::new(Code::Superseded, message)));
@@ -99,8 +113,14 @@ pub fn apply(
     {
         fleet.jobs.remove(oldest);
     }
-    let is_scale = matches!(request.change, FleetChange::Scale(_) | FleetChange::ScaleBy { .. });
-    fleet.jobs.push(Job { id: request.job.clone(), has_ended: is_pause, is_scale, error: None });
+    let runs_while_paused = is_scale && matches!(fleet.mode, Mode::Paused(_));
+    fleet.jobs.push(Job {
+        id: request.job.clone(),
+        has_ended: is_pause,
+        is_scale,
+        runs_while_paused,
+        error: None,
+    });
     Ok(fleet)
 }
 
@@ -109,24 +129,39 @@ pub fn review(fleet: Option<Fleet>, change: &FleetChange, name: &str) -> Result<
     let revisions = fleet.iter().flat_map(|fleet| [Some(&fleet.current), fleet.stable.as_ref()]).flatten();
     let present: Vec<_> = revisions.map(|revision| revision.spec.clone()).collect();
     let protects = fleet.as_ref().is_some_and(|fleet| fleet.current.template.protect);
+    let present_count = fleet
+        .iter()
+        .flat_map(|it| [Some(&it.current), it.stable.as_ref()])
+        .flatten()
+        .map(|it| it.count)
+        .max()
+        .unwrap_or(0);
+    let review = Review { present, wanted: None, present_count, wanted_count: 0, template: None, protects };
+    let count = fleet.as_ref().map_or(0, |fleet| fleet.current.count);
     if let FleetChange::Apply(spec) = change {
-        return Ok(Review { present, wanted: Some(*spec.clone()), template: None, protects });
+        return Ok(Review {
+            wanted: Some(*spec.clone()),
+            wanted_count: spec.count.after_apply(count),
+            ..review
+        });
     }
-    let before = fleet.ok_or_else(|| unknown(name))?;
-    let count = before.current.spec.count;
-    let Revision { spec: mut wanted, template, .. } = adjust(before, change, Time::default())?.current;
-    let only_adds =
-        matches!(change, FleetChange::Scale(_) | FleetChange::ScaleBy { .. }) && wanted.count >= count;
-    match change {
-        FleetChange::Destroy | FleetChange::Pause => {
-            return Ok(Review { present, wanted: None, template: None, protects });
-        }
+    let after = adjust(fleet.ok_or_else(|| unknown(name))?, change, Time::default())?.current;
+    let wanted_count = match change {
+        FleetChange::Destroy | FleetChange::Pause => return Ok(review),
         // Several of these can be under way at once, and only `max` bounds their sum.
-        FleetChange::ScaleBy { by: 1.., max, .. } => wanted.count = *max,
-        _ => {}
-    }
-    let present = if only_adds { Vec::new() } else { present };
-    Ok(Review { present, wanted: Some(wanted), template: Some(template.stored), protects })
+        FleetChange::ScaleBy { by: 1.., max, .. } => after.spec.count.bounds().1.min(*max),
+        _ => after.count,
+    };
+    let only_adds =
+        matches!(change, FleetChange::Scale(_) | FleetChange::ScaleBy { .. }) && after.count >= count;
+    let present = if only_adds { Vec::new() } else { review.present };
+    Ok(Review {
+        present,
+        wanted: Some(after.spec),
+        wanted_count,
+        template: Some(after.template.stored),
+        ..review
+    })
 }
 
 /// Whoever may scale a fleet need not be allowed to pause it.
@@ -153,6 +188,9 @@ fn new(name: &str, current: Revision, gone: Option<Fleet>, now: Time) -> Fleet {
         stable: None,
         previous: None,
         revisions: 0,
+        history: Vec::new(),
+        roll: None,
+        spot: Default::default(),
         canary_passed: false,
         aimed: now,
         discards_data: false,
@@ -176,10 +214,16 @@ fn take_in(fleet: &mut Fleet, found: &BTreeMap<MachineName, Found>, now: Time) {
 }
 
 fn revise(mut fleet: Fleet, mut revision: Revision, now: Time) -> Fleet {
-    fleet.mode = Mode::Active;
+    // Otherwise a routine apply would try a release again that has just failed.
+    if std::mem::replace(&mut fleet.mode, Mode::Active) != Mode::Active {
+        fleet.abandon_roll();
+    }
     if revision.template.id != 0
         && (&revision.spec, &revision.template) == (&fleet.current.spec, &fleet.current.template)
     {
+        if revision.count != fleet.current.count {
+            fleet.scale(revision.count);
+        }
         return fleet;
     }
     fleet.revisions += 1;
@@ -194,28 +238,44 @@ fn revise(mut fleet: Fleet, mut revision: Revision, now: Time) -> Fleet {
 fn adjust(mut fleet: Fleet, change: &FleetChange, now: Time) -> Result<Fleet, Failure> {
     let name = fleet.name.clone();
     let refuse = |why: &str| Err(Failure::new(Code::BadRequest, format!("the fleet {name} {why}")));
+    let (least, most) = fleet.current.spec.count.bounds();
     match (change, &fleet.mode) {
         (FleetChange::Destroy, _) => {
             // Should it be paused and resumed, it must not be made anew.
             fleet.scale(0);
+            fleet.abandon_roll();
             fleet.mode = Mode::Destroying;
         }
-        (FleetChange::Pause, _) => fleet.mode = Mode::Paused("it was paused by hand".into()),
+        (FleetChange::Pause, _) => {
+            fleet.roll.iter_mut().for_each(|roll| roll.has_failed = false);
+            fleet.mode = Mode::Paused("it was paused by hand".into());
+        }
         (_, Mode::Destroying) => return refuse("is being destroyed"),
-        (FleetChange::Resume, _) => fleet.mode = Mode::Active,
+        (FleetChange::Resume, _) => {
+            fleet.roll.iter_mut().for_each(|roll| roll.has_failed = false);
+            fleet.mode = Mode::Active;
+        }
         (FleetChange::Rollback, _) => {
             let unfinished = fleet.stable.clone().filter(|stable| stable.number != fleet.current.number);
-            let Some(mut revision) = unfinished.or(fleet.previous.clone()) else {
+            let Some(revision) = unfinished.or(fleet.previous.clone()) else {
                 return refuse("has no earlier revision");
             };
-            revision.spec.count = fleet.current.spec.count;
-            fleet.mode = Mode::Active;
-            fleet.aim_at(revision, now);
+            fleet.roll_back(revision, now);
         }
-        (_, Mode::Paused(_)) => return refuse(&format!("is paused; run `natron fleet resume {name}` first")),
+        (FleetChange::RollbackTo(number), _) if *number == fleet.current.number => {
+            return refuse(&format!("is at revision {number} already"));
+        }
+        (FleetChange::RollbackTo(number), _) => fleet.roll_back(fleet.revision(*number)?, now),
+        (FleetChange::Roll(action), _) => fleet.begin_roll(action, now)?,
+        (FleetChange::Scale(count), _) if !(least..=most).contains(count) => {
+            return refuse(&format!(
+                "is declared with {least} to {most} members; to go beyond, apply its file with another `count`"
+            ));
+        }
         (FleetChange::Scale(count), _) => fleet.scale(*count),
         (&FleetChange::ScaleBy { by, min, max }, _) => {
-            fleet.scale(fleet.current.spec.count.saturating_add_signed(by).min(max).max(min));
+            let count = fleet.current.count.saturating_add_signed(by).min(max).max(min);
+            fleet.scale(count.min(most).max(least));
         }
         _ => return refuse("cannot be changed in that way"),
     }
@@ -223,8 +283,20 @@ fn adjust(mut fleet: Fleet, change: &FleetChange, now: Time) -> Result<Fleet, Fa
 }
 
 impl Fleet {
+    fn roll_back(&mut self, revision: Revision, now: Time) {
+        if self.outcome() != Some(Outcome::Failed) {
+            self.set_outcome(Outcome::RolledBack);
+        }
+        self.mode = Mode::Active;
+        self.aim_at(Revision { count: self.current.count, ..revision }, now);
+    }
+
     /// An earlier revision needs a canary too, since its image may have gone meanwhile.
     pub fn aim_at(&mut self, revision: Revision, now: Time) {
+        if self.outcome() == Some(Outcome::RollingOut) {
+            self.set_outcome(Outcome::Superseded);
+        }
+        self.abandon_roll();
         if revision.template.id != self.current.template.id {
             (self.canary_passed, self.aimed) = (false, now);
         }
@@ -238,20 +310,24 @@ impl Fleet {
             let known = &self.revision_of(member).template;
             if known.stored != wanted.stored {
                 let restarts = known.sizes.iter().any(|size| !wanted.sizes.contains(size))
-                    || member.update.as_ref().is_some_and(|it| it.restarts);
-                due.push((name.clone(), Update { restarts, stage: Stage::Due }));
+                    || member.awaits(UpdateKind::Restart);
+                let kind = if restarts { UpdateKind::Restart } else { UpdateKind::Settings };
+                due.push((name.clone(), Update { kind, stage: Stage::Due }));
             }
         }
         for (name, update) in due {
             self.members.entry(name).and_modify(|member| member.update = Some(update));
         }
         self.current = revision;
+        if !self.is_proven() {
+            self.set_outcome(Outcome::RollingOut);
+        }
     }
 
     /// A rollback does not undo it.
     pub fn scale(&mut self, count: u32) {
         let kept = [Some(&mut self.current), self.stable.as_mut(), self.previous.as_mut()];
-        kept.into_iter().flatten().for_each(|revision| revision.spec.count = count);
+        kept.into_iter().flatten().for_each(|revision| revision.count = count);
     }
 }
 
@@ -283,10 +359,10 @@ fn check(fleet: &Fleet, Obstacles { protected, strangers, .. }: &Obstacles) -> R
 
 /// Data passes only to a successor of the same name.
 fn check_data(fleet: &Fleet, obstacles: &Obstacles) -> Result<(), Failure> {
-    let names = &fleet.current.spec.names;
+    let FleetSpec { names, max_age, spot, .. } = &fleet.current.spec;
+    let is_replaced = |member: &Member| fleet.is_outdated(member) || max_age.is_some() || spot.is_some();
     let loses_its_name = |name: &MachineName| {
-        !names.fit(name)
-            || (!names.are_numbered() && fleet.members.get(name).is_some_and(|it| fleet.is_outdated(it)))
+        !names.fit(name) || (!names.are_numbered() && fleet.members.get(name).is_some_and(is_replaced))
     };
     let at_risk = obstacles.assets.iter().find(|(name, _)| loses_its_name(name));
     let Some((name, assets)) = at_risk.filter(|_| !fleet.discards_data && fleet.count() > 0) else {
@@ -294,86 +370,8 @@ fn check_data(fleet: &Fleet, obstacles: &Obstacles) -> Result<(), Failure> {
     };
     let message = format!(
         "{name} would give way to a machine of another name, which cannot take over {}. Keep lasting `names` such as \
-         web{{n}}, or apply the fleet's file with --discard-data",
+         web{{n}}, or give --discard-data",
         Asset::in_words(assets)
     );
     Err(Failure::new(Code::WouldLoseData, message))
-}
-
-/// What becomes of the disks and addresses of each member that the fleet has no place for.
-fn fates(fleet: &Fleet, obstacles: &Obstacles) -> Vec<String> {
-    let fixed = fleet.fixed_names().map(BTreeSet::from_iter);
-    let may_go = |name: &MachineName| match &fixed {
-        Some(fixed) => !fixed.contains(name),
-        None => {
-            fleet.members.len() > fleet.count()
-                || fleet.members.get(name).is_none_or(|it| fleet.is_outdated(it))
-        }
-    };
-    let verb = if fixed.is_some() { "goes" } else { "may go" };
-    let mut fates = Vec::new();
-    for (name, assets) in obstacles.assets.iter().filter(|(name, _)| may_go(name)) {
-        let fate = |asset: &Asset| {
-            format!("{asset} is {}", if asset.ends_with_instance { "deleted" } else { "kept" })
-        };
-        fates.push(format!("{name} {verb}: {}", Vec::from_iter(assets.iter().map(fate)).join(", ")));
-    }
-    fates
-}
-
-pub fn plan(
-    before: Option<&Fleet>,
-    after: &Fleet,
-    resolved: Option<Resolved>,
-    obstacles: &Obstacles,
-) -> PlannedFleet {
-    let before = before.filter(|fleet| fleet.mode != Mode::Destroyed);
-    let (mut drift, mut warnings) = resolved.map(|it| (it.drift, it.warnings)).unwrap_or_default();
-    warnings.extend(fates(after, obstacles));
-    let changes_machines =
-        !drift.is_empty() || before.is_some_and(|it| it.current.number > after.current.number);
-    if let Some(before) = before {
-        let [is, wanted] = [before, after].map(|fleet| {
-            let mut settings = json!(fleet.current.spec);
-            (settings["count"], settings["protect"]) =
-                (fleet.count().into(), fleet.current.template.protect.into());
-            settings["paused"] = matches!(fleet.mode, Mode::Paused(_)).into();
-            let Health { function, timeout, sealed_arguments, args, kwargs } = &fleet.current.spec.health;
-            let has_arguments = sealed_arguments.is_some() || !args.is_empty() || !kwargs.is_empty();
-            let arguments = has_arguments.then(|| format!("<sealed {:.6}>", Digest::of(sealed_arguments)));
-            settings["health"] = json!({"function": function, "arguments": arguments, "timeout": timeout});
-            settings
-        });
-        for (key, wanted) in
-            wanted.as_object().into_iter().flatten().filter(|(key, wanted)| is[*key] != **wanted)
-        {
-            let difference = Difference::new(is[key].clone(), wanted.clone());
-            drift.insert(key.clone(), Difference { in_place: key != "names", ..difference });
-        }
-    }
-    let count = after.count();
-    let present = after.tally(|it| it.state.is_in_service() || it.state.is_arriving());
-    let current =
-        after.tally(|it| (it.state.is_in_service() || it.state.is_arriving()) && !after.is_outdated(it));
-    // An edit that changes no machine, such as one of `protect`, still gives each member the new template.
-    let is_unfinished = before.is_some_and(|it| it.tally(|member| member.update.is_some()) > 0);
-    let is_updated = |member: &Member| {
-        (changes_machines || is_unfinished) && member.update.is_some() && !after.is_outdated(member)
-    };
-    let update = after.tally(|it| it.state == State::Adopting(None) || is_updated(it));
-    let restart =
-        after.tally(|it| is_updated(it) && it.update.as_ref().is_some_and(|update| update.restarts));
-    PlannedFleet {
-        name: after.name.clone(),
-        update: update as u32,
-        restart: restart as u32,
-        from_revision: before.map(|fleet| fleet.current.number),
-        revision: after.current.number,
-        count: count as u32,
-        create: count.saturating_sub(present) as u32,
-        replace: count.min(present).saturating_sub(current) as u32,
-        destroy: present.saturating_sub(count) as u32,
-        drift,
-        warnings,
-    }
 }

@@ -10,7 +10,7 @@ use natron_schemas::{
 };
 
 pub struct DrainJob<'a> {
-    pub minion: String,
+    pub minion: crate::health_check::Reachable,
     pub state: &'a str,
     /// The state goes on running after this.
     pub wait: Duration,
@@ -23,13 +23,11 @@ impl DrainJob<'_> {
     /// Returns what went wrong on the minion.
     pub async fn run(self, bus: &Bus) -> Result<Option<String>, Failure> {
         let job = RunJob {
-            args: vec![self.state.into()],
-            kwargs: [("queue".to_owned(), true.into())].into_iter().collect(),
             once: Some(self.once),
             report_to: self.report_to,
-            ..RunJob::on(vec![self.minion], "state.apply", self.wait.as_secs())
+            ..self.minion.state_job(Some(self.state.into()), self.wait)
         };
-        Ok(bus.call(&job).await?.returns.into_values().find_map(|returned| returned.problem))
+        Ok(self.minion.run(bus, job).await?.and_then(|returned| returned.problem))
     }
 }
 
@@ -41,7 +39,7 @@ pub async fn before_the_cloud_ends(
     state: &str,
     wait: Duration,
 ) -> Result<(), Failure> {
-    let Some(minion) = machine.minion().map(|minion| minion.id.clone()) else { return Ok(()) };
+    let Some(minion) = crate::health_check::Reachable::of(machine) else { return Ok(()) };
     let once = Digest::of(&("drain", &instance.id, instance.launched, machine.latest_job()));
     let progress = |message| Event::progress(JobId::system(), machine.name.clone(), step::DRAINING, message);
     bus.publish_once(once.to_string(), &progress(format!("applying {state}"))).await?;

@@ -42,7 +42,9 @@ pub async fn all((bus, settings): (Bus, Arc<Settings>)) -> Result<Vec<Check>, Fa
     let queues = join_all(settings.queues.iter().map(|it| queue(&bus, it))).await;
     let groups = settings.groups.keys().map(|name| format!("group {name}")).zip(groups);
     let queues = settings.queues.iter().map(|it| format!("queue {}", it.queue)).zip(queues);
-    Ok(groups.chain(queues).map(|(subject, found)| check(subject, found)).collect())
+    let balancers = crate::balancers::check_all(&bus).await?.into_iter();
+    let balancers = balancers.map(|(subject, found)| (subject, found.map(|detail| (detail, Vec::new()))));
+    Ok(groups.chain(queues).chain(balancers).map(|(subject, found)| check(subject, found)).collect())
 }
 
 async fn queue(bus: &Bus, settings: &QueueSettings) -> Result<(String, Vec<String>), Failure> {

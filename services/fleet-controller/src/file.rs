@@ -7,7 +7,9 @@ use natron_schemas::{
 };
 use serde::de::DeserializeOwned;
 
-const GUARDS: [&str; 4] = ["protect", "health", "function", "drain"];
+use natron_schemas::fleet::{Count, Spot, Window};
+
+const GUARDS: [&str; 5] = ["protect", "health", "function", "drain", "window"];
 
 /// One fleet of a file. Its spec has no overrides yet, since those may name files and must be sealed.
 pub struct Declared {
@@ -44,14 +46,39 @@ pub fn read(document: &Node) -> Result<Vec<Declared>, Problem> {
 }
 
 fn fleet(name: String, node: &Node) -> Result<Declared, Problem> {
-    let fields =
-        Fields::of(node, "a fleet", "profile count names overrides protect health drain rollout repair")?;
+    let fields = Fields::of(
+        node,
+        "a fleet",
+        "profile count names overrides protect health drain rollout repair spot max_age window",
+    )?;
     let health = Health::default();
     let rollout = Rollout::default();
     let repair = Repair::default();
     let spec = FleetSpec {
         profile: fields.text("profile")?,
-        count: fields.count()?,
+        count: match node
+            .get("count")
+            .and_then(Node::as_map)
+            .and_then(|_| fields.section("count", "min max").transpose())
+        {
+            None => Count::Fixed(fields.count("count")?),
+            Some(range) => {
+                range.and_then(|it| Ok(Count::Range { min: it.count("min")?, max: it.count("max")? }))?
+            }
+        },
+        spot: match node.get("spot").and_then(Node::as_bool) {
+            Some(is_on) => is_on.then(Spot::default),
+            None => fields.section("spot", "base share")?.map(|it| it.spot()).transpose()?,
+        },
+        max_age: fields.optional("max_age")?,
+        window: match fields.section("window", "cron for timezone")? {
+            None => None,
+            Some(it) => Some(Window {
+                cron: it.text("cron")?,
+                length: it.required("for")?,
+                timezone: it.optional("timezone")?.unwrap_or_else(|| "UTC".into()),
+            }),
+        },
         names: match node.get("names").filter(|names| names.as_map().is_some()) {
             Some(names) => {
                 return Err(Problem::at(&names.origin, "put quotes around `names`, since it starts with {"));
@@ -102,6 +129,10 @@ fn fleet(name: String, node: &Node) -> Result<Declared, Problem> {
     {
         return Err(Problem::at(&batch.origin, "`batch` must be at least one machine"));
     }
+    spec.check().map_err(|(path, why)| {
+        let written = path.iter().fold(node, |section, key| section.get(key).unwrap_or(section));
+        Problem::at(written.key_origin(), why)
+    })?;
     let mut overrides = node.get("overrides").cloned();
     if let Some(overrides) = overrides.as_ref().filter(|overrides| overrides.as_map().is_none()) {
         return Err(Problem::at(
@@ -170,11 +201,17 @@ impl<'a> Fields<'a> {
             .ok_or_else(|| Problem::at(&node.origin, format!("`{key}` should be text, not {}", node.kind())))
     }
 
-    fn count(&self) -> Result<u32, Problem> {
-        let node = self.0.get("count").ok_or_else(|| self.lacks("count"))?;
+    fn spot(&self) -> Result<Spot, Problem> {
+        let usual = Spot::default();
+        let base = self.0.get("base").map(|_| self.count("base")).transpose()?;
+        Ok(Spot { base: base.unwrap_or(usual.base), share: self.optional("share")?.unwrap_or(usual.share) })
+    }
+
+    fn count(&self, key: &str) -> Result<u32, Problem> {
+        let node = self.0.get(key).ok_or_else(|| self.lacks(key))?;
         let count = node.as_int().and_then(|count| count.try_into().ok()).filter(|count| *count <= MAX_COUNT);
         count.ok_or_else(|| {
-            Problem::at(&node.origin, format!("`count` should be a whole number from 0 to {MAX_COUNT}"))
+            Problem::at(&node.origin, format!("`{key}` should be a whole number from 0 to {MAX_COUNT}"))
         })
     }
 
@@ -198,6 +235,14 @@ mod tests {
             ("drain: {timeout: 5m}", "needs `state`"),
             ("health: [a]", "should be a mapping"),
             ("protect:", "`protect` is empty"),
+            ("spot: {share: 120%}", "percentage"),
+            ("spot: {base: -1}", "`base` should be a whole number"),
+            ("max_age: 0s", "cannot be nothing"),
+            ("window: {cron: '0 2 * *', for: 1h}", "five fields"),
+            ("window: {cron: '0 25 * * *', for: 1h}", "`cron`"),
+            ("window: {cron: '0 2 30 2 *', for: 1h}", "never comes"),
+            ("window: {cron: '0 2 * * *'}", "needs `for`"),
+            ("window: {cron: '0 2 * * *', for: 1h, timezone: Europe/Berlim}", "no time zone"),
             ("rollout: {soak: 1.000}", "1.000"),
         ] {
             let text = format!("web:\n  profile: web\n  count: '3'\n  names: web{{n}}\n  {more}\n");

@@ -2,28 +2,35 @@
 //!
 //! `reconcile` decides, purely, from a fleet's record and what `observe` has seen. `control` stores that decision and
 //! then sends its requests. `change` is what a user's request does to the record, and `calls` takes those in.
-//! `member_steps` drains and checks a member when its life cycle asks for that, whoever has begun it.
+//! `member_steps` drains and checks a member when its life cycle asks for that, whoever has begun it. In the same way
+//! `balancers` takes any machine into and out of its balancers.
 //!
 //! It also follows machines that the cloud starts and takes away by itself: see `groups` and `notices`.
 
+mod balancers;
 mod calls;
 mod change;
 mod control;
 mod drain;
 mod examine;
 pub mod file;
+mod findings;
 mod groups;
 mod health_check;
 mod jobs;
 mod member_steps;
 mod notices;
 mod observe;
+mod plan;
 mod reconcile;
 mod record;
 mod remedies;
 mod report;
 pub mod restore;
+mod revisions;
+mod roll;
 mod settings;
+mod view;
 
 use std::{sync::Arc, time::Duration};
 
@@ -39,7 +46,8 @@ const MEMBER_STEPS_AT_ONCE: usize = 1024;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
-    let calls = Calls::new(&context.bus, context.awake.clone());
+    let settings = Arc::new(Settings::read(&context.settings)?);
+    let calls = Calls::new(&context.bus, context.awake.clone(), settings.state_timeout);
     let this = calls.clone();
     context.answer(move |question| this.clone().templates(question)).await?;
     let this = calls.clone();
@@ -50,23 +58,25 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.answer(move |question| this.clone().plan(question)).await?;
     let this = calls.clone();
     context.answer(move |question| this.clone().list(question)).await?;
+    let this = calls.clone();
+    context.answer(move |question| this.clone().revisions(question)).await?;
     context.consume(Queue::commands(fleets::QUEUE, 16), move |inquiry: Delivery<fleets::Inquire>| {
         let this = calls.clone();
         async move { Ok(this.answer(inquiry.body).await?) }
     });
-    let bus = context.bus.clone();
-    let queue = Queue::commands(fleets::MEMBER_QUEUE, MEMBER_STEPS_AT_ONCE);
-    context.consume(queue, move |command: Delivery<fleets::MemberCommand>| {
-        let bus = bus.clone();
-        async move { Ok(member_steps::carry_out(&bus, command.body).await?) }
-    });
     context.answer_reseal(&[(Bucket::Fleets, |_| Need::Kept)]).await?;
     let bus = context.bus.clone();
-    let settings = Arc::new(Settings::read(&context.settings)?);
     let check_every = Duration::from_secs((settings.sweep.as_secs() / 3).clamp(1, 40));
     let records = MachineWatch::new(&bus);
     let installation = context.installation.to_string();
     let observer = Observer { bus: bus.clone(), records, installation };
+    let steps = member_steps::Steps { observer: observer.clone(), state_timeout: settings.state_timeout };
+    let queue = Queue::commands(fleets::MEMBER_QUEUE, MEMBER_STEPS_AT_ONCE);
+    context.consume(queue, move |command: Delivery<fleets::MemberCommand>| {
+        let steps = steps.clone();
+        async move { Ok(steps.carry_out(command.body).await?) }
+    });
+    context.spawn(balancers::sweep(observer.clone(), settings.sweep));
     context.spawn(observer.records.clone().follow());
     context.spawn(control::run(context.clone(), observer.clone(), check_every));
     let both = (bus.clone(), settings.clone());

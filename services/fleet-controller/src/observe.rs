@@ -63,7 +63,15 @@ impl Observer {
             .filter(|name| fleet.members.contains_key(name) || fleet.interrupted.contains_key(name));
         machines.extend(unreadable.map(|name| (name.clone(), Machine::default())));
         if fleet.mode != Mode::Destroying {
-            ask_minions(&self.bus, fleet, &mut machines, is_thorough).await?;
+            ask_minions(&self.bus, fleet, &records, &mut machines, is_thorough).await?;
+            let is_asked = |record: &&MachineRecord| {
+                fleet.members.contains_key(&record.name)
+                    && machines.get(&record.name).is_some_and(|it| it.condition == Condition::Healthy)
+            };
+            let healthy = Vec::from_iter(own.iter().copied().filter(is_asked));
+            for (name, why) in crate::balancers::objections(&self.bus, &healthy).await? {
+                machines.entry(name).and_modify(|machine| machine.condition = Condition::Unhealthy(why));
+            }
         }
         Ok(machines)
     }
@@ -190,6 +198,9 @@ fn judge(record: &MachineRecord, shown: &HashMap<String, Instance>) -> Option<Ma
     let may_answer = matches!(condition, Condition::Healthy | Condition::Unknown);
     Some(Machine {
         has_assets: record.has_assets(),
+        is_spot: recorded.is_some_and(|instance| instance.spot),
+        created: record.created(),
+        is_left_out: spec.withdrawal.as_ref().is_some_and(|withdrawal| withdrawal.deadline.is_none()),
         is_running: instance.is_some_and(|instance| instance.state == InstanceState::Running),
         instance: recorded.map(|instance| instance.id.clone()),
         zone: instance.or(recorded).and_then(|instance| instance.zone.clone()),
@@ -203,6 +214,7 @@ fn judge(record: &MachineRecord, shown: &HashMap<String, Instance>) -> Option<Ma
 async fn ask_minions(
     bus: &Bus,
     fleet: &Fleet,
+    records: &Records,
     machines: &mut BTreeMap<MachineName, Machine>,
     is_thorough: bool,
 ) -> Result<(), Failure> {
@@ -218,7 +230,12 @@ async fn ask_minions(
             }
             State::Adopting(_) | State::Discarded(_) | State::Destroying(_) => {}
             _ => {
-                let (_, asked) = groups.entry(revision.number).or_insert((&revision.spec.health, Vec::new()));
+                let (_, asked) = groups
+                    .entry((
+                        revision.number,
+                        records.get(name).map(MachineRecord::masters).unwrap_or_default(),
+                    ))
+                    .or_insert((&revision.spec.health, Vec::new()));
                 asked.push((minion, machine));
             }
         }
@@ -227,13 +244,23 @@ async fn ask_minions(
     if groups.is_empty()
         && fleet.current.template.has_minions
         && is_thorough
-        && let Some(failure) = bus.call(&DescribeMaster {}).await?.event_socket_error
+        && fleet.tally(|it| it.is_being_updated()) == 0
     {
-        return Err(failure.context("the master cannot be asked"));
+        let ask = async |master: natron_schemas::MasterName| {
+            let context = format!("{} cannot be asked", master.in_words());
+            bus.call(&DescribeMaster { master })
+                .await?
+                .event_socket_error
+                .map_or(Ok(()), |it| Err(it.context(context)))
+        };
+        futures::future::select_ok(
+            fleet.current.template.masters.each().into_iter().map(|it| Box::pin(ask(it))),
+        )
+        .await?;
     }
-    for (health, asked) in groups.into_values() {
+    for ((_, masters), (health, asked)) in groups {
         let minions = asked.iter().map(|(minion, _)| minion.clone()).collect();
-        let findings = health_check::run(bus, health, minions).await?;
+        let findings = health_check::run(bus, health, &masters, minions).await?;
         for (minion, machine) in asked {
             machine.minion.take_if(|_| findings.silent.contains_key(&minion));
             if let Some(why) = findings.problem(&minion) {

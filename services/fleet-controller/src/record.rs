@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use natron_schemas::{
-    Failure, JobId, MachineName, Owner, Settings, Site, TemplateId, Time,
-    fleet::{FleetSpec, FleetView, MemberView, Status, Summary},
+    Failure, JobId, MachineName, Owner, Settings, Site, TemplateId, Time, fleet::FleetSpec,
     request::Submission,
 };
 use serde::{Deserialize, Serialize};
+
+use natron_schemas::is_default;
 
 /// Saved in one revision-checked write.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,12 @@ pub struct Fleet {
     /// The one that was stable before that.
     pub previous: Option<Revision>,
     pub revisions: u32,
+    /// The latest revisions, oldest first, with what has come of each.
+    pub history: Vec<crate::revisions::Entry>,
+    #[serde(default)]
+    pub roll: Option<Roll>,
+    #[serde(default)]
+    pub spot: SpotShortage,
     pub canary_passed: bool,
     /// When the current template became so. Only a member that is made since can be its canary.
     #[serde(default)]
@@ -59,7 +66,25 @@ pub struct Revision {
     pub number: u32,
     /// Without its overrides, which are in the template.
     pub spec: FleetSpec,
+    /// As its spec and later scales have set it.
+    pub count: u32,
     pub template: Template,
+}
+
+/// What `fleet roll` has asked for, until every member has had it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Roll {
+    pub action: natron_schemas::fleet::RollAction,
+    pub canaries_have_passed: bool,
+    /// It is what has paused the fleet.
+    pub has_failed: bool,
+}
+
+/// Until then, new members are on demand.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpotShortage {
+    pub failures: u32,
+    pub until: Time,
 }
 
 /// What members are made from.
@@ -80,6 +105,13 @@ pub struct Template {
     pub places: Vec<Settings>,
     pub sizes: Vec<String>,
     pub has_minions: bool,
+    #[serde(default)]
+    pub masters: natron_schemas::Masters,
+    #[serde(default)]
+    pub balancers: Vec<natron_schemas::internal::balancer::Balancer>,
+    /// Only if the spec has `spot`.
+    #[serde(default)]
+    pub markets: Option<natron_schemas::internal::resolve::Markets>,
     pub protect: bool,
 }
 
@@ -101,13 +133,46 @@ pub struct Member {
     /// What is to happen before its instance ends.
     #[serde(default)]
     pub drain: DrainNeed,
+    /// Whether it is one of the spot instances that the fleet's `spot` asks for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_spot: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub renewal: Option<Renewal>,
     pub state: State,
+}
+
+/// Why a member is to be replaced, though it is sound and of the current template.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Renewal {
+    Age,
+    /// The fleet has too many spot instances, or too few.
+    Market,
+    /// `fleet roll --replace`.
+    Roll,
+}
+
+/// The time in which a new or changed member must prove healthy.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub since: Time,
+    pub healthy_since: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Update {
-    pub restarts: bool,
+    pub kind: UpdateKind,
     pub stage: Stage,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UpdateKind {
+    Settings,
+    /// Settings for which it must be stopped and started.
+    Restart,
+    /// The fleet's roll.
+    Roll,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -119,10 +184,7 @@ pub enum Stage {
         was_healthy: bool,
     },
     /// It has been changed, and has yet to prove healthy again.
-    Checking {
-        since: Time,
-        healthy_since: Option<Time>,
-    },
+    Checking(Trial),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -146,10 +208,7 @@ pub enum State {
     Adopting(Option<JobId>),
     Creating(JobId),
     /// It is ready, and has yet to prove healthy.
-    Starting {
-        since: Time,
-        healthy_since: Option<Time>,
-    },
+    Starting(Trial),
     Healthy,
     Unhealthy {
         since: Time,
@@ -200,6 +259,9 @@ pub struct Job {
     /// It changes only the count.
     #[serde(default)]
     pub is_scale: bool,
+    /// It is a scale that was asked of a paused fleet.
+    #[serde(default)]
+    pub runs_while_paused: bool,
     /// It can be set while the job still waits for a rollback.
     pub error: Option<Failure>,
 }
@@ -226,29 +288,19 @@ impl Member {
             update: None,
             stuck: None,
             drain: DrainNeed::None,
+            is_spot: false,
+            renewal: None,
             state,
         }
+    }
+
+    pub fn awaits(&self, kind: UpdateKind) -> bool {
+        self.update.as_ref().is_some_and(|update| update.kind == kind)
     }
 
     /// Whether a change in place has begun, and is not yet proved.
     pub fn is_being_updated(&self) -> bool {
         self.update.as_ref().is_some_and(|update| update.stage != Stage::Due)
-    }
-
-    fn health(&self) -> &'static str {
-        match self.state {
-            State::Healthy | State::Unhealthy { .. } if self.is_being_updated() => "updating",
-            State::Adopting(_) => "starting",
-            State::Stopped => "stopped",
-            State::Creating(_) => "creating",
-            State::Replacing { .. } => "replacing",
-            State::Starting { .. } => "starting",
-            State::Healthy => "healthy",
-            State::Unhealthy { .. } => "unhealthy",
-            State::Discarded(_) | State::Destroying(_) if self.drain != DrainNeed::None => "draining",
-            State::Discarded(_) => "failed",
-            State::Destroying(_) => "destroying",
-        }
     }
 }
 
@@ -258,15 +310,25 @@ impl Fleet {
     }
 
     pub fn count(&self) -> usize {
-        if matches!(self.mode, Mode::Destroying | Mode::Destroyed) {
-            0
-        } else {
-            self.current.spec.count as usize
-        }
+        if matches!(self.mode, Mode::Destroying | Mode::Destroyed) { 0 } else { self.current.count as usize }
     }
 
     pub fn is_outdated(&self, member: &Member) -> bool {
-        member.template != self.current.template.id
+        member.template != self.current.template.id || member.renewal == Some(Renewal::Roll)
+    }
+
+    /// Whether some members have yet to be changed or replaced.
+    pub fn is_rolling_out(&self) -> bool {
+        self.members.values().any(|member| self.is_outdated(member) || member.update.is_some())
+    }
+
+    /// Whether a scale goes on although the fleet is paused.
+    pub fn scales_while_paused(&self) -> bool {
+        matches!(self.mode, Mode::Paused(_)) && self.waiting_jobs().any(|job| job.runs_while_paused)
+    }
+
+    pub fn window_is_open(&self, now: Time) -> bool {
+        self.current.spec.window.as_ref().is_none_or(|window| window.is_open(now))
     }
 
     /// Whether the current revision has been rolled out before.
@@ -285,7 +347,7 @@ impl Fleet {
             .unwrap_or(&self.current)
     }
 
-    fn kept_revisions(&self) -> impl Iterator<Item = &Revision> {
+    pub fn kept_revisions(&self) -> impl Iterator<Item = &Revision> {
         [Some(&self.current), self.stable.as_ref(), self.previous.as_ref()].into_iter().flatten()
     }
 
@@ -298,7 +360,8 @@ impl Fleet {
             Submission::Apply(apply) => apply.template.clone(),
             _ => None,
         });
-        self.kept_revisions().map(|revision| revision.template.stored.clone()).chain(requested).collect()
+        let revisions = self.kept_revisions().chain(self.history.iter().map(|entry| &entry.revision));
+        revisions.map(|revision| revision.template.stored.clone()).chain(requested).collect()
     }
 
     /// The names that its members are to have, in order. None if any will do.
@@ -345,61 +408,5 @@ impl Fleet {
             (job.has_ended, job.error) =
                 (true, Failure::join(job.error.take().into_iter().chain(error.clone())));
         }
-    }
-
-    pub fn summary(&self) -> Summary {
-        let unhealthy = self.members.iter().find_map(|(name, member)| match &member.state {
-            State::Unhealthy { why, .. } => Some(format!("{name} is unhealthy: {why}")),
-            State::Stopped => Some(format!("{name} has been stopped by hand")),
-            _ => None,
-        });
-        let failing =
-            |cause| format!("new machines fail, and the next try is at {}: {cause}", self.backoff.until);
-        let waiting =
-            |name| format!("{name} has been replaced after a notice, and stays until AWS or you end it");
-        let (status, reason) = match (&self.mode, &self.halted) {
-            (Mode::Paused(why), _) => (Status::Paused, Some(why.clone())),
-            (_, Some((why, _))) => (Status::Halted, Some(why.message.clone())),
-            _ if self.is_steady() => {
-                (Status::Steady, self.interrupted.keys().next().map(waiting).or(unhealthy))
-            }
-            _ => (
-                Status::Converging,
-                self.backoff
-                    .cause
-                    .as_ref()
-                    .map(failing)
-                    .or(self.stuck().map(|(_, why)| why.message))
-                    .or(unhealthy),
-            ),
-        };
-        let is_ready = |member: &Member| member.state == State::Healthy;
-        Summary {
-            name: self.name.clone(),
-            profile: self.current.spec.profile.clone(),
-            revision: self.current.number,
-            count: self.count() as u32,
-            ready: self.tally(is_ready) as u32,
-            updated: self
-                .tally(|member| is_ready(member) && !self.is_outdated(member) && member.update.is_none())
-                as u32,
-            status,
-            reason,
-        }
-    }
-
-    pub fn view(&self) -> FleetView {
-        let member = |(name, member): (&MachineName, &Member)| MemberView {
-            name: name.clone(),
-            revision: member.template,
-            health: member.health().into(),
-        };
-        let interrupted = self
-            .interrupted
-            .iter()
-            .map(|(name, it)| MemberView { health: "interrupted".into(), ..member((name, &it.member)) });
-        let mut members: Vec<_> = self.members.iter().map(member).chain(interrupted).collect();
-        members.sort_by(|a, b| a.name.cmp(&b.name));
-        FleetView { summary: self.summary(), names: self.current.spec.names.clone(), members }
     }
 }

@@ -25,7 +25,7 @@ pub async fn fleet(
     fleet.interrupted.clear();
     // The ids of its jobs derive from this, and the next ones may have been used since.
     fleet.created = natron_schemas::Time::now();
-    fleet.scale(fleet.current.spec.count.max(living(&fleet.owner()) as u32));
+    fleet.scale(fleet.current.count.max(living(&fleet.owner()) as u32));
     let store = bus.store::<Fleet>(Bucket::Fleets);
     let known = store.for_update(key).await?;
     // What the bus has already is newer than any backup.

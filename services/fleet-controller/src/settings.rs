@@ -17,6 +17,7 @@ pub struct Settings {
     pub groups: BTreeMap<String, FollowedGroup>,
     pub queues: Vec<QueueSettings>,
     pub sweep: Duration,
+    pub state_timeout: Duration,
 }
 
 pub struct FollowedGroup {
@@ -39,7 +40,13 @@ impl Settings {
         }
         let sweep =
             Duration::from_secs(block.get("sweep_seconds")?.filter(|seconds| *seconds > 0).unwrap_or(120));
-        Ok(Self { groups, queues, sweep })
+        let state_timeout = Duration::from_secs(
+            block
+                .get("state_timeout")?
+                .unwrap_or(natron_schemas::internal::deploy::STATE_TIMEOUT_SECONDS)
+                .into(),
+        );
+        Ok(Self { groups, queues, sweep, state_timeout })
     }
 
     pub fn group_of(&self, owner: &Owner) -> Option<&FollowedGroup> {

@@ -217,6 +217,19 @@ impl Readable for Fleets {
     }
 }
 
+impl Readable for natron_schemas::internal::resolve::ListMasters {
+    async fn read_within(self, caller: &Caller, _: &Scope) -> Result<Self::Reply, Failure> {
+        caller.client.query(&self).await
+    }
+}
+
+impl Readable for natron_schemas::fleet::Revisions {
+    async fn read_within(self, caller: &Caller, scope: &Scope) -> Result<Self::Reply, Failure> {
+        Fleets { name: Some(self.name.clone()) }.read_within(caller, scope).await?;
+        caller.client.query(&self).await
+    }
+}
+
 impl Readable for FleetPlan {
     async fn read_within(self, caller: &Caller, scope: &Scope) -> Result<Self::Reply, Failure> {
         let fleet = Fleets { name: Some(self.request.name.clone()) }.read_within(caller, scope).await;
@@ -239,7 +252,7 @@ impl Readable for Ping {
         let records = Machines { records_only: true, limit: UNPAGED, ..Machines::default() };
         let own = records.read_within(caller, scope).await?.machines;
         let own: std::collections::HashSet<_> = own.into_iter().filter_map(|it| it.minion).collect();
-        self.0.retain(|minion| own.contains(minion));
+        self.minions.retain(|minion| own.contains(minion));
         caller.client.query(&self).await
     }
 }

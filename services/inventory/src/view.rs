@@ -108,6 +108,8 @@ fn recorded_view(
         owner: Some(spec.owner.clone()),
         created: Some(machine.created()),
         created_by: spec.created_by.clone(),
+        masters: spec.masters.clone(),
+        out_of_service: machine.out_of_service().filter(|_| is_at_rest),
         protected: spec.policy.protected,
         expires: spec.policy.expiry.map(|expiry| expiry.at),
     })
@@ -135,6 +137,8 @@ fn unrecorded_view(
         created_by: None,
         protected: false,
         expires: None,
+        masters: instance.guards.masters.clone(),
+        out_of_service: None,
         placement,
         profile: instance.profile.clone(),
         minion: instance.minion.clone(),

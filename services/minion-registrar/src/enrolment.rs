@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use natron_bus::{Bus, backoff};
 use natron_schemas::{
-    Call, Code, Digest, Failure,
+    Code, Digest, Failure,
     event::Event,
     internal::{
         bridge::{AcceptKey, RunJob},
@@ -98,13 +98,26 @@ impl<'a> Enrolment<'a> {
         self.make_first_runs(new_master.as_ref()).await
     }
 
-    /// Has the new master accept the key, or else the one beside the bridge.
+    /// Has the new master accept the key, or else each of the machine's masters.
     pub async fn accept(&self, new_master: Option<&NewMaster<'_>>, public_key: &str) -> Result<(), Failure> {
         let step_id = self.order.step_id.clone();
         let minion = self.order.enrolment.minion.clone();
         match new_master {
             Some(master) => master.accept(&minion, public_key).await,
-            None => self.ask_bridge(&AcceptKey { step_id, minion, public_key: public_key.into() }).await,
+            None => {
+                let accept = |master| {
+                    let question = AcceptKey {
+                        master,
+                        step_id: step_id.clone(),
+                        minion: minion.clone(),
+                        public_key: public_key.into(),
+                    };
+                    async move { self.await_master(|| self.bus.call(&question)).await }
+                };
+                futures::future::try_join_all(self.order.enrolment.masters.each().into_iter().map(accept))
+                    .await
+                    .map(drop)
+            }
         }
     }
 
@@ -165,7 +178,7 @@ impl<'a> Enrolment<'a> {
             return master.ping(minion, seconds).await;
         }
         let ping = RunJob::on(vec![minion.clone()], "test.ping", seconds);
-        Ok(self.ask_bridge(&ping).await?.returns.contains_key(minion))
+        Ok(self.run_job(ping).await?.returns.contains_key(minion))
     }
 
     async fn run_on_minion(&self, position: usize, call: first_run::Call) -> Result<(), Failure> {
@@ -178,7 +191,7 @@ impl<'a> Enrolment<'a> {
             report_to: Some((job.clone(), step_id.machine.clone())),
             ..RunJob::on(vec![enrolment.minion.clone()], function, seconds)
         };
-        let mut result = self.ask_bridge(&run).await?;
+        let mut result = self.run_job(run).await?;
         let what = format!("{function} (Salt job {})", result.jid);
         match result.returns.remove(&enrolment.minion) {
             Some(returned) if returned.ok => Ok(()),
@@ -193,8 +206,8 @@ impl<'a> Enrolment<'a> {
         }
     }
 
-    pub async fn ask_bridge<Q: Call>(&self, question: &Q) -> Result<Q::Reply, Failure> {
-        self.await_master(|| self.bus.call(question)).await
+    pub async fn run_job(&self, job: RunJob) -> Result<natron_schemas::internal::bridge::JobResult, Failure> {
+        self.await_master(|| self.bus.run_job(&self.order.enrolment.masters, job.clone())).await
     }
 
     /// Asks again while the bridge or its master is away.

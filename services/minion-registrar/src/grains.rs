@@ -47,7 +47,7 @@ async fn run(bus: &Bus, order: &SetGrains) -> Result<(), Failure> {
         kwargs: Settings::from_iter([("grains".into(), grains.into()), ("destructive".into(), true.into())]),
         ..RunJob::on(vec![order.minion.clone()], "grains.setvals", ANSWER_SECONDS)
     };
-    let mut result = bus.call(&job).await?;
+    let mut result = bus.run_job(&order.masters, job).await?;
     match result.returns.remove(&order.minion) {
         Some(returned) if returned.ok => Ok(()),
         // What the minion says may quote a grain.

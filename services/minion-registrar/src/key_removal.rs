@@ -53,6 +53,7 @@ impl Registrar {
             keysize: 0,
             deploy: order.master.deploy.clone(),
             local_master: false,
+            masters: Default::default(),
             new_master: None,
         };
         let step_id = master.step_id();

@@ -38,7 +38,6 @@ use crate::{bootstrap::Download, enrolment::Enrolment, windows::Installers};
 
 const DEFAULT_CONCURRENCY: usize = 200;
 const DEFAULT_MINION_TIMEOUT: u32 = 300;
-const DEFAULT_STATE_TIMEOUT: u32 = 3600;
 const STALE_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Of one command, when parts of Natron are away.
 const MAX_TRIES: u32 = 20;
@@ -60,7 +59,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         pinned_script: Download::new(BOOTSTRAP_URL, BOOTSTRAP_SHA256),
         installers: Installers::default(),
         minion_timeout: seconds("minion_timeout", DEFAULT_MINION_TIMEOUT)?,
-        state_timeout: seconds("state_timeout", DEFAULT_STATE_TIMEOUT)?,
+        state_timeout: seconds("state_timeout", natron_schemas::internal::deploy::STATE_TIMEOUT_SECONDS)?,
     });
     let concurrency = context.settings.get("enrol_concurrency")?.map_or(DEFAULT_CONCURRENCY, NonZero::get);
     context.consume(Queue::commands(subject::REGISTRAR_QUEUE, concurrency), move |work: Delivery<_>| {

@@ -121,7 +121,7 @@ impl Enrolment<'_> {
             args: vec![json!(path)],
             ..RunJob::on(vec![minion.clone()], "file.remove", RELEASE_SECONDS)
         };
-        let problem = match self.ask_bridge(&remove).await?.returns.remove(minion) {
+        let problem = match self.run_job(remove).await?.returns.remove(minion) {
             Some(returned) if returned.ok => return Ok(()),
             Some(returned) => returned.problem.unwrap_or_default(),
             None => "the minion did not answer".into(),

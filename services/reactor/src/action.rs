@@ -56,6 +56,12 @@ pub enum Action {
         min: Option<u32>,
         max: Option<u32>,
     },
+    /// A highstate, unless it has a `state` or another `action`.
+    Roll {
+        fleet: String,
+        state: Option<String>,
+        action: Option<natron_schemas::fleet::RollAction>,
+    },
     Salt(SaltJob),
     Publish {
         subject: String,
@@ -66,6 +72,9 @@ pub enum Action {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SaltJob {
+    /// Any of them that reaches the target runs the job.
+    #[serde(default)]
+    pub masters: natron_schemas::Masters,
     pub target: Target,
     pub function: String,
     #[serde(default)]
@@ -96,7 +105,11 @@ impl Action {
             | Self::Retry { names }
             | Self::Destroy { names, .. }
             | Self::Machine { names, .. } => names,
-            Self::Scale { .. } | Self::Salt(_) | Self::Publish { .. } | Self::Webhook(_) => &[],
+            Self::Scale { .. }
+            | Self::Roll { .. }
+            | Self::Salt(_)
+            | Self::Publish { .. }
+            | Self::Webhook(_) => &[],
         }
     }
 
@@ -117,6 +130,7 @@ impl fmt::Display for Action {
             Self::Machine { action, .. } => write!(out, "{action} {machines}"),
             Self::Scale { fleet, count: Some(count), .. } => write!(out, "scale {fleet} to {count}"),
             Self::Scale { fleet, by, .. } => write!(out, "scale {fleet} by {:+}", by.unwrap_or(0)),
+            Self::Roll { fleet, .. } => write!(out, "roll {fleet}"),
             Self::Salt(SaltJob { function, target, .. }) => match target {
                 Target::Minions(ids) => write!(out, "{function} on {}", ids.join(", ")),
                 Target::Expression { expression, .. } => write!(out, "{function} on {expression}"),

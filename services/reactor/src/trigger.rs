@@ -21,6 +21,8 @@ pub struct Trigger {
     pub data: Value,
     /// The minion that the master vouches for.
     pub sender: Option<String>,
+    /// The master that a Salt event comes from, or those of the machine that Natron's is about.
+    pub masters: natron_schemas::Masters,
     pub time: Time,
     /// Whether it is Natron's. The tag cannot tell: a minion can fire `natron/vanished` too.
     pub own: bool,
@@ -33,7 +35,7 @@ impl Trigger {
     pub fn imagined(tag: String, data: Value, sender: Option<String>) -> Self {
         let own = tag.starts_with(OWN_TAGS);
         let identity = Digest::of(&(&tag, &data));
-        Self { tag, data, sender, time: Time::now(), own, identity }
+        Self { tag, data, sender, masters: Default::default(), time: Time::now(), own, identity }
     }
 
     /// The events of both streams since then, oldest first, that `wanted` keeps.
@@ -55,21 +57,30 @@ impl Trigger {
 
     pub(crate) fn decode(stream: Stream, body: &[u8], time: Time) -> Result<Self, Failure> {
         if stream == Stream::Salt {
-            let SaltEvent { tag, data, sender, id, .. } = codec::decode(body)?;
-            return Ok(Self { tag, data, sender, time, own: false, identity: id });
+            let SaltEvent { tag, data, sender, master, id, .. } = codec::decode(body)?;
+            return Ok(Self {
+                tag,
+                data,
+                sender,
+                masters: master.unwrap_or_default().into(),
+                time,
+                own: false,
+                identity: id,
+            });
         }
         let event: Event = codec::decode(body)?;
+        let masters = event.masters.clone();
         if event.kind == Kind::Interrupting {
             let event: Interrupting = codec::decode(body)?;
             let identity = Digest::of(&(&event.instance.id, event.instance.launched, event.reason));
             let tag = format!("{OWN_TAGS}{}", event.kind);
             let data = serde_json::json!(event);
-            return Ok(Self { tag, data, sender: None, time, own: true, identity });
+            return Ok(Self { tag, data, sender: None, masters, time, own: true, identity });
         }
         let tag = format!("{OWN_TAGS}{}", event.kind);
         let identity = identity(&event);
         let data = serde_json::to_value(Event { sealed_result: None, ..event }).unwrap_or_default();
-        Ok(Self { tag, data, sender: None, time, own: true, identity })
+        Ok(Self { tag, data, sender: None, masters, time, own: true, identity })
     }
 
     pub(crate) fn firing_id(&self, rule: &str) -> String {

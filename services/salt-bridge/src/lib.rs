@@ -4,6 +4,7 @@ mod cloud_events;
 mod jobs;
 mod keys;
 mod master;
+mod naming;
 mod relay;
 
 use std::{
@@ -26,7 +27,6 @@ use natron_schemas::{
 
 use crate::{master::Master, relay::Relay};
 
-const OTHER_BRIDGE_TIMEOUT: Duration = Duration::from_secs(10);
 const REMOVALS_AT_ONCE: usize = 16;
 /// About a minute of backoff, which outlasts a master's restart.
 const MAX_REMOVAL_TRIES: u32 = 10;
@@ -34,6 +34,7 @@ const MAX_REMOVAL_TRIES: u32 = 10;
 struct Bridge {
     bus: Bus,
     master: Master,
+    names: naming::Names,
     shared: jobs::SharedJobs,
     /// Keeps all but one task from tying up a thread in the wait for the key store's lock.
     key_turn: tokio::sync::Mutex<()>,
@@ -42,21 +43,27 @@ struct Bridge {
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let master = Master::new(&context.config_dir);
+    let Some(names) = naming::find(&context, &master).await? else {
+        tracing::info!("this host has no salt-master, so its salt-bridge has nothing to do");
+        return context.serve_until_stopped().await;
+    };
     let bridge = Arc::new_cyclic(|bridge| {
         let shared = jobs::SharedJobs::new(bridge.clone());
         Bridge {
             bus: context.bus.clone(),
             master,
+            names,
             shared,
             key_turn: Default::default(),
             has_noted_rotation: Default::default(),
         }
     });
 
-    bridge.refuse_second_master().await?;
-
-    let relay =
-        Relay::new(context.bus.clone(), &context.settings.get::<Vec<String>>("relay")?.unwrap_or_default());
+    let relay = Relay::new(
+        context.bus.clone(),
+        bridge.names.own.shown(),
+        &context.settings.get::<Vec<String>>("relay")?.unwrap_or_default(),
+    );
     let filters = relay.load_filters().await?;
     context.spawn(relay.run(bridge.master.subscribe(""), filters));
     let own = bridge.clone();
@@ -72,19 +79,32 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         context.hang_up.clone().run_until_cancelled_owned(async move { own.master.listen(connection).await }),
     );
 
-    context.answer(with(&bridge, async |bridge, ask| bridge.accept_key(ask).await)).await?;
-    context.answer(with(&bridge, async |bridge, ask| bridge.describe(ask).await)).await?;
-    context.answer(with(&bridge, async |bridge, ask| bridge.check_minions(ask).await)).await?;
-    context.answer(with(&bridge, async |bridge, ask| bridge.ping_all(ask).await)).await?;
-    context.answer(with(&bridge, async |bridge, ask| bridge.list_keys(ask).await)).await?;
-    context.answer(with(&bridge, async |bridge, ask| bridge.prune_keys(ask).await)).await?;
-    context.answer(long(&context, &bridge, async |bridge, job| bridge.run_job(job).await)).await?;
-    context.answer(long(&context, &bridge, async |bridge, job| bridge.watch_job(job).await)).await?;
+    for name in &bridge.names.all() {
+        context.answer_for(name, with(&bridge, async |bridge, ask| bridge.accept_key(ask).await)).await?;
+        context.answer_for(name, with(&bridge, async |bridge, ask| bridge.describe(ask).await)).await?;
+        context.answer_for(name, with(&bridge, async |bridge, ask| bridge.check_minions(ask).await)).await?;
+        context.answer_for(name, with(&bridge, async |bridge, ask| bridge.ping_all(ask).await)).await?;
+        context.answer_for(name, with(&bridge, async |bridge, ask| bridge.list_keys(ask).await)).await?;
+        context.answer_for(name, with(&bridge, async |bridge, ask| bridge.prune_keys(ask).await)).await?;
+        context
+            .answer_for(name, long(&context, &bridge, async |bridge, job| bridge.run_job(job).await))
+            .await?;
+        context
+            .answer_for(name, long(&context, &bridge, async |bridge, job| bridge.watch_job(job).await))
+            .await?;
+        let consumer = consumer_of(subject::BRIDGE_QUEUE, name);
+        let keys = Queue::new(Stream::Commands, consumer, bridge::queue_of(name), REMOVALS_AT_ONCE);
+        context.consume(keys, with(&bridge, async |bridge, work| bridge.change_key(work).await));
+    }
 
-    let removals = Queue::commands(subject::BRIDGE_QUEUE, REMOVALS_AT_ONCE);
-    context.consume(removals, with(&bridge, async |bridge, work| bridge.change_key(work).await));
-
-    let events = Queue::new(Stream::Events, "salt-bridge", format!("{}.>", subject::EVENT), 1);
+    // The heir goes on where the unnamed master has left off. Any other is spared what happened before its time.
+    let is_newcomer = !bridge.names.serves_unnamed;
+    let consumer =
+        if is_newcomer { consumer_of("salt-bridge", &bridge.names.own) } else { "salt-bridge".into() };
+    let events = Queue {
+        only_new: is_newcomer,
+        ..Queue::new(Stream::Events, consumer, format!("{}.>", subject::EVENT), 1)
+    };
     let stopping = context.shutdown.clone();
     let announce = with(&bridge, move |bridge, event: Delivery<Event>| {
         let fired =
@@ -96,6 +116,10 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let outcome = context.serve_until_stopped().await;
     bridge.rotate_before_leaving().await;
     outcome
+}
+
+fn consumer_of(work: &str, master: &natron_schemas::MasterName) -> String {
+    if master.is_named() { format!("{work}_{master}") } else { work.into() }
 }
 
 /// A handler that is given its own hold on the bridge.
@@ -137,26 +161,18 @@ impl Bridge {
         })
     }
 
-    /// Bridges share their work, so that of another master would find every minion silent.
-    async fn refuse_second_master(&self) -> anyhow::Result<()> {
-        let Some(own) = self.master.identity().await else { return Ok(()) };
-        let asking = self.bus.call_within(&DescribeMaster {}, Duration::ZERO);
-        let other = tokio::time::timeout(OTHER_BRIDGE_TIMEOUT, asking).await.ok().and_then(Result::ok);
-        anyhow::ensure!(
-            other.and_then(|master| master.identity).is_none_or(|other| other == own),
-            "a salt-bridge of another master serves this bus. A bus serves one master, so stop that bridge first"
-        );
-        Ok(())
-    }
-
     async fn follow(&self, event: &Event) {
         if event.kind == Kind::Finished {
             self.rotate_if_due(Duration::ZERO).await;
         }
-        self.announce(event).await;
+        if event.masters.each().iter().any(|master| self.names.all().contains(master)) {
+            self.announce(event).await;
+        }
     }
 
     async fn change_key(&self, work: Delivery<KeyCommand>) -> Result<(), HandlerError> {
+        // The machine does not wait for a named master, so nobody would hear of a failure.
+        let may_give_up = work.tries >= MAX_REMOVAL_TRIES && !self.names.own.is_named();
         let (step_id, outcome, trouble) = match &work.body {
             KeyCommand::Remove(ask) => {
                 let outcome = self.remove_key(ask).await.map(|()| Answer::KeyRemoved);
@@ -168,7 +184,7 @@ impl Bridge {
             }
         };
         let answer = match outcome {
-            Err(failure) if failure.is(Code::Unavailable) && work.tries < MAX_REMOVAL_TRIES => {
+            Err(failure) if failure.is(Code::Unavailable) && !may_give_up => {
                 return Err(failure.into());
             }
             outcome => outcome.unwrap_or_else(|failure| Answer::Failed(failure.context(trouble))),

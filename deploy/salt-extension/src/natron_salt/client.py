@@ -114,12 +114,12 @@ class Client:
         (machine,) = machines.values()
         return dict(machine)
 
-    def fleet(self, verb: str, *words: Any, changes: bool = False) -> Result:
+    def fleet(self, verb: str, *words: Any, changes: bool = False, options: Sequence[str] = ()) -> Result:
         """One of `natron fleet`'s commands."""
         if any(word is None for word in words):
             raise Refusal(f"fleet_{verb} lacks an argument")
         flags = ["--yes"] if changes else []
-        result, error = self._natron("fleet", verb, *flags, "--", *map(str, words))
+        result, error = self._natron("fleet", verb, *flags, *options, "--", *map(str, words))
         return failed(self._context, {**result, "Error": error}) if error else result
 
     def _create(self, profile: str, machines: Mapping[str, Options]) -> Result:

@@ -48,8 +48,10 @@ pub async fn start(bus: Bus) -> Keys {
         let Target::Minions(minions) = job.target else { panic!("enrolment names its minion") };
         let (known, silent): (Vec<_>, _) =
             minions.into_iter().partition(|minion| accepted.lock().unwrap().contains_key(minion));
-        let returns =
-            known.into_iter().map(|minion| (minion, MinionReturn { ok: true, problem: None })).collect();
+        let returns = known
+            .into_iter()
+            .map(|minion| (minion, MinionReturn { ok: true, problem: None, would_change: Vec::new() }))
+            .collect();
         async { Ok(JobResult { jid: "1".into(), returns, silent }) }
     };
     context.answer(run).await.unwrap();

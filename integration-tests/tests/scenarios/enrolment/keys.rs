@@ -47,8 +47,12 @@ async fn a_pending_key_is_replaced_and_an_accepted_or_rejected_one_never() -> Re
     assert_eq!(fs::read_to_string(pki.join("minions/web1"))?, key);
     assert_eq!(testbed.master.salt(&["web1", "test.ping"]).await?, json!({"web1": true}));
 
-    let late =
-        |minion: &str| AcceptKey { step_id: step_id.clone(), minion: minion.into(), public_key: "x".into() };
+    let late = |minion: &str| AcceptKey {
+        master: Default::default(),
+        step_id: step_id.clone(),
+        minion: minion.into(),
+        public_key: "x".into(),
+    };
     assert_eq!(bus.call(&late("web1")).await.unwrap_err().code, Code::Superseded);
     assert_eq!(bus.call(&late("../master.pub")).await.unwrap_err().code, Code::BadName);
     Ok(())

@@ -20,6 +20,7 @@ async fn minions_share_a_job_and_each_caller_hears_only_of_its_own() -> Result<(
     testbed.stack.run(&format!("create web {}", names.join(" "))).await?.ok();
 
     let jobs = names.map(|name| RunJob {
+        master: Default::default(),
         target: Target::Minions(vec![name.into()]),
         function: "cmd.run".into(),
         args: vec!["grep -rq web2 /etc/salt/minion /etc/salt/minion.d".into()],

@@ -1,6 +1,7 @@
 //! Declared fleets, on the simulated cloud. `minions` has those with a real master.
 
 mod minions;
+mod steering;
 
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ async fn show(stack: &Stack) -> Result<Value> {
     Ok(stack.run("fleet show web --out json").await?.ok().json())
 }
 
-async fn await_status(stack: &Stack, status: &str) -> Result<Value> {
+pub async fn await_status(stack: &Stack, status: &str) -> Result<Value> {
     eventually(status, async || show(stack).await.ok().filter(|fleet| fleet["status"] == status)).await
 }
 
@@ -135,7 +136,7 @@ async fn a_rollout_is_paused_resumed_and_outlasts_killed_services() -> Result<()
     hold.release();
     applying.finish().await?.fails_with(&["paused the fleet"]);
     eventually("the canary", async || show(&stack).await.ok().filter(|fleet| fleet["ready"] == 5)).await?;
-    stack.run("fleet scale web 9 -y").await?.fails_with(&["is paused"]);
+    stack.run("fleet roll web --reboot -y").await?.fails_with(&["is paused"]);
     assert_eq!(sim.instances().len(), 5);
 
     let hold = sim.hold_after(Calls::to("RunInstances").once());

@@ -2,7 +2,7 @@
 
 mod minions;
 mod notices;
-mod on_moto;
+pub mod on_moto;
 
 use std::time::Duration;
 

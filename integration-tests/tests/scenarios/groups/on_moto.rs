@@ -14,7 +14,7 @@ use super::{await_members, notices::interruptions, settings};
 
 const TEMPLATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/cloudformation/notices.yaml");
 
-fn boto(moto: &Moto, script: &str) -> Result<String> {
+pub fn boto(moto: &Moto, script: &str) -> Result<String> {
     let prelude = "import boto3, json, sys\n\
         aws = lambda name: boto3.client(name, 'us-east-1', endpoint_url=sys.argv[1], aws_access_key_id='a', aws_secret_access_key='b')\n\
         ec2, scaling, sqs = map(aws, ['ec2', 'autoscaling', 'sqs'])\n";

@@ -26,7 +26,14 @@ use serde_json::{Value, json};
 pub async fn fire(bus: &Bus, tag: &str, data: Value) -> Result<()> {
     let (data, id) = (json!({"id": "m", "data": data}), Digest::of(&natron_bus::unique_id()));
     Ok(bus
-        .publish(&SaltEvent { tag: tag.into(), data, sender: Some("m".into()), time: Time::now(), id })
+        .publish(&SaltEvent {
+            tag: tag.into(),
+            data,
+            sender: Some("m".into()),
+            master: None,
+            time: Time::now(),
+            id,
+        })
         .await?)
 }
 

@@ -1,8 +1,11 @@
 //! A name, and the machine that has it. The coordinator writes these records, and every service reads them as they are.
 
+mod service;
 mod status;
 
+pub use self::service::Service;
 pub use self::status::{Assets, Cause, Existing, Master, Minion, Naming, Phase, Status, Teardown, Work};
+use super::balancer::{Balancer, Withdrawal};
 use super::{
     StepId,
     cloud::LaunchSettings,
@@ -45,6 +48,8 @@ pub struct MachineRecord {
     /// A job is told how it has ended only once what must follow is done.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outcome: Option<Box<Event>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: Service,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -122,6 +127,13 @@ pub struct Spec {
     /// A person has stopped it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_off: bool,
+    /// Those with a bridge that may have its key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: Masters,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub balancers: Vec<Balancer>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub withdrawal: Option<Withdrawal>,
 }
 
 /// As much of a spec as it takes to make the machine again.
@@ -179,6 +191,7 @@ impl MachineRecord {
             parked: None,
             left: None,
             outcome: None,
+            service: Service::default(),
         }
     }
 
@@ -208,6 +221,10 @@ impl MachineRecord {
 
     pub fn instance(&self) -> Option<&Instance> {
         self.status()?.instance()
+    }
+
+    pub fn masters(&self) -> Masters {
+        self.spec().map(|spec| spec.masters.clone()).unwrap_or_default()
     }
 
     pub fn minion(&self) -> Option<&Minion> {
@@ -271,9 +288,7 @@ impl MachineRecord {
         let own = self.spec().and_then(|spec| spec.template.as_ref());
         let ordered = self.status().and_then(Status::order).map(|order| &order.template);
         let updated = match self.status() {
-            Some(Status::Updating { work: Work::Update(order) | Work::Grains(order), .. }) => {
-                Some(&order.template)
-            }
+            Some(Status::Updating { work, .. }) => work.order().map(|order| &order.template),
             _ => None,
         };
         let parked = self.parked.as_ref().and_then(|parked| parked.spec.template.as_ref());
@@ -332,6 +347,7 @@ impl Machine {
             protected: policy.protected,
             expires,
             failed,
+            masters: self.spec.masters.clone(),
         }
     }
 
@@ -362,6 +378,9 @@ impl Spec {
             source: order.source.clone(),
             lifetime: order.lifetime,
             is_off: false,
+            masters: order.masters(),
+            balancers: order.balancers.clone(),
+            withdrawal: None,
         }
     }
 
@@ -408,6 +427,9 @@ impl Spec {
             source: None,
             lifetime: None,
             is_off: false,
+            masters: Masters::default(),
+            balancers: Vec::new(),
+            withdrawal: None,
         }
     }
 

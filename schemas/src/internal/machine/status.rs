@@ -52,12 +52,24 @@ pub enum Status {
         instance: Instance,
         minion: Minion,
     },
+    /// It is added to its balancers.
+    Joining {
+        order: Order,
+        instance: Instance,
+        minion: Option<Minion>,
+    },
     Ready(Assets),
     Failed {
         failure: Failure,
         assets: Option<Assets>,
     },
-    /// Its fleet takes it out of service.
+    /// It is taken out of its balancers.
+    Leaving {
+        teardown: Teardown,
+        instance: Instance,
+        minion: Option<Minion>,
+    },
+    /// It runs its fleet's drain state.
     Draining {
         teardown: Teardown,
         instance: Instance,
@@ -72,6 +84,9 @@ pub enum Status {
     /// The key of the parked machine goes back on the master.
     RestoringKey {
         job: JobId,
+        /// How many of its masters are done with.
+        #[serde(default, skip_serializing_if = "is_default")]
+        done: usize,
     },
     /// The parked instance gets its disks and address back, and runs again.
     Restoring {
@@ -100,6 +115,9 @@ pub enum Status {
         teardown: Teardown,
         instance: Option<Instance>,
         minion: Minion,
+        /// How many of its masters are done with.
+        #[serde(default, skip_serializing_if = "is_default")]
+        done: usize,
     },
 }
 
@@ -113,6 +131,27 @@ pub enum Work {
     /// The same, once only the minion's part of it is left.
     Grains(Box<Order>),
     Forget,
+    /// Leave every balancer, and then go on with this.
+    Leave(Option<Box<Work>>),
+    /// Be in just the balancers that the spec names.
+    Join,
+    /// Apply this state, or the highstate.
+    States(Option<String>),
+    Reboot,
+    /// The end of a roll: prove healthy, and then as `Join`.
+    Return {
+        rebooted: Option<Time>,
+    },
+}
+
+impl Work {
+    pub fn order(&self) -> Option<&Order> {
+        match self {
+            Self::Update(order) | Self::Grains(order) => Some(order),
+            Self::Leave(next) => next.as_ref()?.order(),
+            _ => None,
+        }
+    }
 }
 
 /// A batch is named one call at a time, so enrolment can begin while the executor is still at the step before.
@@ -139,7 +178,7 @@ pub struct Minion {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Master {
-    /// The one beside the bridge.
+    /// Those of the machine's spec, each of which has a bridge.
     Local,
     /// A machine of its own map, which is reached over SSH.
     New(NewMaster),
@@ -159,6 +198,7 @@ impl Minion {
 /// What there is to destroy.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every machine has an instance")]
 pub enum Assets {
     Instance(Instance, Option<Minion>),
     Key(Minion),
@@ -209,8 +249,10 @@ pub enum Phase {
     Starting,
     Enrolling,
     Verifying,
+    Joining,
     Ready,
     Failed,
+    Leaving,
     Draining,
     Parking,
     RestoringKey,
@@ -241,6 +283,8 @@ impl Phase {
             Self::Starting => (step::STARTING, MachineStatus::Starting),
             Self::Enrolling => (step::ENROLLING, MachineStatus::Enrolling),
             Self::Verifying => (step::VERIFYING, MachineStatus::Verifying),
+            Self::Joining => (step::JOINING, MachineStatus::Joining),
+            Self::Leaving => (step::LEAVING, MachineStatus::Leaving),
             Self::Ready => ("ready", MachineStatus::Ready),
             Self::Failed => ("failed", MachineStatus::Failed),
             Self::Draining => (step::DRAINING, MachineStatus::Draining),
@@ -306,6 +350,10 @@ impl Status {
             Self::Starting { .. } => Phase::Starting,
             Self::Enrolling { .. } => Phase::Enrolling,
             Self::Verifying { .. } => Phase::Verifying,
+            Self::Joining { .. } | Self::Updating { work: Work::Join | Work::Return { .. }, .. } => {
+                Phase::Joining
+            }
+            Self::Leaving { .. } | Self::Updating { work: Work::Leave(_), .. } => Phase::Leaving,
             Self::Ready(_) => Phase::Ready,
             Self::Draining { .. } => Phase::Draining,
             Self::Parking { .. } => Phase::Parking,
@@ -327,6 +375,7 @@ impl Status {
             | Self::Launching { order, .. }
             | Self::Starting { order, .. }
             | Self::Enrolling { order, .. }
+            | Self::Joining { order, .. }
             | Self::Verifying { order, .. } => Some(order),
             _ => self.teardown()?.order.as_ref(),
         }
@@ -334,7 +383,8 @@ impl Status {
 
     pub fn teardown(&self) -> Option<&Teardown> {
         match self {
-            Self::Parking { teardown, .. }
+            Self::Leaving { teardown, .. }
+            | Self::Parking { teardown, .. }
             | Self::Draining { teardown, .. }
             | Self::Abandoning { teardown, .. }
             | Self::Terminating { teardown, .. }
@@ -345,7 +395,8 @@ impl Status {
 
     pub fn teardown_mut(&mut self) -> Option<&mut Teardown> {
         match self {
-            Self::Parking { teardown, .. }
+            Self::Leaving { teardown, .. }
+            | Self::Parking { teardown, .. }
             | Self::Draining { teardown, .. }
             | Self::Abandoning { teardown, .. }
             | Self::Terminating { teardown, .. }
@@ -391,7 +442,7 @@ impl Status {
 
     /// The job that is working on it.
     pub fn job(&self) -> Option<&JobId> {
-        if let Self::RestoringKey { job }
+        if let Self::RestoringKey { job, .. }
         | Self::Restoring { job, .. }
         | Self::Retiring { job, .. }
         | Self::Updating { job, .. } = self
@@ -418,6 +469,8 @@ impl Status {
             | Self::Updating { assets, .. }
             | Self::Failed { assets: Some(assets), .. } => assets.parts(),
             Self::Starting { instance, minion, .. }
+            | Self::Joining { instance, minion, .. }
+            | Self::Leaving { instance, minion, .. }
             | Self::Parking { instance, minion, .. }
             | Self::Terminating { instance, minion, .. } => (Some(instance), minion.as_ref()),
             Self::Enrolling { instance, minion, .. } | Self::RemovingKey { instance, minion, .. } => {

@@ -29,6 +29,8 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     },
     takes_over: false,
     has_console: false,
+    has_balancers: false,
+    spot: None,
     userdata_may_be_path: false,
     read: |machine| LaunchSettings::of(Driver::DIGITALOCEAN, &read(machine)),
     check_providers,

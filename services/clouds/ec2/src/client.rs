@@ -1,4 +1,4 @@
-//! The only way to EC2, Auto Scaling and SQS: a client for one placement, with the broker's credentials.
+//! The only way to EC2 and AWS's other services: a client for one placement, with the broker's credentials.
 
 use std::{
     sync::{Arc, LazyLock},
@@ -86,23 +86,24 @@ impl Sdk for Client {
     }
 }
 
-impl Sdk for aws_sdk_autoscaling::Client {
-    fn of(Ec2 { clients, placement }: &Ec2, Session { credentials, .. }: Session<Client>) -> Self {
-        let endpoint = credentials.other_endpoints.get("autoscaling").cloned();
-        let fips = credentials.fips && endpoint.is_none();
-        let config = configure!(aws_sdk_autoscaling, clients.http, placement.region, &*credentials, endpoint);
-        Self::from_conf(config.use_fips(fips).interceptor(WholeReplies).build())
-    }
+/// For a service other than EC2, by the name of its endpoint.
+macro_rules! other_sdk {
+    ($sdk:ident, $name:literal $(, $interceptor:expr)?) => {
+        impl Sdk for $sdk::Client {
+            fn of(Ec2 { clients, placement }: &Ec2, Session { credentials, .. }: Session<Client>) -> Self {
+                let endpoint = credentials.other_endpoints.get($name).cloned();
+                let fips = credentials.fips && endpoint.is_none();
+                let config = configure!($sdk, clients.http, placement.region, &*credentials, endpoint);
+                Self::from_conf(config.use_fips(fips)$(.interceptor($interceptor))?.build())
+            }
+        }
+    };
 }
 
-impl Sdk for aws_sdk_sqs::Client {
-    fn of(Ec2 { clients, placement }: &Ec2, Session { credentials, .. }: Session<Client>) -> Self {
-        let endpoint = credentials.other_endpoints.get("sqs").cloned();
-        let fips = credentials.fips && endpoint.is_none();
-        let config = configure!(aws_sdk_sqs, clients.http, placement.region, &*credentials, endpoint);
-        Self::from_conf(config.use_fips(fips).build())
-    }
-}
+other_sdk!(aws_sdk_autoscaling, "autoscaling", WholeReplies);
+other_sdk!(aws_sdk_elasticloadbalancingv2, "elasticloadbalancing", WholeReplies);
+other_sdk!(aws_sdk_route53, "route53", WholeReplies);
+other_sdk!(aws_sdk_sqs, "sqs");
 
 pub struct Clients {
     pub connector: Connector<Client>,
@@ -251,7 +252,12 @@ impl Ec2 {
             .boxed()
         };
         let repeat = match action {
-            _ if action.starts_with("Describe") => Repeat::Read,
+            _ if ["Describe", "List", "GetChange", "GetHostedZone"]
+                .iter()
+                .any(|verb| action.starts_with(verb)) =>
+            {
+                Repeat::Read
+            }
             _ if NOT_REPEATABLE.contains(&action) => Repeat::UnlessDone,
             _ => Repeat::Idempotent,
         };

@@ -54,6 +54,7 @@ impl Driver for Ec2Driver {
     }
 
     async fn answer_own_calls(&self, context: &Context) -> Result<(), Failure> {
+        crate::balancers::answer(context, &self.clients).await?;
         crate::groups::answer(context, &self.clients).await?;
         crate::notices::answer(context, &self.clients).await
     }

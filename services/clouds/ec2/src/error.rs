@@ -15,6 +15,7 @@ pub fn classify(failure: &Failure) -> Class {
         | "Throttling"
         | "ThrottlingException"
         | "RequestThrottled"
+        | "PriorRequestNotComplete"
         | "RequestResourceCountExceeded" => Class::Throttled,
         "InternalError" | "InternalFailure" | "ServerInternal" | "Unavailable" | "ServiceUnavailable" => {
             Class::OutcomeUnknown

@@ -5,6 +5,7 @@
 
 mod actions;
 mod addresses;
+mod balancers;
 mod client;
 mod console;
 mod describe;

@@ -43,6 +43,12 @@ fn default_rate(bucket: &str) -> Rate {
         // What SQS allows a FIFO queue. A standard one has no limit.
         "ReceiveMessage" | "DeleteMessageBatch" => (300.0, 300.0),
         "CreateTags" | "DeleteTags" => (100.0, 10.0),
+        // Route 53 allows an account five calls a second in all.
+        "ChangeResourceRecordSets" | "GetChange" => (1.0, 1.0),
+        "ListResourceRecordSets" => (2.0, 2.0),
+        "ListHostedZonesByName" | "GetHostedZone" => (1.0, 0.5),
+        "RegisterTargets" | "DeregisterTargets" => (20.0, 4.0),
+        "DescribeTargetGroups" | "DescribeTargetHealth" => (20.0, 5.0),
         _ if bucket.starts_with("Describe") || bucket.starts_with("Get") => (100.0, 20.0),
         _ => (50.0, 5.0),
     };

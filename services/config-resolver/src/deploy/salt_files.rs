@@ -25,8 +25,10 @@ pub struct SaltFiles {
     pub minion: Option<Node>,
     pub grains: Option<Node>,
     pub master: Option<Node>,
-    /// Whether the key is accepted on the existing master.
+    /// Whether the key is accepted on masters that exist.
     pub local_master: bool,
+    /// Which those are.
+    pub masters: natron_schemas::Masters,
     /// The new master that accepts it instead. If `minion` names no master, the registrar adds its address.
     pub new_master: Option<MachineName>,
 }
@@ -86,9 +88,19 @@ impl SaltFiles {
 
         let is_loopback = |master: &Node| master.as_str().is_some_and(|master| LOOPBACK.contains(&master));
         let own_master = makes_master && minion.get("master").is_some_and(is_loopback);
+        let local_master = makes_minion && *role == Role::Alone && !own_master;
+        let masters = match crate::masters::of_minion(subject.config, &minion) {
+            Ok(masters) if local_master => masters,
+            Err(problem) if local_master => {
+                settings.report.add(problem);
+                Default::default()
+            }
+            _ => Default::default(),
+        };
         Self {
             key_name: identity(subject, &mut minion),
-            local_master: makes_minion && *role == Role::Alone && !own_master,
+            local_master,
+            masters,
             new_master: if let Role::MinionOf(name) = role { Some(name.clone()) } else { None },
             minion: makes_minion.then_some(minion),
             grains: makes_minion.then_some(grains),

@@ -97,3 +97,14 @@ pub fn sizes(machine: &Machine) -> Vec<String> {
     let list = machine.settings.get("size").filter(|list| sdb::addresses(list).is_empty());
     list.map(|list| list.items().iter().filter_map(|size| size.text()).collect()).unwrap_or_default()
 }
+
+/// A profile's own terms for spot instances, such as the highest price, hold for a fleet's too.
+pub fn markets(machine: &Machine) -> Option<natron_schemas::internal::resolve::Markets> {
+    let natron_settings::SpotSetting { key, usual } = clouds::of_driver(machine.site.driver)?.spot?;
+    let mut spot = Settings::new();
+    if machine.settings.get(key).is_none() {
+        spot.insert(key.into(), usual());
+    }
+    let on_demand = Settings::from_iter([(key.into(), serde_json::Value::Null)]);
+    Some(natron_schemas::internal::resolve::Markets { spot, on_demand })
+}

@@ -31,6 +31,8 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     takes_over: true,
     userdata_may_be_path: false,
     has_console: true,
+    has_balancers: true,
+    spot: None,
     read,
     check_providers: |_, _| {},
     note_differences: |_, _| {},

@@ -4,7 +4,7 @@ use natron_access::Operation;
 use natron_schemas::{
     Code, Failure, MachineName, Owner,
     access::Right,
-    fleet::{FleetChange, FleetRequest, FleetSpec},
+    fleet::{FleetChange, FleetRequest, FleetSpec, RollAction},
     internal::{
         fleets::{Review, ReviewFleet},
         resolve::{Entries, Resolve, Wanted},
@@ -33,6 +33,10 @@ pub fn rights_for(request: &Submission) -> &'static [Right] {
         Submission::Fleet(FleetRequest { change: FleetChange::Destroy | FleetChange::Pause, .. }) => {
             &[Right::Destroy]
         }
+        Submission::Fleet(FleetRequest {
+            change: FleetChange::Roll(RollAction::Highstate | RollAction::State(_) | RollAction::Reboot),
+            ..
+        }) => &[Right::Act],
         Submission::Fleet(FleetRequest { adopt: true, .. }) => &[Right::Create, Right::Adopt],
         Submission::Fleet(_) => &[Right::Create],
         Submission::Action(_) => &[Right::Act],
@@ -93,11 +97,13 @@ impl Coordinator {
     }
 
     async fn fleet_operations(&self, request: &FleetRequest) -> Result<Vec<Operation>, Failure> {
-        let Review { present, wanted, template, protects } =
+        let Review { present, wanted, present_count, wanted_count, template, protects } =
             self.bus.call(&ReviewFleet(request.clone())).await?;
         let on_members = |right, spec: &FleetSpec, profile: &str| -> Vec<Operation> {
             let names: Vec<_> = if spec.names.are_numbered() {
-                (1..=spec.count.max(1)).map(|number| spec.names.with(number)).collect()
+                (1..=if right == Right::Create { wanted_count } else { present_count }.max(1))
+                    .map(|number| spec.names.with(number))
+                    .collect()
             } else {
                 vec![spec.names.with("{id}")]
             };
@@ -109,6 +115,18 @@ impl Coordinator {
             };
             names.into_iter().map(on).collect()
         };
+        if let FleetChange::Roll(roll) = &request.change
+            && *roll != RollAction::Replace
+        {
+            // A named state can do anything that the master's files allow, so it is an action of its own.
+            let action = match roll {
+                RollAction::Reboot => "reboot",
+                RollAction::State(_) => "state",
+                _ => "highstate",
+            };
+            let members = present.iter().flat_map(|spec| on_members(Right::Act, spec, &spec.profile));
+            return Ok(members.map(|member| Operation { action: Some(action.into()), ..member }).collect());
+        }
         let mut operations: Vec<_> =
             present.iter().flat_map(|spec| on_members(Right::Destroy, spec, &spec.profile)).collect();
         let Some(spec) = wanted else { return Ok(operations) };
@@ -129,7 +147,7 @@ impl Coordinator {
         let mut members = on_members(Right::Create, &spec, &member.profile);
         if let Some(first) = members.first_mut() {
             first.overrides = overrides;
-            first.count = spec.count as usize;
+            first.count = wanted_count as usize;
         }
         operations.extend(members);
         Ok(operations)

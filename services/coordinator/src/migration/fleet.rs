@@ -31,6 +31,7 @@ pub(super) async fn migrate(bus: &Bus) -> Result<Pass, Failure> {
                 convert_revision(revision, &mut templates).await?;
             }
         }
+        add_history(&mut fleet);
         for request in children(field(&mut fleet, "requests")) {
             convert_request(request, &mut templates).await?;
         }
@@ -60,7 +61,22 @@ impl Templates<'_> {
     }
 }
 
+/// Format 2 kept three revisions, and not when or by whom they were applied.
+fn add_history(fleet: &mut Value) {
+    let mut entries = BTreeMap::new();
+    for (name, outcome) in [("current", "rolling_out"), ("stable", "rolled_out"), ("previous", "rolled_out")]
+    {
+        if let Some(number) = fleet[name]["number"].as_u64() {
+            let entry = vec![("revision".into(), fleet[name].clone()), ("outcome".into(), outcome.into())];
+            entries.insert(number, Value::Map(entry));
+        }
+    }
+    set(fleet, "history", Value::Array(entries.into_values().collect()));
+}
+
 async fn convert_revision(revision: &mut Value, templates: &mut Templates<'_>) -> Result<(), Failure> {
+    let count = revision["spec"]["count"].clone();
+    set(revision, "count", count);
     if let Some(members) = field(revision, "template") {
         let (_, template) = templates.split(take(members, "profile").as_str().unwrap_or_default()).await?;
         set(members, "stored", untyped(&template));

@@ -207,6 +207,9 @@ impl Flat {
                     updated_to: None,
                     lifetime: None,
                     is_off: false,
+                    masters: Default::default(),
+                    balancers: Vec::new(),
+                    withdrawal: None,
                 };
                 record.machine = Some(Machine { spec, status });
             }
@@ -233,7 +236,9 @@ impl Flat {
             return match self.phase.clone() {
                 Phase::Launching(launch) => Some(Status::Abandoning { teardown, launch }),
                 Phase::Terminating => Some(Status::Terminating { teardown, instance: instance?, minion }),
-                Phase::RemovingKey => Some(Status::RemovingKey { teardown, instance, minion: minion? }),
+                Phase::RemovingKey => {
+                    Some(Status::RemovingKey { teardown, instance, minion: minion?, done: 0 })
+                }
                 _ => None,
             };
         }

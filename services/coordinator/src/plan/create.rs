@@ -16,6 +16,8 @@ use natron_schemas::{
 
 use super::{Create, KnownRecords, Plan, Purpose, Task};
 
+use natron_schemas::internal::balancer::Balancer;
+
 /// A record holds its order, and parts of it again in its state and in a command.
 const MAX_ORDER_BYTES: usize = 320 * 1024;
 
@@ -87,6 +89,7 @@ impl Draft {
             if spec.is_in_group {
                 draft.in_group.insert(name.clone());
             }
+            let balancers = spec.balancers.clone();
             let create = match spec.launch.map(|index| (index, launches.get(index as usize).cloned())) {
                 None => create(job, spec, None, None),
                 Some((_, Some((unprepared, Ok(mut launch))))) => {
@@ -105,6 +108,11 @@ impl Draft {
                     continue;
                 }
             };
+            for (balancer, origin) in balancers {
+                if let Balancer::Cloud(balancer) = balancer {
+                    draft.plan.balancers.insert((create.order.placement.clone(), balancer), origin);
+                }
+            }
             draft.mistakes.extend(too_large(&name, &create));
             draft.plan.tasks.insert(name, Task::Create(create));
         }
@@ -235,6 +243,7 @@ fn create(
         owner: Default::default(),
         protect: spec.protect,
         lifetime: spec.lifetime,
+        balancers: spec.balancers.into_iter().map(|(balancer, _)| balancer).collect(),
         replaces: None,
         checks_health: false,
         source: None,

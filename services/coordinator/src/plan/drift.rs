@@ -65,7 +65,7 @@ impl<'a> DriftSearch<'a> {
             // An instance that was given by its id was never made from the settings, and cannot be made anew.
             if wanted.takes_over {
                 let mut drift = policy_changes(spec.as_ref(), &wanted.order);
-                drift.retain(|key, _| key == "protect");
+                drift.retain(|key, _| key != "expires");
                 search.drift.insert(name, drift);
                 continue;
             }
@@ -150,7 +150,10 @@ impl<'a> DriftSearch<'a> {
 
 /// A map gives protection, and never lifts it.
 fn policy_changes(spec: Option<&Spec>, order: &Order) -> Drift {
-    let mut drift = Drift::new();
+    let mut drift = natron_schemas::internal::balancer::Balancer::drift(
+        spec.map_or(&[], |spec| &spec.balancers),
+        &order.balancers,
+    );
     if order.protect && !spec.is_some_and(|spec| spec.policy.protected) {
         drift.insert("protect".into(), Difference::new(false, true).in_place());
     }

@@ -70,6 +70,7 @@ impl Plan {
                     on(target, Deed::Amend).into_iter().chain(on(target, Deed::Expire)).collect()
                 }
                 (Task::Amend(target), _) => on(target, Deed::Amend),
+                (Task::Roll(target, _), _) => on(target, Deed::Act("roll".into())),
                 (Task::Act(Subject::Machine(target)), Submission::Action(action)) => {
                     let machine = affected(target, record);
                     // A rename is done to the new name too.

@@ -39,6 +39,15 @@ impl Plan {
         plan
     }
 
+    pub fn of_roll(roll: &natron_schemas::request::Roll, records: KnownRecords) -> Self {
+        let task = |record: natron_schemas::internal::machine::MachineRecord| match record.target() {
+            Some(target) if record.owner() == roll.owner => Task::Roll(target, roll.task.clone()),
+            _ => Task::Absent,
+        };
+        let tasks = records.into_iter().map(|(name, record)| (name, record.map_or_else(Task::Fail, task)));
+        Plan { tasks: tasks.collect(), ..Plan::default() }
+    }
+
     pub fn of_amendment(located: Vec<Located>) -> Self {
         plan_of(located, |found| found.map_or_else(Task::Fail, Task::Amend))
     }

@@ -64,6 +64,8 @@ pub struct Plan {
     pub wanted: BTreeMap<MachineName, Box<Create>>,
     /// What has given way to a refusal since the machine is protected. The access rules still judge it.
     pub guarded: BTreeMap<MachineName, Task>,
+    /// The clouds' balancers that its machines would join, each with where it is written.
+    pub balancers: BTreeMap<(Placement, natron_schemas::internal::balancer::CloudBalancer), String>,
     /// Whether it knows which of the machines to create exist.
     pub has_looked: bool,
 }
@@ -78,6 +80,7 @@ pub enum Task {
     Adopt(Target),
     Amend(Target),
     Forget(Target),
+    Roll(Target, natron_schemas::request::RollTask),
     Act(Subject),
     /// To be destroyed if it exists, and it does not.
     Absent,
@@ -288,9 +291,11 @@ impl Task {
     /// The least that singles the machine out, since a job's record holds one for each member.
     pub fn fixed_target(&self) -> Option<Target> {
         let target = match self {
-            Self::Destroy(target) | Self::Adopt(target) | Self::Amend(target) | Self::Forget(target) => {
-                target
-            }
+            Self::Destroy(target)
+            | Self::Adopt(target)
+            | Self::Amend(target)
+            | Self::Forget(target)
+            | Self::Roll(target, _) => target,
             Self::Act(subject) => subject.target()?,
             Self::Create(_) | Self::Keep { .. } | Self::Absent | Self::Fail(_) => return None,
         };
@@ -317,7 +322,7 @@ impl Task {
             Self::Keep { placement, instance } => existing(Verb::Keep, placement, instance),
             Self::Destroy(target) => existing(Verb::Destroy, &target.placement, &target.instance),
             Self::Adopt(target) => existing(Verb::Update, &target.placement, &target.instance),
-            Self::Amend(_) | Self::Forget(_) | Self::Act(_) => bare(Verb::Keep),
+            Self::Amend(_) | Self::Forget(_) | Self::Roll(..) | Self::Act(_) => bare(Verb::Keep),
             Self::Absent => bare(Verb::Absent),
             Self::Fail(failure) => Change { error: Some(failure.clone()), ..bare(Verb::Fail) },
         }

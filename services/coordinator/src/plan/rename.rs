@@ -35,7 +35,12 @@ impl Plan {
 impl Rename<'_> {
     /// Given the record of the old name.
     pub fn check_owner(&self, record: Option<MachineRecord>) -> Result<(), Failure> {
-        let owner = record.map(|record| record.owner()).unwrap_or_default();
+        let owner = record.as_ref().map(|record| record.owner()).unwrap_or_default();
+        if self.target.generation.is_some() && record.is_some_and(|it| !it.service.memberships.is_empty()) {
+            let message =
+                format!("its balancers know {} by its name; take it out of them first", self.target.name);
+            return Err(Failure::new(Code::Unsupported, message));
+        }
         if self.target.generation.is_some() && (owner.is_fleet() || owner.is_group()) {
             return Err(Failure::new(
                 Code::OwnedByAnother,

@@ -143,9 +143,11 @@ impl Plan {
         queue.retain(|name| interrupted.contains(name));
         let batch = Rollout::default().batch_size(queue.len()).min(LARGEST_BATCH);
         let rollout = Rollout { batch: Share::Count(batch as u32), ..Rollout::default() };
-        for (position, name) in queue.iter().enumerate() {
-            if let Some(Task::Create(create)) = self.tasks.get_mut(name) {
-                create.batch = Some(rollout.batch_of(position, queue.len()));
+        for (number, names) in (0..).zip(rollout.batches(queue)) {
+            for name in names {
+                if let Some(Task::Create(create)) = self.tasks.get_mut(&name) {
+                    create.batch = Some(number);
+                }
             }
         }
         Ok(())
@@ -158,6 +160,7 @@ impl Create {
     }
 
     fn interrupts(&self) -> bool {
-        self.order.replaces.is_some() || self.order.update.as_ref().is_some_and(|update| update.restarts)
+        self.order.replaces.is_some()
+            || self.order.update.as_ref().is_some_and(|update| update.restarts || update.changes_balancers())
     }
 }

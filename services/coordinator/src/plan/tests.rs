@@ -53,6 +53,7 @@ fn draft(names: &[&str], prepared: Result<Prepared, Failure>) -> (Draft, Vec<Unl
         on_failure: Default::default(),
         protect: false,
         lifetime: None,
+        balancers: Vec::new(),
         ignored: vec!["image".into()],
         overridden: Vec::new(),
         template: TemplateId(Digest::of(name)),

@@ -17,6 +17,8 @@ use crate::{
     plan::{Draft, NAMES_PER_CALL, Plan, Purpose, Unlaunchable, check_resolved, to_resolve},
 };
 
+use natron_schemas::internal::balancer::DescribeTargets;
+
 impl Coordinator {
     /// With `looks_ahead`, even a plan that is run at once finds out which machines exist.
     pub(super) async fn plan_map(
@@ -84,7 +86,18 @@ impl Coordinator {
             take_overs.judge_names(self.bus.call(&take_overs.to_check()).await?);
             draft.take_over(take_overs)?;
         }
-        draft.finish()
+        let plan = draft.finish()?;
+        self.find_balancers(&plan).await?;
+        Ok(plan)
+    }
+
+    /// A machine must not be launched, or an old one taken away, for a balancer that is not there.
+    async fn find_balancers(&self, plan: &Plan) -> Result<(), Failure> {
+        for ((placement, balancer), origin) in plan.balancers.clone() {
+            let question = DescribeTargets { placement, balancer, targets: Vec::new() };
+            self.bus.call(&question).await.map_err(|failure| failure.context(origin))?;
+        }
+        Ok(())
     }
 
     /// Any failure here gives way to the one that makes the machines unlaunchable.

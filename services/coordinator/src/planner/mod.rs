@@ -36,6 +36,7 @@ impl Coordinator {
             Submission::Release(release) => {
                 return Ok(Plan::of_release(self.records_of(release.names.clone()).await?));
             }
+            Submission::Roll(roll) => Plan::of_roll(roll, self.records_of(roll.names.clone()).await?),
             Submission::Forget(forget) => Plan::of_forgetting(self.records_of(forget.names.clone()).await?),
             Submission::Amend(amend) => Plan::of_amendment(self.locate(amend.names.clone()).await?),
             Submission::Action(action) => self.plan_action(action).await?,

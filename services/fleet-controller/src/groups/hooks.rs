@@ -70,7 +70,7 @@ impl Hooks {
         if !self.signal(false, instance, Signal::Heartbeat).await? {
             return Ok(false);
         }
-        if let Some((machine, settings)) = machine.zip(self.drain.as_ref()) {
+        if let Some(machine) = machine {
             let heartbeats = async {
                 loop {
                     sleep(self.heartbeat_every()).await;
@@ -80,13 +80,22 @@ impl Hooks {
                 }
             };
             let draining = async {
-                while let Err(failure) = self.drain_if_it_answers(machine, settings).await {
-                    tracing::warn!(machine = %machine.name, "its drain waits: {failure}");
-                    sleep(RETRY_AFTER).await;
+                if let Err(failure) =
+                    crate::balancers::take_out(&self.bus, machine, "its group is ending it").await
+                {
+                    tracing::warn!(machine = %machine.name, "it may still be in a balancer: {failure}");
                 }
+                let Some(settings) = &self.drain else { return };
+                let trying = async {
+                    while let Err(failure) = self.drain_if_it_answers(machine, settings).await {
+                        tracing::warn!(machine = %machine.name, "its drain waits: {failure}");
+                        sleep(RETRY_AFTER).await;
+                    }
+                };
+                let _ = timeout(settings.timeout.0, trying).await;
             };
             tokio::select! {
-                _ = timeout(settings.timeout.0, draining) => {}
+                () = draining => {}
                 () = heartbeats => {}
             }
         }
@@ -95,8 +104,10 @@ impl Hooks {
 
     /// A group mostly ends those that are dead or stopped, and they should not be waited for.
     async fn drain_if_it_answers(&self, machine: &MachineRecord, settings: &Drain) -> Result<(), Failure> {
-        let Some((minion, instance)) = machine.minion().zip(machine.instance()) else { return Ok(()) };
-        if health_check::silent(&self.bus, vec![minion.id.clone()]).await?.is_empty() {
+        let Some((minion, instance)) = health_check::Reachable::of(machine).zip(machine.instance()) else {
+            return Ok(());
+        };
+        if minion.answers(&self.bus).await? {
             drain::before_the_cloud_ends(&self.bus, machine, instance, &settings.state, settings.timeout.0)
                 .await?;
         }

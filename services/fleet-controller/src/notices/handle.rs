@@ -28,8 +28,16 @@ use crate::{
     settings::Settings,
 };
 
+use natron_schemas::internal::{
+    balancer::Withdrawal,
+    fact::{Fact, MachineFact},
+};
+
 /// The state goes on running after this.
 const DRAIN_WAIT: Duration = Duration::from_secs(1);
+/// What a target group usually allows for connections to end.
+const LEAVING_TIME: Duration = Duration::from_secs(300);
+const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
@@ -123,8 +131,11 @@ async fn tell_fleet(
         let mut fleet = before.clone();
         let drain = before.current.spec.drain.clone();
         // One that is only stopped may be started again, so that is left to `repair`.
+        let is_news =
+            |case: &&Case| case.notice.reason != Reason::StateChange || case.instance.state.is_over();
+        let window = before.current.spec.window.as_ref();
         for case in
-            cases.iter().filter(|it| it.notice.reason != Reason::StateChange || it.instance.state.is_over())
+            cases.iter().filter(is_news).filter(|it| !super::judge::can_wait(&it.notice, window, Time::now()))
         {
             let warning = Warning {
                 notice: &case.notice,
@@ -147,6 +158,19 @@ async fn act(
     drain_state: Option<&Drain>,
 ) -> Result<(), Failure> {
     announce(bus, case).await?;
+    let takes = drain_state.map_or(Duration::ZERO, |drain| drain.timeout.0) + LEAVING_TIME;
+    if !case.machine.service.memberships.is_empty()
+        && is_drain_due(&case.notice, takes, settings.sweep, Time::now())
+    {
+        // Its life cycle has it leave its balancers, and only then is it drained.
+        let withdrawal = Withdrawal {
+            why: format!("the cloud has given notice of it: {}", case.notice.reason),
+            deadline: Some(case.notice.deadline.unwrap_or(case.notice.time + SPOT_NOTICE)),
+            drain: drain_state.cloned(),
+        };
+        let notice = MachineFact::Notice { instance: case.instance.id.clone(), withdrawal };
+        return bus.publish(&Fact::machine(case.machine.name.clone(), notice)).await;
+    }
     match drain_state.filter(|_| must_drain(settings, case, drain_state)) {
         Some(Drain { state, .. }) => {
             drain::before_the_cloud_ends(bus, &case.machine, &case.instance, state, DRAIN_WAIT).await
@@ -181,6 +205,7 @@ async fn announce(bus: &Bus, Case { notice, machine, placement, instance }: &Cas
         placement: placement.clone(),
         instance: instance.clone(),
         minion: machine.minion().map(|minion| minion.id.clone()),
+        masters: machine.masters(),
     };
     bus.publish_once(id.to_string(), &event).await?;
     notes.put(&key, &Time::now()).await

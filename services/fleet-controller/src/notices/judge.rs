@@ -28,6 +28,16 @@ pub fn is_drain_due(notice: &Notice, takes: Duration, sweep: Duration, now: Time
     }
 }
 
+/// Whether it is maintenance that the fleet's next window leaves time for. The cloud goes on showing it until then.
+pub fn can_wait(notice: &Notice, window: Option<&natron_schemas::fleet::Window>, now: Time) -> bool {
+    let Some(window) = window.filter(|window| notice.reason == Reason::Maintenance && !window.is_open(now))
+    else {
+        return false;
+    };
+    let closes = window.next_opening(now).map(|opening| opening + window.length.0);
+    closes.is_some_and(|closes| notice.deadline.is_none_or(|deadline| closes <= deadline))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,6 +58,22 @@ mod tests {
         assert_eq!(on_each(notice(Reason::SpotInterruption, 90, 120)), [true, false, false]);
         assert_eq!(on_each(notice(Reason::SpotInterruption, 600, 120)), [false; 3]);
         assert_eq!(on_each(notice(Reason::StateChange, 5, 0)), [false, true, false]);
+    }
+
+    #[test]
+    fn only_maintenance_waits_for_a_window_and_only_for_one_that_ends_in_time() {
+        let window = |cron: &str| natron_schemas::fleet::Window {
+            cron: cron.into(),
+            length: natron_schemas::Span::seconds(3600),
+            timezone: "UTC".into(),
+        };
+        let waits =
+            |reason, hours: u64, cron| can_wait(&notice(reason, 0, hours * 3600), Some(&window(cron)), NOW);
+        // It is a quarter to three.
+        assert!(waits(Reason::Maintenance, 24, "0 5 * * *"));
+        assert!(!waits(Reason::Maintenance, 3, "0 5 * * *"));
+        assert!(!waits(Reason::Maintenance, 48, "0 2 * * *"));
+        assert!(!waits(Reason::SpotInterruption, 24, "0 5 * * *"));
     }
 
     #[test]

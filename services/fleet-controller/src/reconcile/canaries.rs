@@ -70,13 +70,15 @@ impl Pass<'_> {
         let (healthy, ill): (Vec<_>, Vec<_>) =
             with_data.iter().partition(|it| state(it) == Some(&State::Healthy));
         let serving = self.fleet.tally(|member| member.state == State::Healthy);
-        let spare = (serving + batch).saturating_sub(self.fleet.count());
-        let chosen: Names = ill
-            .into_iter()
-            .chain(healthy.into_iter().take(batch.saturating_sub(unhealthy).min(spare)))
-            .take(lacking)
-            .cloned()
-            .collect();
+        let rollout = &current.spec.rollout;
+        let count = self.fleet.count();
+        let progress = natron_schemas::fleet::Progress {
+            count,
+            canaries_have_passed: false,
+            under_way: rollout.canaries(count) - lacking,
+            out_of_service: unhealthy.max(count.saturating_sub(serving)),
+        };
+        let chosen: Names = rollout.next(progress, ill, healthy).into_iter().cloned().collect();
         if chosen.is_empty() && lacking > 0 {
             // A stopped member counts against the batch, so the fleet says that it waits for that one.
             let stopped = self.names_of(|member| member.state == State::Stopped);
@@ -103,6 +105,9 @@ impl Pass<'_> {
         let fleet = &*self.fleet;
         let Some(stable) = fleet.stable.clone().filter(|it| it.template.id != fleet.current.template.id)
         else {
+            if fleet.roll.is_some() {
+                self.heal(fleet.count(), batch);
+            }
             return;
         };
         let fixed = Names::from_iter(fleet.fixed_names().unwrap_or_default());
@@ -110,7 +115,7 @@ impl Pass<'_> {
             .members
             .iter()
             .filter(|(name, it)| stays(it) && (!is_canary(fleet, it) || fixed.contains(name)));
-        let lacking = fleet.count().min(stable.spec.count as usize).saturating_sub(serving.count());
+        let lacking = fleet.count().min(stable.count as usize).saturating_sub(serving.count());
         if stable.spec.names == fleet.current.spec.names {
             self.create(&stable, lacking.min(self.room(self.count_during_canaries() + batch)));
         }
@@ -118,6 +123,6 @@ impl Pass<'_> {
 
     /// A fleet shrinks only once its canaries have passed.
     fn count_during_canaries(&self) -> usize {
-        self.fleet.count().max(self.fleet.stable.as_ref().map_or(0, |stable| stable.spec.count as usize))
+        self.fleet.count().max(self.fleet.stable.as_ref().map_or(0, |stable| stable.count as usize))
     }
 }

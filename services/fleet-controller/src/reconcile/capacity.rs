@@ -14,6 +14,8 @@ use natron_schemas::{Code, Failure, MachineName, internal::machine::protection_o
 use super::pass::Pass;
 use crate::record::{Member, Mode, State};
 
+use natron_schemas::fleet::Progress;
+
 pub type Names = BTreeSet<MachineName>;
 
 impl Pass<'_> {
@@ -26,9 +28,12 @@ impl Pass<'_> {
         let batch = rollout.batch_size(count);
         let canaries = rollout.canaries(count);
         self.discard_abandoned_canaries();
+        self.choose_renewals();
         if self.awaits_updated_members() {
             // Nothing else is taken out of service meanwhile.
-            self.heal_beside_updates(count, batch);
+            if !self.fleet.has_outdated() {
+                self.heal(count, batch);
+            }
         } else if self.awaits_canaries(canaries) {
             // In this order, since a proven revision that fails today must not keep its successor from being tried.
             self.make_canaries(canaries, batch);
@@ -36,9 +41,37 @@ impl Pass<'_> {
         } else {
             self.converge(count, batch);
         }
-        self.update_members(canaries, batch);
+        self.update_members();
         self.destroy_discarded();
         self.give_protection();
+    }
+
+    /// For a paused fleet: only the count changes, and new members are of the revision that is proven.
+    pub fn scale_only(&mut self) {
+        let fleet = &*self.fleet;
+        let count = fleet.count();
+        let proven = fleet.stable.clone().filter(|stable| stable.spec.names == fleet.current.spec.names);
+        let revision = proven.unwrap_or_else(|| fleet.current.clone());
+        let in_service = self.names_of(|member| member.state.is_in_service());
+        let lacking = count.saturating_sub(fleet.tally(stays));
+        let (candidates, unwanted) = match fleet.fixed_names().map(Names::from_iter) {
+            Some(fixed) => {
+                let extras: Names = in_service.difference(&fixed).cloned().collect();
+                (extras.clone(), extras)
+            }
+            None => (in_service, self.names_of(|member| member.template != revision.template.id)),
+        };
+        let victims = self.surplus(count, &candidates, &unwanted);
+        if victims.is_empty()
+            && lacking == 0
+            && self.fleet.requests.is_empty()
+            && self.fleet.tally(|it| it.state.is_in_service()) > count
+        {
+            self.pause("no more can go while some members are protected or unhealthy".into());
+        }
+        self.retire(victims);
+        self.create(&revision, lacking);
+        self.destroy_discarded();
     }
 
     fn converge(&mut self, count: usize, batch: usize) {
@@ -49,7 +82,10 @@ impl Pass<'_> {
         unwanted.extend(
             in_service
                 .iter()
-                .filter(|it| is_extra(it) || self.fleet.is_outdated(&self.fleet.members[*it]))
+                .filter(|it| {
+                    let member = &self.fleet.members[*it];
+                    is_extra(it) || self.fleet.is_outdated(member) || member.renewal.is_some()
+                })
                 .cloned(),
         );
         let unwanted = self.unprotected(unwanted);
@@ -73,11 +109,10 @@ impl Pass<'_> {
         self.create(&self.fleet.current.clone(), lacking.min(self.room(count + batch)));
     }
 
-    fn heal_beside_updates(&mut self, count: usize, batch: usize) {
-        if !self.fleet.has_outdated() {
-            let lacking = count.saturating_sub(self.fleet.tally(stays));
-            self.create(&self.fleet.current.clone(), lacking.min(self.room(count + batch)));
-        }
+    /// Makes only the members that are lacking.
+    pub fn heal(&mut self, count: usize, batch: usize) {
+        let lacking = count.saturating_sub(self.fleet.tally(stays));
+        self.create(&self.fleet.current.clone(), lacking.min(self.room(count + batch)));
     }
 
     /// One that cannot be destroyed takes no place from another.
@@ -155,14 +190,20 @@ impl Pass<'_> {
         let coming_or_going =
             self.fleet.tally(|member| !member.state.is_in_service()) - self.awaiting_heirs().len();
         let is_stuck = vacant > 0 && coming_or_going == 0;
-        let limit = match self.fleet.backoff.cause {
-            _ if self.now < self.fleet.backoff.until => 0,
-            None => batch.saturating_sub(vacant).max(usize::from(is_stuck && !ill.is_empty())),
-            // No second name is vacated while there is no telling whether it can be filled.
-            Some(_) => usize::from(vacant == 0),
+        let progress = Progress {
+            count: fixed.len(),
+            canaries_have_passed: true,
+            under_way: if is_stuck && !ill.is_empty() { vacant.min(batch - 1) } else { vacant },
+            out_of_service: unhealthy,
         };
-        let chosen = ill.into_iter().chain(healthy.into_iter().take(batch.saturating_sub(unhealthy)));
-        self.replace(&self.fleet.current.clone(), chosen.take(limit).cloned().collect());
+        let mut chosen = self.fleet.current.spec.rollout.next(progress, ill, healthy);
+        match self.fleet.backoff.cause {
+            _ if self.now < self.fleet.backoff.until => chosen.clear(),
+            // No second name is vacated while there is no telling whether it can be filled.
+            Some(_) => chosen.truncate(usize::from(vacant == 0)),
+            None => {}
+        }
+        self.replace(&self.fleet.current.clone(), chosen.into_iter().cloned().collect());
     }
 
     /// Those of `candidates` that can go while `count` stay in service: the `unwanted` first, and of those the
@@ -181,6 +222,9 @@ impl Pass<'_> {
             self.fleet.tally(|member| member.state == State::Healthy).saturating_sub(count);
         let mut left: Vec<_> = candidates.iter().filter(|name| !self.is_protected(name)).collect();
         let mut victims = Vec::new();
+        let on_demand = count.saturating_sub(self.fleet.wanted_spot(&self.fleet.current));
+        let mut spare_on_demand =
+            self.fleet.tally(|member| stays(member) && !member.is_spot).saturating_sub(on_demand);
         for _ in count..self.fleet.tally(|member| member.state.is_in_service()) {
             // A member that is wanted goes only if there are too many of those.
             let wanted_left = left.iter().filter(|name| !unwanted.contains(name)).count();
@@ -195,6 +239,7 @@ impl Pass<'_> {
                     !unwanted.contains(name),
                     is_healthy(name),
                     fixed.contains(name),
+                    members[name].is_spot == (spare_on_demand > 0),
                     crowd,
                     Reverse(members[name].created),
                 )
@@ -206,6 +251,7 @@ impl Pass<'_> {
             };
             let name = left.swap_remove(position);
             spare_healthy -= usize::from(is_healthy(name));
+            spare_on_demand = spare_on_demand.saturating_sub(usize::from(!members[name].is_spot));
             zones.entry(zone(name)).and_modify(|crowd| *crowd -= 1);
             places.entry(members[name].place).and_modify(|crowd| *crowd -= 1);
             victims.push(name.clone());
@@ -217,7 +263,7 @@ impl Pass<'_> {
         self.fleet.members.iter().filter(|(_, member)| chosen(member)).map(|(name, _)| name.clone()).collect()
     }
 
-    fn is_protected(&self, name: &MachineName) -> bool {
+    pub fn is_protected(&self, name: &MachineName) -> bool {
         self.seen.machines.get(name).is_some_and(|machine| machine.is_protected)
     }
 

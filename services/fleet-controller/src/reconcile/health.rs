@@ -7,6 +7,9 @@ use natron_schemas::{Code, Failure, MachineName, fleet::OnFailure};
 use super::pass::{Condition, Pass, pause_after};
 use crate::record::{DrainNeed, Member, Mode, Revision, State};
 
+use super::trial::Verdict;
+use crate::record::{Renewal, Trial};
+
 /// A member that is lost sooner than this counts as a failure, so that one that keeps dying is not made again and again.
 pub const YOUNG: Duration = Duration::from_secs(600);
 
@@ -32,6 +35,8 @@ impl Pass<'_> {
         let mut failures = Vec::new();
         let mut arrived = Vec::new();
         let mut lost = Vec::new();
+        let mut spot_shortage = None;
+        let is_rolling_out = self.fleet.is_rolling_out();
         for (name, mut member) in std::mem::take(&mut self.fleet.members) {
             let machine = self.seen.machines.get(&name);
             let before = member.state.clone();
@@ -45,7 +50,11 @@ impl Pass<'_> {
                     continue;
                 }
                 Outcome::Failed(why) => {
-                    if self.fleet.is_outdated(&member) {
+                    if member.is_spot && why.code.is_lack_of_spot() {
+                        spot_shortage = Some(why);
+                    } else if why.is(Code::BalancerFailed) && is_rolling_out {
+                        self.pause(why.context(&name).message);
+                    } else if self.fleet.is_outdated(&member) {
                         self.back_off();
                     } else {
                         failures.push(why.context(&name));
@@ -64,7 +73,11 @@ impl Pass<'_> {
                     State::Healthy
                 }
                 Outcome::NotReplaced(old, why) => {
-                    if why.is(Code::DrainFailed) {
+                    if member.is_spot && why.code.is_lack_of_spot() {
+                        spot_shortage = Some(why);
+                    } else if why.is(Code::DrainFailed)
+                        || (why.is(Code::BalancerFailed) && self.fleet.is_outdated(&old))
+                    {
                         self.pause(why.context(&name).message);
                     } else if !self.fleet.is_outdated(&member) {
                         failures.push(why.context(&name));
@@ -72,7 +85,16 @@ impl Pass<'_> {
                         self.back_off();
                     }
                     member = *old;
+                    member.renewal.take_if(|renewal| *renewal != Renewal::Roll);
                     member.state.clone()
+                }
+                Outcome::NotDestroyed(why)
+                    if why.is(Code::BalancerFailed)
+                        && self.fleet.mode == Mode::Active
+                        && self.fleet.is_outdated(&member) =>
+                {
+                    self.pause(why.context(&name).message);
+                    State::Healthy
                 }
                 Outcome::NotDestroyed(why) => {
                     // It has a pause of its own, and so holds up no other.
@@ -96,10 +118,18 @@ impl Pass<'_> {
             {
                 member.drain = DrainNeed::None;
             }
+            if let Some(machine) =
+                machine.filter(|_| member.state.is_in_service() && self.fleet.current.spec.spot.is_some())
+            {
+                member.is_spot = machine.is_spot;
+            }
             member.instance = machine.and_then(|machine| machine.instance.clone()).or(member.instance);
             self.fleet.members.insert(name, member);
         }
         self.take_in_strays();
+        if let Some(why) = spot_shortage {
+            self.fall_back_to_on_demand(&why);
+        }
         self.note("lost", &lost, "");
         self.note("healthy:", &arrived, "");
         if !arrived.is_empty() {
@@ -164,29 +194,17 @@ impl Pass<'_> {
             (State::Creating(job), Some(Condition::Terminated)) if let Some(why) = job_error(job) => {
                 Outcome::Failed(why)
             }
-            (State::Creating(_), _) => {
-                self.outcome(name, member, &State::Starting { since: now, healthy_since: None }, soak)
-            }
+            (State::Creating(_), _) => self.outcome(name, member, &State::Starting(Trial::begin(now)), soak),
             (State::Starting { .. }, Some(Condition::Failed(why))) => Outcome::Failed(why.clone()),
             (State::Starting { .. }, None | Some(Condition::Terminated)) => {
                 Outcome::Failed(unhealthy("it has ended"))
             }
-            (&State::Starting { since, healthy_since }, Some(Condition::Healthy)) => {
-                let has_soaked = now.since(healthy_since.unwrap_or(now)) >= soak;
-                let soaking = State::Starting { since, healthy_since: healthy_since.or(Some(now)) };
-                Outcome::Is(if has_soaked { State::Healthy } else { soaking })
-            }
-            // A master's restart is no verdict, so a member that has merely fallen silent soaks anew.
-            (State::Starting { healthy_since: Some(_), .. }, Some(Condition::Unhealthy(_)))
-                if machine.is_some_and(|it| it.is_running && it.minion.is_none()) =>
-            {
-                Outcome::Is(State::Starting { since: now, healthy_since: None })
-            }
-            (State::Starting { since, healthy_since }, Some(Condition::Unhealthy(why)))
-                if healthy_since.is_some()
-                    || now.since(*since) >= self.fleet.revision_of(member).spec.health.timeout.0 =>
-            {
-                Outcome::Failed(unhealthy(why))
+            (State::Starting(trial), _) if let Some(machine) = machine => {
+                match trial.judge(machine, self.fleet.revision_of(member).spec.health.timeout.0, soak, now) {
+                    Verdict::Passed => Outcome::Is(State::Healthy),
+                    Verdict::Open(trial) => Outcome::Is(State::Starting(trial)),
+                    Verdict::Failed(why) => Outcome::Failed(unhealthy(&why)),
+                }
             }
             (_, None | Some(Condition::Terminated)) if state.is_in_service() => Outcome::Lost,
             (_, Some(Condition::Healthy)) if state.is_in_service() => Outcome::Is(State::Healthy),
@@ -210,6 +228,11 @@ impl Pass<'_> {
     }
 
     fn new_member_failed(&mut self, why: Failure) {
+        if self.fleet.members.values().any(|member| member.renewal == Some(Renewal::Roll))
+            && self.fleet.mode == Mode::Active
+        {
+            return self.fail_roll(&why);
+        }
         let way_back =
             self.fleet.stable.clone().filter(|stable| stable.template.id != self.fleet.current.template.id);
         if let Some(stable) = way_back.filter(|_| self.fleet.mode == Mode::Active) {
@@ -222,6 +245,7 @@ impl Pass<'_> {
 
     pub fn give_up_revision(&mut self, stable: Revision, why: Failure) {
         let revision = self.fleet.current.number;
+        self.fleet.set_outcome(natron_schemas::fleet::Outcome::Failed);
         match self.fleet.current.spec.rollout.on_failure {
             OnFailure::Rollback => {
                 let why = why
@@ -235,10 +259,21 @@ impl Pass<'_> {
         }
     }
 
+    pub fn fail_roll(&mut self, why: &Failure) {
+        if let Some(roll) = self.fleet.roll.as_mut().filter(|_| self.fleet.mode == Mode::Active) {
+            roll.has_failed = true;
+            // Whoever goes on has changed something, which must be proved anew.
+            roll.canaries_have_passed = false;
+            self.pause(format!("the roll has failed: {why}"));
+        }
+    }
+
     pub fn pause(&mut self, why: String) {
         if self.fleet.mode == Mode::Active {
             self.notes.push(format!("paused: {why}"));
             self.fleet.mode = Mode::Paused(why);
+        } else if self.fleet.scales_while_paused() {
+            self.fleet.conclude(Some(Failure::new(Code::Halted, why)));
         }
     }
 }

@@ -8,9 +8,11 @@ mod capacity;
 mod health;
 mod interruption;
 mod pass;
+mod renewal;
 mod requests;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod updates;
 
 use std::time::Duration;
@@ -21,6 +23,8 @@ pub use self::interruption::Warning;
 use self::pass::Pass;
 pub use self::pass::{Condition, JobErrors, Machine, Observation};
 use crate::record::{Fleet, Mode, Stage, State, Update};
+
+use crate::record::Trial;
 
 /// How long a job waits for a halted fleet. A master's restart must not fail it.
 const HALT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -37,20 +41,29 @@ pub fn reconcile(fleet: &mut Fleet, seen: &Result<Observation, Failure>, now: Ti
             pass.follow_interrupted();
             if matches!(pass.fleet.mode, Mode::Active | Mode::Destroying) {
                 pass.adjust_capacity();
+            } else if pass.fleet.scales_while_paused() {
+                pass.scale_only();
             }
             (pass.halted, pass.notes)
         }
         Err(failure) => {
             // Whatever is wrong may be what made them look unhealthy, so their time starts again.
             for member in fleet.members.values_mut() {
-                if let State::Unhealthy { since, .. } | State::Starting { since, .. } = &mut member.state {
+                if let State::Unhealthy { since, .. } | State::Starting(Trial { since, .. }) =
+                    &mut member.state
+                {
                     *since = now;
                 }
-                if let Some(Update { stage: Stage::Checking { since, .. }, .. }) = &mut member.update {
+                if let Some(Update { stage: Stage::Checking(Trial { since, .. }), .. }) = &mut member.update {
                     *since = now;
                 }
             }
-            (Some(failure.clone().context("nothing is repaired or replaced")), Vec::new())
+            let mut notes = Vec::new();
+            if failure.is(Code::BalancerFailed) && fleet.is_rolling_out() && fleet.mode == Mode::Active {
+                notes.push(format!("paused: {failure}"));
+                fleet.mode = Mode::Paused(failure.message.clone());
+            }
+            (Some(failure.clone().context("nothing is repaired or replaced")), notes)
         }
     };
     let before = fleet.halted.take();
@@ -72,13 +85,17 @@ fn note_progress(fleet: &mut Fleet) {
     let is_first = fleet.stable.is_none() && in_service > 0;
     let has_same_machines =
         fleet.stable.as_ref().is_some_and(|it| it.template.id == fleet.current.template.id);
-    let is_changing = fleet.has_outdated() || fleet.tally(|member| member.update.is_some()) > 0;
-    let is_rolled_out = !is_changing && (is_first || has_same_machines || in_service >= fleet.count());
+    let is_rolled_out =
+        !fleet.is_rolling_out() && (is_first || has_same_machines || in_service >= fleet.count());
     if is_rolled_out && fleet.stable.as_ref() != Some(&fleet.current) {
         let replaced = fleet.stable.replace(fleet.current.clone());
         fleet.previous = replaced.filter(|it| it.number != fleet.current.number).or(fleet.previous.take());
     }
 
+    if is_rolled_out {
+        fleet.set_outcome(natron_schemas::fleet::Outcome::RolledOut);
+    }
+    fleet.end_roll_if_done();
     if fleet.is_complete() {
         fleet.backoff.cause = None;
         if fleet.mode == Mode::Destroying {
@@ -93,8 +110,22 @@ fn end_jobs(fleet: &mut Fleet, is_seen: bool, now: Time) {
     // Another member's health is no business of a scale.
     let is_scaled = fleet.is_complete() && fleet.waiting_jobs().all(|job| job.is_scale);
     let stuck = fleet.stuck().filter(|(tries, _)| *tries >= MAX_FAILURES_IN_A_JOB && !is_busy);
+    let is_paused_scale = fleet.scales_while_paused();
+    let has_count =
+        is_seen && !is_busy && fleet.tally(|member| member.state.is_in_service()) == fleet.count();
     let error = match (&fleet.mode, &fleet.halted, &fleet.backoff.cause) {
-        (Mode::Paused(why), ..) => Some(Failure::new(Code::Halted, format!("the fleet is paused: {why}"))),
+        _ if is_paused_scale && has_count => None,
+        _ if is_paused_scale && !is_busy && fleet.backoff.failures >= MAX_FAILURES_IN_A_JOB => {
+            let failure = fleet
+                .backoff
+                .cause
+                .clone()
+                .unwrap_or_else(|| Failure::new(Code::Unhealthy, "new members fail"));
+            Some(failure.context("the fleet is paused, and tries no more"))
+        }
+        (Mode::Paused(why), ..) if !is_paused_scale => {
+            Some(Failure::new(Code::Halted, format!("the fleet is paused: {why}")))
+        }
         _ if is_seen && (fleet.is_steady() || has_rolled_back || is_scaled) => None,
         // Only a person can lift these.
         (_, Some((why, _)), _) if (why.is(Code::Protected) || why.is(Code::Stopped)) && !is_busy => {

@@ -39,6 +39,10 @@ pub struct Machine {
     /// Its name has disks or addresses, which a destroy would part it from.
     pub has_assets: bool,
     pub is_running: bool,
+    pub is_spot: bool,
+    pub created: Time,
+    /// A roll has left it out of service.
+    pub is_left_out: bool,
     pub instance: Option<String>,
     pub zone: Option<String>,
     pub is_protected: bool,
@@ -59,6 +63,12 @@ pub enum Condition {
     /// A job is at work on it, the cloud does not show it, or it was not asked.
     #[default]
     Unknown,
+}
+
+impl Machine {
+    pub fn is_silent(&self) -> bool {
+        self.is_running && self.minion.is_none()
+    }
 }
 
 pub struct Pass<'a> {

@@ -46,6 +46,7 @@ impl Pass<'_> {
         let mut crowds = self.crowds(revision);
         let mut machines = Vec::new();
         let mut serial = 0;
+        let on_demand = self.on_demand_lacking(revision);
         while machines.len() < number {
             serial += 1;
             // Scaling in takes the highest numbers, so these go round the places in turn.
@@ -61,8 +62,11 @@ impl Pass<'_> {
             let emptiest = || (0..crowds.len()).min_by_key(|place| (is_avoided(*place), crowds[*place]));
             let place = place.filter(|place| !is_avoided(*place)).or_else(emptiest).unwrap_or(0);
             crowds[place] += 1;
-            machines.push(self.entry(revision, &name, place));
-            let member = Member::new(revision.template.id, place, self.now, State::Creating(job.clone()));
+            let member = Member {
+                is_spot: machines.len() >= on_demand,
+                ..Member::new(revision.template.id, place, self.now, State::Creating(job.clone()))
+            };
+            machines.push(self.entry(revision, &name, &member));
             self.fleet.members.insert(name, member);
         }
         self.apply("creating", revision, Apply::new(job, machines));
@@ -73,15 +77,22 @@ impl Pass<'_> {
         for some in names.chunks(MACHINES_PER_REQUEST) {
             let Some(job) = self.next_job() else { return };
             let mut machines = Vec::new();
-            for name in some {
-                let drain = self.take_out_of_service(name);
-                let Some(before) = self.fleet.members.remove(name) else { continue };
+            let drains = Vec::from_iter(some.iter().map(|name| self.take_out_of_service(name)));
+            let replaced = Vec::from_iter(some.iter().map(|name| self.fleet.members.remove(name)));
+            let on_demand = self.on_demand_lacking(revision);
+            for ((name, drain), before) in some.iter().zip(drains).zip(replaced) {
+                let Some(before) = before else { continue };
                 let place = before.place % places(revision);
                 let instance = before.instance.clone();
                 let state = State::Replacing { job: job.clone(), before: Box::new(before) };
-                machines.push(self.entry(revision, name, place));
-                let member =
-                    Member { instance, drain, ..Member::new(revision.template.id, place, self.now, state) };
+                let is_spot = machines.len() >= on_demand;
+                let member = Member {
+                    instance,
+                    drain,
+                    is_spot,
+                    ..Member::new(revision.template.id, place, self.now, state)
+                };
+                machines.push(self.entry(revision, name, &member));
                 self.fleet.members.insert(name.clone(), member);
             }
             let discard_data = self.fleet.discards_data;
@@ -112,7 +123,7 @@ impl Pass<'_> {
         &self,
         Revision { spec, template, .. }: &Revision,
         name: &MachineName,
-        place: usize,
+        member: &Member,
     ) -> MapEntry {
         let mut sizes = template.sizes.clone();
         sizes.sort_by_key(|size| self.avoided().any(|it| it.size == *size));
@@ -120,7 +131,10 @@ impl Pass<'_> {
         let mut overrides = Settings::from_iter([("protect".into(), false.into())]);
         overrides.extend(template.image.clone().map(|image| ("image".into(), image.into())));
         overrides.extend(template.pins.clone());
-        overrides.extend(template.places.get(place).cloned().unwrap_or_default());
+        overrides.extend(template.places.get(member.place).cloned().unwrap_or_default());
+        if let Some(markets) = &template.markets {
+            overrides.extend(if member.is_spot { &markets.spot } else { &markets.on_demand }.clone());
+        }
         if sizes != template.sizes {
             overrides.insert("size".into(), sizes.into());
         }

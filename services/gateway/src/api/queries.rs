@@ -35,8 +35,8 @@ type Ask = fn(Caller, Value) -> BoxFuture<'static, Result<Response, Failure>>;
 
 macro_rules! questions {
     (
-        reads { $($read:ty => $a:ty: $a_subject:literal, $a_by:ident, $a_from:tt $(, $a_summary:literal)?;)+ }
-        passed { $($passed:ty => $b:ty: $b_subject:literal, $b_by:ident, $b_from:tt, $right:expr $(, $b_summary:literal)?;)+ }
+        reads { $($read:ty => $a:ty: $a_subject:literal, $a_by:ident, $a_from:tt $(, $a_summary:literal)? $(, |$a_it:ident| $a_token:expr)?;)+ }
+        passed { $($passed:ty => $b:ty: $b_subject:literal, $b_by:ident, $b_from:tt, $right:expr $(, $b_summary:literal)? $(, |$b_it:ident| $b_token:expr)?;)+ }
         bus_only $others:tt
     ) => {
         vec![$(read::<$read>(),)+ $(pass::<$passed>(),)+]

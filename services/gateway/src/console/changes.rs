@@ -1,4 +1,4 @@
-//! Create, destroy, retry, cancel and scale. Each shows its plan, and then sends the very request that was planned.
+//! All that the console can change. Each change shows its plan, and then sends the very request that was planned.
 
 use axum::{
     body::Body,
@@ -10,7 +10,7 @@ use natron_schemas::{
     Failure, MachineName,
     access::Intent,
     codec,
-    fleet::{FleetChange, FleetPlan, FleetRequest},
+    fleet::{FleetChange, FleetPlan, FleetRequest, RollAction},
     query::Config,
     request::{self, Cancel, Destroy, Provision, Retry, Submission},
 };
@@ -44,11 +44,19 @@ fn request_in(query: &Fields) -> Result<Submission, Failure> {
     let typed = query.get("names").split(|letter: char| letter == ',' || letter.is_whitespace());
     let names: Vec<MachineName> =
         picked.chain(typed).filter(|name| !name.is_empty()).map(Into::into).collect();
-    let (job, (overrides, sealed_overrides, confirmed)) = (new_job_id()?, Default::default());
+    let job = new_job_id()?;
+    let fleet = |change| Submission::Fleet(FleetRequest::new(job.clone(), query.get("fleet").into(), change));
     Ok(match query.get("do") {
         "create" => {
             let profile = query.get("profile").into();
-            Submission::Provision(Provision { job, profile, names, overrides, sealed_overrides, confirmed })
+            Submission::Provision(Provision {
+                job,
+                profile,
+                names,
+                overrides: Default::default(),
+                sealed_overrides: None,
+                confirmed: None,
+            })
         }
         "destroy" => Submission::Destroy(Destroy::new(job, names)),
         "retry" => Submission::Retry(Retry { job, names }),
@@ -56,9 +64,27 @@ fn request_in(query: &Fields) -> Result<Submission, Failure> {
         "scale" => {
             let count =
                 query.get("count").parse().map_err(|_| bad_request("the count should be a whole number"))?;
-            Submission::Fleet(FleetRequest::new(job, query.get("fleet").into(), FleetChange::Scale(count)))
+            fleet(FleetChange::Scale(count))
         }
-        _ => return Err(bad_request("the console can create, destroy, retry, cancel and scale")),
+        action @ ("stop" | "start") => Submission::Action(request::Action {
+            job,
+            action: action.into(),
+            names,
+            provider: None,
+            location: None,
+            args: Default::default(),
+            reply_key: None,
+        }),
+        "pause" => fleet(FleetChange::Pause),
+        "resume" => fleet(FleetChange::Resume),
+        "rollback" => fleet(query.get("to").parse().map_or(FleetChange::Rollback, FleetChange::RollbackTo)),
+        "roll" => fleet(FleetChange::Roll(match (query.get("action"), query.get("state").trim()) {
+            ("reboot", _) => RollAction::Reboot,
+            ("replace", _) => RollAction::Replace,
+            (_, "") => RollAction::Highstate,
+            (_, state) => RollAction::State(state.into()),
+        })),
+        other => return Err(bad_request(format!("the console cannot {other:?}"))),
     })
 }
 
@@ -71,8 +97,10 @@ async fn describe(caller: &Caller, request: &mut Submission) -> Result<Value, Fa
             json!({"has_work": job.finished.is_none(), "outcome": job.counts.to_string(), "job": job})
         }
         Submission::Fleet(change) => {
-            json!({"has_work": true, "fleet": caller.read(FleetPlan { request: change.clone() }).await?})
+            // A page that anyone can be linked to must run nothing on a member, not even with `test=True`.
+            json!({"has_work": true, "fleet": caller.read(FleetPlan { request: change.clone(), test: false }).await?})
         }
+        Submission::Action(action) => json!({"has_work": !action.names.is_empty(), "names": action.names}),
         _ => {
             let plan = caller.plan(request).await?;
             request.confirmed_mut().into_iter().for_each(|confirmed| *confirmed = Some(plan.digest.clone()));

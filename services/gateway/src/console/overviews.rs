@@ -24,8 +24,13 @@ pub async fn fleet(visitor: Visitor, name: Segment) -> Page {
         let name = text_of(name)?;
         let changes =
             History { name: Some(format!("fleet:{name}").into()), limit: Some(20), ..History::default() };
-        let fleet = caller.read(Fleets { name: Some(name) }).await?.pop();
-        Ok(json!({"fleet": fleet, "history": caller.read(changes).await}))
+        let fleet = caller.read(Fleets { name: Some(name.clone()) }).await?.pop();
+        let revisions = caller
+            .read(natron_schemas::fleet::Revisions { name })
+            .await
+            .map(|it| it.revisions)
+            .unwrap_or_default();
+        Ok(json!({"fleet": fleet, "revisions": revisions, "history": caller.read(changes).await}))
     };
     visitor.show("fleet", context).await
 }

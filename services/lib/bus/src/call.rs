@@ -91,6 +91,10 @@ impl Bus {
 fn responder<Q: Call>(question: &Q) -> String {
     let subject = question.subject();
     let mut tokens = Q::ROUTE.subject.split('.').zip(subject.split('.'));
+    let master = subject.rsplit('.').next().filter(|_| Q::ROUTE.subject.ends_with("{master}"));
+    if let Some(master) = master.and_then(|name| natron_schemas::MasterName::new(name).ok()) {
+        return format!("the salt-bridge of {master}");
+    }
     let named = tokens.find(|(declared, _)| *declared == "{responder}").map(|(_, token)| token);
     match (named, Q::ROUTE.responders) {
         (Some(driver), [Service::Executor]) => format!("the {driver}-executor"),

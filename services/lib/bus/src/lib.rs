@@ -10,6 +10,7 @@ pub mod compression;
 mod connection;
 mod format;
 mod machines;
+pub mod masters;
 pub mod origin;
 mod publish;
 mod queued;

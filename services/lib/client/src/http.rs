@@ -52,7 +52,9 @@ impl Gateway {
     }
 
     pub(crate) async fn query<Q: Call>(&self, question: &Q) -> Result<Q::Reply, Failure> {
-        let name = query_name(&question.subject());
+        let name = query_name(
+            &Q::ROUTE.subject.strip_suffix(".{master}").map_or_else(|| question.subject(), String::from),
+        );
         read(self.send(Method::POST, &["queries", &name], |request| request.json(question)).await?).await
     }
 

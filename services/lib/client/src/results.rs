@@ -35,6 +35,12 @@ pub struct Row {
     pub created_by: Option<String>,
     pub protected: Option<bool>,
     pub expires: Option<Time>,
+    /// Those that have its key, if they have names.
+    #[serde(skip_serializing_if = "natron_schemas::is_default")]
+    pub masters: natron_schemas::Masters,
+    /// Why it is not in the balancers that its settings name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_service: Option<String>,
     /// These two take time to find out, so they are null unless asked for.
     pub drift: Option<Value>,
     pub answers: Option<bool>,
@@ -83,6 +89,8 @@ impl From<MachineView> for Row {
             created_by: view.created_by,
             protected: Some(view.protected),
             expires: view.expires,
+            masters: view.masters,
+            out_of_service: view.out_of_service,
             ..row
         }
     }

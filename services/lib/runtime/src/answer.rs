@@ -46,6 +46,19 @@ impl Context {
         self.listen(Q::ROUTE.between(caller, self.service), move |_, question| handle(question)).await
     }
 
+    /// As [`Context::answer`], for a call to the bridge of one master.
+    pub async fn answer_for<Q, F>(
+        &self,
+        master: &natron_schemas::MasterName,
+        handle: impl Fn(Q) -> F + Send + Sync + 'static,
+    ) -> Result<(), Failure>
+    where
+        Q: Call,
+        F: Future<Output = Result<Q::Reply, Failure>> + Send + 'static,
+    {
+        self.listen(format!("{}.{master}", Q::ROUTE.unsigned()), move |_, question| handle(question)).await
+    }
+
     /// As [`Context::answer`], for a call whose subject ends in the asker's name.
     pub async fn answer_signed<Q, F>(
         &self,

@@ -136,11 +136,14 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
             .leases(&["enrol", "installed"]),
         worker(Service::Bridge, Worker::Bridge)
             .consumes_commands(subject::BRIDGE_QUEUE)
+            // A named master has consumers of its own.
+            .consumes(Stream::Commands, "*", format!("{}.*", subject::queue(subject::BRIDGE_QUEUE)))
+            .consumes(Stream::Events, "*", below(EVENT))
             .consumes(Stream::Events, "salt-bridge", below(EVENT))
             .publishes([below(SALT)])
             .publishes(events(&["progress", "state"]))
             .gets([Machines])
-            .reads([Stream::Of(Relay)])
+            .reads([Relay, Keys].map(Stream::Of))
             .writes([Keys])
             .leases(&["adopted-key", "salt-job", "session-key"]),
         service(Service::Reactor)
@@ -156,7 +159,7 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
             .publishes([below(REQUEST)])
             .publishes(events(&["progress", "interrupting"]))
             .gets([Machines])
-            .reads([Stream::Events, Stream::Of(Fleets), Stream::Of(Machines)])
+            .reads([Stream::Events, Stream::Salt, Stream::Of(Fleets), Stream::Of(Machines)])
             .writes([Fleets])
             .leases(&["fleet", "groups", "notice"]),
         service(Service::Gateway)
@@ -348,7 +351,7 @@ mod tests {
         for (subject, holder) in [
             ("natron.v1.call.broker.minion-registrar", "minion-registrar"),
             ("natron.v1.call.broker.config-resolver", "config-resolver"),
-            ("natron.v1.call.bridge.accept-key", "minion-registrar"),
+            ("natron.v1.call.bridge.accept-key.*", "minion-registrar"),
             ("natron.v1.call.broker.ec2", "ec2-executor"),
             ("natron.v1.fact.*", "coordinator"),
             ("$KV.natron_leases.digitalocean.launch.*", "digitalocean-executor"),

@@ -41,6 +41,10 @@ pub struct CloudSettings {
     pub takes_over: bool,
     /// Whether an instance can report through the cloud, as `enroll: user-data` and `win_password: auto` need.
     pub has_console: bool,
+    /// Whether its executor can change target groups and DNS records.
+    pub has_balancers: bool,
+    /// None if the cloud has no spot instances.
+    pub spot: Option<SpotSetting>,
     /// Whether `userdata` can name a file, as `userdata_file` does.
     pub userdata_may_be_path: bool,
     pub read: fn(&NewMachine) -> LaunchSettings,
@@ -59,6 +63,13 @@ impl CloudSettings {
         let lists = self.local_provider_keys.iter().chain([&self.provider_keys]);
         lists.flat_map(|keys| keys.split_whitespace()).any(|own| own == key)
     }
+}
+
+/// What makes a machine a spot instance.
+#[derive(Clone, Copy)]
+pub struct SpotSetting {
+    pub key: &'static str,
+    pub usual: fn() -> serde_json::Value,
 }
 
 pub struct Regions {

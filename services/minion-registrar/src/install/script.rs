@@ -88,14 +88,21 @@ impl Installation<'_> {
         if !self.enrolment.order.enrolment.local_master {
             return Ok(None);
         }
-        let ask = || async {
-            let master = self.enrolment.bus.call(&DescribeMaster {}).await?;
+        let version_of = async |master| {
+            let master = self.enrolment.bus.call(&DescribeMaster { master }).await?;
             master.version.ok_or_else(|| {
                 let silent = "it does not tell its version; name one, as in `script_args: stable 3007`";
                 master.event_socket_error.unwrap_or_else(|| Failure::new(Code::Unavailable, silent))
             })
         };
-        self.enrolment.await_master(ask).await.map(Some)
+        // A minion must not be newer than any of its masters.
+        let mut versions = Vec::new();
+        for master in self.enrolment.order.enrolment.masters.each() {
+            versions.push(self.enrolment.await_master(|| version_of(master.clone())).await?);
+        }
+        Ok(versions
+            .into_iter()
+            .min_by_key(|version| Vec::from_iter(version.split('.').map(|part| part.parse::<u32>().ok()))))
     }
 
     /// Whether a step that only asks says yes.

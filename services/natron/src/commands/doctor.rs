@@ -99,7 +99,7 @@ async fn examine(bus: &Bus, has_groups: bool, is_named: bool) -> anyhow::Result<
     let state =
         waiting.map(|count| format!("nats-server {}, {count} requests waiting", bus.server_version()));
     let mut findings = vec![Finding::new("bus", state), durability(&bus.server_version(), is_named)];
-    let (services, master) = tokio::join!(services(bus), master(bus));
+    let (services, master) = tokio::join!(services(bus), masters(bus));
     findings.extend(services);
     // Without these, every later check would only wait and then repeat the cause.
     if !findings.iter().any(Finding::is_failure) {
@@ -211,14 +211,31 @@ async fn groups(bus: &Bus, has_groups: bool) -> Vec<Finding> {
     }
 }
 
-async fn master(bus: &Bus) -> Vec<Finding> {
-    let master = match bus.call_within(&DescribeMaster {}, TIMEOUT).await {
+async fn masters(bus: &Bus) -> Vec<Finding> {
+    // If the resolver cannot be asked, that is a finding of its own.
+    let masters = bus
+        .call_within(&natron_schemas::internal::resolve::ListMasters {}, TIMEOUT)
+        .await
+        .unwrap_or_default();
+    futures::future::join_all(masters.each().into_iter().map(|name| master(bus, name)))
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+async fn master(bus: &Bus, name: natron_schemas::MasterName) -> Vec<Finding> {
+    let of = name.shown().map(|name| format!(" ({name})")).unwrap_or_default();
+    let master = match bus.call_within(&DescribeMaster { master: name }, TIMEOUT).await {
         Ok(master) => master,
-        Err(failure) => return vec![Finding::new("salt-bridge", Err(failure))],
+        Err(failure) => return vec![Finding::new(format!("salt-bridge{of}"), Err(failure))],
     };
     let salt = format!("Salt {}", master.version.as_deref().unwrap_or("of unknown version"));
     vec![
-        Finding::new("master's key store", master.key_store_error.map_or(Ok("writable".into()), Err)),
-        Finding::new("master's event socket", master.event_socket_error.map_or(Ok(salt), Err)),
+        Finding::new(
+            format!("master's key store{of}"),
+            master.key_store_error.map_or(Ok("writable".into()), Err),
+        ),
+        Finding::new(format!("master's event socket{of}"), master.event_socket_error.map_or(Ok(salt), Err)),
     ]
 }

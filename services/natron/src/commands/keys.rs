@@ -14,11 +14,16 @@ use serde_json::json;
 use super::{ls, plan};
 use crate::{client::Client, setup::Setup};
 
+use natron_schemas::{MasterName, internal::resolve::ListMasters};
+
 #[derive(Debug, Args)]
 pub struct Keys {
     /// Remove the keys that have no machine, unless their minions answer
     #[arg(long)]
     prune: bool,
+    /// Which master's keys, where there are several
+    #[arg(long, value_name = "NAME", value_parser = MasterName::new)]
+    master: Option<MasterName>,
     /// Do not ask first
     #[arg(short = 'y', long, alias = "assume-yes")]
     yes: bool,
@@ -27,17 +32,28 @@ pub struct Keys {
 impl Keys {
     pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
         let client = Client::connect(setup).await?;
+        let masters = client.query(&ListMasters {}).await?;
+        let master = match (self.master, &masters.each()[..]) {
+            (None, [only]) => only.clone(),
+            (Some(name), all) if all.contains(&name) => name,
+            (Some(name), _) => anyhow::bail!("`natron.masters` has no {name}"),
+            (None, _) => anyhow::bail!("there are several masters ({masters}); name one with --master"),
+        };
         // The keys come first, since a machine has its record before its key.
-        let keys = client.query(&ListKeys {}).await?;
-        let page = client.machines(Machines::default()).await?;
+        let keys = client.query(&ListKeys { master: master.clone() }).await?;
+        let mut page = client.machines(Machines::default()).await?;
+        page.machines.retain(|machine| machine.masters.0.is_empty() || machine.masters.0.contains(&master));
         let is_complete = ls::is_complete(&page.unreadable);
         ensure!(
             is_complete || !self.prune,
             "no key is removed while a place that may have its machine cannot be read"
         );
         let (stray, keyless) = compare(&keys, &page.machines);
-        let answering =
-            if stray.is_empty() { Vec::new() } else { client.query(&Ping(stray.clone())).await? };
+        let answering = if stray.is_empty() {
+            Vec::new()
+        } else {
+            client.query(&Ping { master: master.clone(), minions: stray.clone() }).await?
+        };
         let silent: Vec<_> = stray.iter().filter(|key| !answering.contains(key)).cloned().collect();
         let mut pruned = Vec::new();
         if self.prune && !silent.is_empty() {
@@ -48,7 +64,7 @@ impl Keys {
                 );
                 plan::ask()?;
             }
-            pruned = client.query(&PruneKeys(silent)).await?;
+            pruned = client.query(&PruneKeys { master, minions: silent }).await?;
         }
         let finding = |key: &String| match () {
             () if pruned.contains(key) => "key with no machine: removed",

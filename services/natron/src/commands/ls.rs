@@ -264,12 +264,29 @@ async fn add_drift(client: &Client, rows: &mut [Row]) -> Result<(), Failure> {
     Ok(())
 }
 
+/// A minion answers if any of its masters hears it.
 async fn add_answers(client: &Client, rows: &mut [Row]) -> Result<(), Failure> {
-    let minions: Vec<_> = rows.iter().filter_map(|row| row.minion.clone()).collect();
-    if !minions.is_empty() {
-        let answering = BTreeSet::from_iter(client.query(&Ping(minions)).await?);
-        rows.iter_mut()
-            .for_each(|row| row.answers = row.minion.as_ref().map(|minion| answering.contains(minion)));
+    let mut by_master = std::collections::BTreeMap::<_, Vec<_>>::new();
+    for (row, minion) in rows.iter().filter_map(|row| Some((row, row.minion.clone()?))) {
+        row.masters
+            .each()
+            .into_iter()
+            .for_each(|master| by_master.entry(master).or_default().push(minion.clone()));
+    }
+    let ask = async |(master, minions): (natron_schemas::MasterName, _)| {
+        let answering = client.query(&Ping { master: master.clone(), minions }).await;
+        (master, answering.map(BTreeSet::from_iter))
+    };
+    let heard = std::collections::BTreeMap::from_iter(
+        futures::future::join_all(by_master.into_iter().map(ask)).await,
+    );
+    for row in rows.iter_mut() {
+        let Some(minion) = &row.minion else { continue };
+        let own = Vec::from_iter(row.masters.each().into_iter().filter_map(|master| heard.get(&master)));
+        if let Some(Err(failure)) = own.first().filter(|_| own.iter().all(|answer| answer.is_err())) {
+            return Err(failure.clone());
+        }
+        row.answers = Some(own.into_iter().flatten().any(|answering| answering.contains(minion)));
     }
     Ok(())
 }

@@ -24,22 +24,28 @@ pub fn is_jid(job: &JobId) -> bool {
 }
 
 pub async fn watch(setup: &Setup, client: &Client, jid: JobId) -> anyhow::Result<bool> {
-    let question = WatchJob { jid: jid.to_string(), report_to: new_job_id()? };
+    let report_to = new_job_id()?;
+    let mut questions = Vec::new();
+    for master in client.query(&natron_schemas::internal::resolve::ListMasters {}).await?.each() {
+        questions.push(WatchJob { master, jid: jid.to_string(), report_to: report_to.clone() });
+    }
     let bus = client.bus()?;
-    let read = |start| bus.read(Stream::Events, subject::events_of(&question.report_to), start);
+    let read = |start| bus.read(Stream::Events, subject::events_of(&report_to), start);
     let mut states = read(Start::Beginning);
     let mut shown = 0;
     let mut progress = Progress::new(&jid);
     progress.note(&format!("Salt job {jid}. States show as they run if it was given state_events=True."));
 
-    let mut outcome = std::pin::pin!(client.query(&question));
+    // Only the master that has started the job knows it.
+    let mut outcome =
+        futures::future::select_ok(questions.iter().map(|question| Box::pin(client.query(question))));
     let result = loop {
         tokio::select! {
             item = states.next() => {
                 shown = item.sequence;
                 progress.show(&item.decode()?);
             }
-            result = &mut outcome => break result?,
+            result = &mut outcome => break result?.0,
         }
     };
     // The last states were stored before the answer, but may not have been read yet.

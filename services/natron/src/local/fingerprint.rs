@@ -31,7 +31,9 @@ impl Fingerprint {
     pub fn differences(&self, setup: &Setup) -> Vec<String> {
         let read_by_sdb = sdb_keys(setup);
         let matters = |name: &String| {
-            ["AWS_", "OS_", "VAULT_", "SALT_CLOUD"].iter().any(|prefix| name.starts_with(prefix))
+            ["AWS_", "OS_", "VAULT_", "SALT_CLOUD", "NATRON_MASTER"]
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
                 || read_by_sdb.contains(name)
         };
         let own = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());

@@ -49,7 +49,7 @@ type Setting = (&'static str, Shape);
 type Form = (&'static str, &'static [Setting], &'static [Setting]);
 
 #[rustfmt::skip]
-const ACTIONS: [Form; 8] = [
+const ACTIONS: [Form; 9] = [
     ("provision", &[("profile", Shape::Word), ("names", Shape::Names)], &[("overrides", Shape::Mapping)]),
     ("retry", &[("names", Shape::Names)], &[]),
     ("destroy", &[("names", Shape::Names)], &[("provider", Shape::Word)]),
@@ -57,9 +57,11 @@ const ACTIONS: [Form; 8] = [
         &[("provider", Shape::Word), ("args", Shape::Texts)]),
     ("scale", &[("fleet", Shape::Word)],
         &[("count", Shape::Number), ("by", Shape::Number), ("min", Shape::Number), ("max", Shape::Number)]),
+    ("roll", &[("fleet", Shape::Word)],
+        &[("state", Shape::Fixed(&[])), ("action", Shape::Fixed(&["highstate", "reboot", "replace"]))]),
     ("salt", &[("target", Shape::Target), ("function", Shape::Fixed(&[]))],
-        &[("target_type", Shape::Fixed(&TARGET_TYPES)), ("args", Shape::Arguments), ("kwargs", Shape::Mapping),
-          ("timeout", Shape::Seconds)]),
+        &[("target_type", Shape::Fixed(&TARGET_TYPES)), ("args", Shape::Arguments), ("kwargs", Shape::Mapping), ("timeout", Shape::Seconds),
+            ("master", Shape::Fixed(&[]))]),
     ("publish", &[("subject", Shape::Subject)], &[("data", Shape::Anything)]),
     ("webhook", &[("url", Shape::Url)],
         &[("method", Shape::Fixed(&["POST", "PUT", "PATCH", "DELETE", "GET"])), ("headers", Shape::Headers),
@@ -93,6 +95,9 @@ impl ActionTemplate {
             return Err(Problem::at(node.key_origin(), "`scale` needs either `count` or `by`"));
         }
 
+        if kind == "roll" && written.get("state").is_some() && written.get("action").is_some() {
+            return Err(Problem::at(node.key_origin(), "`roll` takes `state` or `action`, not both"));
+        }
         let text = |name| written.get(name).and_then(Node::text);
         let target_type = text("target_type").unwrap_or_else(|| "glob".into());
         let runs_shell = text("function").is_some_and(|function| function.starts_with("cmd."));
@@ -138,6 +143,10 @@ impl ActionTemplate {
         match self.kind {
             "publish" => drop(settings.entry("data").or_insert_with(whole_event)),
             "webhook" => drop(settings.entry("body").or_insert_with(whole_event)),
+            "salt" => {
+                let named = settings.remove("master").map(|master| json!([master]));
+                settings.insert("masters".into(), named.unwrap_or_else(|| json!(scope.trigger.masters)));
+            }
             _ => {}
         }
         let action = serde_json::from_value(Value::from_iter([(self.kind, settings)]));
@@ -205,6 +214,8 @@ impl Field {
             (Shape::Fixed(choices), _) if !choices.is_empty() && !choices.contains(&text) => {
                 Err(format!("should be one of {}", choices.join(", ")))
             }
+            (Shape::Fixed(_), _) if self.name == "state" => natron_schemas::fleet::check_state_name(text),
+            (Shape::Fixed(_), _) if self.name == "master" => natron_schemas::MasterName::new(text).map(drop),
             (Shape::Subject, _) => check_subject(text),
             (Shape::Url, _) if !text.starts_with("sdb://") && !is_web_address(text) => {
                 Err("should start with http://, https:// or sdb://".into())

@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 
 use crate::Trigger;
 
-pub(super) const VARIABLES: [&str; 4] = ["tag", "data", "sender", "rule"];
+pub(super) const VARIABLES: [&str; 5] = ["tag", "data", "sender", "master", "rule"];
 const MAX_STEPS: u64 = 100_000;
 const RESERVED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -46,7 +46,12 @@ impl<'a> Scope<'a> {
     pub fn new(rule: &'a str, trigger: &'a Trigger) -> Self {
         let Trigger { tag, data, sender, .. } = trigger;
         let sender = sender.as_deref().map_or(Value::from(()), Value::from);
-        Self { rule, trigger, variables: context! { rule, tag => tag.as_str(), data => Serde(data), sender } }
+        let master = trigger.masters.0.first().map_or(Value::from(()), |name| Value::from(name.to_string()));
+        Self {
+            rule,
+            trigger,
+            variables: context! { rule, tag => tag.as_str(), data => Serde(data), sender, master },
+        }
     }
 }
 

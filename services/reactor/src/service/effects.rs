@@ -79,6 +79,11 @@ impl Reactor {
                 };
                 Submission::Fleet(FleetRequest::new(job, fleet, change))
             }
+            Action::Roll { fleet, state, action } => {
+                use natron_schemas::fleet::RollAction;
+                let action = state.map(RollAction::State).or(action).unwrap_or(RollAction::Highstate);
+                Submission::Fleet(FleetRequest::new(job, fleet, FleetChange::Roll(action)))
+            }
             Action::Salt(salt) => return self.run_salt(&job, salt, firing.hops + 1).await,
             Action::Publish { subject, data } => {
                 return Ok(Attempt::plain(self.publish(&job, subject, &data).await));
@@ -91,20 +96,29 @@ impl Reactor {
     }
 
     async fn run_salt(&self, once: &JobId, salt: SaltJob, hops: u32) -> Result<Attempt, Failure> {
-        let SaltJob { target, function, args, kwargs, timeout } = salt;
+        let SaltJob { masters, target, function, args, kwargs, timeout } = salt;
         let timeout_seconds = timeout.map_or(SALT_TIMEOUT.as_secs(), |seconds| seconds.ceil() as u64);
         let once = Some(Digest::of(once));
-        let job = RunJob { target, function, args, kwargs, timeout_seconds, once, report_to: None };
+        let job = RunJob {
+            master: Default::default(),
+            target,
+            function,
+            args,
+            kwargs,
+            timeout_seconds,
+            once,
+            report_to: None,
+        };
         let bus = &self.context.bus;
         // The events of a long job must be known as ours before it ends: asking again, without waiting, gives its id.
         let note_early = async {
             tokio::time::sleep(causes::SALT_JOB_NOTED_AFTER).await;
-            if let Ok(started) = bus.call(&RunJob { timeout_seconds: 0, ..job.clone() }).await {
+            if let Ok(started) = bus.run_job(&masters, RunJob { timeout_seconds: 0, ..job.clone() }).await {
                 let _ = self.note_salt_job(&started.jid, hops).await;
             }
             std::future::pending().await
         };
-        let result = tokio::select! { result = bus.call(&job) => result?, never = note_early => never };
+        let result = tokio::select! { result = bus.run_job(&masters, job.clone()) => result?, never = note_early => never };
         self.note_salt_job(&result.jid, hops).await?;
         Ok(Attempt::ended(result.jid.clone(), salt_failure(result)))
     }

@@ -43,7 +43,7 @@ impl Bridge {
         Ok(minions.iter().filter_map(|minion| Some((minion.clone(), problem(minion)?))).collect())
     }
 
-    pub async fn ping_all(&self, Ping(mut minions): Ping) -> Result<Vec<String>, Failure> {
+    pub async fn ping_all(&self, Ping { mut minions, .. }: Ping) -> Result<Vec<String>, Failure> {
         let silent =
             self.check_minions(CheckMinions(RunJob::on(minions.clone(), "test.ping", PING_SECONDS))).await?;
         minions.retain(|minion| !silent.contains_key(minion));

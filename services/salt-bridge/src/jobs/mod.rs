@@ -66,7 +66,7 @@ impl Bridge {
         Ok(result)
     }
 
-    pub async fn watch_job(&self, WatchJob { jid, report_to }: WatchJob) -> Result<JobResult, Failure> {
+    pub async fn watch_job(&self, WatchJob { jid, report_to, .. }: WatchJob) -> Result<JobResult, Failure> {
         let unknown =
             || Failure::new(Code::NotFound, format!("the salt-master's job cache has no job {jid}"));
         if !jid.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_') {
@@ -203,8 +203,9 @@ impl Run<'_> {
         let mut lost = BTreeSet::new();
         let _ = timeout(limit.min(MAX_JOB_TIME), self.follow(&mut lost)).await;
         let problem = format!("the minion is not running job {}, and left no result", self.jid);
-        let lost =
-            lost.into_iter().map(|id| (id, MinionReturn { ok: false, problem: Some(problem.clone()) }));
+        let lost = lost.into_iter().map(|id| {
+            (id, MinionReturn { ok: false, problem: Some(problem.clone()), would_change: Vec::new() })
+        });
         let returns = self.bridge.judge_all(&self.replies, secrets).await.into_iter().chain(lost).collect();
         JobResult { jid: self.jid, returns, silent: self.awaited.into_iter().collect() }
     }
@@ -298,6 +299,7 @@ impl Run<'_> {
             let event = Event {
                 machine: Some(machine.clone()),
                 minion: Some(minion.into()),
+                masters: self.bridge.names.own.clone().into(),
                 message: Some(format!("state {}{of}: {}", state.number, state.id)),
                 state: Some(state),
                 ..Event::new(job.clone(), Kind::State, Time::now())

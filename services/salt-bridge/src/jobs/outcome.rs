@@ -24,7 +24,7 @@ pub fn judge(reply: &Value, secrets: Option<&Secrets>) -> MinionReturn {
     let failed: Vec<_> = states_in(reply).filter(|(_, state)| state["result"] == false).collect();
     let code = reply["retcode"].as_i64().unwrap_or(0);
     if failed.is_empty() && code == 0 && reply["success"] != false {
-        return MinionReturn { ok: true, problem: None };
+        return MinionReturn { ok: true, problem: None, would_change: would_change(reply) };
     }
     let mut problems: Vec<String> = match &reply["return"] {
         _ if !failed.is_empty() => {
@@ -49,7 +49,14 @@ pub fn judge(reply: &Value, secrets: Option<&Secrets>) -> MinionReturn {
         let more = problems.split_off(MAX_PROBLEMS).len();
         problems.push(format!("and {more} more"));
     }
-    MinionReturn { ok: false, problem: Some(problems.join("\n")) }
+    MinionReturn { ok: false, problem: Some(problems.join("\n")), would_change: would_change(reply) }
+}
+
+/// With `test=True`, a state that has something to do gives no result.
+fn would_change(reply: &Value) -> Vec<String> {
+    let mut pending: Vec<_> = states_in(reply).filter(|(_, state)| state["result"].is_null()).collect();
+    pending.sort_by_key(|(_, state)| state["__run_num__"].as_u64());
+    pending.into_iter().map(|(key, state)| id_of(key, state)).collect()
 }
 
 /// The return code and the end of the standard error of a state that ran a command, as further lines.
@@ -189,7 +196,10 @@ mod tests {
             "test_|-fine_|-fine_|-nop": {"__run_num__": 0, "result": true},
         }});
         let problem = "state nginx in web: no package\nstate after: a requisite failed";
-        assert_eq!(judge(&reply), MinionReturn { ok: false, problem: Some(problem.into()) });
+        assert_eq!(
+            judge(&reply),
+            MinionReturn { ok: false, problem: Some(problem.into()), would_change: Vec::new() }
+        );
         let order: Vec<_> =
             states(&reply).into_iter().map(|state| (state.number, state.id, state.ok)).collect();
         assert_eq!(order, [(1, "fine".into(), true), (2, "nginx".into(), false), (3, "after".into(), false)]);

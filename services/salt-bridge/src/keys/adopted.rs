@@ -46,7 +46,10 @@ impl Bridge {
     /// repeated command would choose among the namesakes.
     pub(super) async fn id_of_adopted(&self, ask: &RemoveKey) -> Result<Option<String>, Failure> {
         let choices = self.bus.store::<Vec<String>>(Bucket::Leases);
-        let key = format!("adopted-key.{}", Digest::of(&(&ask.step_id.machine, ask.step_id.generation)));
+        let key = self
+            .own_key(&format!("adopted-key.{}", Digest::of(&(&ask.step_id.machine, ask.step_id.generation))));
+        // Nobody has said that the machine is this master's, and another master's minion can have the same id.
+        let is_in_doubt = self.names.own.is_named() && !ask.master.is_named();
         let turn = self.key_turn.lock().await;
         let ids = match KeyStore::lock(&self.master).await? {
             Some(store) => store.accepted_under(&ask.minion).await?,
@@ -56,7 +59,7 @@ impl Bridge {
         if let Some(chosen) = choices.get(&key).await?.value {
             return Ok(chosen.into_iter().next());
         }
-        if ids.iter().all(|id| *id == ask.minion) {
+        if ids.is_empty() || (!is_in_doubt && ids.iter().all(|id| *id == ask.minion)) {
             return Ok(Some(ask.minion.clone()));
         }
         let machine = self.bus.machine(&ask.step_id.machine).await?;
@@ -70,7 +73,8 @@ impl Bridge {
         let candidates = self.weigh(ids, &ask.minion, &machine).await?;
         let chosen = match best(&candidates) {
             Some(best)
-                if best.has_address || best.id == ask.minion || self.stops_answering(&best.id).await =>
+                if best.has_address
+                    || (!is_in_doubt && (best.id == ask.minion || self.stops_answering(&best.id).await)) =>
             {
                 Some(best.id.clone())
             }

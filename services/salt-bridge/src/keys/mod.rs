@@ -31,21 +31,57 @@ struct SetAside {
     key: PublicKey,
 }
 
-fn aside(machine: &MachineName) -> String {
-    format!("aside.{}", machine.token())
+/// Whether the master has a key that was issued while it had no name. If there are none at all, this is `otherwise`.
+pub async fn may_be_heir(
+    bus: &natron_bus::Bus,
+    master: &crate::master::Master,
+    otherwise: bool,
+) -> Result<bool, Failure> {
+    let Some(store) = KeyStore::lock(master).await? else { return Ok(false) };
+    let claims = bus.store::<Claim>(Bucket::Keys);
+    let mut reader = claims.reader("*");
+    let mut has_claims = false;
+    while let Some(item) = reader.next_stored().await? {
+        let Ok(Claim { key: Some(key), .. }) = item.decode() else { continue };
+        has_claims = true;
+        if store.read(&natron_schemas::subject::text_of(claims.key_of(&item.subject))).await?.accepted
+            == Some(key)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(otherwise && !has_claims)
 }
 
 impl Bridge {
+    /// Each master has notes of its own. Those of the unnamed one, and of its heir, have no prefix.
+    pub(crate) fn own_key(&self, key: &str) -> String {
+        if self.names.serves_unnamed { key.into() } else { format!("{key}.at.{}", self.names.own) }
+    }
+
+    fn aside(&self, machine: &MachineName) -> String {
+        self.own_key(&format!("aside.{}", machine.token()))
+    }
+
     /// A machine that had no accepted key gets none.
     pub async fn restore_key(
         &self,
-        RestoreKey { step_id, set_aside_in }: &RestoreKey,
+        RestoreKey { master, step_id, id, set_aside_in }: &RestoreKey,
     ) -> Result<(), Failure> {
-        let kept = self.bus.store::<SetAside>(Bucket::Keys).get(&aside(&step_id.machine)).await?.value;
-        let Some(SetAside { minion, key, .. }) = kept.filter(|kept| kept.generation == *set_aside_in) else {
-            return Ok(());
-        };
-        self.accept_key(AcceptKey { step_id: step_id.clone(), minion, public_key: key.0 }).await
+        // A master that has been down may not have removed the key yet. Accepting it anew fences that removal.
+        let claim = self.claim_on(id).await?.value.filter(|claim| claim.step_id.machine == step_id.machine);
+        let held =
+            claim.filter(|claim| claim.step_id.generation <= *set_aside_in).and_then(|claim| claim.key);
+        let kept = self.bus.store::<SetAside>(Bucket::Keys).get(&self.aside(&step_id.machine)).await?.value;
+        let kept = kept.filter(|kept| kept.generation == *set_aside_in).map(|kept| (kept.minion, kept.key));
+        let Some((minion, key)) = kept.or(held.map(|key| (id.clone(), key))) else { return Ok(()) };
+        self.accept_key(AcceptKey {
+            master: master.clone(),
+            step_id: step_id.clone(),
+            minion,
+            public_key: key.0,
+        })
+        .await
     }
 
     pub async fn accept_key(&self, ask: AcceptKey) -> Result<(), Failure> {
@@ -58,7 +94,7 @@ impl Bridge {
                 None => check(&self.master.config().await?)?,
             }
         };
-        let noted = self.claims().get(&token(minion)).await?;
+        let noted = self.claim_on(minion).await?;
         let held = store.read(minion).await?;
         let standing = self.standing(&ask, noted.value.as_ref()).await?;
         let claim = ownership::accept(&ask, standing, &held)?;
@@ -89,14 +125,14 @@ impl Bridge {
         let Some(minion) = &id else { return Ok(()) };
         let _turn = self.key_turn.lock().await;
         let Some(store) = KeyStore::lock(&self.master).await? else { return Ok(()) };
-        let noted = self.claims().get(&token(minion)).await?;
+        let noted = self.claim_on(minion).await?;
         let held = store.read(minion).await?;
         let Some(claim) = ownership::remove(ask, noted.value.as_ref(), &held) else { return Ok(()) };
         if claim.replaces.is_some() && held.accepted.is_some() {
             self.note_rotation_is_due().await?;
             if let Some(key) = held.accepted.clone().filter(|_| ask.set_aside) {
                 let kept = SetAside { generation: ask.step_id.generation, minion: minion.clone(), key };
-                self.bus.store(Bucket::Keys).put(&aside(&ask.step_id.machine), &kept).await?;
+                self.bus.store(Bucket::Keys).put(&self.aside(&ask.step_id.machine), &kept).await?;
             }
         }
         self.note(minion, &claim, &noted).await?;
@@ -119,9 +155,8 @@ impl Bridge {
     }
 
     async fn accept_if_issued(&self, minion: &str, offered: PublicKey) -> Result<(), Failure> {
-        let issued = async || {
-            Ok::<_, Failure>(self.claims().get(&token(minion)).await?.value.and_then(|claim| claim.key))
-        };
+        let issued =
+            async || Ok::<_, Failure>(self.claim_on(minion).await?.value.and_then(|claim| claim.key));
         if issued().await? != Some(offered) {
             return Ok(());
         }
@@ -140,8 +175,12 @@ impl Bridge {
         self.bus.store(Bucket::Keys)
     }
 
+    async fn claim_on(&self, minion: &str) -> Result<Entry<Claim>, Failure> {
+        self.claims().get(&self.own_key(&token(minion))).await
+    }
+
     async fn note(&self, minion: &str, claim: &Claim, before: &Entry<Claim>) -> Result<(), Failure> {
-        match self.claims().update(&token(minion), claim, before.revision).await? {
+        match self.claims().update(&self.own_key(&token(minion)), claim, before.revision).await? {
             Written::At(_) => Ok(()),
             Written::Conflict => Err(Failure::new(
                 Code::Unavailable,

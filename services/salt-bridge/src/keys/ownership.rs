@@ -51,7 +51,7 @@ fn foreign_key<'a>(claim: Option<&Claim>, held: &'a Held) -> Option<&'a PublicKe
 }
 
 pub fn accept(ask: &AcceptKey, claim: Option<&Claim>, held: &Held) -> Result<Claim, Failure> {
-    let AcceptKey { step_id, minion, public_key } = ask;
+    let AcceptKey { step_id, minion, public_key, .. } = ask;
     if let Some(claim) = claim {
         let destroyed = claim.key.is_none();
         if claim.step_id.machine == step_id.machine {
@@ -122,12 +122,23 @@ mod tests {
     }
 
     fn accepting(step_id: StepId, claim: Option<&Claim>, held: &Held) -> Result<Claim, Code> {
-        let ask = AcceptKey { step_id, minion: "web".into(), public_key: "new".into() };
+        let ask =
+            AcceptKey { master: Default::default(), step_id, minion: "web".into(), public_key: "new".into() };
         accept(&ask, claim, held).map_err(|failure| failure.code)
     }
 
     fn removing(step_id: StepId, adopted: bool, claim: Option<&Claim>, held: &Held) -> Option<Claim> {
-        remove(&RemoveKey { step_id, minion: "web".into(), adopted, set_aside: false }, claim, held)
+        remove(
+            &RemoveKey {
+                master: Default::default(),
+                step_id,
+                minion: "web".into(),
+                adopted,
+                set_aside: false,
+            },
+            claim,
+            held,
+        )
     }
 
     fn claim() -> Claim {

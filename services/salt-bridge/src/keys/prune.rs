@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, time::Duration};
 use natron_schemas::{
     Failure, MachineName,
     internal::bridge::{ListKeys, Ping, PruneKeys},
-    subject::token,
 };
 
 use super::{check, store::KeyStore};
@@ -20,10 +19,14 @@ impl Bridge {
         }
     }
 
-    pub async fn prune_keys(&self, PruneKeys(mut minions): PruneKeys) -> Result<Vec<String>, Failure> {
+    pub async fn prune_keys(
+        &self,
+        PruneKeys { master, mut minions }: PruneKeys,
+    ) -> Result<Vec<String>, Failure> {
         // As an id, any other name could be a glob or a path.
         minions.retain(|minion| MachineName::from(minion).check_new().is_ok());
-        let alive: BTreeSet<_> = self.ping_all(Ping(minions.clone())).await?.into_iter().collect();
+        let alive: BTreeSet<_> =
+            self.ping_all(Ping { master, minions: minions.clone() }).await?.into_iter().collect();
         let mut removed = Vec::new();
         for minion in minions.into_iter().filter(|minion| !alive.contains(minion)) {
             let _turn = self.key_turn.lock().await;
@@ -40,8 +43,15 @@ impl Bridge {
 
     /// A machine may have been made since the asker looked.
     async fn is_on_record(&self, minion: &str) -> Result<bool, Failure> {
-        let claimant = self.claims().get(&token(minion)).await?.value.map(|claim| claim.step_id.machine);
+        let claimant = self.claim_on(minion).await?.value.map(|claim| claim.step_id.machine);
         let machine = self.bus.machine(&claimant.unwrap_or_else(|| minion.into())).await?;
-        Ok(machine.as_ref().and_then(|machine| machine.minion()).is_some_and(|own| own.id == minion))
+        let is_own = |machine: &natron_schemas::internal::machine::MachineRecord| {
+            machine.masters().each().iter().any(|master| !master.is_named() || *master == self.names.own)
+        };
+        Ok(machine
+            .filter(is_own)
+            .as_ref()
+            .and_then(|machine| machine.minion())
+            .is_some_and(|own| own.id == minion))
     }
 }

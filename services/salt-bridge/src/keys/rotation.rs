@@ -29,7 +29,7 @@ impl Bridge {
     /// Comes before the key goes, under the store's lock.
     pub(super) async fn note_rotation_is_due(&self) -> Result<(), Failure> {
         self.has_noted_rotation.store(true, Ordering::Relaxed);
-        self.rotation().put(KEY, &Rotation { due_since: Some(Time::now()) }).await
+        self.rotation().put(&self.own_key(KEY), &Rotation { due_since: Some(Time::now()) }).await
     }
 
     /// If this fails, the change stays due.
@@ -56,7 +56,7 @@ impl Bridge {
 
     async fn try_rotation(&self, quiet: Duration) -> Result<(), Failure> {
         let due = async || {
-            let entry = self.rotation().get(KEY).await?;
+            let entry = self.rotation().get(&self.own_key(KEY)).await?;
             let since = entry.value.and_then(|rotation| rotation.due_since);
             Ok::<_, Failure>(since.filter(|since| Time::now().since(*since) >= quiet).map(|_| entry.revision))
         };
@@ -69,7 +69,7 @@ impl Bridge {
         let Some(revision) = due().await? else { return Ok(()) };
         // What `salt-key -d` calls. It heeds `rotate_aes_key`, and signs its request with the id that only the master knows.
         self.master.wheel("key.delete", NO_MATCH).await?;
-        self.rotation().update(KEY, &Rotation { due_since: None }, revision).await.map(drop)
+        self.rotation().update(&self.own_key(KEY), &Rotation { due_since: None }, revision).await.map(drop)
     }
 
     fn rotation(&self) -> Store<Rotation> {

@@ -93,6 +93,7 @@ impl<'a> KeyStore<'a> {
         if !self.config.keys_are_files && (other(&held.accepted) || other(&held.pending)) {
             self.delete(minion).await?;
         }
+        self.tell_peers("accept", minion, Some(&key)).await?;
         let config = self.config.clone();
         let minion = minion.to_owned();
         blocking(move || {
@@ -106,11 +107,24 @@ impl<'a> KeyStore<'a> {
         .await
     }
 
+    /// A cluster with no shared folder copies a key from the event that `salt-key` would fire. It comes before the change
+    /// here, which is what makes a repeat unnecessary.
+    async fn tell_peers(&self, act: &str, minion: &str, key: Option<&PublicKey>) -> Result<(), Failure> {
+        if !self.config.has_isolated_peers {
+            return Ok(());
+        }
+        let stamp = crate::master::stamp(natron_schemas::Time::now());
+        let event =
+            serde_json::json!({"result": true, "act": act, "id": minion, "pub": key, "_stamp": stamp});
+        self.master.fire("salt/key", &event).await
+    }
+
     pub async fn accept_pending(&self, minion: &str) -> Result<(), Failure> {
         self.master.wheel("key.accept", minion).await.map(drop)
     }
 
     pub async fn delete(&self, minion: &str) -> Result<(), Failure> {
+        self.tell_peers("delete", minion, None).await?;
         if !self.config.keys_are_files {
             self.master.wheel("key.delete", minion).await?;
         }

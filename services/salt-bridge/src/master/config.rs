@@ -11,6 +11,8 @@ pub struct Config {
     pub keys: PathBuf,
     /// Whether keys are files there. Any other store is reached only through the running master.
     pub keys_are_files: bool,
+    /// Whether it is one of a cluster whose members each have their own key store.
+    pub has_isolated_peers: bool,
     pub cache: PathBuf,
     pub sockets: PathBuf,
     /// With `ipc_mode: tcp`, the ports that take the place of the sockets: to read events, and to write them.
@@ -56,6 +58,8 @@ impl Config {
         let event_ports = [port("tcp_master_pub_port", 4512), port("tcp_master_pull_port", 4513)];
         Self {
             keys,
+            has_isolated_peers: text("cluster_id").is_some()
+                && settings.get("cluster_isolated_filesystem").and_then(Node::as_bool) == Some(true),
             event_ports: (text("ipc_mode").as_deref() == Some("tcp")).then_some(event_ports),
             is_ipv6: settings.get("ipv6").and_then(Node::as_bool) == Some(true),
             keys_are_files: text("keys.cache_driver").is_none_or(|driver| driver == "localfs_key"),

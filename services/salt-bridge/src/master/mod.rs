@@ -52,12 +52,16 @@ impl Master {
         blocking(move || Config::load(&dir)).await
     }
 
-    /// The members of a cluster are one master, and share a key.
+    /// The members of a cluster are one master, and share a key. Other masters can share a key too, and are told apart by
+    /// the folder that has their minions' keys.
     pub async fn identity(&self) -> Option<Digest> {
-        let keys = self.config().await.ok()?.keys;
-        let key =
-            ["cluster.pub", "master.pub"].iter().find_map(|name| std::fs::read(keys.join(name)).ok())?;
-        Some(Digest::of_bytes(key.trim_ascii()))
+        let config = self.config().await.ok()?;
+        if let Ok(key) = std::fs::read(config.keys.join("cluster.pub")) {
+            return Some(Digest::of_bytes(key.trim_ascii()));
+        }
+        let key = std::fs::read(config.keys.join("master.pub")).ok()?;
+        let folder = std::os::unix::fs::MetadataExt::ino(&config.keys.metadata().ok()?);
+        Some(Digest::of(&(key.trim_ascii(), folder)))
     }
 
     pub async fn request(&self, load: Value) -> Result<Value, Failure> {

@@ -26,6 +26,7 @@ const MAX_TAG_BYTES: usize = 1024;
 
 pub struct Relay {
     bus: Bus,
+    master: Option<natron_schemas::MasterName>,
     always: Vec<Pattern>,
     /// By their subject in the bucket.
     filters: Mutex<HashMap<String, TagFilter>>,
@@ -44,9 +45,9 @@ impl TagFilter {
 
 impl Relay {
     /// `tags` is the setting `natron.relay`.
-    pub fn new(bus: Bus, tags: &[String]) -> Self {
+    pub fn new(bus: Bus, master: Option<natron_schemas::MasterName>, tags: &[String]) -> Self {
         let always = LIFE_CYCLE.into_iter().chain(tags.iter().map(String::as_str)).map(pattern).collect();
-        Self { bus, always, filters: Mutex::default() }
+        Self { bus, master, always, filters: Mutex::default() }
     }
 
     /// Takes in the filters stored so far, so that no wanted event is missed at the start.
@@ -97,7 +98,14 @@ impl Relay {
         }
         let sender = scrub::sender(tag, &data);
         let data = scrub::scrub(tag, data);
-        let event = SaltEvent { tag: tag.clone(), data, sender, time: Time::now(), id: heard.digest() };
+        let event = SaltEvent {
+            tag: tag.clone(),
+            data,
+            sender,
+            master: self.master.clone(),
+            time: Time::now(),
+            id: heard.digest(),
+        };
         let mut failures = 0;
         while let Err(failure) = self.bus.publish(&event).await {
             if !failure.is(Code::Unavailable) {

@@ -133,9 +133,24 @@ def fleet_resume(name: str | None = None) -> Result:
     return _run(lambda client: client.fleet("resume", name, changes=True))
 
 
-def fleet_rollback(name: str | None = None) -> Result:
-    """Go back to the revision before: `salt-run cloud.fleet_rollback web`."""
-    return _run(lambda client: client.fleet("rollback", name, changes=True))
+def fleet_roll(
+    name: str | None = None, state: str | None = None, reboot: bool = False, replace: bool = False
+) -> Result:
+    """Take a highstate, a state, a reboot or a replacement through a fleet: `salt-run cloud.fleet_roll web`."""
+    flags = [f"--state={state}"] if state else []
+    flags += [flag for flag, is_given in [("--reboot", reboot), ("--replace", replace)] if is_given]
+    return _run(lambda client: client.fleet("roll", name, changes=True, options=flags))
+
+
+def fleet_revisions(name: str | None = None) -> Result:
+    """List a fleet's revisions: `salt-run cloud.fleet_revisions web`."""
+    return _run(lambda client: client.fleet("revisions", name))
+
+
+def fleet_rollback(name: str | None = None, to: int | None = None) -> Result:
+    """Go back to the revision before, or to another: `salt-run cloud.fleet_rollback web to=3`."""
+    flags = [] if to is None else [f"--to={to}"]
+    return _run(lambda client: client.fleet("rollback", name, changes=True, options=flags))
 
 
 def fleet_destroy(name: str | None = None) -> Result:

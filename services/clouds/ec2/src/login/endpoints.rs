@@ -36,7 +36,8 @@ impl Endpoints {
         // Executors have none of this host's AWS settings, so they are given the URL.
         let ec2 = if ec2.is_none() && fips { Some(ec2_with_fips(region).await?) } else { ec2 };
         let other = |service: &str| Some((service.to_owned(), endpoint(service, login, region, variable)?));
-        let others = ["autoscaling", "sqs"].into_iter().filter_map(other).collect();
+        let others =
+            ["autoscaling", "elasticloadbalancing", "route53", "sqs"].into_iter().filter_map(other).collect();
         Ok(Self { region: Region::new(region.to_owned()), fips, ec2, sts, others })
     }
 }
@@ -59,15 +60,18 @@ fn endpoint(
 ) -> Option<String> {
     let own = login.get("endpoint").filter(|_| service == "ec2");
     let domain = login.get("service_url").filter(|domain| *domain != "amazonaws.com");
+    let id = match service {
+        "autoscaling" => "auto_scaling",
+        "elasticloadbalancing" => "elastic_load_balancing_v2",
+        "route53" => "route_53",
+        other => other,
+    };
+    // Route 53 has one endpoint for all regions.
+    let host = if service == "route53" { service.to_owned() } else { format!("{service}.{region}") };
     own.map(|host| if host.contains("://") { host.to_owned() } else { format!("https://{host}") })
-        .or_else(|| {
-            variable(&format!(
-                "AWS_ENDPOINT_URL_{}",
-                service.replace("autoscaling", "auto_scaling").to_uppercase()
-            ))
-        })
+        .or_else(|| variable(&format!("AWS_ENDPOINT_URL_{}", id.to_uppercase())))
         .or_else(|| variable("AWS_ENDPOINT_URL"))
-        .or_else(|| domain.map(|domain| format!("https://{service}.{region}.{domain}")))
+        .or_else(|| domain.map(|domain| format!("https://{host}.{domain}")))
 }
 
 #[cfg(test)]

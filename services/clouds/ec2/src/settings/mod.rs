@@ -57,6 +57,11 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     },
     takes_over: true,
     has_console: true,
+    has_balancers: true,
+    spot: Some(natron_settings::SpotSetting {
+        key: "spot_config",
+        usual: || serde_json::json!({"spot_price": ON_DEMAND_PRICE}),
+    }),
     userdata_may_be_path: false,
     read: |machine| {
         if machine.settings.has(GROUP_KEY) && machine.settings.has("instance_id") {
@@ -166,23 +171,29 @@ fn zones(settings: &Section, region: &str) -> Vec<String> {
     settings.items("availability_zone").into_iter().filter_map(zone).collect()
 }
 
+/// As `spot_price`: no limit but EC2's own.
+const ON_DEMAND_PRICE: &str = "on-demand";
+
 fn spot(section: &Section) -> Spot {
     section.expect_keys("`spot_config`", "spot_price type tag", Severity::Warning);
     if !section.has("spot_price") {
         section.fail(
             "spot_price",
             "`spot_config` has no `spot_price`",
-            "give the most that an hour may cost",
+            "give the most that an hour may cost, or `on-demand`",
         );
     }
-    let max_price = section.get("spot_price").and_then(|node| {
-        let price = if let Value::Float(_) = node.value { Some(yaml::to_line(&node)) } else { node.text() };
-        let price = price.and_then(|price| price.trim().parse::<f64>().ok());
-        let price = price.filter(|price| price.is_finite() && *price > 0.0).map(|price| price.to_string());
-        price.or_else(|| {
-            section.refuse(&node, format!("`spot_price` should be like 0.10, not {}", shown(&node)))
-        })
-    });
+    let max_price =
+        section.get("spot_price").filter(|node| node.as_str() != Some(ON_DEMAND_PRICE)).and_then(|node| {
+            let price =
+                if let Value::Float(_) = node.value { Some(yaml::to_line(&node)) } else { node.text() };
+            let price = price.and_then(|price| price.trim().parse::<f64>().ok());
+            let price =
+                price.filter(|price| price.is_finite() && *price > 0.0).map(|price| price.to_string());
+            price.or_else(|| {
+                section.refuse(&node, format!("`spot_price` should be like 0.10, not {}", shown(&node)))
+            })
+        });
     let persistent = section.choice("type", &["one-time", "persistent"]) == Some("persistent");
     Spot { max_price, persistent, tags: tags(section, "tag") }
 }

@@ -34,6 +34,8 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     regions: Regions { keys: &REGION_KEYS, default: None, of: region, check: None, every: None },
     takes_over: false,
     has_console: false,
+    has_balancers: false,
+    spot: None,
     userdata_may_be_path: true,
     read: |machine| LaunchSettings::of(DRIVER, &read(machine)),
     check_providers,

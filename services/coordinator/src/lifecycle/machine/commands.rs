@@ -10,11 +10,14 @@ use natron_schemas::{
         fact::{Enqueue, Fact, LaunchFact, Order},
         fleets::{MemberCommand, MemberStep},
         inventory::LookUp,
-        machine::{Cause, Machine, MachineRecord, Master, Minion, Naming, Status, Work},
+        machine::{Cause, Machine, MachineRecord, Master, Naming, Status, Work},
     },
 };
 
 use crate::record::{Command, Effect};
+
+use super::keys::awaited_master;
+use natron_schemas::internal::fleets::Balance;
 
 pub fn awaited(claim: &MachineRecord, machine: &Machine) -> Vec<Effect> {
     match &machine.status {
@@ -69,10 +72,22 @@ fn naming(claim: &MachineRecord, machine: &Machine) -> Option<Command> {
     is_late.then(|| start(claim, machine, claim.step_id().previous()))?
 }
 
-fn ask_fleet(step_id: StepId, machine: &Machine, minion: &Minion, step: MemberStep) -> Option<Command> {
+fn ask_fleet(step_id: StepId, machine: &Machine, step: MemberStep) -> Command {
     let job = machine.status.job().cloned().unwrap_or_else(JobId::system);
-    let fleet = machine.spec.owner.fleet_name()?.into();
-    Some(Command::Member(MemberCommand { step_id, job, fleet, minion: minion.id.clone(), step }))
+    Command::Member(MemberCommand { step_id, job, step })
+}
+
+fn balance(claim: &MachineRecord, machine: &Machine) -> Command {
+    let wanted = machine.wanted_memberships();
+    let (join, leave): (Vec<_>, Vec<_>) =
+        claim.service.memberships.iter().cloned().partition(|own| wanted.iter().any(|it| it.is_same(own)));
+    let (checks_health, rebooted) = match &machine.status {
+        Status::Updating { work: Work::Return { rebooted }, .. } => (true, *rebooted),
+        Status::Updating { work: Work::Join, .. } => (join.iter().any(|it| !it.is_confirmed), None),
+        _ => (false, None),
+    };
+    let balance = Balance { leave, join, checks_health, rebooted };
+    ask_fleet(claim.step_id(), machine, MemberStep::Balance(balance))
 }
 
 fn adjust(
@@ -100,7 +115,8 @@ fn adjustment_for(claim: &MachineRecord, machine: &Machine, work: &Work) -> Opti
     Some(match work {
         Work::Label => Adjustment::Label(labels),
         Work::Forget => Adjustment::Forget,
-        Work::Grains(_) => return None,
+        Work::Reboot => Adjustment::Reboot,
+        Work::Grains(_) | Work::Leave(_) | Work::Join | Work::States(_) | Work::Return { .. } => return None,
         Work::Update(order) => {
             let settings = order.launch.as_ref()?.settings.clone();
             let update = order.update.clone()?;
@@ -117,10 +133,18 @@ fn command(claim: &MachineRecord, machine: &Machine) -> Option<Command> {
             step_id,
             check: claim.name_check(Some(machine), order.placement.clone()),
         })),
-        Status::Verifying { minion, .. } => ask_fleet(step_id, machine, minion, MemberStep::CheckHealth)?,
-        Status::Draining { teardown, minion, .. } => {
+        Status::Verifying { .. } => ask_fleet(step_id, machine, MemberStep::CheckHealth),
+        Status::Joining { .. }
+        | Status::Leaving { .. }
+        | Status::Updating { work: Work::Leave(_) | Work::Join | Work::Return { .. }, .. } => {
+            balance(claim, machine)
+        }
+        Status::Updating { work: Work::States(state), .. } => {
+            ask_fleet(step_id, machine, MemberStep::ApplyStates(state.clone()))
+        }
+        Status::Draining { teardown, .. } => {
             let is_replaced = teardown.cause == Cause::Replace;
-            ask_fleet(step_id, machine, minion, MemberStep::Drain { is_replaced })?
+            ask_fleet(step_id, machine, MemberStep::Drain { is_replaced })
         }
         Status::Starting { .. } => start(claim, machine, step_id)?,
         Status::Enrolling { naming: Naming::Awaited(_), .. } => return None,
@@ -162,12 +186,19 @@ fn command(claim: &MachineRecord, machine: &Machine) -> Option<Command> {
             adjust(claim, &parked.spec.placement, &parked.instance, adjustment)
         }
         Status::RestoringKey { .. } => {
-            Command::RestoreKey(RestoreKey { step_id, set_aside_in: claim.parked.as_ref()?.generation })
+            let parked = claim.parked.as_ref()?;
+            Command::RestoreKey(RestoreKey {
+                master: awaited_master(machine)?,
+                step_id,
+                id: parked.minion.as_ref()?.id.clone(),
+                set_aside_in: parked.generation,
+            })
         }
         Status::Updating { work: Work::Grains(order), .. } => {
             Command::Registrar(RegistrarCommand::SetGrains(Box::new(SetGrains {
                 step_id,
                 minion: machine.status.minion()?.id.clone(),
+                masters: machine.spec.masters.clone(),
                 deploy: order.enrolment.as_ref()?.deploy.clone(),
                 earlier: order.update.as_ref()?.earlier_grains.clone()?,
             })))
@@ -184,6 +215,7 @@ fn command(claim: &MachineRecord, machine: &Machine) -> Option<Command> {
                 let set_aside =
                     claim.parked.as_ref().is_some_and(|parked| parked.generation == claim.generation);
                 Command::RemoveKey(RemoveKey {
+                    master: awaited_master(machine)?,
                     step_id,
                     minion: minion.id.clone(),
                     adopted: minion.adopted,

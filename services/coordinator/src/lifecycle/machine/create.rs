@@ -198,6 +198,8 @@ impl Transition {
         }
         let created_by = spec.created_by.clone().or(order.actor.clone());
         let mut resumed = Spec { created_by, ..Spec::of(&order, Some(&spec), self.now) };
+        // The masters that it had may still have its key.
+        resumed.masters = resumed.masters.and(&spec.masters);
         if !order.owner.is_named() {
             (resumed.owner, resumed.source) = (spec.owner, spec.source);
         }
@@ -275,7 +277,7 @@ impl Transition {
         naming: Naming,
     ) -> Option<Machine> {
         let Some(enrolment) = &order.enrolment else {
-            return self.succeed(spec, &order, Assets::of(instance, minion));
+            return self.serve(spec, order, Assets::of(instance, minion));
         };
         // Noted before any key exists, so that no key can outlive the machine unnoticed.
         let minion =
@@ -294,7 +296,7 @@ impl Transition {
             (
                 Status::Enrolling { naming: Naming::Done, order, instance: Some(instance), minion, .. },
                 None,
-            ) if order.checks_health && minion.has_local_master() => {
+            ) if is_verified(order) && minion.has_local_master() => {
                 let status = Status::Verifying {
                     order: order.clone(),
                     instance: instance.clone(),
@@ -303,7 +305,7 @@ impl Transition {
                 self.enter(machine.spec, status)
             }
             (Status::Enrolling { naming: Naming::Done, order, .. }, None) => {
-                self.succeed(machine.spec, order, assets)
+                self.serve(machine.spec, order.clone(), assets)
             }
             _ => Some(machine),
         }
@@ -377,7 +379,9 @@ impl Transition {
             _ if if_unknown => Some(machine),
             Some(Cause::Rollback(_)) => Some(machine),
             // The old instance has not been touched yet, so it stays.
-            Some(Cause::Replace) if matches!(machine.status, Status::Draining { .. }) => {
+            Some(Cause::Replace)
+                if matches!(machine.status, Status::Leaving { .. } | Status::Draining { .. }) =>
+            {
                 self.fail_teardown(machine, why)
             }
             Some(_) => {
@@ -402,6 +406,15 @@ impl Transition {
     }
 }
 
+/// A fleet checks its other new members itself, once they are ready.
+fn is_verified(order: &Order) -> bool {
+    order.checks_health || (order.owner.is_fleet() && !order.balancers.is_empty())
+}
+
 fn has_begun_work(status: &Status) -> bool {
-    matches!(status.phase(), Phase::Launching(_) | Phase::Starting | Phase::Enrolling | Phase::Verifying)
+    matches!(status, Status::Joining { .. })
+        || matches!(
+            status.phase(),
+            Phase::Launching(_) | Phase::Starting | Phase::Enrolling | Phase::Verifying
+        )
 }

@@ -88,7 +88,15 @@ impl Transition {
         let owner = Some(guards.owner).filter(|owner| !owner.is_group()).unwrap_or_default();
         self.claim.left = None;
         (
-            Spec { profile, last_job, policy, owner, source: guards.source, ..Spec::adopted(placement) },
+            Spec {
+                profile,
+                last_job,
+                policy,
+                owner,
+                source: guards.source,
+                masters: guards.masters,
+                ..Spec::adopted(placement)
+            },
             Assets::of(instance, minion),
         )
     }

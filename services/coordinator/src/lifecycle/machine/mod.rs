@@ -2,15 +2,18 @@
 //!
 //! An *order* drives it towards ready (`create`), and a *teardown* brings it back (`teardown`). Instances that Natron
 //! did not launch, or that change by themselves, are the matter of `existing`. Protection and expiry are in `policy`.
-//! `replacement` keeps an old instance until the new one works, and `update` changes one in place.
+//! `replacement` keeps an old instance until the new one works, and `update` changes one in place. `service` has its
+//! balancers, and `keys` its masters.
 //!
 //! Each transition takes the machine by value and returns what has the name afterwards.
 
 mod commands;
 mod create;
 mod existing;
+mod keys;
 mod policy;
 mod replacement;
+mod service;
 mod teardown;
 mod transition;
 mod update;
@@ -31,6 +34,8 @@ use transition::Transition;
 
 use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
 use crate::record::Effect;
+
+use natron_schemas::internal::machine::Phase;
 
 /// How long a machine that failed before it had an instance can still be retried.
 const FAILURE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -99,6 +104,9 @@ impl Lifecycle for MachineRecord {
 fn expiry(claim: &MachineRecord) -> Option<Time> {
     let last_used = claim.past.last().map_or(claim.since, |past| past.time.max(claim.since));
     match claim.status() {
+        None | Some(Status::Failed { assets: None, .. }) if !claim.service.memberships.is_empty() => {
+            Some(last_used + ASSETS_KEPT)
+        }
         None | Some(Status::Failed { assets: None, .. }) if claim.left.is_some() => {
             Some(last_used + ASSETS_KEPT)
         }
@@ -119,6 +127,10 @@ impl Transition {
             self.tell_job(event);
             return machine;
         }
+        let machine = match machine {
+            Some(machine) if fact.job().is_some() => self.interrupt_upkeep(machine),
+            machine => machine,
+        };
         if let Some((job, busy)) = fact.job().zip(machine.as_ref()) {
             // Its own job has nothing to add to these phases, and cannot cancel them.
             if busy.status.job() == Some(job)
@@ -146,12 +158,14 @@ impl Transition {
                 self.amend(machine, &job, target, protect, lifetime)
             }
             MachineFact::Forget { job, target } => self.forget(machine, job, target),
-            MachineFact::Power { instance, is_off } => machine.map(|mut machine| {
-                if machine.status.holds(&instance) {
-                    machine.spec.is_off = is_off;
-                }
+            MachineFact::Power { instance, is_off } => self.set_power(machine?, &instance, is_off),
+            MachineFact::Roll { job, target, task } => self.roll(machine, job, target, task),
+            MachineFact::Notice { instance, withdrawal } => self.take_notice(machine?, &instance, withdrawal),
+            MachineFact::Mend { step_id, missing } if step_id == current => self.mend(machine?, &missing),
+            MachineFact::LeftBalancers(left) => {
+                self.claim.service.memberships.retain(|own| !left.iter().any(|gone| gone.is_same(own)));
                 machine
-            }),
+            }
             MachineFact::Invite { step_id, launch } => self.join(machine, step_id, launch),
             MachineFact::Vanished { generation, instance } => self.vanish(machine?, generation, instance),
             MachineFact::Seen { step_id, instance, provider } if step_id == current => {
@@ -166,7 +180,10 @@ impl Transition {
             MachineFact::Launched { step_id, launch, outcome } if step_id == current => {
                 self.launched(machine?, &launch, outcome)
             }
-            MachineFact::Answer { .. } | MachineFact::Launched { .. } | MachineFact::Seen { .. } => machine,
+            MachineFact::Answer { .. }
+            | MachineFact::Mend { .. }
+            | MachineFact::Launched { .. }
+            | MachineFact::Seen { .. } => machine,
         }
     }
 
@@ -190,18 +207,40 @@ impl Transition {
                 self.enrolment_ended(Machine { spec, status }, Some(why))
             }
             (Status::Verifying { order, instance, minion }, Answer::Healthy) => {
-                self.succeed(spec, &order, Some(Assets::Instance(instance, Some(minion))))
+                self.serve(spec, order, Some(Assets::Instance(instance, Some(minion))))
             }
+            (status, Answer::Balanced(now_in))
+                if matches!(status.phase(), Phase::Joining | Phase::Leaving) =>
+            {
+                self.balanced(Machine { spec, status }, now_in)
+            }
+            (Status::Leaving { teardown, instance, minion }, Answer::Failed(why)) => {
+                self.could_not_leave(spec, teardown, instance, minion, why)
+            }
+            (Status::Updating { job, assets, work: Work::States(_), .. }, Answer::StatesApplied) => {
+                self.come_back(spec, job, assets, false)
+            }
+            (Status::Updating { job, assets, work: Work::Reboot, .. }, Answer::Adjusted(_)) => {
+                self.come_back(spec, job, assets, true)
+            }
+            (
+                status @ Status::Updating {
+                    work: Work::Leave(_) | Work::Join | Work::States(_) | Work::Reboot | Work::Return { .. },
+                    ..
+                },
+                Answer::Failed(why),
+            ) => self.service_work_failed(Machine { spec, status }, why),
             (Status::Draining { teardown, instance, minion }, Answer::Drained) => {
                 self.end_instance(spec, teardown, instance, Some(minion))
             }
             (Status::Parking { teardown, instance, minion }, Answer::Adjusted(_)) => {
                 self.remove_key(spec, teardown, Some(instance), minion)
             }
-            (Status::RestoringKey { job }, Answer::KeyRestored) => {
-                self.enter(spec, Status::Restoring { job, key_failure: None })
+            (status @ Status::RestoringKey { .. }, Answer::KeyRestored)
+            | (status @ Status::RemovingKey { .. }, Answer::KeyRemoved) => {
+                self.next_master(Machine { spec, status })
             }
-            (Status::RestoringKey { job }, Answer::Failed(why)) => {
+            (Status::RestoringKey { job, .. }, Answer::Failed(why)) => {
                 self.enter(spec, Status::Restoring { job, key_failure: Some(why) })
             }
             (Status::Restoring { key_failure, .. }, Answer::Adjusted(instance)) => {
@@ -221,7 +260,7 @@ impl Transition {
             (status @ Status::Updating { .. }, Answer::Failed(why)) => {
                 self.end_update(Machine { spec, status }, Err(why))
             }
-            (status @ Status::Verifying { .. }, Answer::Failed(why)) => {
+            (status @ (Status::Verifying { .. } | Status::Joining { .. }), Answer::Failed(why)) => {
                 self.fail(Machine { spec, status }, why)
             }
             (status @ (Status::Draining { .. } | Status::Parking { .. }), Answer::Failed(why)) => {
@@ -229,9 +268,6 @@ impl Transition {
             }
             (Status::Terminating { teardown, instance, minion }, Answer::Terminated { previous }) => {
                 self.terminated(spec, teardown, instance, minion, previous)
-            }
-            (Status::RemovingKey { teardown, instance, minion }, Answer::KeyRemoved) => {
-                self.end_teardown(spec, teardown, Assets::of(instance, Some(minion)))
             }
             (status @ (Status::Checking { .. } | Status::Starting { .. }), Answer::Failed(why)) => {
                 self.fail(Machine { spec, status }, why)
@@ -261,6 +297,19 @@ impl Transition {
             Status::Enrolling { .. } => (6 * 60, "the minion-registrar"),
             Status::Verifying { .. } => (6 * 60, "the fleet-controller to check its health"),
             Status::Draining { .. } => (6 * 60, "the fleet-controller to drain it"),
+            Status::Joining { .. }
+            | Status::Leaving { .. }
+            | Status::Updating { work: Work::Leave(_) | Work::Join | Work::Return { .. }, .. } => {
+                (6 * 60, "the fleet-controller to change its balancers")
+            }
+            Status::Updating { work: Work::States(_), .. } => {
+                (6 * 60, "the fleet-controller to apply its states")
+            }
+            Status::RestoringKey { .. } | Status::RemovingKey { .. }
+                if self.awaits_named_master(&machine) =>
+            {
+                return self.remind_named_master(machine);
+            }
             Status::Parking { .. } => (60, "the executor to stop the instance"),
             Status::RestoringKey { .. } => (10, "the salt-bridge to put the key back"),
             Status::Restoring { .. } => (6 * 60, "the executor to put the instance back"),
@@ -286,7 +335,8 @@ impl Transition {
             {
                 return self.fail_teardown(machine, why);
             }
-            Status::Parking { .. }
+            Status::Leaving { .. }
+            | Status::Parking { .. }
             | Status::RestoringKey { .. }
             | Status::Restoring { .. }
             | Status::Retiring { .. }

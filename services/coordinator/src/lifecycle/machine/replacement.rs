@@ -61,7 +61,7 @@ impl Transition {
         // What the new machine has noted under its generation, such as its host key, is not the old one's.
         self.new_generation();
         if minion.is_some_and(|minion| minion.has_local_master()) {
-            self.enter(spec, Status::RestoringKey { job })
+            self.enter(spec, Status::RestoringKey { job, done: 0 })
         } else {
             self.enter(spec, Status::Restoring { job, key_failure: None })
         }

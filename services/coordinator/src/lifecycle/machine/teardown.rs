@@ -1,4 +1,4 @@
-//! The one way out: the drain, the instance, the key, and then the record.
+//! The one way out: the balancers, the drain, the instance, the key, and then the record.
 
 use natron_schemas::{
     AssetKind, Code, Failure, Instance, InstanceState, JobId,
@@ -43,7 +43,7 @@ impl Transition {
             .map_or((Cause::Destroy, Vec::new()), |it| (it.cause.clone(), it.jobs.clone()));
         jobs.push(job);
         // Only leftovers were being removed, and a destroy always terminates.
-        let escalates = cause == Cause::Vanished && matches!(machine.status, Status::Terminating { .. });
+        let escalates = may_live_on(&machine) && cause == Cause::Vanished;
         let cause = if escalates || cause == Cause::Replace { Cause::Destroy } else { cause };
         let teardown = Teardown { cause, jobs, order: None, failure };
         let mut machine = machine;
@@ -176,13 +176,28 @@ impl Transition {
 
     pub fn terminate(&mut self, spec: Spec, teardown: Teardown, assets: Option<Assets>) -> Option<Machine> {
         match assets.map(Assets::into_parts).unwrap_or_default() {
-            (Some(instance), Some(minion)) if is_drained_first(&spec, &teardown, &minion) => {
+            (Some(instance), minion) if !self.claim.service.memberships.is_empty() => {
+                self.enter_balancing(spec, Status::Leaving { teardown, instance, minion })
+            }
+            (Some(instance), minion) => self.drain(spec, teardown, instance, minion),
+            (None, minion) => self.remove_key(spec, teardown, None, minion),
+        }
+    }
+
+    /// It has left its balancers.
+    pub fn drain(
+        &mut self,
+        spec: Spec,
+        teardown: Teardown,
+        instance: Instance,
+        minion: Option<Minion>,
+    ) -> Option<Machine> {
+        match minion {
+            Some(minion) if is_drained_first(&spec, &teardown, &minion) => {
                 self.enter(spec, Status::Draining { teardown, instance, minion })
             }
-            (Some(instance), minion) if !spec.is_in_group() => {
-                self.end_instance(spec, teardown, instance, minion)
-            }
-            (instance, minion) => self.remove_key(spec, teardown, instance, minion),
+            minion if spec.is_in_group() => self.remove_key(spec, teardown, Some(instance), minion),
+            minion => self.end_instance(spec, teardown, instance, minion),
         }
     }
 
@@ -215,7 +230,7 @@ impl Transition {
     ) -> Option<Machine> {
         match minion {
             Some(minion) if !minion.masters.is_empty() => {
-                self.enter(spec, Status::RemovingKey { teardown, instance, minion })
+                self.enter(spec, Status::RemovingKey { teardown, instance, minion, done: 0 })
             }
             minion => self.end_teardown(spec, teardown, Assets::of(instance, minion)),
         }
@@ -330,7 +345,8 @@ fn is_drained_first(spec: &Spec, teardown: &Teardown, minion: &Minion) -> bool {
 /// False once it is being terminated in any case.
 fn may_live_on(machine: &Machine) -> bool {
     machine.status.teardown().is_none_or(|teardown| {
-        teardown.cause == Cause::Vanished && matches!(machine.status, Status::Terminating { .. })
+        teardown.cause == Cause::Vanished
+            && matches!(machine.status, Status::Leaving { .. } | Status::Terminating { .. })
     })
 }
 

@@ -23,11 +23,20 @@ pub struct Transition {
     /// How jobs have ended in this transition. They are told by [`Transition::finish`].
     pub settled: Vec<Event>,
     pub has_tried_labelling: bool,
+    /// Something has happened after which the machine's balancers may not be as they should.
+    pub may_need_balancing: bool,
 }
 
 impl Transition {
     pub fn new(claim: MachineRecord, now: Time) -> Self {
-        Self { claim, now, effects: Vec::new(), settled: Vec::new(), has_tried_labelling: false }
+        Self {
+            claim,
+            now,
+            effects: Vec::new(),
+            settled: Vec::new(),
+            has_tried_labelling: false,
+            may_need_balancing: false,
+        }
     }
 
     /// Begins whatever must follow when a machine comes to rest, and tells each job that need not wait for that.
@@ -35,7 +44,10 @@ impl Transition {
         let machine = match machine {
             Some(busy) if !busy.status.phase().is_at_rest() => Some(busy),
             machine if self.claim.parked.is_some() => self.end_replacement(machine),
-            machine => machine.and_then(|machine| self.label_if_needed(machine)),
+            machine => {
+                let machine = machine.and_then(|machine| self.label_if_needed(machine));
+                machine.and_then(|machine| self.balance_if_needed(machine))
+            }
         };
         let waiting = match (&self.claim.parked, machine.as_ref().map(|machine| &machine.status)) {
             (Some(parked), _) => Some(parked.job.clone()),
@@ -94,6 +106,7 @@ impl Transition {
     pub fn rest(&mut self, spec: Spec, assets: Option<Assets>, failure: Option<Failure>) -> Option<Machine> {
         self.claim.attempt += 1;
         (self.claim.since, self.claim.reminders) = (self.now, 0);
+        self.may_need_balancing = true;
         if assets.is_some() && failure.is_none() {
             self.claim.left = None;
         }
@@ -122,6 +135,7 @@ impl Transition {
             placement,
             instance,
             minion: minion.map(|minion| minion.id),
+            masters: spec.masters.clone(),
             ..self.bare_event(job, kind)
         }
     }

@@ -29,7 +29,14 @@ impl Transition {
             spec.lifetime = order.lifetime;
             spec.policy.expiry = order.lifetime.map(|lifetime| Expiry::at(self.now + lifetime.0));
         }
+        if update.changes_balancers() {
+            spec.balancers = order.balancers.clone();
+        }
         if update.adopts {
+            // Nobody has said which masters have the key of a machine that Natron did not make.
+            if spec.masters.0.is_empty() {
+                spec.masters = order.masters();
+            }
             spec.owner = order.owner.clone();
             spec.source = order.source.clone();
             spec.created_by = spec.created_by.or(order.actor.clone());
@@ -38,10 +45,12 @@ impl Transition {
         if assets.instance().is_none() || order.launch.is_none() {
             return self.update_grains(spec, assets, failure, order.into());
         }
-        self.enter(
-            spec,
-            Status::Updating { job: order.job.clone(), assets, failure, work: Work::Update(order.into()) },
-        )
+        let job = order.job.clone();
+        let work = Work::Update(order.into());
+        if update.restarts {
+            return self.work_out_of_service(spec, job, assets, failure, work);
+        }
+        self.enter(spec, Status::Updating { job, assets, failure, work })
     }
 
     fn update_grains(
@@ -115,6 +124,8 @@ impl Transition {
         self.settle(event);
         self.claim.left = None;
         self.claim.vanished = None;
+        // It is left as it is, and that goes for its balancers too.
+        self.claim.service = Default::default();
         self.claim.attempt += 1;
         None
     }
@@ -142,6 +153,9 @@ impl Transition {
                 self.update_grains(machine.spec, assets, failure, order)
             }
             Work::Forget => self.forgotten(&job),
+            Work::Leave(_) | Work::Join | Work::States(_) | Work::Reboot | Work::Return { .. } => {
+                Some(machine)
+            }
         }
     }
 

@@ -39,6 +39,7 @@ pub fn order(job: &str, placement: Placement) -> Order {
         protect: false,
         lifetime: None,
         replaces: None,
+        balancers: Vec::new(),
         checks_health: false,
         source: None,
         update: None,

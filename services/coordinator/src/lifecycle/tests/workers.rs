@@ -24,6 +24,8 @@ pub struct Cloud {
     pub launches: BTreeMap<LaunchId, LaunchFact>,
     /// The generation that owns each key.
     pub keys: BTreeMap<MachineName, u64>,
+    /// The instances that get clients.
+    pub in_balancer: BTreeSet<String>,
     /// The generations whose keys have been set aside.
     set_aside: BTreeSet<(MachineName, u64)>,
     /// The bridge refuses keys up to the step id of the last removal.
@@ -57,6 +59,23 @@ impl Cloud {
             Command::Fleet(_) => return None,
             Command::Member(member) if member.step == MemberStep::CheckHealth => {
                 (member.step_id, Answer::Healthy)
+            }
+            Command::Member(natron_schemas::internal::fleets::MemberCommand {
+                step_id,
+                step: MemberStep::Balance(balance),
+                ..
+            }) => {
+                // A failure comes halfway, when the balancer may have been told.
+                if !goes_wrong(luck) || luck > 127 {
+                    balance.leave.iter().for_each(|it| _ = self.in_balancer.remove(&it.instance));
+                    self.in_balancer.extend(balance.join.iter().map(|it| it.instance.clone()));
+                }
+                let confirm =
+                    |it| natron_schemas::internal::balancer::Membership { is_confirmed: true, ..it };
+                (step_id, Answer::Balanced(balance.join.into_iter().map(confirm).collect()))
+            }
+            Command::Member(member) if matches!(member.step, MemberStep::ApplyStates(_)) => {
+                (member.step_id, Answer::StatesApplied)
             }
             Command::Member(member) => (member.step_id, Answer::Drained),
             Command::LookUp(look_up) => (look_up.step_id, Answer::LookedUp(self.look_up(&look_up.check))),
@@ -124,6 +143,7 @@ impl Cloud {
                 );
             }
             Adjustment::Label(labels) | Adjustment::Update { labels, .. } => own.guards = labels.guards,
+            Adjustment::Reboot => {}
             Adjustment::Forget => own.guards = Default::default(),
             Adjustment::Retire { .. } => own.state = InstanceState::Terminated,
             _ if own.state.is_over() => {}
@@ -157,6 +177,7 @@ impl Cloud {
                 let id = format!("i-{}", self.instances.len());
                 let instance = Instance {
                     id: id.clone(),
+                    state: InstanceState::Running,
                     name: Some(labels.name),
                     guards: labels.guards,
                     ..Instance::default()

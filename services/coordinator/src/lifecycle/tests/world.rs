@@ -196,11 +196,21 @@ impl World {
                     keysize: 2048,
                     deploy: sealed(),
                     local_master: true,
+                    masters: Default::default(),
                     new_master: None,
                 }),
                 on_failure: if rolls_back { OnFailure::Destroy } else { OnFailure::Keep },
                 requires: requires.clone(),
                 held: !requires.is_empty(),
+                // Half of the names are behind a balancer.
+                balancers: Vec::from_iter(name.as_str().ends_with(['1', '2']).then(|| {
+                    use natron_schemas::internal::balancer::{Balancer, CloudBalancer, TargetGroup};
+                    Balancer::Cloud(CloudBalancer::TargetGroup(TargetGroup {
+                        name: "web".into(),
+                        port: None,
+                        timeout_seconds: 1,
+                    }))
+                })),
                 replaces,
                 ..order(job.as_str(), placement())
             };
@@ -318,8 +328,11 @@ impl World {
                 ));
             }
             Effect::Command(Command::Cloud(command)) if self.is_stale(&command) => {}
+            Effect::Command(Command::Member(command))
+                if self.machines[&command.step_id.machine].step_id() > command.step_id => {}
             Effect::Command(command) => {
                 self.assert_wanted(&command);
+                self.assert_out_of_service(&command);
                 self.bus.extend(self.cloud.early_answer(&command, luck).map(Effect::Fact));
                 let answer = self.cloud.work(command, luck);
                 self.bus.extend(answer.map(Effect::Fact));
@@ -457,6 +470,26 @@ impl World {
         assert!(is_wanted || arrived_too_late, "nobody asked to terminate {instance:?}");
     }
 
+    /// Only a machine that has failed, or that never worked, may end while its balancer cannot be told.
+    fn assert_out_of_service(&self, command: &Command) {
+        let Command::Cloud(command) = command else { return };
+        let (CloudCommand::Adjust(cloud::Adjust {
+            instance,
+            adjustment: cloud::Adjustment::Park { .. } | cloud::Adjustment::Reboot,
+            ..
+        })
+        | CloudCommand::Terminate(cloud::Terminate { instance, leftovers_only: false, .. })) = &**command
+        else {
+            return;
+        };
+        let record = &self.machines[instance.name.as_ref().unwrap()];
+        let is_excused = record.failure().is_some() || self.cloud.instances[&instance.id].state.is_over();
+        assert!(
+            is_excused || !self.cloud.in_balancer.contains(&instance.id),
+            "{command:?} while it has clients: {record:?}"
+        );
+    }
+
     fn story_of(&self, name: &MachineName) -> String {
         let own = self.events.iter().filter(|event| event.machine.as_ref() == Some(name));
         let line = |it: &Event| {
@@ -483,6 +516,20 @@ impl World {
     }
 
     pub fn assert_settled(&self) {
+        for instance in &self.cloud.in_balancer {
+            let record = &self.machines[self.cloud.instances[instance].name.as_ref().unwrap()];
+            assert!(
+                record.service.memberships.iter().any(|it| it.instance == *instance),
+                "a stray target: {record:?}"
+            );
+        }
+        for record in self.machines.values().filter(|record| record.service.failure.is_none()) {
+            let wanted = record.machine.iter().flat_map(|machine| machine.wanted_memberships());
+            assert!(
+                wanted.into_iter().all(|it| self.cloud.in_balancer.contains(&it.instance)),
+                "out of service: {record:?}"
+            );
+        }
         for instance in self.cloud.living().filter(|instance| !self.was_left_to_the_user(&instance.id)) {
             let held = instance_of(&self.machines[instance.name.as_ref().unwrap()]);
             assert_eq!(

@@ -56,6 +56,7 @@ impl<D: Driver> Executor<D> {
                 self.end(&terminate, settings.as_deref(), progress).await.map(|_| instance.clone())
             }
             Adjustment::Label(labels) => self.label(command, Some(labels), tries).await,
+            Adjustment::Reboot => self.operate(command, "reboot").await.map(|()| instance.clone()),
             Adjustment::Forget => self.label(command, None, tries).await,
             Adjustment::Update { labels, settings, keys, restarts } => {
                 let settings = self.open(settings).await?;

@@ -1,0 +1,74 @@
+//! Whether a machine is in service: the balancers that it should be in, and those that it may be in.
+
+use super::{Machine, MachineRecord, Status};
+use crate::{internal::balancer::Membership, prelude::*};
+
+/// It belongs to the name, since a place in a balancer can outlast the instance that had it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Service {
+    pub memberships: Vec<Membership>,
+    /// Why the last change of them has failed.
+    pub failure: Option<Failure>,
+}
+
+impl Service {
+    /// Whether it has just these, and each is confirmed.
+    pub fn is_in(&self, wanted: &[Membership]) -> bool {
+        let is_wanted = |own: &Membership| own.is_confirmed && wanted.iter().any(|it| it.is_same(own));
+        self.memberships.len() == wanted.len() && self.memberships.iter().all(is_wanted)
+    }
+
+    /// Notes those that are about to be added or removed.
+    pub fn aim_at(&mut self, wanted: &[Membership]) {
+        for own in &mut self.memberships {
+            own.is_confirmed &= wanted.iter().any(|it| it.is_same(own));
+        }
+        let new = wanted.iter().filter(|it| !self.memberships.iter().any(|own| own.is_same(it)));
+        self.memberships.extend(Vec::from_iter(new.cloned()));
+        self.failure = None;
+    }
+}
+
+impl Machine {
+    /// The places in balancers that it should have at this point of its life.
+    pub fn wanted_memberships(&self) -> Vec<Membership> {
+        let may_serve = match &self.status {
+            Status::Joining { .. } => true,
+            Status::Ready(_) => self.is_to_serve(),
+            Status::Updating { failure: None, work, .. } => {
+                !matches!(work, super::Work::Leave(_)) && self.is_to_serve()
+            }
+            _ => false,
+        };
+        let Some(instance) = self.status.instance().filter(|_| may_serve) else { return Vec::new() };
+        self.spec.balancers.iter().map(|it| Membership::new(it, &self.spec.placement, instance)).collect()
+    }
+
+    fn is_to_serve(&self) -> bool {
+        let is_running = self.status.instance().is_some_and(|it| it.state == InstanceState::Running);
+        is_running && !self.spec.is_off && self.spec.withdrawal.is_none()
+    }
+}
+
+impl MachineRecord {
+    /// Whether its balancers are as they should be, as far as the record knows.
+    pub fn is_balanced(&self) -> bool {
+        self.service.is_in(&self.machine.as_ref().map(Machine::wanted_memberships).unwrap_or_default())
+    }
+
+    /// Why a machine that runs gets no clients.
+    pub fn out_of_service(&self) -> Option<String> {
+        let machine = self.machine.as_ref()?;
+        if let Some(withdrawal) = &machine.spec.withdrawal {
+            return Some(withdrawal.why.clone());
+        }
+        let is_confirmed = |wanted: &Membership| {
+            self.service.memberships.iter().any(|own| own.is_confirmed && own.is_same(wanted))
+        };
+        let lacking = machine.wanted_memberships().into_iter().find(|wanted| !is_confirmed(wanted))?;
+        Some(match &self.service.failure {
+            Some(failure) => failure.message.clone(),
+            None => format!("it is not in {}", lacking.balancer),
+        })
+    }
+}

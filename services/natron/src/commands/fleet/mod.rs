@@ -1,0 +1,321 @@
+//! `fleet`.
+
+mod plans;
+mod show;
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::Context as _;
+use clap::{Args, Subcommand};
+use natron_config_resolver::{load_document, node_overrides};
+use natron_schemas::{
+    Failure, Settings, Span,
+    fleet::{FleetChange, FleetPlan, FleetRequest, Fleets, PlannedFleet, RollAction},
+    request::Submission,
+};
+use serde_json::json;
+
+use self::plans::moves_machines;
+use super::{operator, plan};
+use crate::{
+    client::{Client, new_job_id},
+    flags::{Consent, ExitStatus},
+    output::Format,
+    setup::Setup,
+};
+
+#[derive(Debug, Subcommand)]
+pub enum Fleet {
+    /// Show what applying a fleet file would do
+    #[command(mut_arg("file", |file| file.required(true)))]
+    Plan {
+        #[command(flatten)]
+        file: FleetFile,
+        /// Save the plan for `natron fleet apply --plan`. Its secrets are sealed.
+        #[arg(long, value_name = "FILE")]
+        save: Option<PathBuf>,
+        #[command(flatten)]
+        status: ExitStatus,
+    },
+    /// Store each fleet of a file as a new revision, and roll it out
+    #[command(mut_arg("file", |file| file.required_unless_present("plan")))]
+    Apply {
+        #[command(flatten)]
+        file: FleetFile,
+        /// Run what `natron fleet plan --save` has saved, without asking, unless anything has changed since
+        #[arg(long, value_name = "FILE", conflicts_with_all = ["file", "adopt", "discard_data"])]
+        plan: Option<PathBuf>,
+        #[command(flatten)]
+        manner: Manner,
+    },
+    /// Take a highstate through a fleet: a canary first, and then a batch at a time
+    Roll(Roll),
+    /// List a fleet's revisions, and what has come of each
+    Revisions {
+        /// The fleet
+        name: String,
+    },
+    /// List the fleets
+    Ls,
+    /// Show a fleet and its machines
+    Show {
+        /// The fleet
+        name: String,
+    },
+    /// Change a fleet's count, until its file is applied again
+    Scale {
+        #[command(flatten)]
+        fleet: Named,
+        /// How many machines it is to have
+        count: u32,
+    },
+    /// Stop a fleet from creating, repairing and replacing machines
+    Pause(Named),
+    /// Let a paused fleet go on
+    Resume(Named),
+    /// Go back to the revision that was rolled out before
+    Rollback {
+        #[command(flatten)]
+        fleet: Named,
+        /// Go back to this revision instead
+        #[arg(long, value_name = "REVISION")]
+        to: Option<u32>,
+    },
+    /// Destroy a fleet and all its machines
+    Destroy(Named),
+}
+
+#[derive(Debug, Args)]
+pub struct FleetFile {
+    /// A fleet file
+    file: Option<PathBuf>,
+    /// Take in the machines whose names fit a fleet, and that have no owner
+    #[arg(long)]
+    adopt: bool,
+    /// Replace a member even if a data disk or an address cannot pass to the new instance
+    #[arg(long)]
+    discard_data: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Named {
+    /// The fleet
+    name: String,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct Manner {
+    #[command(flatten)]
+    consent: Consent,
+    /// Stop waiting after this long, such as 30m, and fail. The fleet goes on.
+    #[arg(long, value_name = "TIME", value_parser = Span::parse)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub struct Roll {
+    #[command(flatten)]
+    fleet: Named,
+    /// Apply this state instead
+    #[arg(long, value_name = "SLS", group = "instead")]
+    state: Option<String>,
+    /// Reboot each member instead
+    #[arg(long, group = "instead")]
+    reboot: bool,
+    /// Replace each member instead
+    #[arg(long, group = "instead")]
+    replace: bool,
+    /// Replace a member even if a data disk or an address cannot pass to the new instance
+    #[arg(long, conflicts_with_all = ["state", "reboot"], requires = "replace")]
+    discard_data: bool,
+}
+
+impl Roll {
+    fn action(&self) -> RollAction {
+        match &self.state {
+            Some(state) => RollAction::State(state.clone()),
+            None if self.reboot => RollAction::Reboot,
+            None if self.replace => RollAction::Replace,
+            None => RollAction::Highstate,
+        }
+    }
+}
+
+/// A request, and where its file declares it.
+struct Asked {
+    request: FleetRequest,
+    origin: Option<String>,
+}
+
+impl Fleet {
+    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+        let discard_data = matches!(&self, Self::Roll(roll) if roll.discard_data);
+        let (Named { name, manner }, wanted) = match self {
+            Self::Plan { file, save, status } => {
+                let (client, asked) = read(setup, &file).await?;
+                let plans = plan_all(&client, &asked, false).await?;
+                plans::print(setup, &plans)?;
+                if let Some(path) = save {
+                    plans::save(&path, asked.into_iter().map(|it| it.request).collect(), &plans)?;
+                }
+                return status.of_plan(
+                    true,
+                    plans
+                        .iter()
+                        .any(|it| moves_machines(it) || it.from_revision.is_none() || !it.drift.is_empty()),
+                );
+            }
+            Self::Apply { plan: Some(path), mut manner, .. } => {
+                let mut asked = Vec::new();
+                for request in plans::load(&path)? {
+                    asked.push(Asked {
+                        request: FleetRequest { job: new_job_id()?, ..request },
+                        origin: None,
+                    });
+                }
+                manner.consent.yes = true;
+                return change(setup, &Client::connect(setup).await?, asked, manner).await;
+            }
+            Self::Apply { file, manner, .. } => {
+                let (client, asked) = read(setup, &file).await?;
+                return change(setup, &client, asked, manner).await;
+            }
+            Self::Ls => return show::list(setup).await,
+            Self::Show { name } => return show::show(setup, name).await,
+            Self::Revisions { name } => return show::revisions(setup, name).await,
+            Self::Roll(roll) => {
+                let action = roll.action();
+                (roll.fleet, FleetChange::Roll(action))
+            }
+            Self::Scale { fleet, count } => (fleet, FleetChange::Scale(count)),
+            Self::Pause(fleet) => (fleet, FleetChange::Pause),
+            Self::Resume(fleet) => (fleet, FleetChange::Resume),
+            Self::Rollback { fleet, to } => {
+                (fleet, to.map_or(FleetChange::Rollback, FleetChange::RollbackTo))
+            }
+            Self::Destroy(fleet) => (fleet, FleetChange::Destroy),
+        };
+        let asked = Asked {
+            request: FleetRequest { discard_data, ..FleetRequest::new(new_job_id()?, name, wanted) },
+            origin: None,
+        };
+        change(setup, &Client::connect(setup).await?, vec![asked], manner).await
+    }
+}
+
+async fn read(
+    setup: &Setup,
+    FleetFile { file, adopt, discard_data }: &FleetFile,
+) -> anyhow::Result<(Client, Vec<Asked>)> {
+    let file = file.as_ref().context("name a fleet file")?;
+    let declared = natron_fleet_controller::file::read(&load_document(&setup.config_dir, file)?)?;
+    let client = Client::connect(setup).await?;
+    let mut asked = Vec::new();
+    for mut fleet in declared {
+        if let Some(written) = &fleet.overrides {
+            let mut overrides = node_overrides(&setup.config_dir, file, written)?;
+            operator::add_proof(setup, &client, vec![&mut overrides]).await?;
+            fleet.spec.sealed_overrides = Some(client.seal(&overrides).await?);
+        }
+        if let Some(arguments) = fleet.spec.health.take_arguments() {
+            fleet.spec.health.sealed_arguments = Some(client.seal(&arguments).await?);
+        }
+        let request = FleetRequest {
+            job: new_job_id()?,
+            name: fleet.name,
+            change: FleetChange::Apply(fleet.spec.into()),
+            adopt: *adopt,
+            discard_data: *discard_data,
+            confirmed: None,
+        };
+        asked.push(Asked { request, origin: Some(fleet.origin.to_string()) });
+    }
+    Ok((client, asked))
+}
+
+async fn plan_all(client: &Client, asked: &[Asked], test: bool) -> Result<Vec<PlannedFleet>, Failure> {
+    let mut plans = Vec::new();
+    for Asked { request, origin } in asked {
+        let planned = client.query(&FleetPlan { request: request.clone(), test }).await;
+        let placed = |failure: Failure| {
+            origin.iter().fold(failure, |it, at| it.context(format!("{at}: fleet {}", request.name)))
+        };
+        plans.push(planned.map_err(placed)?);
+    }
+    Ok(plans)
+}
+
+/// All are planned before any is sent, so that a mistake in one changes nothing.
+async fn change(
+    setup: &Setup,
+    client: &Client,
+    asked: Vec<Asked>,
+    Manner { consent, timeout }: Manner,
+) -> anyhow::Result<bool> {
+    let plans = match plan_all(client, &asked, consent.dry_run || !consent.yes).await {
+        Ok(plans) => plans,
+        Err(failure) if setup.output().format == Format::Table || consent.dry_run => {
+            return Err(failure.into());
+        }
+        Err(failure) => {
+            setup.output().print(&json!({"job": null, "ok": false, "error": failure, "fleets": {}}))?;
+            return Err(failure.into());
+        }
+    };
+    if consent.dry_run {
+        plans::print(setup, &plans)?;
+        return Ok(plans.iter().all(|plan| plan.test.as_ref().is_none_or(|test| test.problem.is_none())));
+    }
+    plans::warn(&plans);
+    let only_steers =
+        asked.iter().all(|it| matches!(it.request.change, FleetChange::Pause | FleetChange::Resume));
+    let lifts_a_guard = |plan: &PlannedFleet| {
+        ["paused", "protect"].iter().any(|key| plan.drift.get(*key).is_some_and(|it| it.is == true))
+    };
+    if !consent.yes && !only_steers && plans.iter().any(|plan| moves_machines(plan) || lifts_a_guard(plan)) {
+        eprint!("{}", plans::text(&plans));
+        plan::ask()?;
+    }
+    let deadline = timeout.map(|timeout| tokio::time::Instant::now() + timeout);
+    let mut last = None;
+    for Asked { request, .. } in &asked {
+        let submission = Submission::Fleet(request.clone());
+        let report = match deadline {
+            Some(deadline) => tokio::time::timeout_at(deadline, client.run(&submission))
+                .await
+                .unwrap_or_else(|_| Ok(too_late(request)))?,
+            None => client.run(&submission).await?,
+        };
+        if !last.insert(report).ok() {
+            break;
+        }
+    }
+    let last = last.context("there is no fleet to change")?;
+    let mut fleets = client.query(&Fleets::default()).await?;
+    fleets.retain(|fleet| asked.iter().any(|it| it.request.name == fleet.summary.name));
+    if !fleets.is_empty() {
+        client.warn_unless_kept_up("a fleet heals");
+    }
+    let by_name: Settings =
+        fleets.iter().map(|fleet| (fleet.summary.name.clone(), json!(fleet.summary))).collect();
+    let document =
+        json!({"job": last.finished.job, "ok": last.ok(), "error": last.finished.error, "fleets": by_name});
+    setup.output().print_with_table(&document, show::HEADINGS, fleets.iter().map(show::row))?;
+    Ok(last.ok())
+}
+
+fn too_late(FleetRequest { job, name, .. }: &FleetRequest) -> natron_client::Report {
+    use natron_schemas::{
+        Code, Time,
+        event::{Event, Kind},
+    };
+    let message = format!(
+        "--timeout has passed, and the fleet {name} goes on; follow it with `natron watch {job}`, or run `natron fleet pause {name}`"
+    );
+    eprintln!("natron: {message}");
+    let error = Some(Failure::new(Code::Timeout, message));
+    let finished = Event { ok: Some(false), error, ..Event::new(job.clone(), Kind::Finished, Time::now()) };
+    natron_client::Report { finished, machines: Default::default() }
+}
