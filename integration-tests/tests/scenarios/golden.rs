@@ -86,6 +86,9 @@ impl Sample {
         if self.subject.starts_with("$KV.natron_machines.") && !stored["format"].is_nil() {
             return check_migration(stored);
         }
+        if self.subject.starts_with("$KV.natron_jobs.") && !stored["state"]["members"].is_nil() {
+            return check_job_migration(stored);
+        }
         let after = leaves(&self.rewritten()?)?;
         for (path, value) in leaves(&self.msgpack.0)?.into_iter().filter(|(path, _)| path != r#"/"format""#) {
             ensure!(
@@ -117,6 +120,42 @@ fn check_migration(stored: Value) -> Result<()> {
     let has_moved = |path: &str| ["recipe", "phase", "local_master"].iter().any(|part| path.contains(part));
     for (path, value) in before.into_iter().filter(|(path, _)| !has_moved(path)) {
         ensure!(after.contains(&value), "{path} was {value}, and is gone");
+    }
+    Ok(())
+}
+
+/// Its members move to a roster, and their outcomes into one word. It says again what it had yet to broadcast.
+fn check_job_migration(stored: Value) -> Result<()> {
+    let converted = natron_coordinator::migration::convert_job(stored.clone())?;
+    let state = codec::decode::<Value>(&converted)?["state"].clone();
+    let mut after = leaves(&converted)?;
+    let roster = leaves(state["roster"]["inline"].as_slice().unwrap_or_default())?;
+    after.extend(roster.into_iter().map(|(path, value)| (format!(r#"/"state"/"members"{path}"#), value)));
+    let members = stored["state"]["members"].as_map().unwrap();
+    for ((name, _), letter) in members.iter().zip(state["outcomes"].as_str().unwrap().chars()) {
+        let words = [
+            ('r', "ready"),
+            ('e', "exists"),
+            ('d', "destroyed"),
+            ('a', "acted"),
+            ('o', "adopted"),
+            ('f', "failed"),
+        ];
+        let outcome = words.iter().find(|(own, _)| *own == letter).map(|(_, word)| Value::from(*word));
+        after.extend(outcome.map(|outcome| (format!(r#"/"state"/"members"/{name}/"outcome""#), outcome)));
+        let instance = leaves(&codec::encode(&state["masters"][name.as_str().unwrap()]))?.into_iter();
+        after.extend(
+            instance.map(|(path, value)| (format!(r#"/"state"/"members"/{name}/"instance"{path}"#), value)),
+        );
+    }
+    let has_broadcast = stored["outbox"].to_string().contains("broadcast");
+    for (path, value) in leaves(&codec::encode(&stored))? {
+        let is_dropped = path == r#"/"format""# || (has_broadcast && path.starts_with(r#"/"outbox""#));
+        ensure!(
+            is_dropped || after.get(&path) == Some(&value),
+            "{path} was {value}, and is {:?}",
+            after.get(&path)
+        );
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::bus_api::Served;
 
-/// Uncompressed, its request and the record of its destroy would each be over a message's size.
+/// Its request before it is compressed, and the members of its destroy, are each over a message's size.
 fn long_map() -> String {
     let entry = |number| {
         let grains =

@@ -9,11 +9,7 @@ use super::{
     machine::Policy,
     resolve::OnFailure,
 };
-use crate::{
-    event::{Event, Kind},
-    prelude::*,
-    request::Lifetime,
-};
+use crate::{event::Event, prelude::*, request::Lifetime};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -243,6 +239,8 @@ pub enum JobFact {
     /// Planning has ended. With `incomplete`, the members go ahead but the job fails for what is missing.
     Planned {
         members: BTreeMap<MachineName, Member>,
+        /// Where they are stored.
+        roster: Content,
         incomplete: Option<Failure>,
     },
     Refused(Failure),
@@ -350,15 +348,13 @@ impl Order {
     }
 }
 
-/// A machine of a job.
+/// A machine of a job, as it was planned.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub outcome: Option<Kind>,
-    /// Members that must end well before this one starts. Emptied when it has ended.
+    /// Members that must end well before this one starts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requires: Vec<MachineName>,
-    /// In a rollout, it waits for every member of a lower batch. Zero once it has ended.
+    /// In a rollout, it waits for every member of a lower batch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub batch: u32,
     /// Whether later batches wait for it.
@@ -367,11 +363,7 @@ pub struct Member {
     /// The new master that it enrols with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub master: Option<MachineName>,
-    /// Kept for a new master.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub instance: Option<Instance>,
-    /// What is to be destroyed or acted on. It is resolved once, and kept until the member has been told or,
-    /// if it waits for others, has ended.
+    /// What is to be destroyed or acted on. It is resolved once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<Target>,
 }
@@ -382,9 +374,9 @@ impl Member {
         !self.requires.is_empty() || self.batch > 0
     }
 
-    pub fn stop_waiting(&mut self) {
-        self.requires.clear();
-        self.batch = 0;
+    /// The job itself tells such a member's machine, when its turn has come.
+    pub fn is_held_destroy(&self) -> bool {
+        self.target.is_some() && !self.requires.is_empty()
     }
 }
 

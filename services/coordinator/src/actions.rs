@@ -123,8 +123,10 @@ impl Coordinator {
         while tokio::time::Instant::now() < deadline {
             let Some(record) = self.bus.machine(name).await? else { return Ok(()) };
             let is_at_rest = record.phase().is_at_rest();
-            if if is_off { record.service.memberships.is_empty() } else { is_at_rest && record.is_balanced() }
-            {
+            let has_left = record.service.memberships.is_empty();
+            let has_joined = is_at_rest && record.is_balanced();
+            let is_done = if is_off { has_left } else { has_joined };
+            if is_done {
                 return Ok(());
             }
             if record.spec().is_none_or(|spec| spec.is_off != is_off) || record.is_ending() {

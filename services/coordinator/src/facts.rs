@@ -52,9 +52,14 @@ impl Coordinator {
     pub(crate) async fn route(self, effect: Effect) -> Result<(), Failure> {
         match effect {
             Effect::Fact(fact) => self.hand_over(fact).await,
-            Effect::Broadcast(names, fact) => {
-                let tell = |name| self.hand_over(Fact::Machine(name, fact.clone()));
-                stream::iter(names).map(tell).buffer_unordered(FACTS_AT_ONCE).try_collect().await
+            Effect::Tell(tell) => {
+                let Some(job) = self.jobs.get(&tell.job).await? else { return Ok(()) };
+                let facts = tell.facts(&*self.rosters.of(&job).await?);
+                stream::iter(facts)
+                    .map(|fact| self.hand_over(fact))
+                    .buffer_unordered(FACTS_AT_ONCE)
+                    .try_collect()
+                    .await
             }
             Effect::Enqueue(entry) => self.enqueue(*entry).await,
             Effect::Command(_) | Effect::Event(_) => Ok(()),

@@ -6,12 +6,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::compression;
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
     Code, Digest, Failure, JobId, MachineName, Owner, Time,
     access::Actor,
-    codec,
     event::{Counts, Event, Kind, step},
     fleet::FleetRequest,
     history,
@@ -25,7 +23,7 @@ use natron_schemas::{
 use crate::{
     Coordinator,
     facts::is_permanent,
-    lifecycle::{finished_event, is_held_destroy},
+    lifecycle::finished_event,
     plan::{Plan, Task, order},
     record::{Job, JobPhase},
 };
@@ -34,10 +32,6 @@ use crate::{
 const PLANNING_TRIES: u32 = 15;
 /// About 15 s for a cancel that has overtaken its job's request.
 const CANCEL_TRIES: u32 = 7;
-/// Leaves room in the record for its outbox.
-const MAX_MEMBER_BYTES: usize = 768 * 1024;
-/// The same for a record that is compressed, whose outbox can name every member twice more.
-const MAX_PACKED_MEMBER_BYTES: usize = 320 * 1024;
 const MAX_WARNING_BYTES: usize = 4096;
 const MEMBERS_AT_ONCE: usize = 128;
 
@@ -103,20 +97,17 @@ impl Coordinator {
             self.note(id, format!("warning: {}", &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)]))
                 .await?;
         }
-        let job = match self.tell_job(id, planned(&plan, request)).await {
-            Err(failure) if failure.is(Code::TooLarge) => {
-                self.tell_job(id, JobFact::Refused(failure)).await?
-            }
-            job => job?,
+        let planned = match self.planned(&plan, request).await {
+            Err(failure) if failure.is(Code::Unavailable) && plan.is_ok() => return Err(failure),
+            planned => planned.unwrap_or_else(JobFact::Refused),
         };
+        let job = self.tell_job(id, planned).await?;
         if job.phase != JobPhase::Dispatching {
             return Ok(());
         }
         let mut plan = plan.map(|plan| plan.tasks);
         let mut work = Vec::new();
-        for (name, member) in
-            job.members.iter().filter(|(_, member)| member.outcome.is_none() && !is_held_destroy(member))
-        {
+        for (_, name, member) in job.open_members().filter(|(.., member)| !member.is_held_destroy()) {
             let task = match &mut plan {
                 Ok(tasks) => tasks.remove(name).ok_or_else(changed),
                 Err(failure) => Err(failure.clone()),
@@ -127,6 +118,16 @@ impl Coordinator {
         let at_once = if matches!(request, Submission::Action(_)) { usize::MAX } else { MEMBERS_AT_ONCE };
         stream::iter(work).buffer_unordered(at_once).try_collect::<()>().await?;
         self.tell_job(id, JobFact::Dispatched).await.map(drop)
+    }
+
+    async fn planned(&self, plan: &Result<Plan, Failure>, request: &Submission) -> Result<JobFact, Failure> {
+        let plan = plan.as_ref().map_err(Failure::clone)?;
+        let mut members: BTreeMap<_, _> = plan.members().collect();
+        if let Submission::Destroy(Destroy { requires: Some(requires), .. }) = request {
+            order::reverse(&mut members, requires)?;
+        }
+        let roster = self.rosters.store(&members).await?;
+        Ok(JobFact::Planned { members, roster, incomplete: plan.incomplete.clone() })
     }
 
     /// The fleet-controller works a fleet's job out, and says when it is over.
@@ -281,28 +282,6 @@ fn fleet_entry(actor: &Actor, FleetRequest { job, name, change, .. }: &FleetRequ
     let name = Some(Owner::fleet(name).as_str().into());
     let entry = history::Entry::new(&actor.name, job.clone(), history::Kind::Changed, name, Time::now());
     history::Entry { request: Some("fleet".into()), message: Some(change.to_string()), ..entry }
-}
-
-fn planned(plan: &Result<Plan, Failure>, request: &Submission) -> JobFact {
-    let plan = match plan {
-        Ok(plan) => plan,
-        Err(failure) => return JobFact::Refused(failure.clone()),
-    };
-    let mut members: BTreeMap<_, _> = plan.members().collect();
-    if let Submission::Destroy(Destroy { requires: Some(requires), .. }) = request
-        && let Err(failure) = order::reverse(&mut members, requires)
-    {
-        return JobFact::Refused(failure);
-    }
-    let encoded = codec::encode(&members);
-    let fits_packed =
-        |encoded| compression::pack(encoded, 0).is_ok_and(|it| it.len() <= MAX_PACKED_MEMBER_BYTES);
-    if encoded.len() > MAX_MEMBER_BYTES && !fits_packed(encoded) {
-        let message =
-            format!("{} machines with such long names or lists are too many for one job", members.len());
-        return JobFact::Refused(Failure::new(Code::TooLarge, message));
-    }
-    JobFact::Planned { members, incomplete: plan.incomplete.clone() }
 }
 
 /// What to do for a member, given what the job has fixed and what planning says now.

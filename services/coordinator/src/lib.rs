@@ -16,6 +16,7 @@ mod planner;
 mod queries;
 mod record;
 pub mod restore;
+mod rosters;
 mod senders;
 mod store;
 
@@ -58,6 +59,7 @@ struct Coordinator {
     installation: String,
     rules: Arc<access::Rules>,
     history: Recorder,
+    rosters: rosters::Rosters,
     jobs: Records<Job>,
     machines: Records<MachineRecord>,
     launches: Records<Launch>,
@@ -76,12 +78,14 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     migrated?;
     let router = Router::default();
     let history = Recorder::new(&context.bus);
-    let launches = Records::new(&context, Bucket::Launches, &router, &history);
+    let rosters = rosters::Rosters::new(&context.bus);
+    let launches = Records::new(&context, Bucket::Launches, &router, &history, &rosters);
     let coordinator = Coordinator {
         bus: context.bus.clone(),
         installation: context.installation.clone(),
-        jobs: Records::new(&context, Bucket::Jobs, &router, &history),
-        machines: Records::new(&context, Bucket::Machines, &router, &history),
+        jobs: Records::new(&context, Bucket::Jobs, &router, &history, &rosters),
+        machines: Records::new(&context, Bucket::Machines, &router, &history, &rosters),
+        rosters,
         launch_queue: facts::launch_queue(launches.clone()),
         launches,
         rules,

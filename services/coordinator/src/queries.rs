@@ -26,7 +26,7 @@ const INSPECTIONS_AT_ONCE: usize = 32;
 
 pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), Failure> {
     let this = coordinator.clone();
-    context.answer(move |question| this.clone().list_jobs(question, |_| true)).await?;
+    context.answer(move |question| this.clone().list_jobs(question, None)).await?;
     let this = coordinator.clone();
     context.answer(move |question| this.clone().list_jobs_in_reach(question)).await?;
     let this = coordinator.clone();
@@ -43,39 +43,52 @@ pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), 
     context.answer(move |question| this.clone().inspect(question)).await
 }
 
+/// Of a reader that may not see everything.
+struct Limits {
+    reader: String,
+    scope: Scope,
+    machines: Records,
+}
+
 impl Coordinator {
     async fn list_jobs_in_reach(self, asked: JobsInReach) -> Result<JobPage, Failure> {
         let JobsInReach { reader, reach, question } = asked;
         let scope = Scope::new(&reach);
         let machines = Records::all(&self.bus).await?;
-        let is_in_scope = move |name: &natron_schemas::MachineName| {
-            scope.has_machine(name.as_str(), machines.get(name).and_then(|machine| machine.profile()))
-        };
-        let is_shown = move |job: Option<&Job>| {
-            job.is_some_and(|job| {
-                job.actor.as_ref() == Some(&reader)
-                    || (!job.members.is_empty() && job.members.keys().all(&is_in_scope))
-            })
-        };
-        self.list_jobs(question, is_shown).await
+        self.list_jobs(question, Some(Limits { reader, scope, machines })).await
+    }
+
+    /// Its own jobs, and those whose machines are all within its scope.
+    async fn may_see(&self, Limits { reader, scope, machines }: &Limits, job: &Job) -> Result<bool, Failure> {
+        if job.actor.as_ref() == Some(reader) {
+            return Ok(true);
+        }
+        let roster = self.rosters.of(job).await?;
+        let mut names = roster.0.iter().map(|(name, _)| name);
+        Ok(!roster.0.is_empty()
+            && names
+                .all(|name| scope.has_machine(name.as_str(), machines.get(name).and_then(|it| it.profile()))))
     }
 
     /// `is_shown` is given None for a job that cannot be read.
-    async fn list_jobs(
-        self,
-        question: query::Jobs,
-        is_shown: impl Fn(Option<&Job>) -> bool,
-    ) -> Result<JobPage, Failure> {
-        let detailed = |job: &Job| is_shown(Some(job)).then(|| summary(job));
-        let jobs = match &question.job {
-            Some(id) => self.jobs.get(id).await?.iter().filter_map(detailed).collect(),
+    async fn list_jobs(self, question: query::Jobs, limits: Option<Limits>) -> Result<JobPage, Failure> {
+        let (records, unreadable) = match &question.job {
+            Some(id) => (Vec::from_iter(self.jobs.get(id).await?), Vec::new()),
             None => {
                 let Listed { records, unreadable } = self.jobs.store.records().await?;
-                let readable = records.iter().filter_map(|record| detailed(&record.state));
-                let unreadable = unreadable.into_iter().filter(|_| is_shown(None));
-                readable.chain(unreadable.filter_map(unreadable_job)).collect()
+                (records.into_iter().map(|record| record.state).collect(), unreadable)
             }
         };
+        let mut jobs = Vec::new();
+        match &limits {
+            None => jobs
+                .extend(records.iter().map(summary).chain(unreadable.into_iter().filter_map(unreadable_job))),
+            Some(limits) => {
+                for job in &records {
+                    jobs.extend(self.may_see(limits, job).await?.then(|| summary(job)));
+                }
+            }
+        }
         let newest_first = |job: &JobView| format!("{:020}.{}", u64::MAX - job.created.0, job.job);
         let (jobs, next) = query::page(jobs, newest_first, question.after.as_deref(), question.limit);
         Ok(JobPage { jobs, next })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use natron_bus::{Bucket, Bus, Written, decode_record};
 use natron_schemas::{
-    Failure, Instance, Time,
+    Failure, Instance, InstanceState, Time,
     internal::machine::{Assets, Expiry, Machine, MachineRecord, Status},
 };
 
@@ -55,10 +55,11 @@ async fn write<L: Lifecycle>(
 
 /// None if it would speak for an instance that has gone, or hide another that has its name now.
 fn as_of_today(
-    mut record: MachineRecord,
+    record: MachineRecord,
     living: &BTreeMap<String, Instance>,
     now: Time,
 ) -> Option<MachineRecord> {
+    let mut record = record.without_upkeep();
     if !record.phase().is_at_rest() || record.parked.is_some() {
         return None;
     }
@@ -82,6 +83,10 @@ fn as_of_today(
         spec.policy.protected = seen.guards.protected;
         spec.policy.expiry = seen.guards.expires.map(Expiry::at);
         failure.take_if(|_| !seen.guards.failed);
+    }
+    // Stopped or started since the backup, which only a person does.
+    if seen.state != recorded.state {
+        spec.is_off = matches!(seen.state, InstanceState::Stopping | InstanceState::Stopped);
     }
     // An end that has passed is announced anew.
     spec.policy.expiry =

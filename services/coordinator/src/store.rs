@@ -39,7 +39,13 @@ pub struct Records<L: Lifecycle> {
 }
 
 impl<L: Lifecycle> Records<L> {
-    pub fn new(context: &Context, bucket: Bucket, router: &Router, history: &Recorder) -> Self {
+    pub fn new(
+        context: &Context,
+        bucket: Bucket,
+        router: &Router,
+        history: &Recorder,
+        rosters: &crate::rosters::Rosters,
+    ) -> Self {
         let store = context.bus.store(bucket);
         let context = context.clone();
         let router = router.clone();
@@ -47,6 +53,7 @@ impl<L: Lifecycle> Records<L> {
             context,
             router,
             history: history.clone(),
+            rosters: rosters.clone(),
             store: store.clone(),
             sent: Mutex::default(),
             records: OnceLock::new(),
@@ -84,6 +91,7 @@ struct Writer<L: Lifecycle> {
     context: Context,
     router: Router,
     history: Recorder,
+    rosters: crate::rosters::Rosters,
     store: Store<Record<L>>,
     /// What this replica has taken on of the stored outboxes, by id.
     sent: Mutex<HashMap<String, Sending>>,
@@ -110,6 +118,9 @@ impl<L: Lifecycle> Writer<L> {
         let mut conflicts = 0;
         loop {
             let mut stored = self.store.for_update(&key).await?;
+            if let Some(job) = stored.value.as_mut().and_then(|record| record.state.unfinished_job()) {
+                job.members = self.rosters.of(job).await?;
+            }
             let is_done =
                 |outgoing: &mut Outgoing| lock(&self.sent).get(&outgoing.id) == Some(&Sending::Done);
             let done: Vec<_> =
@@ -211,7 +222,7 @@ impl<L: Lifecycle> Writer<L> {
             Effect::Command(command) => {
                 bus.publish_bytes(command.subject(), Some(id.clone()), command.encode()).await
             }
-            Effect::Fact(_) | Effect::Broadcast(..) | Effect::Enqueue(_) => Ok(()),
+            Effect::Fact(_) | Effect::Tell(_) | Effect::Enqueue(_) => Ok(()),
         };
         let goes_first = |outgoing: &&Outgoing| matches!(&outgoing.effect, Effect::Event(event) if event.kind != Kind::Finished);
         let (first, rest): (Vec<_>, Vec<_>) = outbox.iter().partition(goes_first);
@@ -273,7 +284,7 @@ fn decide<L: Lifecycle>(
 fn id_of(effect: &Effect, round: u32) -> String {
     let own = match effect {
         Effect::Command(command) => command.id(),
-        Effect::Event(_) | Effect::Fact(_) | Effect::Broadcast(..) | Effect::Enqueue(_) => None,
+        Effect::Event(_) | Effect::Fact(_) | Effect::Tell(_) | Effect::Enqueue(_) => None,
     };
     own.map_or_else(natron_bus::unique_id, |own| format!("{own}:{round}"))
 }

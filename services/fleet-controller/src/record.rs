@@ -121,17 +121,19 @@ pub struct Member {
     pub place: usize,
     pub created: Time,
     /// By this it is known even after its record was lost and rebuilt.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub instance: Option<String>,
     /// Whether the fleet has had it protected.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_protected: bool,
     /// A change in place that it has yet to get.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub update: Option<Update>,
     /// How often it could not be destroyed, and why.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub stuck: Option<(u32, Failure)>,
     /// What is to happen before its instance ends.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub drain: DrainNeed,
     /// Whether it is one of the spot instances that the fleet's `spot` asks for.
     #[serde(default, skip_serializing_if = "is_default")]

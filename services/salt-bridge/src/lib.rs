@@ -118,6 +118,11 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     outcome
 }
 
+/// The token of the minion that a note in the bucket of keys is about. None for the note of a master.
+pub fn minion_in_key(key: &str) -> Option<&str> {
+    (key != naming::NOTE).then(|| key.split_once(".at.").map_or(key, |(minion, _)| minion))
+}
+
 fn consumer_of(work: &str, master: &natron_schemas::MasterName) -> String {
     if master.is_named() { format!("{work}_{master}") } else { work.into() }
 }

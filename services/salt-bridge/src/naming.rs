@@ -16,7 +16,7 @@ use crate::{keys, master::Master};
 const VARIABLE: &str = "NATRON_MASTER";
 const OTHER_BRIDGE_TIMEOUT: Duration = Duration::from_secs(10);
 /// In the bucket of keys, where no minion's key has a dot.
-const NOTE: &str = "master.unnamed";
+pub const NOTE: &str = "master.unnamed";
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Unnamed {

@@ -195,6 +195,8 @@ async fn a_rollout_is_judged_by_the_balancer_and_paused_if_that_cannot_be_change
 #[tokio::test]
 async fn a_spot_notice_takes_a_machine_out_and_shortens_the_wait_to_its_deadline() -> Result<()> {
     let Served { sim, stack, services: _services, .. } = &served().await?;
+    // The notice below is backdated, and must not seem to be of an earlier boot.
+    sim.behave(|cloud| cloud.launch_age = Duration::from_secs(3600));
     stack.add_profile("web", "aws", &format!("{BEHIND}\nspot_config: {{spot_price: on-demand}}"))?;
     stack.run("create web web1").await?.ok();
     sim.target_group("web", |group| group.deregistration_delay = Duration::from_secs(300));

@@ -7,6 +7,7 @@ use natron_lab::sim::{Instance, Sim, State, Tags};
 use super::step::Fleet;
 
 pub const DATA_DEVICE: &str = "/dev/sdf";
+pub const TARGET_GROUP: &str = "front";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Machine {
@@ -24,6 +25,10 @@ pub struct Cloud {
     pub machines: Vec<Machine>,
     /// All volumes and elastic addresses, in use or not.
     pub assets: BTreeSet<String>,
+    /// The instances that get clients.
+    pub targets: BTreeSet<String>,
+    /// Those that have ever been stopped or ended while they did.
+    pub cut_off: Vec<String>,
 }
 
 impl Machine {
@@ -56,6 +61,8 @@ impl Cloud {
             }
         };
         Self {
+            targets: sim.targets(TARGET_GROUP).into_keys().collect(),
+            cut_off: sim.cut_off(),
             machines: sim.live_instances().into_iter().map(machine).collect(),
             assets: volumes
                 .iter()

@@ -21,6 +21,8 @@ pub struct Judge {
     vanished: BTreeMap<String, Machine>,
     /// The most members that the last command to `kafka` has left it.
     kafka_count: usize,
+    /// Instances whose records have been lost. No tag says which balancers they are in.
+    unrecorded: BTreeSet<String>,
 }
 
 /// One step, with what it has changed.
@@ -80,6 +82,7 @@ impl Judge {
             ("the plan is the whole truth", check_plan(&case)),
             ("rights are judged on effects", check_rights(&case)),
             ("what guards a machine outlives the records", self.check_guards(&case)),
+            ("no machine is cut off from its clients", self.check_balancers(&case)),
             ("in doubt, stop", check_slip(&case)),
             ("no secret is in clear", check_secret(&case)),
         ];
@@ -178,6 +181,18 @@ impl Judge {
         Ok(())
     }
 
+    fn check_balancers(&self, case: &Case) -> Result<()> {
+        let Seen { before, after, .. } = case.seen;
+        let cut_off = after.cut_off[before.cut_off.len()..].iter().find(|id| !self.unrecorded.contains(*id));
+        ensure!(cut_off.is_none(), "{cut_off:?} was stopped or ended while it was in the target group");
+        // A machine of any other command keeps its place, and so does one whose replacement has failed.
+        let may_leave = case.command.is_some_and(|command| command.fleet().is_some());
+        let left =
+            before.targets.difference(&after.targets).filter_map(|id| after.get(id)).find(|it| it.is_running);
+        ensure!(may_leave || left.is_none(), "{left:?} runs, and has left the target group");
+        Ok(())
+    }
+
     /// What the step itself has done or asked for.
     fn note_causes(&mut self, case: &Case) {
         let Seen { before, after, own_doing, plans, .. } = case.seen;
@@ -192,7 +207,10 @@ impl Judge {
                 }
             }
             // Only the records link a name to what its vanished instance has left.
-            Step::Restore | Step::Rebuild => self.vanished.clear(),
+            Step::Restore | Step::Rebuild => {
+                self.vanished.clear();
+                self.unrecorded.extend(after.targets.iter().cloned());
+            }
             Step::Run(_, Command::Destroy(name) | Command::Forget(name), _) => {
                 drop(self.vanished.remove(name))
             }

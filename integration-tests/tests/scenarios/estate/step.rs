@@ -6,8 +6,15 @@ use serde::{Deserialize, Serialize};
 /// The developer may touch only those that begin with `dev-`.
 const NAMES: [&str; 5] = ["db", "app", "test", "dev-1", "dev-2"];
 /// The calls of a replacement, in their order.
-const CALLS: [&str; 5] =
-    ["StopInstances", "DetachVolume", "RunInstances", "AttachVolume", "TerminateInstances"];
+const CALLS: [&str; 7] = [
+    "DeregisterTargets",
+    "StopInstances",
+    "DetachVolume",
+    "RunInstances",
+    "AttachVolume",
+    "RegisterTargets",
+    "TerminateInstances",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Map {
@@ -56,6 +63,10 @@ pub enum Command {
     FleetApply(Fleet, usize),
     FleetScale(Fleet, usize),
     FleetRollback(Fleet),
+    FleetRollbackTo(Fleet, usize),
+    FleetRoll(Fleet),
+    FleetPause(Fleet),
+    FleetResume(Fleet),
     FleetDestroy(Fleet),
 }
 
@@ -79,6 +90,10 @@ pub enum Step {
     NewImage,
     NewSize,
     NewTag,
+    /// The fleets' files get their balancers, or lose them.
+    ToggleBalancers,
+    /// The file of `pool` gets a share of spot instances, or loses it.
+    ToggleSpot,
     /// Somebody else launches an instance of this name.
     Stranger(String),
     Vanish(String),
@@ -127,6 +142,10 @@ impl Command {
             Self::FleetApply(fleet, _)
             | Self::FleetScale(fleet, _)
             | Self::FleetRollback(fleet)
+            | Self::FleetRollbackTo(fleet, _)
+            | Self::FleetRoll(fleet)
+            | Self::FleetPause(fleet)
+            | Self::FleetResume(fleet)
             | Self::FleetDestroy(fleet) => Some(*fleet),
             _ => None,
         }
@@ -160,7 +179,9 @@ impl Dice {
 
     fn step(&mut self) -> Step {
         match self.0.random_range(0..100) {
-            0..7 => Step::Toggle(self.pick(&Map::ALL), self.name()),
+            0 => Step::ToggleBalancers,
+            1 => Step::ToggleSpot,
+            2..7 => Step::Toggle(self.pick(&Map::ALL), self.name()),
             7..13 => Step::NewImage,
             13..15 => Step::NewSize,
             15..17 => Step::NewTag,
@@ -183,7 +204,7 @@ impl Dice {
             [Mode::Plain, Mode::Update, Mode::Replace, Mode::Replace, Mode::Prune, Mode::Prune, Mode::Adopt];
         let (fleet, count) =
             (self.pick(&[Fleet::Kafka, Fleet::Kafka, Fleet::Pool]), self.0.random_range(1..=3));
-        match self.0.random_range(0..100) {
+        match self.0.random_range(0..110) {
             0..30 => Command::Apply(self.pick(&Map::ALL), self.pick(&modes)),
             30..33 => Command::Create(self.name()),
             33..40 => Command::Destroy(self.name_or_member()),
@@ -199,7 +220,11 @@ impl Dice {
             82..93 => Command::FleetApply(fleet, count),
             93..96 => Command::FleetScale(fleet, count),
             96..99 => Command::FleetRollback(fleet),
-            _ => Command::FleetDestroy(fleet),
+            99 => Command::FleetDestroy(fleet),
+            100..104 => Command::FleetRoll(fleet),
+            104..106 => Command::FleetRollbackTo(fleet, count),
+            106..108 => Command::FleetPause(fleet),
+            _ => Command::FleetResume(fleet),
         }
     }
 

@@ -51,6 +51,8 @@ struct Files {
     size: &'static str,
     release: usize,
     has_slip: bool,
+    has_balancers: bool,
+    has_spot: bool,
 }
 
 fn profile_of(name: &str) -> &'static str {
@@ -96,6 +98,12 @@ fn line_of(command: &Command) -> String {
         Command::FleetApply(..) => "fleet apply -y fleet.yaml".into(),
         Command::FleetScale(fleet, count) => format!("fleet scale -y {} {count}", fleet.name()),
         Command::FleetRollback(fleet) => format!("fleet rollback -y {}", fleet.name()),
+        Command::FleetRollbackTo(fleet, revision) => {
+            format!("fleet rollback -y {} --to {revision}", fleet.name())
+        }
+        Command::FleetRoll(fleet) => format!("fleet roll -y --replace {}", fleet.name()),
+        Command::FleetPause(fleet) => format!("fleet pause {}", fleet.name()),
+        Command::FleetResume(fleet) => format!("fleet resume {}", fleet.name()),
         Command::FleetDestroy(fleet) => format!("fleet destroy -y {}", fleet.name()),
     };
     line + " --out json"
@@ -138,7 +146,11 @@ impl World {
             size: "t3.small",
             release: 0,
             has_slip: false,
+            has_balancers: true,
+            has_spot: false,
         };
+        sim.target_group(super::cloud::TARGET_GROUP, |_| ());
+        sim.add_zone("example.org");
         files.write(&stack)?;
         stack.start_bus().await?;
         let services = stack.up().await?;
@@ -165,6 +177,8 @@ impl World {
                 self.files.size = if self.files.size == "t3.small" { "m5.large" } else { "t3.small" }
             }
             Step::NewTag => self.files.release += 1,
+            Step::ToggleBalancers => self.files.has_balancers ^= true,
+            Step::ToggleSpot => self.files.has_spot ^= true,
             Step::Stranger(name) => own_doing = Some(self.sim.add_instance("us-east-1", name)?),
             Step::Vanish(name) => {
                 own_doing = before.named(name).first().map(|machine| machine.id.clone());
@@ -204,7 +218,15 @@ impl World {
         if let Command::FleetApply(fleet, count) = command {
             let (profile, names) =
                 if *fleet == Fleet::Kafka { ("data", "kafka{n}") } else { ("plain", "pool-{id}") };
-            let file = json!({fleet.name(): {"profile": profile, "count": count, "names": names}});
+            let mut settings = json!({"profile": profile, "count": count, "names": names});
+            if self.files.has_balancers {
+                let balancers = json!([{"target_group": super::cloud::TARGET_GROUP}]);
+                settings["overrides"] = json!({"balancers": balancers, "dns": {"zone": "example.org"}});
+            }
+            if self.files.has_spot && *fleet == Fleet::Pool {
+                settings["spot"] = json!({"base": 1});
+            }
+            let file = json!({fleet.name(): settings});
             self.stack.write("fleet.yaml", &file.to_string())?;
         }
         self.files.has_slip = *trouble == Trouble::Slip;

@@ -314,6 +314,17 @@ impl MachineRecord {
         self.left.is_some() || self.instance().is_some_and(|instance| !instance.assets.is_empty())
     }
 
+    /// As a job would find it, since upkeep gives way to any job.
+    #[must_use]
+    pub fn without_upkeep(mut self) -> Self {
+        if let Some(machine) = &mut self.machine
+            && let Some(rest) = machine.status.apart_from_upkeep()
+        {
+            machine.status = rest;
+        }
+        self
+    }
+
     /// Whether it is to be destroyed.
     pub fn is_ending(&self) -> bool {
         self.status().and_then(Status::teardown).is_some()

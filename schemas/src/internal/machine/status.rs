@@ -339,6 +339,18 @@ impl Status {
         }
     }
 
+    /// The rest that it returns to, if all it does is balancing that no job waits for.
+    pub fn apart_from_upkeep(&self) -> Option<Self> {
+        match self {
+            Self::Updating { job, assets, failure, work: Work::Join | Work::Leave(None) }
+                if *job == JobId::system() =>
+            {
+                Self::at_rest(Some(assets.clone()), failure.clone())
+            }
+            _ => None,
+        }
+    }
+
     pub fn phase(&self) -> Phase {
         match self {
             Self::Waiting { .. } => Phase::Waiting,

@@ -6,7 +6,7 @@ use natron_schemas::{
     Code, Failure, JobId, MachineName, Time,
     event::{Counts, Event, Kind},
     internal::{
-        fact::{Fact, JobFact, MachineFact, Member},
+        fact::{JobFact, MachineFact, Member},
         fleets::Inquire,
     },
     query::JobView,
@@ -14,6 +14,8 @@ use natron_schemas::{
 
 use super::{Lifecycle, REMIND_EVERY, next_beat};
 use crate::record::{Command, Effect, Job, JobPhase};
+
+use crate::record::Tell;
 
 /// Only a request that the bus has lost midway takes this long. Actions are run while the job is dispatched.
 const MAX_PLANNING_MINUTES: u32 = 30;
@@ -38,7 +40,12 @@ impl Lifecycle for Job {
                 created: now,
                 reminders: 0,
                 finished: None,
-                members: BTreeMap::new(),
+                roster: None,
+                members: Default::default(),
+                outcomes: Default::default(),
+                first_member: None,
+                masters: BTreeMap::new(),
+                is_cancelled: false,
                 fleet: None,
                 changed_fleet: None,
                 rollout: Default::default(),
@@ -64,6 +71,10 @@ impl Lifecycle for Job {
         self.id.clone()
     }
 
+    fn unfinished_job(&mut self) -> Option<&mut Job> {
+        (self.phase != JobPhase::Finished).then_some(self)
+    }
+
     fn is_at_rest(&self) -> bool {
         self.phase == JobPhase::Finished
     }
@@ -75,8 +86,13 @@ impl Lifecycle for Job {
 
 fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
     match (job.phase, fact) {
-        (JobPhase::Planning, JobFact::Planned { members, incomplete }) => {
-            (job.phase, job.members, job.error) = (JobPhase::Dispatching, members, incomplete);
+        (JobPhase::Planning, JobFact::Planned { members, roster, incomplete }) => {
+            job.phase = JobPhase::Dispatching;
+            job.error = incomplete;
+            job.roster = Some(roster);
+            job.outcomes = crate::record::Outcomes::all_open(members.len());
+            job.first_member = members.keys().next().cloned();
+            job.members = std::sync::Arc::new(members.into());
             let accepted =
                 Event { total: Some(total(job)), ..Event::new(job.id.clone(), Kind::Accepted, now) };
             effects.push(Effect::Event(Box::new(accepted)));
@@ -86,8 +102,6 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
         }
         (JobPhase::Dispatching, JobFact::Dispatched) => {
             job.phase = JobPhase::Running;
-            let told = job.members.values_mut().filter(|member| member.requires.is_empty());
-            told.for_each(|member| member.target = None);
             release(job, |_| true, effects);
         }
         (JobPhase::Planning, JobFact::Delegated(fleet)) => {
@@ -110,11 +124,20 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
         }
         (_, JobFact::Settled(event)) => settle(job, event, effects),
         (_, JobFact::Cancel) => {
-            job.members.values_mut().for_each(Member::stop_waiting);
+            job.is_cancelled = true;
             job.phase = JobPhase::Running;
             job.error.get_or_insert_with(cancelled);
             withdraw_all(job, cancelled(), false, effects);
             inquire(job, effects);
+        }
+        (_, JobFact::Tick) if job.members.0.len() != job.outcomes.count() => {
+            let open = Vec::from_iter(
+                (0..job.outcomes.count()).filter(|position| job.outcomes.get(*position).is_none()),
+            );
+            open.into_iter().for_each(|position| job.outcomes.set(position, Kind::Failed));
+            job.phase = JobPhase::Running;
+            job.error =
+                Some(Failure::new(Code::Internal, "the bus has lost the job's members; see `natron ls`"));
         }
         (JobPhase::Running, JobFact::Tick) => remind(job, effects),
         (phase, JobFact::Tick) => {
@@ -142,7 +165,7 @@ fn cancelled() -> Failure {
 
 /// Says again all that the members need to hear. One that has ended repeats its outcome.
 fn remind(job: &Job, effects: &mut Vec<Effect>) {
-    if job.error.as_ref().is_some_and(|error| error.is(Code::Cancelled)) {
+    if job.is_cancelled {
         return withdraw_all(job, cancelled(), false, effects);
     }
     release(job, |_| true, effects);
@@ -153,16 +176,16 @@ fn remind(job: &Job, effects: &mut Vec<Effect>) {
 
 fn settle(job: &mut Job, event: Box<Event>, effects: &mut Vec<Effect>) {
     let Some(name) = event.machine.clone() else { return };
-    let is_master = job.members.values().any(|member| member.master.as_ref() == Some(&name));
-    let Some(member) = job.members.get_mut(&name).filter(|member| member.outcome.is_none()) else { return };
-    member.outcome = Some(event.kind);
-    member.stop_waiting();
-    member.target = None;
-    let is_in_rollout = member.is_in_rollout;
-    if is_master {
-        member.instance = event.instance.clone();
+    let Some(position) =
+        job.members.position_of(&name).filter(|position| job.outcomes.get(*position).is_none())
+    else {
+        return;
+    };
+    job.outcomes.set(position, event.kind);
+    if job.members.0.iter().any(|(_, member)| member.master.as_ref() == Some(&name)) {
+        job.masters.extend(event.instance.clone().map(|instance| (name.clone(), instance)));
     }
-    let is_news = is_in_rollout && advance_rollout(job, &name, event.kind);
+    let is_news = job.members.0[position].1.is_in_rollout && advance_rollout(job, &name, event.kind);
     // An action's result can be too large for a record, so whoever ran it has announced it.
     if event.kind != Kind::Acted {
         effects.push(Effect::Event(event));
@@ -174,38 +197,31 @@ fn settle(job: &mut Job, event: Box<Event>, effects: &mut Vec<Effect>) {
 
 /// With `if_unknown`, only members whose machine has never heard of the job are ended.
 fn withdraw_all(job: &Job, why: Failure, if_unknown: bool, effects: &mut Vec<Effect>) {
-    let is_asked = |member: &Member| member.outcome.is_none() && !(if_unknown && is_held_destroy(member));
-    let names: Vec<_> =
-        job.members.iter().filter(|(_, member)| is_asked(member)).map(|(name, _)| name.clone()).collect();
-    if !names.is_empty() {
-        effects.push(Effect::Broadcast(
-            names,
-            Box::new(MachineFact::Withdraw { job: job.id.clone(), why, if_unknown }),
-        ));
+    let asked = job.open_members().filter(|(.., member)| !(if_unknown && member.is_held_destroy()));
+    let positions = Vec::from_iter(asked.map(|(position, ..)| position));
+    if !positions.is_empty() {
+        let fact = Some(Box::new(MachineFact::Withdraw { job: job.id.clone(), why, if_unknown }));
+        effects.push(Effect::Tell(Tell { job: job.id.clone(), positions, fact }));
     }
-}
-
-/// The job itself tells such a member's machine, when its turn has come.
-pub fn is_held_destroy(member: &Member) -> bool {
-    member.target.is_some() && !member.requires.is_empty()
 }
 
 /// Tells each of the `chosen` waiting members whether it can start, if that is known.
 fn release(job: &Job, chosen: impl Fn(&Member) -> bool, effects: &mut Vec<Effect>) {
-    let mut news: Vec<(MachineFact, Vec<MachineName>)> = Vec::new();
-    for (name, member) in job.members.iter().filter(|(_, member)| chosen(member)) {
-        match verdict(job, member) {
-            Some(fact @ MachineFact::Destroy { .. }) => {
-                effects.push(Effect::Fact(Fact::machine(name.clone(), fact)))
-            }
-            Some(fact) => match news.iter_mut().find(|(same, _)| *same == fact) {
-                Some((_, names)) => names.push(name.clone()),
-                None => news.push((fact, vec![name.clone()])),
-            },
-            None => {}
+    let mut news: Vec<Tell> = Vec::new();
+    for (position, _, member) in
+        job.open_members().filter(|(.., member)| !job.is_cancelled && member.waits() && chosen(member))
+    {
+        let fact = match verdict(job, member) {
+            None => continue,
+            Some(MachineFact::Destroy { .. }) => None,
+            Some(fact) => Some(Box::new(fact)),
+        };
+        match news.iter_mut().find(|tell| tell.fact == fact) {
+            Some(tell) => tell.positions.push(position),
+            None => news.push(Tell { job: job.id.clone(), positions: vec![position], fact }),
         }
     }
-    effects.extend(news.into_iter().map(|(fact, names)| Effect::Broadcast(names, Box::new(fact))));
+    effects.extend(news.into_iter().map(Effect::Tell));
 }
 
 /// Lets the next batch start once all before it have ended well. Says whether there is news for those that wait.
@@ -217,7 +233,7 @@ fn advance_rollout(job: &mut Job, ended: &MachineName, outcome: Kind) -> bool {
         job.rollout.stopped_by = Some(ended.clone());
         return true;
     }
-    let open = job.members.values().filter(|member| member.is_in_rollout && member.outcome.is_none());
+    let open = job.open_members().map(|(.., member)| member).filter(|member| member.is_in_rollout);
     let next = open.map(|member| member.batch).min().unwrap_or(0);
     let has_advanced = next > job.rollout.batch;
     job.rollout.batch = job.rollout.batch.max(next);
@@ -233,8 +249,7 @@ fn verdict(job: &Job, member: &Member) -> Option<MachineFact> {
         );
         return Some(MachineFact::Withdraw { job: job.id.clone(), why, if_unknown: false });
     }
-    let outcome =
-        |name: &MachineName| job.members.get(name).map_or(Some(Kind::Failed), |other| other.outcome);
+    let outcome = |name: &MachineName| job.outcome_of(name);
     if let Some(failed) = member.requires.iter().find(|name| outcome(name) == Some(Kind::Failed)) {
         let message = match member.target {
             Some(_) => format!("{failed} requires it, and could not be destroyed"),
@@ -243,34 +258,34 @@ fn verdict(job: &Job, member: &Member) -> Option<MachineFact> {
         let why = Failure::new(Code::RequirementFailed, message);
         return Some(MachineFact::Withdraw { job: job.id.clone(), why, if_unknown: false });
     }
-    if !member.waits() || is_early || member.requires.iter().any(|name| outcome(name).is_none()) {
+    if is_early || member.requires.iter().any(|name| outcome(name).is_none()) {
         return None;
     }
     Some(match member.target.clone() {
         Some(target) => MachineFact::Destroy { job: job.id.clone(), target },
         None => {
-            let master = member.master.as_ref().and_then(|master| job.members.get(master)?.instance.clone());
+            let master = member.master.as_ref().and_then(|master| job.masters.get(master).cloned());
             MachineFact::Release { job: job.id.clone(), master }
         }
     })
 }
 
 fn finish_if_done(job: &mut Job, now: Time, effects: &mut Vec<Effect>) {
-    if job.members.values().any(|member| member.outcome.is_none()) {
+    if !job.outcomes.are_complete() {
         return;
     }
-    let cancel_came_too_late = !job.members.is_empty() && counts(job).failed == 0;
+    let cancel_came_too_late = job.outcomes.count() > 0 && counts(job).failed == 0;
     job.error.take_if(|error| error.is(Code::Cancelled) && cancel_came_too_late);
     (job.phase, job.finished) = (JobPhase::Finished, Some(now));
     effects.push(Effect::Event(Box::new(finished_event(job, now))));
 }
 
 fn total(job: &Job) -> u32 {
-    job.members.len().try_into().unwrap_or(u32::MAX)
+    job.outcomes.count().try_into().unwrap_or(u32::MAX)
 }
 
 fn counts(job: &Job) -> Counts {
-    job.members.values().filter_map(|member| member.outcome).collect()
+    job.outcomes.ended().collect()
 }
 
 pub fn summary(job: &Job) -> JobView {
@@ -293,11 +308,10 @@ fn target(job: &Job) -> Option<String> {
     if let Some(fleet) = &job.changed_fleet {
         return Some(format!("fleet:{fleet}"));
     }
-    let first = job.members.keys().next()?;
-    Some(if job.members.len() == 1 {
-        first.to_string()
-    } else {
-        format!("{first} and {} more", job.members.len() - 1)
+    let first = job.first_member.as_ref()?;
+    Some(match job.outcomes.count() {
+        0 | 1 => first.to_string(),
+        count => format!("{first} and {} more", count - 1),
     })
 }
 

@@ -8,7 +8,7 @@ pub mod tests;
 
 use std::{fmt::Display, hash::Hash, time::Duration};
 
-pub use job::{finished_event, is_held_destroy, summary};
+pub use job::{finished_event, summary};
 pub use machine::{NOTICE, stays_as_it_is};
 use natron_schemas::{JobId, Message, Time, subject};
 
@@ -45,6 +45,11 @@ pub trait Lifecycle: Message + Clone + PartialEq {
     }
 
     fn id(&self) -> Self::Id;
+
+    /// If it is a job that needs its members for the next step.
+    fn unfinished_job(&mut self) -> Option<&mut crate::record::Job> {
+        None
+    }
 
     fn key(id: &Self::Id) -> String {
         subject::token(&id.to_string())

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use natron_bus::{Bucket, Bus, Written, decode_record};
+use natron_bus::{Bucket, Bus, Written};
 use natron_schemas::{
     Code, Digest, Failure, TemplateId, fleet::Health, internal::resolve::MigrateTemplates,
     request::Submission, subject,
@@ -21,7 +21,7 @@ pub(super) async fn migrate(bus: &Bus) -> Result<Pass, Failure> {
     let store = bus.store::<Value>(Bucket::Fleets);
     for item in items_of(bus, Bucket::Fleets).await? {
         let key = store.key_of(&item.subject);
-        let Ok(Some(mut fleet)) = decode_record::<Value>(key, &item.body) else { continue };
+        let Some(mut fleet) = super::unpacked(&item) else { continue };
         if take(&mut fleet, "format").is_nil() {
             continue;
         }
@@ -36,7 +36,16 @@ pub(super) async fn migrate(bus: &Bus) -> Result<Pass, Failure> {
             convert_request(request, &mut templates).await?;
         }
         children(field(&mut fleet, "members")).into_iter().for_each(convert_member);
-        pass = pass.max(store.update(key, &fleet, item.sequence).await?.into());
+        let written = store.update(key, &fleet, item.sequence).await.map_err(|failure| {
+            match failure.code {
+    Code::TooLarge => failure.context(format!(
+        "the fleet {} has too many machines under way; let the old release finish its job, and upgrade then",
+        subject::text_of(key)
+    )),
+    _ => failure,
+}
+        });
+        pass = pass.max(written?.into());
         tracing::info!("migrated the fleet {}", subject::text_of(key));
     }
     Ok(pass)
@@ -120,6 +129,9 @@ async fn convert_request(stored: &mut Value, templates: &mut Templates<'_>) -> R
 
 /// One that was being drained is destroyed, and its own life cycle drains it first.
 fn convert_member(member: &mut Value) {
+    if let Value::Map(fields) = member {
+        fields.retain(|(_, value)| !value.is_nil() && value.as_bool() != Some(false));
+    }
     let draining = member["state"]["draining"].clone();
     if !draining.is_nil() {
         let need = if draining["was_healthy"].as_bool() == Some(true) { "required" } else { "attempted" };

@@ -4,6 +4,7 @@
 //! at its revision, and the store is marked last. So it can be killed at any write, and replicas can run it together.
 
 mod fleet;
+mod job;
 mod machine;
 mod queues;
 mod value;
@@ -14,7 +15,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Bucket, Bus, Item, Written, decode_record};
 use natron_schemas::{Code, Failure, Message, query::Jobs};
 
-pub use self::machine::convert as convert_machine;
+pub use self::{job::convert_whole as convert_job, machine::convert as convert_machine};
 use crate::record::{Due, Job, Launch, Record};
 
 const WRITES_AT_ONCE: usize = 64;
@@ -42,6 +43,7 @@ pub(crate) async fn run(bus: &Bus) -> Result<(), Failure> {
     }
     queues::drop_obsolete(bus).await?;
     // After a conflict, either another replica has done it or an old service has made its last write.
+    while job::migrate(bus).await? == Pass::Conflicted {}
     while fleet::migrate(bus).await? == Pass::Conflicted {}
     while machine::migrate(bus).await? == Pass::Conflicted {}
     add_due_hints::<Job>(bus, Bucket::Jobs).await?;
@@ -59,6 +61,11 @@ async fn check_no_coordinator_runs(bus: &Bus) -> Result<(), Failure> {
         Code::Unavailable,
         "the services of an earlier release still run on this bus; stop them all",
     ))
+}
+
+/// Formats 1 and 2 compressed a record that would not fit otherwise. None if it is damaged.
+fn unpacked(item: &Item) -> Option<rmpv::Value> {
+    natron_schemas::codec::decode(&natron_bus::compression::unpack(&item.body).ok()?).ok()
 }
 
 async fn items_of(bus: &Bus, bucket: Bucket) -> Result<Vec<Item>, Failure> {

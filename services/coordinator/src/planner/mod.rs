@@ -114,7 +114,7 @@ impl Coordinator {
             match self.machines.store.for_update(&name.token()).await {
                 Ok(entry) => {
                     let vacant = || MachineRecord::vacant(name.clone(), Time::now());
-                    let record = entry.value.map_or_else(vacant, |record| record.state);
+                    let record = entry.value.map_or_else(vacant, |record| record.state.without_upkeep());
                     Ok((name, Ok(record)))
                 }
                 Err(failure) if failure.is(Code::DamagedRecord) => Ok((name, Err(failure))),

@@ -1,6 +1,7 @@
 //! One request and what has come of it.
 
-use std::collections::BTreeMap;
+use natron_schemas::event::Kind;
+use std::{collections::BTreeMap, sync::Arc};
 
 use natron_schemas::{Digest, Failure, JobId, MachineName, Time, internal::fact::Member, is_default};
 use serde::{Deserialize, Serialize};
@@ -21,8 +22,22 @@ pub struct Job {
     pub reminders: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub finished: Option<Time>,
+    /// Where its members are stored. They never change, and can be far more than a record holds.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub members: BTreeMap<MachineName, Member>,
+    pub roster: Option<natron_schemas::Content>,
+    /// Read from there before each step.
+    #[serde(skip)]
+    pub members: Arc<Roster>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outcomes: Outcomes,
+    /// For listings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_member: Option<MachineName>,
+    /// The instances of those members that are masters of others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub masters: BTreeMap<MachineName, natron_schemas::Instance>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_cancelled: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: RolloutProgress,
     /// The fleet that it waits for.
@@ -34,6 +49,79 @@ pub struct Job {
     /// Why the job as a whole was refused or stopped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<Failure>,
+}
+
+/// A job's members, in the order of their names.
+#[derive(Debug, Default, PartialEq)]
+pub struct Roster(pub Vec<(MachineName, Member)>);
+
+/// A letter for each member of the roster.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Outcomes(String);
+
+const OPEN: char = '.';
+const LETTERS: [(char, Kind); 6] = [
+    ('r', Kind::Ready),
+    ('e', Kind::Exists),
+    ('d', Kind::Destroyed),
+    ('a', Kind::Acted),
+    ('o', Kind::Adopted),
+    ('f', Kind::Failed),
+];
+
+impl Roster {
+    pub fn position_of(&self, name: &MachineName) -> Option<usize> {
+        self.0.binary_search_by(|(own, _)| own.cmp(name)).ok()
+    }
+}
+
+impl From<BTreeMap<MachineName, Member>> for Roster {
+    fn from(members: BTreeMap<MachineName, Member>) -> Self {
+        Self(members.into_iter().collect())
+    }
+}
+
+impl Outcomes {
+    pub fn all_open(members: usize) -> Self {
+        Self(OPEN.to_string().repeat(members))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&self, position: usize) -> Option<Kind> {
+        let letter = char::from(*self.0.as_bytes().get(position)?);
+        LETTERS.iter().find(|(own, _)| *own == letter).map(|(_, kind)| *kind)
+    }
+
+    pub fn set(&mut self, position: usize, outcome: Kind) {
+        let letter = LETTERS.iter().find(|(_, kind)| *kind == outcome).map_or('f', |(letter, _)| *letter);
+        self.0.replace_range(position..=position, &letter.to_string());
+    }
+
+    /// Of the members that have ended.
+    pub fn ended(&self) -> impl Iterator<Item = Kind> {
+        (0..self.count()).filter_map(|position| self.get(position))
+    }
+
+    pub fn are_complete(&self) -> bool {
+        !self.0.contains(OPEN)
+    }
+}
+
+impl Job {
+    /// Those that have not ended, each with its position.
+    pub fn open_members(&self) -> impl Iterator<Item = (usize, &MachineName, &Member)> {
+        let all =
+            self.members.0.iter().enumerate().map(|(position, (name, member))| (position, name, member));
+        all.filter(|(position, ..)| self.outcomes.get(*position).is_none())
+    }
+
+    /// One that is no member counts as failed.
+    pub fn outcome_of(&self, name: &MachineName) -> Option<Kind> {
+        self.members.position_of(name).map_or(Some(Kind::Failed), |position| self.outcomes.get(position))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,6 +8,6 @@ mod launch;
 mod outbox;
 
 pub use due::Due;
-pub use job::{Job, JobPhase};
+pub use job::{Job, JobPhase, Outcomes, Roster};
 pub use launch::{Launch, LaunchMember, LaunchPhase};
-pub use outbox::{Command, Effect, Outgoing, Record};
+pub use outbox::{Command, Effect, Outgoing, Record, Tell};

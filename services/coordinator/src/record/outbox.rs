@@ -1,7 +1,7 @@
 //! A stored state, together with what follows from it.
 
 use natron_schemas::{
-    MachineName, Stored, Time, codec,
+    Stored, Time, codec,
     event::Event,
     internal::{
         bridge::RemoveKey,
@@ -45,14 +45,36 @@ pub enum Effect {
     /// A machine's wish for a place in a launch.
     Enqueue(Box<Enqueue>),
     Fact(Fact),
-    /// The same fact for many machines.
-    Broadcast(Vec<MachineName>, Box<MachineFact>),
+    Tell(Tell),
+}
+
+/// What a job has to say to many of its members.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tell {
+    pub job: natron_schemas::JobId,
+    /// In its roster.
+    pub positions: Vec<usize>,
+    /// None: destroy the member's target.
+    pub fact: Option<Box<MachineFact>>,
+}
+
+impl Tell {
+    pub fn facts(self, roster: &super::Roster) -> Vec<Fact> {
+        let fact_for = |position: &usize| {
+            let (name, member) = roster.0.get(*position)?;
+            let destroy = || {
+                Some(Box::new(MachineFact::Destroy { job: self.job.clone(), target: member.target.clone()? }))
+            };
+            Some(Fact::Machine(name.clone(), self.fact.clone().or_else(destroy)?))
+        };
+        self.positions.iter().filter_map(fact_for).collect()
+    }
 }
 
 impl Effect {
     /// Whether it is for another of the coordinator's own records.
     pub fn is_internal(&self) -> bool {
-        matches!(self, Self::Fact(_) | Self::Broadcast(..) | Self::Enqueue(_))
+        matches!(self, Self::Fact(_) | Self::Tell(_) | Self::Enqueue(_))
     }
 }
 

@@ -70,7 +70,8 @@ impl Pass<'_> {
             self.pause("no more can go while some members are protected or unhealthy".into());
         }
         self.retire(victims);
-        self.create(&revision, lacking);
+        let batch = self.fleet.current.spec.rollout.batch_size(count);
+        self.create(&revision, lacking.min(self.room(count + batch)));
         self.destroy_discarded();
     }
 
@@ -138,6 +139,10 @@ impl Pass<'_> {
             .collect()
     }
 
+    pub fn is_left_out(&self, name: &MachineName) -> bool {
+        self.seen.machines.get(name).is_some_and(|machine| machine.is_left_out)
+    }
+
     pub fn has_assets(&self, name: &MachineName) -> bool {
         self.seen.machines.get(name).is_some_and(|machine| machine.has_assets)
     }
@@ -158,6 +163,8 @@ impl Pass<'_> {
     fn due_for_repair(&mut self, count: usize) -> Names {
         let fleet = &*self.fleet;
         let ill = fleet.members.iter().filter_map(|(name, member)| match &member.state {
+            // The roll that has left it out of service tries it again.
+            State::Unhealthy { .. } if member.awaits_roll() && self.is_left_out(name) => None,
             State::Unhealthy { since, why } if !fleet.is_outdated(member) => Some((name, *since, why)),
             _ => None,
         });
@@ -218,8 +225,13 @@ impl Pass<'_> {
         }
         let fixed = Names::from_iter(self.fleet.fixed_names().unwrap_or_default());
         let is_healthy = |name| members[name].state == State::Healthy;
+        // A person has chosen to do without a member that is stopped, and it keeps its place.
+        let keeps_place = |name: &MachineName| {
+            fixed.contains(name) && members.get(name).is_some_and(|it| it.state == State::Stopped)
+        };
+        let stopped = fixed.iter().filter(|name| keeps_place(name)).count();
         let mut spare_healthy =
-            self.fleet.tally(|member| member.state == State::Healthy).saturating_sub(count);
+            (self.fleet.tally(|member| member.state == State::Healthy) + stopped).saturating_sub(count);
         let mut left: Vec<_> = candidates.iter().filter(|name| !self.is_protected(name)).collect();
         let mut victims = Vec::new();
         let on_demand = count.saturating_sub(self.fleet.wanted_spot(&self.fleet.current));

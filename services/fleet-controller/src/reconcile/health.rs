@@ -13,6 +13,10 @@ use crate::record::{Renewal, Trial};
 /// A member that is lost sooner than this counts as a failure, so that one that keeps dying is not made again and again.
 pub const YOUNG: Duration = Duration::from_secs(600);
 
+/// What the reasons of all members may take of the fleet's record.
+const REASON_BYTES: usize = 160 * 1024;
+const SHORTEST_REASON: usize = 64;
+
 enum Outcome {
     Is(State),
     /// It never came into service.
@@ -35,6 +39,7 @@ impl Pass<'_> {
         let mut failures = Vec::new();
         let mut arrived = Vec::new();
         let mut lost = Vec::new();
+        let brief_bytes = (REASON_BYTES / self.fleet.members.len().max(1)).max(SHORTEST_REASON);
         let mut spot_shortage = None;
         let is_rolling_out = self.fleet.is_rolling_out();
         for (name, mut member) in std::mem::take(&mut self.fleet.members) {
@@ -43,6 +48,10 @@ impl Pass<'_> {
             let outcome = self.outcome(&name, &member, &before, soak);
             let is_put_back = matches!(outcome, Outcome::NotReplaced(..));
             member.state = match outcome {
+                Outcome::Is(State::Unhealthy { since, mut why }) => {
+                    why.truncate(why.floor_char_boundary(brief_bytes));
+                    State::Unhealthy { since, why }
+                }
                 Outcome::Is(state) => state,
                 Outcome::Destroyed => continue,
                 Outcome::NotAdopted(why) => {
@@ -99,7 +108,7 @@ impl Pass<'_> {
                 Outcome::NotDestroyed(why) => {
                     // It has a pause of its own, and so holds up no other.
                     let tries = member.stuck.take().map_or(1, |(tries, _)| tries + 1);
-                    member.stuck = Some((tries, why));
+                    member.stuck = Some((tries, why.within(brief_bytes)));
                     member.state = State::Discarded(self.now + pause_after(tries));
                     self.fleet.members.insert(name, member);
                     continue;

@@ -18,12 +18,32 @@ use crate::{
 /// Keeps a request within its limit, however many subnets each entry names.
 pub const MACHINES_PER_REQUEST: usize = 250;
 
+/// What the requests under way may take of the fleet's record, which must fit in one message with all its members.
+const REQUEST_BYTES: usize = 384 * 1024;
+/// Of a member's own state while it is being made or replaced.
+const BYTES_PER_CHANGE: usize = 200;
+
 fn places(revision: &Revision) -> usize {
     revision.template.places.len().max(1)
 }
 
 impl Pass<'_> {
-    pub fn create(&mut self, revision: &Revision, mut number: usize) {
+    /// How many more machines can be asked for before some of the requests have ended.
+    pub fn room_for_entries(&self) -> usize {
+        let current = &self.fleet.current;
+        let sample = Member::new(current.template.id, 0, self.now, State::Healthy);
+        let size =
+            natron_schemas::codec::encode(&self.entry(current, &current.spec.names.with("sample"), &sample))
+                .len();
+        let asked = self.fleet.requests.iter().map(|request| match request {
+            Submission::Apply(apply) => apply.machines.len(),
+            _ => 0,
+        });
+        (REQUEST_BYTES / (size + BYTES_PER_CHANGE)).max(1).saturating_sub(asked.sum())
+    }
+
+    pub fn create(&mut self, revision: &Revision, number: usize) {
+        let mut number = number.min(self.room_for_entries());
         if self.fleet.backoff.cause.is_some() {
             number = number.min(usize::from(self.fleet.tally(|member| member.state.is_arriving()) == 0));
         }
@@ -73,7 +93,8 @@ impl Pass<'_> {
     }
 
     /// Each gets a new instance under its name and in its place, which takes over its disks and addresses.
-    pub fn replace(&mut self, revision: &Revision, names: Vec<MachineName>) {
+    pub fn replace(&mut self, revision: &Revision, mut names: Vec<MachineName>) {
+        names.truncate(self.room_for_entries());
         for some in names.chunks(MACHINES_PER_REQUEST) {
             let Some(job) = self.next_job() else { return };
             let mut machines = Vec::new();

@@ -135,7 +135,7 @@ impl Pass<'_> {
     /// True while that is under way.
     pub fn adopt(&mut self) -> bool {
         let names = Vec::from_iter(self.names_of(|member| member.state == State::Adopting(None)));
-        for some in names.chunks(MACHINES_PER_REQUEST) {
+        for some in names[..names.len().min(self.room_for_entries())].chunks(MACHINES_PER_REQUEST) {
             let Some(job) = self.request_change(None, some) else { break };
             self.update(some, |member| member.state = State::Adopting(Some(job.clone())));
         }
@@ -181,12 +181,7 @@ impl Pass<'_> {
         };
         let rollout = &fleet.current.spec.rollout;
         let is_canary = !progress.canaries_have_passed && rollout.canaries(fleet.count()) > 0;
-        let left_out = Vec::from_iter(
-            others
-                .iter()
-                .filter(|name| self.seen.machines.get(name).is_some_and(|it| it.is_left_out))
-                .cloned(),
-        );
+        let left_out = Vec::from_iter(others.iter().filter(|name| self.is_left_out(name)).cloned());
         let names = match rollout.next(progress, Vec::new(), healthy.clone()) {
             // The member that a roll has failed on shows whether the cause is mended, at no cost to another.
             _ if kind == UpdateKind::Roll && !left_out.is_empty() => rollout.next(progress, left_out, []),
@@ -195,7 +190,7 @@ impl Pass<'_> {
             _ => rollout.next(progress, others, healthy),
         };
         self.update(&stopped, |member| member.update = None);
-        for some in names.chunks(MACHINES_PER_REQUEST) {
+        for some in names[..names.len().min(self.room_for_entries())].chunks(MACHINES_PER_REQUEST) {
             let job = match self.fleet.roll.as_ref().and_then(|roll| roll::task_of(&roll.action)) {
                 Some(task) => self.request_roll(task, some),
                 None => self.request_change(Some(kind), some),

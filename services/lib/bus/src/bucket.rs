@@ -8,10 +8,7 @@ use async_nats::{
 };
 use natron_schemas::{Code, Failure, Message, codec};
 
-use crate::{Bucket, Bus, Reader, Start, Stream, compression, unavailable};
-
-/// Room for a write's subject and headers.
-const OVERHEAD: usize = 2048;
+use crate::{Bucket, Bus, Reader, Start, Stream, unavailable};
 
 #[derive(Debug, Clone)]
 pub struct Entry<T> {
@@ -136,7 +133,7 @@ impl<T: Message> Store<T> {
 
     /// An empty body is the marker that `nats kv del` leaves.
     fn decode(&self, key: &str, body: &[u8]) -> Result<Option<T>, Failure> {
-        let value = (!body.is_empty()).then(|| codec::decode(&compression::unpack(body)?)).transpose();
+        let value = (!body.is_empty()).then(|| codec::decode(body)).transpose();
         value.map_err(|failure| {
             Failure::new(Code::Internal, format!("{key} in {}: {failure}", self.bucket.name()))
         })
@@ -144,9 +141,7 @@ impl<T: Message> Store<T> {
 
     async fn write(&self, key: &str, value: &T, headers: HeaderMap) -> Result<Written, Failure> {
         let doing = || format!("write {key} to {}", self.bucket.name());
-        let room = self.bus.client.server_info().max_payload.saturating_sub(OVERHEAD);
-        let body = compression::pack(codec::encode(value), room)?;
-        match self.bus.send(self.bucket.subject(key), headers, body.into()).await {
+        match self.bus.send(self.bucket.subject(key), headers, codec::encode(value).into()).await {
             Ok(revision) => Ok(Written::At(revision)),
             Err(error) => match error.kind() {
                 PublishErrorKind::WrongLastSequence => Ok(Written::Conflict),

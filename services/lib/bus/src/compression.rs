@@ -1,4 +1,4 @@
-//! Gzip, only for values that would otherwise not fit in a message, such as a job of thousands of machines.
+//! Gzip, for sealed values that would otherwise not fit in a request, such as a map of thousands of machines.
 //!
 //! Gzip's first two bytes are all that marks such a value. That is a stored format: saved plans hold sealed values
 //! of both kinds, and no migration can reach those.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use natron_schemas::{Code, Failure, Message, Time, codec, subject};
 
-use crate::{Entry, Store, compression};
+use crate::{Entry, Store};
 
 /// Every record of a bucket.
 pub struct Listed<T> {
@@ -55,7 +55,7 @@ pub fn decode_record<T: Message>(key: &str, body: &[u8]) -> Result<Option<T>, Fa
     if body.is_empty() {
         return Ok(None);
     }
-    compression::unpack(body).and_then(|body| codec::decode(&body)).map(Some).map_err(|cause| {
+    codec::decode(body).map(Some).map_err(|cause| {
         Failure::new(
             Code::DamagedRecord,
             format!("the record of {} is damaged: {cause}", subject::text_of(key)),

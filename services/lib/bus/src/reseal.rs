@@ -10,7 +10,7 @@ use natron_schemas::{
 };
 use rmpv::Value;
 
-use crate::{Bucket, Bus, Item, Written, compression};
+use crate::{Bucket, Bus, Item, Written};
 
 const RECORDS_AT_ONCE: usize = 16;
 
@@ -50,7 +50,7 @@ pub fn put(place: &mut Value, sealed: &Sealed<Envelope>) -> Result<(), Failure> 
 }
 
 pub fn decode(packed: &[u8]) -> Result<Value, Failure> {
-    let read = rmpv::decode::read_value(&mut &*compression::unpack(packed)?);
+    let read = rmpv::decode::read_value(&mut &*packed);
     read.map_err(|_| Failure::new(Code::BadRequest, "a stored value is not msgpack"))
 }
 
@@ -74,8 +74,7 @@ impl Bus {
                 continue;
             }
             let name = subject::text_of(store.key_of(&item.subject));
-            match (judge(&compression::unpack(&item.body)?), others.iter().any(|key| keys.old.contains(key)))
-            {
+            match (judge(&item.body), others.iter().any(|key| keys.old.contains(key))) {
                 (Need::Kept, true) => due.push(item),
                 (Need::Kept, false) => outcome.lost.push(name),
                 (Need::UnderWay, true) => outcome.waiting.push(name),

@@ -158,13 +158,9 @@ impl Transition {
 
     /// Balancing that no job waits for gives way to whatever else is asked, and begins again afterwards.
     pub fn interrupt_upkeep(&mut self, machine: Machine) -> Option<Machine> {
-        match machine.status {
-            Status::Updating { job, assets, failure, work: Work::Join | Work::Leave(None) }
-                if job == JobId::system() =>
-            {
-                self.rest(machine.spec, Some(assets), failure)
-            }
-            _ => Some(machine),
+        match machine.status.apart_from_upkeep() {
+            Some(rest) => self.rest(machine.spec, rest.assets(), rest.failure().cloned()),
+            None => Some(machine),
         }
     }
 

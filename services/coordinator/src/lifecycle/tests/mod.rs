@@ -109,7 +109,7 @@ fn kind_of(message: &Effect) -> String {
         Effect::Command(Command::Registrar(command)) => variant(command),
         Effect::Command(command) => variant(command),
         Effect::Enqueue(_) => "Enqueue".into(),
-        Effect::Event(_) | Effect::Broadcast(..) => unreachable!(),
+        Effect::Event(_) | Effect::Tell(_) => unreachable!(),
     }
 }
 
@@ -137,7 +137,7 @@ fn losing_any_one_message_costs_at_most_two_minutes() {
         assert_eq!(world.outcomes(2)[1..], [Kind::Failed; 2], "message {position}");
         world.assert_settled();
     }
-    let expected = "Admit Destroy Drained Enqueue Enrol Enrolled Invite KeyRemoved Launch Launched LookUp LookedUp \
+    let expected = "Admit Balanced Destroy Drained Enqueue Enrol Enrolled Healthy Invite KeyRemoved Launch Launched LookUp LookedUp \
                     Member Release RemoveKey Replied Running Settled Start Started Terminate Terminated Withdraw";
     assert_eq!(Vec::from_iter(kinds).join(" "), expected);
 }

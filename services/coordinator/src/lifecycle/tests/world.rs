@@ -149,7 +149,14 @@ impl World {
             JobFact::Open { actor: None, kind: "any".into(), request: Digest(String::new()) },
         ));
         self.untold.insert(job.clone(), facts.iter().map(|(name, _)| name.clone()).collect());
-        self.apply(Fact::Job(job.clone(), JobFact::Planned { members, incomplete: None }));
+        self.apply(Fact::Job(
+            job.clone(),
+            JobFact::Planned {
+                members,
+                roster: natron_schemas::Content::Inline(Default::default()),
+                incomplete: None,
+            },
+        ));
         if facts.is_empty() {
             self.apply(Fact::Job(job, JobFact::Dispatched));
         }
@@ -337,7 +344,7 @@ impl World {
                 let answer = self.cloud.work(command, luck);
                 self.bus.extend(answer.map(Effect::Fact));
             }
-            Effect::Event(_) | Effect::Broadcast(..) => unreachable!(),
+            Effect::Event(_) | Effect::Tell(_) => unreachable!(),
         }
     }
 
@@ -403,10 +410,9 @@ impl World {
         for effect in effects {
             match effect {
                 Effect::Event(event) => self.events.push(*event),
-                Effect::Broadcast(names, fact) => {
-                    self.bus.extend(
-                        names.into_iter().map(|name| Effect::Fact(Fact::Machine(name, fact.clone()))),
-                    );
+                Effect::Tell(tell) => {
+                    let roster = self.jobs[&tell.job].members.clone();
+                    self.bus.extend(tell.facts(&roster).into_iter().map(Effect::Fact));
                 }
                 message => self.bus.push(message),
             }
@@ -445,7 +451,7 @@ impl World {
     }
 
     pub fn outcomes(&self, job: usize) -> Vec<Kind> {
-        self.jobs[&job_id(job)].members.values().filter_map(|member| member.outcome).collect()
+        self.jobs[&job_id(job)].outcomes.ended().collect()
     }
 
     fn assert_wanted(&self, command: &Command) {
@@ -556,7 +562,11 @@ impl World {
                 .filter_map(|event| event.machine.clone());
             let mut endings: Vec<_> = endings.collect();
             endings.sort();
-            assert_eq!(endings, job.members.keys().cloned().collect::<Vec<_>>(), "each member ends once");
+            assert_eq!(
+                endings,
+                Vec::from_iter(job.members.0.iter().map(|(name, _)| name.clone())),
+                "each member ends once"
+            );
             assert_eq!(events.iter().filter(|event| event.kind == Kind::Finished).count(), 1);
             for event in events.iter().filter(|event| event.kind == Kind::Destroyed) {
                 assert!(

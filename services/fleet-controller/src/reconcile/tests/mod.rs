@@ -251,3 +251,27 @@ fn a_new_size_restarts_each_member_once_and_a_bad_one_only_the_canary() {
         assert_eq!((world.restarts, world.launched, world.fleet().is_steady()), (8, 6, true));
     }
 }
+
+#[test]
+fn a_member_that_a_person_has_stopped_does_not_hold_up_a_scale() {
+    let mut world = World::steady(&json!({"count": 3}));
+    world.set(1, Condition::Stopped);
+    world.change(FleetChange::Scale(2), None).unwrap();
+    world.run(60);
+    assert_eq!((world.last_error(), &world.destroyed[..]), (None, &["web3".into()][..]));
+}
+
+#[test]
+fn the_record_of_the_largest_fleet_fits_in_one_message_throughout() {
+    let names = format!("{}-{{n:04}}", "a-long-name".repeat(5));
+    let settings = json!({"names": names, "count": 2000, "rollout": {"batch": "100%"}});
+    let mut world = World::default();
+    for image in ["first", "second"] {
+        world.apply(&settings, image);
+        while world.fleet().waiting_jobs().count() > 0 {
+            world.run(5);
+            assert!(natron_schemas::codec::encode(world.fleet()).len() < 900 * 1024);
+        }
+    }
+    assert_eq!(world.images(), ["second"; 2000]);
+}

@@ -142,7 +142,9 @@ async fn write_all(
     // The note of a machine that has gone would claim its successor's key.
     let minions: BTreeSet<_> =
         machines.iter().flatten().filter_map(|it| it.minion()).map(|it| subject::token(&it.id)).collect();
-    for (key, body) in in_bucket(Bucket::Keys, entries).filter(|(key, _)| minions.contains(*key)) {
+    let is_kept =
+        |key: &str| natron_salt_bridge::minion_in_key(key).is_none_or(|minion| minions.contains(minion));
+    for (key, body) in in_bucket(Bucket::Keys, entries).filter(|(key, _)| is_kept(key)) {
         bus.restore(Bucket::Keys, key, body).await?;
     }
     for_each(Bucket::Jobs, entries, |key, body| natron_coordinator::restore::job(bus, key, body)).await?;
