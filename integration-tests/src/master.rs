@@ -1,9 +1,10 @@
 //! An unmodified salt-master on loopback, with all its files under a temporary `root_dir`.
 
-use std::fs;
-use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
@@ -100,7 +101,10 @@ impl Master {
         let events = self.root().join("var/run/salt/master/master_event_pub.ipc");
         let settings = fs::read_to_string(self.config_dir().join("master.d/test.conf")).unwrap_or_default();
         let event_port = settings.lines().find_map(|line| line.strip_prefix("tcp_master_pub_port: "));
-        tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).await.is_ok()
+        // The second peer of a cluster has an address of its own.
+        let addresses =
+            [[127, 0, 0, 1], [127, 0, 0, 2]].map(|host| std::net::SocketAddr::from((host, self.port)));
+        tokio::net::TcpStream::connect(addresses.as_slice()).await.is_ok()
             && match event_port {
                 Some(port) => tokio::net::TcpStream::connect(format!("127.0.0.1:{port}")).await.is_ok(),
                 None => tokio::net::UnixStream::connect(events).await.is_ok(),

@@ -39,10 +39,9 @@ pub use ids::{Digest, JobId, LaunchId, MachineName, Owner, TemplateId};
 pub use master::{MasterName, Masters};
 pub use placement::{Asset, AssetKind, Instance, InstanceState, Labels, Placement, Site, tag};
 pub use secret::{Audience, Bytes, Content, Sealable, Sealed, Secret, SecretSource};
+use serde::{Serialize, de::DeserializeOwned};
 pub use span::Span;
 pub use time::Time;
-
-use serde::{Serialize, de::DeserializeOwned};
 
 /// Settings as a user writes them, in their order.
 pub type Settings = serde_json::Map<String, serde_json::Value>;

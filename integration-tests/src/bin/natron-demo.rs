@@ -47,6 +47,8 @@ async fn demo(stays: bool) -> Result<()> {
     cloud.set_hosts(guests.clone());
     cloud.behave(|cloud| cloud.boot_time = Duration::from_secs(2));
     cloud.add_key_pair("demo");
+    cloud.target_group("web", |group| group.deregistration_delay = Duration::from_secs(5));
+    cloud.add_zone("example.org");
     let master = Master::start(Salt::V3008).await?;
     write_files(&master, &guests)?;
 
@@ -83,7 +85,14 @@ async fn demo(stays: bool) -> Result<()> {
     eventually("the fleet to be steady", is_steady).await?;
     shell.natron(&["fleet", "show", "shop"]).await?;
     println!("\nshop2 is back, on {}.", cloud.named("shop2").pop().context("shop2 has no instance")?.id);
-    if stays { shell.natron(&["console"]).await } else { Ok(()) }
+    if !stays {
+        return Ok(());
+    }
+    println!("\nThe cloud has the target group `web` and the zone example.org. For commands of your own:\n");
+    for (name, value) in &shell.environment {
+        println!("export {name}={value}");
+    }
+    shell.natron(&["console"]).await
 }
 
 /// salt-cloud's files, as a user would have them in /etc/salt.

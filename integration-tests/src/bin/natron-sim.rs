@@ -30,6 +30,12 @@ struct Options {
     /// An image id that exists in every region
     #[arg(long, default_value = natron_lab::sim::IMAGE)]
     image: Vec<String>,
+    /// A target group, whose deregistration delay is five seconds
+    #[arg(long)]
+    target_group: Vec<String>,
+    /// A hosted zone of Route 53
+    #[arg(long)]
+    zone: Vec<String>,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -44,6 +50,12 @@ async fn main() -> anyhow::Result<()> {
     });
     options.key_pair.iter().for_each(|name| sim.add_key_pair(name));
     options.image.iter().for_each(|id| sim.add_public_image(id));
+    for name in &options.target_group {
+        sim.target_group(name, |group| group.deregistration_delay = Duration::from_secs(5));
+    }
+    for name in &options.zone {
+        sim.add_zone(name);
+    }
     for (name, value) in sim.env() {
         println!("export {name}={value}");
     }

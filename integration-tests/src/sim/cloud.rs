@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::addresses::Loopback;
-use super::digitalocean::Team;
-use super::error::{AwsError, Reply};
-use super::faults::{Call, Calls, Fault};
-use super::identity::Identities;
-use super::modify::associated_instance;
-use super::openstack::OpenStack;
-use super::region::{Ec2, Region, Shared, find};
-use super::xml::xml;
-use super::{Instance, Params, Place};
+use super::{
+    Instance, Params, Place,
+    addresses::Loopback,
+    digitalocean::Team,
+    error::{AwsError, Reply},
+    faults::{Call, Calls, Fault},
+    identity::Identities,
+    modify::associated_instance,
+    openstack::OpenStack,
+    region::{Ec2, Region, Shared, find},
+    xml::xml,
+};
 
 pub(super) struct Cloud {
     pub regions: BTreeMap<Place, Region>,

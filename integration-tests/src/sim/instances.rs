@@ -3,13 +3,15 @@
 use base64::prelude::*;
 use jiff::Timestamp;
 
-use super::Params;
-use super::describe::state_xml;
-use super::error::{AwsError, Reply};
-use super::filter::{Resource, select};
-use super::model::*;
-use super::region::{Ec2, find_mut};
-use super::xml::{Xml, done, tag_set, xml};
+use super::{
+    Params,
+    describe::state_xml,
+    error::{AwsError, Reply},
+    filter::{Resource, select},
+    model::*,
+    region::{Ec2, find_mut},
+    xml::{Xml, done, tag_set, xml},
+};
 
 const BY_USER: Option<&str> = Some("Client.UserInitiatedShutdown");
 

@@ -1,15 +1,16 @@
 //! RunInstances: ClientTokens, capacity, and making the instances. `blueprint` checks the request.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use jiff::Timestamp;
 
-use super::Params;
-use super::blueprint::{Blueprint, InterfacePlan};
-use super::error::{AwsError, Reply};
-use super::model::*;
-use super::region::{Ec2, TokenUse, find, find_mut};
+use super::{
+    Params,
+    blueprint::{Blueprint, InterfacePlan},
+    error::{AwsError, Reply},
+    model::*,
+    region::{Ec2, TokenUse, find, find_mut},
+};
 
 impl Ec2<'_> {
     pub fn run_instances(&mut self, params: &Params) -> Reply {

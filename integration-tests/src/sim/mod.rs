@@ -42,26 +42,32 @@ mod tags;
 mod throttle;
 mod xml;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use natron_bus::lock;
 
-pub use self::balancers::TargetGroup;
-use self::cloud::Cloud;
-pub use self::error::AwsError;
-use self::faults::Fault;
-pub use self::faults::{Call, Calls, Garble, Hold};
-pub use self::identity::TEMPORARY_SECRET;
-pub use self::key_pairs::WINDOWS_PASSWORD;
-pub use self::model::{
-    Address, Association, Instance, Interface, InterfaceAttachment, Place, SpotRequest, State, Tags, Volume,
-    VolumeAttachment,
+pub use self::{
+    balancers::TargetGroup,
+    error::AwsError,
+    faults::{Call, Calls, Garble, Hold},
+    identity::TEMPORARY_SECRET,
+    key_pairs::WINDOWS_PASSWORD,
+    model::{
+        Address, Association, Instance, Interface, InterfaceAttachment, Place, SpotRequest, State, Tags,
+        Volume, VolumeAttachment,
+    },
+    notices::QUEUE,
+    params::Params,
 };
-pub use self::notices::QUEUE;
-pub use self::params::Params;
-use self::region::{Capacity, Power};
+use self::{
+    cloud::Cloud,
+    faults::Fault,
+    region::{Capacity, Power},
+};
 
 /// The account of the instance role, and of every access key that no other account has.
 pub const ACCOUNT: &str = "123456789012";

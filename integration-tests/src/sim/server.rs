@@ -1,20 +1,26 @@
 //! HTTP: reads a request, applies the faults that catch it, and writes the reply.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use axum::body::{Body, Bytes};
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::{IntoResponse, Response};
+use axum::{
+    body::{Body, Bytes},
+    extract::State,
+    http::{HeaderMap, StatusCode, Uri},
+    response::{IntoResponse, Response},
+};
 use natron_bus::lock;
 use serde_json::{Value, json};
 
-use super::cloud::Cloud;
-use super::error::{AwsError, Reply};
-use super::faults::{Call, Fault, Garble, Omitted};
-use super::xml::xml;
-use super::{Core, Params};
+use super::{
+    Core, Params,
+    cloud::Cloud,
+    error::{AwsError, Reply},
+    faults::{Call, Fault, Garble, Omitted},
+    xml::xml,
+};
 
 const REQUEST_ID: &str = "00000000-0000-4000-8000-000000000000";
 

@@ -1,10 +1,11 @@
 //! Several real masters on one bus, each with a bridge of its own.
 
 use anyhow::Result;
+use natron_bus::{Start, Stream};
 use natron_lab::{
     guests::Image,
     master::{Master, Salt},
-    stack::{Process, Stack, binary, eventually},
+    stack::{Process, Stack, binary, eventually, free_port},
     testbed::Testbed,
 };
 use natron_schemas::salt::SaltEvent;
@@ -55,11 +56,8 @@ async fn each_machine_has_its_own_masters_and_any_one_of_them_will_do() -> Resul
     let second_bridge = bridge(stack, &second, "b")?.ready().await?;
     let _first_bridge = bridge(stack, first, "a")?.ready().await?;
     let bus = stack.bus().await?;
-    let mut starts = bus.read(
-        natron_bus::Stream::Salt,
-        SaltEvent::subject_of("salt/minion/staged/start"),
-        natron_bus::Start::Beginning,
-    );
+    let mut starts =
+        bus.read(Stream::Salt, SaltEvent::subject_of("salt/minion/staged/start"), Start::Beginning);
 
     testbed.add_profile("lost", "minion: {master: salt.example.org}")?;
     stack.run("create lost lost").await?.fails_with(&["lost.conf:6", "no master's address"]);
@@ -95,4 +93,66 @@ async fn each_machine_has_its_own_masters_and_any_one_of_them_will_do() -> Resul
 
     let _second_bridge = bridge(stack, &second, "b")?.ready().await?;
     eventually("the key to go", async || (second.accepted_keys() == ["staged"]).then_some(())).await
+}
+
+/// Two peers, each on an address of its own. The second makes no key of the cluster's, and so is started last.
+async fn cluster(is_isolated: bool) -> Result<[Master; 2]> {
+    let (pool_port, first) = (free_port()?, Master::configured(Salt::V3008, "")?);
+    let mut peers = [first, Master::configured(Salt::V3008, "")?];
+    let shared = peers[0].config_dir().join("pki/master");
+    for (peer, (own, other)) in peers.iter_mut().zip([("127.0.0.1", "127.0.0.2"), ("127.0.0.2", "127.0.0.1")])
+    {
+        let keys = if is_isolated { peer.config_dir().join("pki/master") } else { shared.clone() };
+        let settings = json!({
+            "id": own,
+            "interface": own,
+            "cluster_id": "main",
+            "cluster_peers": [other],
+            "cluster_pool_port": pool_port,
+            "cluster_secret": "for this test",
+            "cluster_isolated_filesystem": is_isolated,
+            "pki_dir": peer.config_dir().join("pki/own"),
+            "cluster_pki_dir": keys,
+        });
+        std::fs::create_dir_all(keys)?;
+        peer.write("etc/salt/master.d/test.conf", &settings.to_string())?;
+        peer.run().await?;
+    }
+    Ok(peers)
+}
+
+async fn a_cluster_is_one_master(is_isolated: bool) -> Result<()> {
+    let [first, second] = cluster(is_isolated).await?;
+    let mut testbed = Testbed::new(first, Image::with_minion(Salt::V3008))?;
+    testbed.stack.start_bus().await?;
+    let Testbed { stack, master: first, .. } = &testbed;
+    let _services = stack.up().await?;
+    let accepted =
+        async || anyhow::Ok(second.tool("salt-key", &["--list=accepted"]).await?["minions"].take());
+
+    stack.run("create web web1").await?.ok();
+    eventually("the peer to have the key", async || {
+        (accepted().await.ok()? == json!(["web1"])).then_some(())
+    })
+    .await?;
+    let _second_bridge = bridge(stack, &second, "")?.ready().await?;
+    // Either bridge may get each call now.
+    stack.run("create web web2 web3").await?.ok();
+    assert_eq!(first.accepted_keys(), ["web1", "web2", "web3"]);
+    stack.run("destroy -y web1 web2 web3").await?.ok();
+    let are_gone = async || {
+        first.accepted_keys().is_empty()
+            && accepted().await.is_ok_and(|keys| keys.as_array().is_none_or(Vec::is_empty))
+    };
+    eventually("the keys to go", async || are_gone().await.then_some(())).await
+}
+
+#[tokio::test]
+async fn a_cluster_with_a_shared_folder_is_one_master() -> Result<()> {
+    a_cluster_is_one_master(false).await
+}
+
+#[tokio::test]
+async fn a_cluster_with_no_shared_folder_is_one_master() -> Result<()> {
+    a_cluster_is_one_master(true).await
 }

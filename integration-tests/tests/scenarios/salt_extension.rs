@@ -138,6 +138,10 @@ async fn the_runner_has_salt_clouds_shapes(site: &Site, sim: &Sim) -> Result<()>
     site.run(&["cloud.fleet_apply", &site.stack.etc().join("web.fleet").to_string_lossy()]).await?.ok();
     site.run(&["cloud.fleet_scale", "app", "2"]).await?.ok();
     assert_eq!(site.run(&["cloud.fleet_show", "app"]).await?.ok().json()["ready"], 2);
+    let before = sim.named("app1").remove(0).id;
+    site.run(&["cloud.fleet_roll", "app", "replace=True"]).await?.ok();
+    assert_ne!(sim.named("app1").remove(0).id, before);
+    assert_eq!(site.run(&["cloud.fleet_revisions", "app"]).await?.ok().json()["revisions"][0]["number"], 1);
     site.run(&["cloud.fleet_rollback", "nosuch"]).await?.fails_with(&[]);
 
     sim.deny(Calls::to("DescribeInstances"));

@@ -1,6 +1,6 @@
 //! Plain Debian 12 becomes a minion through the real bootstrap-salt.sh, apt, systemd and cloud-init.
 
-use std::{fs, sync::Arc};
+use std::{fs, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use natron_lab::{
@@ -64,7 +64,7 @@ impl Site {
     async fn run(&self, line: &str) -> Result<Ran> {
         let mut process = self.stack.spawn(&line.split(' ').collect::<Vec<_>>())?;
         while process.is_running() {
-            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
         }
         process.finish().await
     }
@@ -241,6 +241,10 @@ async fn the_tutorial_works_as_written() -> Result<()> {
     // The test's master has a folder and a port of its own.
     stack.write("cloud.conf.d/test.conf", &master.cloud_settings().replace("  master: 127.0.0.1\n", ""))?;
 
+    for (name, text) in crate::balancers::haproxy::EXAMPLE {
+        master.write(&format!("srv/salt/haproxy/{name}"), text)?;
+    }
+
     let mut answers = Vec::new();
     for block in include_str!("../../../docs/tutorial.md").split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
@@ -257,19 +261,28 @@ async fn the_tutorial_works_as_written() -> Result<()> {
                 for line in lines.lines() {
                     let words = shlex::split(line).unwrap();
                     match words.iter().map(String::as_str).collect::<Vec<_>>().split_first().unwrap() {
-                        (&"natron", words) => drop(site.run(&words.join(" ")).await?.ok()),
+                        (&"natron", words) => {
+                            drop(site.run(&words.join(" ").replace("/etc/salt/", "")).await?.ok())
+                        }
                         (&"salt", words) => answers.push(master.salt(words).await?),
                         _ => panic!("the test cannot run {line}"),
                     }
                 }
             }
-            // The package's own test installs it.
+            // The package's own test installs it, and the example has been copied above.
             (kind, _) => assert_eq!(kind, "console"),
         }
     }
-    assert_eq!(answers, [json!({"first": true}), json!({"db1": "db", "web1": "web", "web2": "web"})]);
+    assert_eq!(
+        answers,
+        [
+            json!({"first": true}),
+            json!({"db1": "db", "web1": "web", "web2": "web"}),
+            json!({"lb1": "site1\nsite2"})
+        ]
+    );
     assert!(
-        sim.instances().len() == 4 && sim.live_instances().is_empty() && master.accepted_keys().is_empty()
+        sim.instances().len() == 7 && sim.live_instances().is_empty() && master.accepted_keys().is_empty()
     );
     Ok(())
 }
@@ -291,10 +304,10 @@ async fn a_groups_member_by_the_printed_user_data_and_its_key_is_told_again_afte
     site.stack.start_bus().await?;
     let _services = site.stack.up().await?;
     let script = site.run("user-data shop-web").await?.ok().stdout;
-    site.sim.add_scaling_group(GROUP, &script, Some(std::time::Duration::from_secs(60)));
+    site.sim.add_scaling_group(GROUP, &script, Some(Duration::from_secs(60)));
     let id = site.sim.scale_out(GROUP, 1)?.remove(0);
     while site.sim.lifecycle_state(GROUP, &id).as_deref() == Some("Pending:Wait") {
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
     let name = format!("web-{id}");
     assert_eq!(

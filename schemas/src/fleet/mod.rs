@@ -4,10 +4,10 @@ mod policy;
 mod rollout;
 mod spec;
 
-pub use self::policy::{Count, Spot, Window};
-pub use self::rollout::{OnFailure, Progress, Rollout};
-pub use self::spec::{
-    Drain, FleetSpec, Health, HealthArguments, MAX_COUNT, Names, Repair, Share, check_state_name,
+pub use self::{
+    policy::{Count, Spot, Window},
+    rollout::{OnFailure, Progress, Rollout},
+    spec::{Drain, FleetSpec, Health, HealthArguments, MAX_COUNT, Names, Repair, Share, check_state_name},
 };
 use crate::{prelude::*, query::Drift};
 

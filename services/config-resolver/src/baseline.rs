@@ -14,10 +14,12 @@ use natron_schemas::{
 use natron_settings::CloudSettings;
 use serde_json::Value as Json;
 
-use crate::clouds;
-use crate::inputs::Input;
-use crate::keys::{self, Kind};
-use crate::mask;
+use crate::{
+    clouds,
+    inputs::Input,
+    keys::{self, Kind},
+    mask,
+};
 
 /// Raised by any change to what is compared, or how. Nothing is compared across versions.
 const VERSION: u32 = 1;

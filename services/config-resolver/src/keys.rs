@@ -1,5 +1,10 @@
 //! Every top-level key that Natron knows, and where each may be set. The clouds add their own.
 
+use std::collections::HashMap;
+
+use natron_salt_config::Node;
+use natron_schemas::internal::balancer::BALANCERS;
+
 use crate::clouds;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,9 +144,14 @@ pub const FILES: [&str; 8] = [
 ];
 
 pub fn kind(key: &str) -> Option<Kind> {
-    static KINDS: std::sync::LazyLock<std::collections::HashMap<&str, Kind>> =
-        std::sync::LazyLock::new(|| all().collect());
+    static KINDS: std::sync::LazyLock<HashMap<&str, Kind>> = std::sync::LazyLock::new(|| all().collect());
     KINDS.get(key).copied()
+}
+
+/// As [`kind`], for the key with this value. A Salt balancer runs states on whichever minions it names.
+pub fn kind_with(key: &str, value: &Node) -> Option<Kind> {
+    let runs_states = key == BALANCERS && value.items().iter().any(|balancer| balancer.get("salt").is_some());
+    if runs_states { Some(Kind::Trusted) } else { kind(key) }
 }
 
 /// Whether only the drivers that Natron lacks read the key.

@@ -1,24 +1,29 @@
 //! One machine, from its merged settings to everything that it will be given.
 
-use natron_salt_config::{Node, Problem};
+use natron_salt_config::{Node, Problem, Value};
 use natron_schemas::{
     Code, Digest, Driver, MachineName, Settings, Site, Span,
     internal::{
+        balancer::Balancer,
         cloud::LaunchSettings,
         deploy::{Deploy, Method},
-        resolve::OnFailure,
+        resolve::{Baseline, OnFailure},
     },
     query::Preview,
 };
 use natron_settings::{CloudSettings, NewMachine, section::shown_key};
 
-use crate::baseline;
-use crate::deploy::{self, Role, SaltFiles};
-use crate::inputs::Input;
-use crate::keys::{self, Kind};
-use crate::subject::Subject;
-use crate::templates::Part;
-use crate::{guards, lint, mask, template};
+use crate::{
+    baseline,
+    deploy::{self, Role, SaltFiles},
+    guards,
+    inputs::Input,
+    keys::{self, Kind},
+    lint, mask,
+    subject::Subject,
+    template,
+    templates::Part,
+};
 
 /// The key, among the settings of a preview, that says why a real run would be refused.
 pub const REFUSAL: &str = "refusal";
@@ -45,10 +50,10 @@ pub struct Machine {
     pub protect: bool,
     pub lifetime: Option<Span>,
     /// Each with where it is written.
-    pub balancers: Vec<(natron_schemas::internal::balancer::Balancer, String)>,
+    pub balancers: Vec<(Balancer, String)>,
     /// `ignore_drift`.
     pub ignored: Vec<String>,
-    pub baseline: natron_schemas::internal::resolve::Baseline,
+    pub baseline: Baseline,
     pub overridden: Vec<String>,
     /// The files that its settings name, each with its key.
     pub inputs: Vec<(String, Input)>,
@@ -201,7 +206,7 @@ impl Machine {
 }
 
 fn lifetime(Subject { settings, .. }: &Subject) -> Option<Span> {
-    let node = settings.get("expires").filter(|node| node.value != natron_salt_config::Value::Bool(false))?;
+    let node = settings.get("expires").filter(|node| node.value != Value::Bool(false))?;
     match Span::parse_lifetime(&settings.text("expires")?) {
         Ok(lifetime) => lifetime,
         Err(why) => settings.refuse(&node, format!("`expires`: {why}")),

@@ -16,9 +16,11 @@ use natron_schemas::{
 use natron_settings::sdb::addresses;
 use serde_json::{Value as Json, json};
 
-use crate::entry::{ATTACHMENTS, BOXES, DEFAULTS, VARIABLES};
-use crate::keys::{self, Kind};
-use crate::permits::{Claim, Permits};
+use crate::{
+    entry::{ATTACHMENTS, BOXES, DEFAULTS, VARIABLES},
+    keys::{self, Kind},
+    permits::{Claim, Permits},
+};
 
 /// One for each layer that a declaration can be merged from.
 const MAX_BOXES: usize = 4;
@@ -36,7 +38,7 @@ struct Needs {
 impl Needs {
     fn add(&mut self, layer: &Node, files: &HashMap<String, String>) {
         for (key, node) in layer.entries() {
-            if keys::kind(key) == Some(Kind::Trusted) {
+            if keys::kind_with(key, node) == Some(Kind::Trusted) {
                 self.permits.insert(Claim::Setting(key, node).digest());
                 self.refused.get_or_insert_with(|| format!("`{key}`"));
             }

@@ -8,19 +8,20 @@
 //!
 //! Only what an [operator](crate::operator) has vouched for may say where Natron connects, or use sdb.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use natron_salt_config::{Node, Origin, Problem};
-use natron_schemas::{Code, MachineName, Settings, request::MapEntry};
+use natron_schemas::{Code, MachineName, Settings, internal::balancer::BALANCERS, request::MapEntry};
 use natron_settings::{Report, sdb::addresses, section::shown_key};
 use serde_json::Value as Json;
 
-use crate::entry::{ATTACHMENTS, DEFAULTS, Entry, ORIGIN, VARIABLES, restore_keys};
-use crate::inputs::{Attachments, Input};
-use crate::keys::{self, Kind};
-use crate::operator::Proofs;
-use crate::permits::{Claim, Permits};
-use crate::templates::pin::PinnedProfile;
+use crate::{
+    entry::{ATTACHMENTS, DEFAULTS, Entry, ORIGIN, VARIABLES, restore_keys},
+    inputs::{Attachments, Input},
+    keys::{self, Kind},
+    operator::Proofs,
+    permits::{Claim, Permits},
+    templates::pin::PinnedProfile,
+};
 
 /// The machines of a request, and the files that came with it.
 #[derive(Default)]
@@ -112,14 +113,14 @@ pub fn screen(layer: &mut Node, top_level: bool, author: Author, report: &Report
             Author::LocalUser => (true, true),
             Author::Client(permits) => (
                 addresses(node).into_iter().all(|address| permits.allow(Claim::Address(address))),
-                keys::kind(key) == Some(Kind::Trusted) && permits.allow(Claim::Setting(key, node)),
+                keys::kind_with(key, node) == Some(Kind::Trusted) && permits.allow(Claim::Setting(key, node)),
             ),
         };
         let origin = node.key_origin().clone();
 let shown = shown_key(key);
         let forbid =
             |why: &str| Problem::at(&origin, format!("a map or request may not set `{shown}`")).help(why);
-        let problem = match keys::kind(key) {
+        let problem = match keys::kind_with(key, node) {
             _ if !may_use_sdb => Problem::at(&origin, format!("`{shown}` holds an sdb:// address"))
                 .help("a request may not use sdb; put the value in a profile"),
             None if top_level && [DEFAULTS, VARIABLES].contains(&key.as_str()) && node.as_map().is_some() => {
@@ -134,6 +135,9 @@ let shown = shown_key(key);
             Some(Kind::Trusted) if key == "ssh_host" => forbid(
                 "only a provider or profile, or an operator's own map, says where Natron connects: give the host a \
                  profile, or list it under `allowed_hosts` and use its address as the machine's name",
+            ),
+            Some(Kind::Trusted) if key == BALANCERS => forbid(
+                "a `salt` balancer runs states on other minions, so it belongs in a profile or an operator's own file",
             ),
             Some(Kind::Trusted) => forbid(
                 "only a provider or profile, or an operator's own map, says where Natron connects and what it reads",

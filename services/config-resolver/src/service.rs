@@ -1,44 +1,46 @@
 //! The service: asks the broker for what resolution lacks, and seals what it yields.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use natron_bus::{Bucket, Bus, reseal::Need};
 use natron_runtime::Context;
 use natron_salt_config::ConfigDir;
 use natron_schemas::{
-    Audience, Code, Failure, MachineName, Settings,
+    Audience, Code, Failure, MachineName, Masters, Settings,
     internal::{
         broker::Want,
         groups::{ResolveGroup, ResolvedGroup},
         resolve::{
-            CompareTemplates, Domains, Entries, ExplainTemplate, GRAINS, Pin, Pinned, Resolve, Resolved,
-            SiteList, Sites, Wanted,
+            CompareTemplates, Domains, Entries, ExplainTemplate, GRAINS, ListMasters, Pin, Pinned, Resolve,
+            Resolved, SiteList, Sites, Wanted,
         },
     },
     query::{self, Difference, Drift},
     request::{MAX_MACHINES, MapEntry},
 };
-use natron_settings::report::{Report, failure};
-use natron_settings::sdb::Answers;
-
-use crate::config::Config;
-use crate::inputs::Attachments;
-use crate::machine::Machine;
-use crate::operator::Proofs;
-use crate::request::Request;
-use crate::resolve::{self, Resolution};
-use crate::sealer::Sealer;
-use crate::templates::{
-    self,
-    pin::{self, PinnedProfile},
+use natron_settings::{
+    report::{Report, failure},
+    sdb::Answers,
 };
-use crate::{baseline, clouds, domains, explain, mask, sites};
 
-use natron_schemas::internal::resolve::ListMasters;
+use crate::{
+    baseline, clouds,
+    config::Config,
+    domains, explain,
+    inputs::Attachments,
+    machine::Machine,
+    mask,
+    operator::Proofs,
+    request::Request,
+    resolve::{self, Resolution},
+    sealer::Sealer,
+    sites,
+    templates::{
+        self,
+        pin::{self, PinnedProfile},
+    },
+};
 
 /// Each costs a call to the broker.
 const OPENED_AT_ONCE: usize = 32;
@@ -90,7 +92,7 @@ async fn list_config(resolver: Resolver) -> Result<query::ConfigView, Failure> {
     with_sdb(&resolver, |config, _| Ok((config.view(), BTreeSet::new()))).await
 }
 
-async fn list_masters(resolver: Resolver) -> Result<natron_schemas::Masters, Failure> {
+async fn list_masters(resolver: Resolver) -> Result<Masters, Failure> {
     with_sdb(&resolver, |config, _| Ok((crate::masters::all(config).map_err(failure)?, BTreeSet::new())))
         .await
 }

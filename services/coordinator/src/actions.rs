@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use natron_schemas::{
-    Code, Digest, Failure, Instance, InstanceState, MachineName, Time,
+    Code, Digest, Failure, Instance, InstanceState, JobId, MachineName, Time,
     event::{Event, Kind},
     internal::{
         cloud::{Act, Acted},
@@ -12,12 +12,10 @@ use natron_schemas::{
         inventory::{CheckNames, NameCheck, NameStatus, Target},
         machine::{MachineRecord, Phase, Status, Work},
     },
-    request::{Action, Submission},
+    request::{Action, RollTask, Submission},
 };
 
 use crate::{Coordinator, plan::Subject};
-
-use natron_schemas::{JobId, request::RollTask};
 
 /// How long a machine has to stop or start.
 const POWER_TIMEOUT: Duration = Duration::from_secs(600);

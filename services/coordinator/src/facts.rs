@@ -7,7 +7,7 @@ use natron_bus::{Batcher, Window};
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
     Code, Digest, Failure, LaunchId, Placement,
-    internal::fact::{Enqueue, Fact, LaunchFact},
+    internal::fact::{Enqueue, Fact, JobFact, LaunchFact},
 };
 
 use crate::{
@@ -30,7 +30,7 @@ impl Coordinator {
             return Ok(());
         }
         let fact = delivery.body;
-        if let Fact::Job(id, natron_schemas::internal::fact::JobFact::Concluded(Some(failure))) = &fact
+        if let Fact::Job(id, JobFact::Concluded(Some(failure))) = &fact
             && let Some(job) = self.jobs.get(id).await?.filter(|job| job.fleet.is_some())
         {
             self.history.record_fleet_failure(&job, failure.clone()).await?;

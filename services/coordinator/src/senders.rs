@@ -1,5 +1,7 @@
 //! Who may tell the records what. A fact's subject names its sender, and a locked-down bus enforces that.
 
+use std::cmp::Ordering;
+
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
     Code, Failure,
@@ -72,10 +74,10 @@ fn only_from(wanted: Option<Worker>, sender: Worker) -> Verdict {
 fn about_machine(sender: Worker, fact: &MachineFact, machine: Option<&MachineRecord>) -> Verdict {
     match (fact, machine) {
         (MachineFact::Answer { step_id, .. }, Some(machine)) => match step_id.cmp(&machine.step_id()) {
-            std::cmp::Ordering::Less if may_be_naming(sender, step_id, machine) => Verdict::Allowed,
-            std::cmp::Ordering::Less => Verdict::Stale,
-            std::cmp::Ordering::Equal => only_from(awaited(machine), sender),
-            std::cmp::Ordering::Greater => Verdict::Early,
+            Ordering::Less if may_be_naming(sender, step_id, machine) => Verdict::Allowed,
+            Ordering::Less => Verdict::Stale,
+            Ordering::Equal => only_from(awaited(machine), sender),
+            Ordering::Greater => Verdict::Early,
         },
         (MachineFact::Answer { .. }, None) => Verdict::Early,
         (MachineFact::Vanished { .. } | MachineFact::Seen { .. }, _) => {

@@ -1,42 +1,33 @@
 //! What the coordinator and clients ask: a change, its plan, and the list of fleets.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use natron_bus::{Bucket, Bus, CancellationToken, Listed, Store, Unreadable, Written};
 use natron_client::Client;
 use natron_schemas::{
     Code, Failure, MachineName, Owner, Site, TemplateId, Time,
     fleet::{
-        FleetChange, FleetPlan, FleetRequest, FleetSpec, FleetView, Fleets, PlannedFleet, Status, Summary,
+        FleetChange, FleetPlan, FleetRequest, FleetSpec, FleetView, Fleets, PlannedFleet, RevisionList,
+        Revisions, StateTest, Status, Summary,
     },
     internal::{
         fleets::{ChangeFleet, Inquire, Review, ReviewFleet, TemplatesInUse},
-        resolve::Pin,
+        resolve::{Markets, Pin},
     },
     query::{Change, Drift, Machines, Remedy, Verb},
-    request::{Apply, MapEntry, Provision, Submission},
+    request::{Apply, MapEntry, Provision, RollTask, Submission},
     subject::token,
 };
 
 use crate::{
     change::{self, Found, Obstacles, Resolved},
-    health_check,
-    record::{Fleet, Job, Mode, Revision, Template},
-    remedies::Remedies,
-    report,
-};
-
-use crate::{
     findings::{sort_out, with_findings},
+    health_check,
     health_check::Reachable,
     plan,
-    record::State,
-    roll,
-};
-use natron_schemas::{
-    fleet::{RevisionList, Revisions, StateTest},
-    internal::resolve::Markets,
-    request::RollTask,
+    record::{Fleet, Job, Mode, Revision, State, Template},
+    remedies::Remedies,
+    report, roll,
 };
 
 /// Keeps a plan's request small.
@@ -52,11 +43,11 @@ pub struct Calls {
     store: Store<Fleet>,
     /// Cancelled once the services act. A local stack that only answers questions looks after no fleet.
     awake: CancellationToken,
-    state_timeout: std::time::Duration,
+    state_timeout: Duration,
 }
 
 impl Calls {
-    pub fn new(bus: &Bus, awake: CancellationToken, state_timeout: std::time::Duration) -> Self {
+    pub fn new(bus: &Bus, awake: CancellationToken, state_timeout: Duration) -> Self {
         Self {
             bus: bus.clone(),
             client: Client::on(bus.clone()),

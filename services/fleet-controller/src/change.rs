@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
     Asset, Code, Failure, JobId, MachineName, Time,
-    fleet::{FleetChange, FleetRequest, FleetSpec, Health},
+    fleet::{FleetChange, FleetRequest, FleetSpec, Health, Outcome, RollAction},
     internal::{fleets::Review, machine::protection_of},
     query::Drift,
 };
 
-use crate::record::{Backoff, Fleet, Job, Member, Mode, Revision, Stage, State, Template, Update};
-
-use crate::record::UpdateKind;
-use natron_schemas::fleet::{Outcome, RollAction};
+use crate::record::{
+    Backoff, Fleet, Job, Member, Mode, Revision, Stage, State, Template, Update, UpdateKind,
+};
 
 const MAX_JOBS: usize = 64;
 

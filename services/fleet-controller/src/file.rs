@@ -1,13 +1,13 @@
 //! Fleet files, with the line of each mistake.
 
-use natron_salt_config::{Node, Origin, Problem};
+use natron_salt_config::{Node, Origin, Problem, Value};
 use natron_schemas::{
     JobId,
-    fleet::{Drain, FleetChange, FleetRequest, FleetSpec, Health, MAX_COUNT, Repair, Rollout},
+    fleet::{
+        Count, Drain, FleetChange, FleetRequest, FleetSpec, Health, MAX_COUNT, Repair, Rollout, Spot, Window,
+    },
 };
 use serde::de::DeserializeOwned;
-
-use natron_schemas::fleet::{Count, Spot, Window};
 
 const GUARDS: [&str; 5] = ["protect", "health", "function", "drain", "window"];
 
@@ -184,7 +184,7 @@ impl<'a> Fields<'a> {
     fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Problem> {
         let read = |node: &Node| {
             // As it was spelt, so that `soak: 1.000` is not taken for 1.
-            let is_fraction = matches!(node.value, natron_salt_config::Value::Float(_));
+            let is_fraction = matches!(node.value, Value::Float(_));
             serde_json::from_value(if is_fraction { node.text().into() } else { node.to_json() })
                 .map_err(|why| Problem::at(&node.origin, format!("`{key}`: {why}")))
         };

@@ -1,16 +1,16 @@
 //! A fleet's health check. Its arguments may hold a password, so the record has them only sealed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use natron_bus::Bus;
 use natron_schemas::{
     Failure,
     fleet::{Health, HealthArguments},
-    internal::bridge::{CheckMinions, RunJob},
+    internal::bridge::{CheckMinions, RunJob, Target},
 };
 
 /// How long a minion can take to find a master that has restarted.
-pub const RECONNECT_TIME: std::time::Duration = std::time::Duration::from_secs(90);
+pub const RECONNECT_TIME: Duration = Duration::from_secs(90);
 use natron_bus::masters::PATIENCE_WITH_ONE_OF_SEVERAL;
 use natron_schemas::{
     Masters,
@@ -18,7 +18,7 @@ use natron_schemas::{
 };
 
 /// What a machine that has been started gets on top of `health.timeout`, while its minion is silent.
-pub const BOOT_TIME: std::time::Duration = std::time::Duration::from_secs(300);
+pub const BOOT_TIME: Duration = Duration::from_secs(300);
 const PING_SECONDS: u64 = 10;
 const FUNCTION_SECONDS: u64 = 15;
 
@@ -52,7 +52,7 @@ impl Reachable {
     }
 
     /// With no `state`, the highstate.
-    pub fn state_job(&self, state: Option<String>, timeout: std::time::Duration) -> RunJob {
+    pub fn state_job(&self, state: Option<String>, timeout: Duration) -> RunJob {
         RunJob {
             args: Vec::from_iter(state.map(Into::into)),
             kwargs: [("queue".to_owned(), true.into())].into_iter().collect(),
@@ -111,7 +111,7 @@ async fn run_through(
         outcome.map_err(|failure| failure.context(format!("{master} cannot be asked")))
     };
     let silent = check(ping.clone()).await?;
-    let natron_schemas::internal::bridge::Target::Minions(mut minions) = ping.target else {
+    let Target::Minions(mut minions) = ping.target else {
         return Ok(Findings { silent, failing: BTreeMap::new() });
     };
     minions.retain(|minion| !silent.contains_key(minion));

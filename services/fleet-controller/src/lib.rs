@@ -35,9 +35,12 @@ mod view;
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use natron_bus::{Bucket, reseal::Need};
+use natron_bus::{Bucket, Bus, reseal::Need};
 use natron_runtime::{Context, Delivery, Lease, MachineWatch, Queue};
-use natron_schemas::internal::{fleets, groups::CheckGroups};
+use natron_schemas::{
+    Failure,
+    internal::{fleets, groups::CheckGroups},
+};
 
 use crate::{calls::Calls, observe::Observer, settings::Settings};
 
@@ -91,7 +94,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
 }
 
 /// Whether any fleet needs looking after.
-pub async fn has_fleets(bus: &natron_bus::Bus) -> Result<bool, natron_schemas::Failure> {
+pub async fn has_fleets(bus: &Bus) -> Result<bool, Failure> {
     let fleets = bus.store::<record::Fleet>(Bucket::Fleets).records().await?.records;
     Ok(fleets.iter().any(|fleet| fleet.mode != record::Mode::Destroyed))
 }

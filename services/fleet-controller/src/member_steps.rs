@@ -1,6 +1,6 @@
 //! The steps of a machine's life cycle that need its balancers or its fleet's policy.
 
-use std::time::Duration;
+use std::{cmp::Ordering, time::Duration};
 
 use natron_bus::{Bucket, Bus, Start, Stream};
 use natron_schemas::{
@@ -50,11 +50,11 @@ impl Steps {
         let bus = &self.observer.bus;
         let Some(machine) = bus.machine(&command.step_id.machine).await? else { return Ok(()) };
         match machine.step_id().cmp(&command.step_id) {
-            std::cmp::Ordering::Greater => return Ok(()),
-            std::cmp::Ordering::Less => {
+            Ordering::Greater => return Ok(()),
+            Ordering::Less => {
                 return Err(Failure::new(Code::Unavailable, "the machine's record lags"));
             }
-            std::cmp::Ordering::Equal => {}
+            Ordering::Equal => {}
         }
         let fleet = match machine.owner().fleet_name() {
             Some(name) => bus.store::<Fleet>(Bucket::Fleets).record(&token(name)).await?,

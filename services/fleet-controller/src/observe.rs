@@ -8,7 +8,7 @@ use std::{
 use natron_bus::{Bus, Records};
 use natron_runtime::MachineWatch;
 use natron_schemas::{
-    Code, Failure, Instance, InstanceState, MachineName, Owner, Placement, Site, Span, Time,
+    Code, Failure, Instance, InstanceState, MachineName, MasterName, Owner, Placement, Site, Span, Time,
     internal::{
         bridge::DescribeMaster,
         cloud::{List, Selection},
@@ -246,7 +246,7 @@ async fn ask_minions(
         && is_thorough
         && fleet.tally(|it| it.is_being_updated()) == 0
     {
-        let ask = async |master: natron_schemas::MasterName| {
+        let ask = async |master: MasterName| {
             let context = format!("{} cannot be asked", master.in_words());
             bus.call(&DescribeMaster { master })
                 .await?

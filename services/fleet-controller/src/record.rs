@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use natron_schemas::{
-    Failure, JobId, MachineName, Owner, Settings, Site, TemplateId, Time, fleet::FleetSpec,
+    Failure, JobId, MachineName, Masters, Owner, Settings, Site, TemplateId, Time,
+    fleet::{FleetSpec, RollAction},
+    internal::{balancer::Balancer, resolve::Markets},
+    is_default,
     request::Submission,
 };
 use serde::{Deserialize, Serialize};
-
-use natron_schemas::is_default;
 
 /// Saved in one revision-checked write.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -74,7 +75,7 @@ pub struct Revision {
 /// What `fleet roll` has asked for, until every member has had it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Roll {
-    pub action: natron_schemas::fleet::RollAction,
+    pub action: RollAction,
     pub canaries_have_passed: bool,
     /// It is what has paused the fleet.
     pub has_failed: bool,
@@ -106,12 +107,12 @@ pub struct Template {
     pub sizes: Vec<String>,
     pub has_minions: bool,
     #[serde(default)]
-    pub masters: natron_schemas::Masters,
+    pub masters: Masters,
     #[serde(default)]
-    pub balancers: Vec<natron_schemas::internal::balancer::Balancer>,
+    pub balancers: Vec<Balancer>,
     /// Only if the spec has `spot`.
     #[serde(default)]
-    pub markets: Option<natron_schemas::internal::resolve::Markets>,
+    pub markets: Option<Markets>,
     pub protect: bool,
 }
 

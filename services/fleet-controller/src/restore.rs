@@ -1,7 +1,7 @@
 //! A fleet's record from a backup, which may be far behind the cloud.
 
 use natron_bus::{Bucket, Bus, Written, decode_record};
-use natron_schemas::{Failure, Owner};
+use natron_schemas::{Failure, Owner, Time};
 
 use crate::record::{Fleet, Mode};
 
@@ -24,7 +24,7 @@ pub async fn fleet(
     fleet.members.retain(|_, member| member.state.is_in_service() && member.update.is_none());
     fleet.interrupted.clear();
     // The ids of its jobs derive from this, and the next ones may have been used since.
-    fleet.created = natron_schemas::Time::now();
+    fleet.created = Time::now();
     fleet.scale(fleet.current.count.max(living(&fleet.owner()) as u32));
     let store = bus.store::<Fleet>(Bucket::Fleets);
     let known = store.for_update(key).await?;

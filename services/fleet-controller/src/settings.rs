@@ -6,6 +6,7 @@ use natron_bus::Bus;
 use natron_schemas::{
     Code, Driver, Failure, Owner, Site,
     internal::{
+        deploy::STATE_TIMEOUT_SECONDS,
         groups::{GroupSettings, ResolveGroup, ResolvedGroup},
         notices::QueueSettings,
         resolve::Sites,
@@ -40,12 +41,8 @@ impl Settings {
         }
         let sweep =
             Duration::from_secs(block.get("sweep_seconds")?.filter(|seconds| *seconds > 0).unwrap_or(120));
-        let state_timeout = Duration::from_secs(
-            block
-                .get("state_timeout")?
-                .unwrap_or(natron_schemas::internal::deploy::STATE_TIMEOUT_SECONDS)
-                .into(),
-        );
+        let state_timeout =
+            Duration::from_secs(block.get("state_timeout")?.unwrap_or(STATE_TIMEOUT_SECONDS).into());
         Ok(Self { groups, queues, sweep, state_timeout })
     }
 

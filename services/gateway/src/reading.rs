@@ -2,18 +2,20 @@
 //!
 //! Every question that needs the right `read` is asked through [`Caller::read`], so none can skip its filter.
 
+use std::collections::HashSet;
+
 use natron_access::Scope;
 use natron_client::{UNPAGED, results::Logs};
 use natron_schemas::{
     Call, Code, Failure, JobId, MachineName,
     access::Intent,
-    fleet::{FleetChange, FleetPlan, Fleets, Names},
+    fleet::{FleetChange, FleetPlan, Fleets, Names, Revisions},
     history::History,
     internal::{
         bridge::{ListKeys, Ping},
         gateway::JobsInReach,
         groups::GroupUserData,
-        resolve::Sites,
+        resolve::{ListMasters, Sites},
     },
     query::{
         Change, Config, Explain, Inspect, JobView, Jobs, MachinePage, MachineView, Machines, Plan, PlanPage,
@@ -217,13 +219,13 @@ impl Readable for Fleets {
     }
 }
 
-impl Readable for natron_schemas::internal::resolve::ListMasters {
+impl Readable for ListMasters {
     async fn read_within(self, caller: &Caller, _: &Scope) -> Result<Self::Reply, Failure> {
         caller.client.query(&self).await
     }
 }
 
-impl Readable for natron_schemas::fleet::Revisions {
+impl Readable for Revisions {
     async fn read_within(self, caller: &Caller, scope: &Scope) -> Result<Self::Reply, Failure> {
         Fleets { name: Some(self.name.clone()) }.read_within(caller, scope).await?;
         caller.client.query(&self).await
@@ -251,7 +253,7 @@ impl Readable for Ping {
     async fn read_within(mut self, caller: &Caller, scope: &Scope) -> Result<Self::Reply, Failure> {
         let records = Machines { records_only: true, limit: UNPAGED, ..Machines::default() };
         let own = records.read_within(caller, scope).await?.machines;
-        let own: std::collections::HashSet<_> = own.into_iter().filter_map(|it| it.minion).collect();
+        let own: HashSet<_> = own.into_iter().filter_map(|it| it.minion).collect();
         self.minions.retain(|minion| own.contains(minion));
         caller.client.query(&self).await
     }

@@ -8,7 +8,7 @@ use natron_schemas::{
     Code, Digest, Failure,
     event::Event,
     internal::{
-        bridge::{AcceptKey, RunJob},
+        bridge::{AcceptKey, JobResult, RunJob},
         deploy::{Deploy, Enrol, Method, step},
     },
     salt::SaltEvent,
@@ -206,7 +206,7 @@ impl<'a> Enrolment<'a> {
         }
     }
 
-    pub async fn run_job(&self, job: RunJob) -> Result<natron_schemas::internal::bridge::JobResult, Failure> {
+    pub async fn run_job(&self, job: RunJob) -> Result<JobResult, Failure> {
         self.await_master(|| self.bus.run_job(&self.order.enrolment.masters, job.clone())).await
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use natron_schemas::{
-    Failure, JobId,
+    Code, Failure, JobId,
     internal::{
         deploy::{self, Enrol, RemoveKeyFromNewMaster},
         fact::{Answer, Fact},
@@ -30,7 +30,7 @@ impl Registrar {
         let what = format!("the key of {} remains on {}", order.minion, order.master.name);
         let outcome = tokio::select! {
             outcome = within(TIMEOUT, &what, self.remove_over_ssh(order)) => outcome,
-            () = master_ends => Err(Failure::new(natron_schemas::Code::Unavailable, what.clone())),
+            () = master_ends => Err(Failure::new(Code::Unavailable, what.clone())),
         };
         let answer = match outcome {
             Err(failure) if self.lasting_master(order).await?.is_some() => Answer::Failed(failure),

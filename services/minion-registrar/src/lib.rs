@@ -28,7 +28,7 @@ use natron_schemas::{
     Code, Failure,
     internal::{
         StepId,
-        deploy::{BOOTSTRAP_SHA256, BOOTSTRAP_URL, Enrol, RegistrarCommand},
+        deploy::{BOOTSTRAP_SHA256, BOOTSTRAP_URL, Enrol, RegistrarCommand, STATE_TIMEOUT_SECONDS},
         fact::{Answer, Fact},
     },
     subject,
@@ -59,7 +59,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         pinned_script: Download::new(BOOTSTRAP_URL, BOOTSTRAP_SHA256),
         installers: Installers::default(),
         minion_timeout: seconds("minion_timeout", DEFAULT_MINION_TIMEOUT)?,
-        state_timeout: seconds("state_timeout", natron_schemas::internal::deploy::STATE_TIMEOUT_SECONDS)?,
+        state_timeout: seconds("state_timeout", STATE_TIMEOUT_SECONDS)?,
     });
     let concurrency = context.settings.get("enrol_concurrency")?.map_or(DEFAULT_CONCURRENCY, NonZero::get);
     context.consume(Queue::commands(subject::REGISTRAR_QUEUE, concurrency), move |work: Delivery<_>| {

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use natron_schemas::{Audience, MachineName, Sealable, Sealed, Settings, internal::bridge::Target};
+use natron_schemas::{
+    Audience, MachineName, Masters, Sealable, Sealed, Settings, fleet::RollAction, internal::bridge::Target,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -60,7 +62,7 @@ pub enum Action {
     Roll {
         fleet: String,
         state: Option<String>,
-        action: Option<natron_schemas::fleet::RollAction>,
+        action: Option<RollAction>,
     },
     Salt(SaltJob),
     Publish {
@@ -74,7 +76,7 @@ pub enum Action {
 pub struct SaltJob {
     /// Any of them that reaches the target runs the job.
     #[serde(default)]
-    pub masters: natron_schemas::Masters,
+    pub masters: Masters,
     pub target: Target,
     pub function: String,
     #[serde(default)]

@@ -2,7 +2,7 @@
 
 use natron_bus::{Bus, Start, Stream};
 use natron_schemas::{
-    Digest, Failure, Time, codec,
+    Digest, Failure, Masters, Time, codec,
     event::{Event, Kind},
     interruption::Interrupting,
     salt::SaltEvent,
@@ -22,7 +22,7 @@ pub struct Trigger {
     /// The minion that the master vouches for.
     pub sender: Option<String>,
     /// The master that a Salt event comes from, or those of the machine that Natron's is about.
-    pub masters: natron_schemas::Masters,
+    pub masters: Masters,
     pub time: Time,
     /// Whether it is Natron's. The tag cannot tell: a minion can fire `natron/vanished` too.
     pub own: bool,

@@ -16,7 +16,7 @@ use futures::future::BoxFuture;
 use natron_bus::{Bus, Stream};
 use natron_runtime::{Context, Delivery, HandlerError, Queue};
 use natron_schemas::{
-    Code, Failure,
+    Code, Failure, MasterName,
     event::{Event, Kind},
     internal::{
         bridge::{self, DescribeMaster, KeyCommand},
@@ -123,7 +123,7 @@ pub fn minion_in_key(key: &str) -> Option<&str> {
     (key != naming::NOTE).then(|| key.split_once(".at.").map_or(key, |(minion, _)| minion))
 }
 
-fn consumer_of(work: &str, master: &natron_schemas::MasterName) -> String {
+fn consumer_of(work: &str, master: &MasterName) -> String {
     if master.is_named() { format!("{work}_{master}") } else { work.into() }
 }
 

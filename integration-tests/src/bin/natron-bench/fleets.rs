@@ -20,10 +20,13 @@ fn declare(stack: &Stack, count: usize, size: &str) -> Result<()> {
     )
 }
 
-pub async fn at_rest() -> Result<()> {
-    println!("A fleet of 1,000 at rest, for two sweeps");
+/// `settings` is more YAML for the members' profile.
+pub async fn at_rest(settings: &str) -> Result<()> {
+    println!("A fleet of 1,000 at rest, for two sweeps {settings}");
     let sim = Sim::start()?;
+    sim.target_group("web", |_| {});
     let mut stack = Stack::plain(&sim)?;
+    stack.add_profile("web", "aws", settings)?;
     stack.write("cloud", "natron: {ec2_pacing: false}")?;
     stack.start_bus().await?;
     let others = stack.serve_all_but(&["fleet-controller"]).await?;
@@ -61,5 +64,26 @@ pub async fn rollout() -> Result<()> {
     let seconds = began.elapsed().as_secs_f64();
     let updated = sim.live_instances().iter().filter(|instance| instance.size == "m5.large").count();
     println!("  {seconds:.1} s, {updated} updated; {:.2} times the floor", seconds / floor);
+    Ok(())
+}
+
+pub async fn state_rollout() -> Result<()> {
+    const STATES: Duration = Duration::from_secs(30);
+    // The canary runs its states, and then four batches do.
+    let floor = 5.0 * STATES.as_secs_f64();
+    println!("A highstate of 30 s on 200 members, with one canary and batches of 25%");
+    let (_sim, mut stack) = throttled()?;
+    stack.write("cloud", "minion: {master: salt}")?;
+    stack.add_profile("web", "aws", "deploy: True\nenroll: user-data")?;
+    stack.start_bus().await?;
+    let _services = stack.serve_all_but(&["minion-registrar", "salt-bridge"]).await?;
+    let runs = crate::stand_in::for_salt(stack.bus().await?, STATES).await?;
+    stack.write("web.fleet", "web: {profile: web, count: 200, names: 'web-{id}'}")?;
+    natron(&stack, "fleet apply -y web.fleet").await?;
+    let began = Instant::now();
+    natron(&stack, "fleet roll web -y").await?;
+    let seconds = began.elapsed().as_secs_f64();
+    let runs = runs.load(std::sync::atomic::Ordering::Relaxed);
+    println!("  {seconds:.1} s, {runs} highstates; {:.2} times the floor", seconds / floor);
     Ok(())
 }

@@ -13,6 +13,7 @@ mod peers;
 mod profiles;
 mod provisioning;
 mod scale;
+mod stand_in;
 mod writes;
 
 use std::path::PathBuf;
@@ -58,6 +59,8 @@ enum Case {
     Backup,
     FleetAtRest,
     Rollout,
+    StateRollout,
+    Balanced,
     Notice,
     Joining,
     Page,
@@ -84,8 +87,10 @@ async fn main() -> Result<()> {
             Case::Coordinators => scale::coordinators().await?,
             Case::Neighbour => provisioning::neighbour().await?,
             Case::Registrars => enrolment::registrars().await?,
-            Case::FleetAtRest => fleets::at_rest().await?,
+            Case::FleetAtRest => fleets::at_rest("").await?,
             Case::Rollout => fleets::rollout().await?,
+            Case::StateRollout => fleets::state_rollout().await?,
+            Case::Balanced => fleets::at_rest("balancers: [target_group: web]").await?,
             Case::Notice => groups::notice().await?,
             Case::Joining => groups::joining().await?,
             Case::Page => gateway::page().await?,

@@ -7,14 +7,14 @@ use futures::future::try_join_all;
 use natron_lab::{
     guests::Image,
     master::{Master, Salt},
-    sim::{QUEUE, Sim},
+    sim::{Instance, QUEUE, Sim},
     stack::{Process, eventually, free_port},
     testbed::Testbed,
 };
 
 use crate::fleets::await_status;
 
-const EXAMPLE: [(&str, &str); 3] = [
+pub const EXAMPLE: [(&str, &str); 3] = [
     ("join.sls", include_str!("../../../../deploy/examples/haproxy/join.sls")),
     ("leave.sls", include_str!("../../../../deploy/examples/haproxy/leave.sls")),
     ("member.py", include_str!("../../../../deploy/examples/haproxy/member.py")),
@@ -142,9 +142,8 @@ impl Shop {
 
     fn versions(&self) -> Vec<String> {
         let Testbed { sim, guests, .. } = &self.testbed;
-        let read = |instance: natron_lab::sim::Instance| {
-            Some(guests.read(&instance.id, "/srv/version").ok()?.trim().to_owned())
-        };
+        let read =
+            |instance: Instance| Some(guests.read(&instance.id, "/srv/version").ok()?.trim().to_owned());
         let mut versions = Vec::from_iter(sim.live_instances().into_iter().filter_map(read));
         versions.sort();
         versions

@@ -1,6 +1,6 @@
 //! Target groups and Route 53, on the simulator and on moto. `haproxy` has a real balancer under load.
 
-mod haproxy;
+pub mod haproxy;
 
 use std::time::Duration;
 

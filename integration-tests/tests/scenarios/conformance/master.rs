@@ -1,11 +1,14 @@
 //! Takes the bridge's place: it notes the keys that are accepted, and every accepted minion answers.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use natron_bus::{Bus, Settings};
 use natron_runtime::{Context, Delivery, Environment, Queue};
 use natron_schemas::{
+    MasterName,
     internal::{
         bridge::{self, AcceptKey, DescribeMaster, JobResult, MinionReturn, RemoveKey, RunJob, Target},
         fact::{Answer, Fact},
@@ -34,14 +37,15 @@ pub async fn start(bus: Bus) -> Keys {
             event_socket_error: None,
         })
     };
-    context.answer(describe).await.unwrap();
+    let unnamed = MasterName::default();
+    context.answer_for(&unnamed, describe).await.unwrap();
 
     let accepted = keys.clone();
     let accept = move |key: AcceptKey| {
         accepted.lock().unwrap().insert(key.minion, key.public_key);
         async { Ok(()) }
     };
-    context.answer(accept).await.unwrap();
+    context.answer_for(&unnamed, accept).await.unwrap();
 
     let accepted = keys.clone();
     let run = move |job: RunJob| {
@@ -54,7 +58,7 @@ pub async fn start(bus: Bus) -> Keys {
             .collect();
         async { Ok(JobResult { jid: "1".into(), returns, silent }) }
     };
-    context.answer(run).await.unwrap();
+    context.answer_for(&unnamed, run).await.unwrap();
 
     let accepted = keys.clone();
     context.consume(Queue::commands(subject::BRIDGE_QUEUE, 8), move |work: Delivery<RemoveKey>| {

@@ -6,6 +6,7 @@ mod steering;
 use std::time::Duration;
 
 use anyhow::Result;
+use natron_bus::{Bucket, Stream};
 use natron_lab::{
     query::Query,
     sim::{Calls, Sim},
@@ -217,12 +218,12 @@ async fn any_client_and_any_rule_can_steer_a_fleet() -> Result<()> {
         served.send("fleet", json!({"job": "make", "name": "web", "change": {"apply": spec}})).await?;
         assert_eq!(served.finished("make").await?.ok, Some(true));
     }
-    let rule = "grow: {on: app/busy, do: [scale: {fleet: web, by: '{{ data.data.more }}', max: 3}]}";
+    let rule = "grow: {on: app/busy, do: [scale: {fleet: web, by: '{{ data.data.more }}', max: 3}, roll: {fleet: web, action: replace}]}";
     crate::reactor::write_rules(&served.stack, rule)?;
     let is_loaded = async || {
         served
             .bus
-            .store::<Value>(natron_bus::Bucket::Relay)
+            .store::<Value>(Bucket::Relay)
             .scan(">")
             .await
             .ok()
@@ -231,7 +232,7 @@ async fn any_client_and_any_rule_can_steer_a_fleet() -> Result<()> {
     eventually("the rule", is_loaded).await?;
     crate::reactor::fire(&served.bus, "app/busy", json!({"more": 5})).await?;
     assert_eq!(crate::reactor::settled(&served.bus, "grow", 1).await?[0].error, None);
-    assert_eq!(living(&served.sim).len(), 3);
+    assert_eq!((living(&served.sim).len(), served.sim.instances().len()), (3, 6));
 
     served.sim.behave(|cloud| cloud.boot_time = Duration::from_secs(600));
     served.send("fleet", json!({"job": "slow", "name": "web", "change": {"scale": 4}})).await?;
@@ -270,7 +271,7 @@ async fn a_numbered_member_keeps_its_disk_and_address_through_a_rollout() -> Res
 #[tokio::test]
 async fn a_template_goes_once_nothing_refers_to_it() -> Result<()> {
     let Served { stack, bus, services: _services, .. } = &Served::with_cloud_file(QUICK).await?;
-    let stored = async || bus.backlog(natron_bus::Stream::Of(natron_bus::Bucket::Templates)).await.ok();
+    let stored = async || bus.backlog(Stream::Of(Bucket::Templates)).await.ok();
     declare(stack, "web{n}", "")?;
     stack.run("fleet apply -y web.fleet").await?.ok();
     stack.run("create web lone").await?.ok();

@@ -115,7 +115,22 @@ def team(browser, url, hostile):
     ends(page, "ok")
     page.goto(f"{url}/fleets/shop")
     expect(page.get_by_role("region", name="History")).to_contain_text("scale to 2")
+    for verb, status in [("Pause", "paused"), ("Resume", "steady"), ("Roll back", "steady"), ("Roll", "steady")]:
+        page.get_by_label("What to roll").select_option("replace")
+        click(page, f"{verb}…")
+        page.locator("form[action='/run'] button").click()
+        ends(page, "ok")
+        page.goto(f"{url}/fleets/shop")
+        expect(page.locator("main .badge").first).to_have_text(status)
+    expect(page.get_by_role("region", name="Revisions")).to_contain_text("rolled back")
+    expect(page.get_by_role("region", name="History")).to_contain_text("roll replace")
     look(page, "fleet")
+
+    for verb in ["Stop", "Start"]:
+        page.goto(f"{url}/machines/db2")
+        click(page, f"{verb}…")
+        click(page, f"{verb} db2")
+        ends(page, "ok")
     for name, text in [("Rules", "natron/ready"), ("Jobs", "ada@example.org"), ("History", "fleet:shop")]:
         click(page, name, "link")
         expect(page.locator("main table").last).to_contain_text(text)

@@ -58,6 +58,9 @@ async fn people_sign_in_with_a_provider_and_change_what_their_groups_may() -> Re
     stack.add_profile("db", "europe", "size: m5.large")?;
     stack.write("shop.fleet", "shop: {profile: web, count: 3, names: 'shop{n}'}")?;
     stack.run("fleet apply -y shop.fleet").await?.ok();
+    stack
+        .write("shop.fleet", "shop: {profile: web, count: 3, names: 'shop{n}', overrides: {tag: {a: b}}}")?;
+    stack.run("fleet apply -y shop.fleet").await?.ok();
     stack.run("create db db1 db2").await?.ok();
     stack.add_profile("db", "europe", "size: t3.large")?;
     sim.add_instance("us-east-1", HOSTILE)?;

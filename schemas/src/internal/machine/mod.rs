@@ -3,11 +3,13 @@
 mod service;
 mod status;
 
-pub use self::service::Service;
-pub use self::status::{Assets, Cause, Existing, Master, Minion, Naming, Phase, Status, Teardown, Work};
-use super::balancer::{Balancer, Withdrawal};
+pub use self::{
+    service::Service,
+    status::{Assets, Cause, Existing, Master, Minion, Naming, Phase, Status, Teardown, Work},
+};
 use super::{
     StepId,
+    balancer::{Balancer, Withdrawal},
     cloud::LaunchSettings,
     fact::Order,
     inventory::{NameCheck, Target, name_mismatch},

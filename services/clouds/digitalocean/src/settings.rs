@@ -1,9 +1,10 @@
 //! salt-cloud's DigitalOcean keys, read into launch settings.
 
-use crate::spec::{Dns, Settings};
 use natron_salt_config::{Node, Problem, Provider};
 use natron_schemas::{Code, Driver, Secret, Site, internal::cloud::LaunchSettings};
 use natron_settings::{CloudSettings, EXAMPLE, NewMachine, Regions, Section, section::shown};
+
+use crate::spec::{Dns, Settings};
 
 pub static SETTINGS: CloudSettings = CloudSettings {
     driver: Driver::DIGITALOCEAN,

@@ -1,7 +1,7 @@
 //! The `minion`, `grains` and `master` files: what the user wrote and what enrolment needs, nothing else.
 
 use natron_salt_config::{Node, Origin, Problem};
-use natron_schemas::MachineName;
+use natron_schemas::{MachineName, Masters};
 use natron_settings::section::shown;
 use serde_json::json;
 
@@ -28,7 +28,7 @@ pub struct SaltFiles {
     /// Whether the key is accepted on masters that exist.
     pub local_master: bool,
     /// Which those are.
-    pub masters: natron_schemas::Masters,
+    pub masters: Masters,
     /// The new master that accepts it instead. If `minion` names no master, the registrar adds its address.
     pub new_master: Option<MachineName>,
 }

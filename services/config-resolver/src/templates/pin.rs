@@ -1,17 +1,19 @@
 //! The templates of fleets' revisions. They hold a copy of the profile, so that later edits do not reach the members.
 
-use std::collections::HashMap;
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use natron_salt_config::{Node, Origin, Problem, Profile};
-use natron_schemas::{Code, Failure, Settings, TemplateId, request::MapEntry};
-use natron_settings::sdb;
+use natron_schemas::{Code, Failure, Settings, TemplateId, internal::resolve::Markets, request::MapEntry};
+use natron_settings::{SpotSetting, sdb};
 
 use super::{Drafts, ProfileCopy, Reader, Template};
-use crate::config::Config;
-use crate::entry::{self, Entry};
-use crate::inputs::{Attachments, Input};
-use crate::{clouds, machine::Machine};
+use crate::{
+    clouds,
+    config::Config,
+    entry::{self, Entry},
+    inputs::{Attachments, Input},
+    machine::Machine,
+};
 
 /// A revision's template, ready for resolving.
 #[derive(Clone)]
@@ -99,12 +101,12 @@ pub fn sizes(machine: &Machine) -> Vec<String> {
 }
 
 /// A profile's own terms for spot instances, such as the highest price, hold for a fleet's too.
-pub fn markets(machine: &Machine) -> Option<natron_schemas::internal::resolve::Markets> {
-    let natron_settings::SpotSetting { key, usual } = clouds::of_driver(machine.site.driver)?.spot?;
+pub fn markets(machine: &Machine) -> Option<Markets> {
+    let SpotSetting { key, usual } = clouds::of_driver(machine.site.driver)?.spot?;
     let mut spot = Settings::new();
     if machine.settings.get(key).is_none() {
         spot.insert(key.into(), usual());
     }
     let on_demand = Settings::from_iter([(key.into(), serde_json::Value::Null)]);
-    Some(natron_schemas::internal::resolve::Markets { spot, on_demand })
+    Some(Markets { spot, on_demand })
 }

@@ -20,6 +20,8 @@ fn a_request_reaches_no_credential_endpoint_or_file_of_the_server() {
         json!({"variables": {"a": "sdb://env/HOME"}}),
         json!({"defaults": {"ssh_host": "elsewhere"}}),
         json!({"defaults": {"userdata_file": own}}),
+        json!({"balancers": [{"salt": {"target": "*", "join": "wipe", "leave": "wipe"}}]}),
+        json!({"defaults": {"balancers": {"salt": {"target": "*", "join": "wipe", "leave": "wipe"}}}}),
     ];
     for overrides in single.chain(others) {
         assert_eq!(

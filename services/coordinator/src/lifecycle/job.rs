@@ -13,9 +13,7 @@ use natron_schemas::{
 };
 
 use super::{Lifecycle, REMIND_EVERY, next_beat};
-use crate::record::{Command, Effect, Job, JobPhase};
-
-use crate::record::Tell;
+use crate::record::{Command, Effect, Job, JobPhase, Tell};
 
 /// Only a request that the bus has lost midway takes this long. Actions are run while the job is dispatched.
 const MAX_PLANNING_MINUTES: u32 = 30;

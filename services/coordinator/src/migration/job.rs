@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Bucket, Bus, Item, Written};
-use natron_schemas::{Code, Content, Failure, Instance, MachineName, event::Kind, internal::fact::Member};
+use natron_schemas::{
+    Bytes, Code, Content, Failure, Instance, MachineName, event::Kind, internal::fact::Member,
+};
 use rmpv::Value;
 
 use super::{
@@ -44,8 +46,7 @@ pub(super) async fn migrate(bus: &Bus) -> Result<Pass, Failure> {
 /// With its roster in line, for tests that prove that nothing of it is lost.
 pub fn convert_whole(stored: Value) -> Result<Vec<u8>, Failure> {
     let (mut record, members) = convert(stored)?;
-    record.state.roster =
-        Some(Content::Inline(natron_schemas::Bytes(natron_schemas::codec::encode(&members))));
+    record.state.roster = Some(Content::Inline(Bytes(natron_schemas::codec::encode(&members))));
     Ok(natron_schemas::codec::encode(&record))
 }
 

@@ -7,6 +7,7 @@ use natron_bus::{Bucket, Bus, Item, decode_record};
 use natron_schemas::{
     Code, Digest, Failure, Instance, JobId, LaunchId, MachineName, Owner, Placement, Sealed, TemplateId,
     Time,
+    event::Kind,
     internal::{
         deploy::NewMaster,
         fact::Order,
@@ -192,8 +193,7 @@ impl Flat {
         match status {
             Some(status) => {
                 // Format 1 had only the recent jobs.
-                let recent =
-                    || past.iter().rev().find(|past| past.outcome != natron_schemas::event::Kind::Exists);
+                let recent = || past.iter().rev().find(|past| past.outcome != Kind::Exists);
                 let spec = Spec {
                     placement: self.placement?,
                     profile: self.profile,

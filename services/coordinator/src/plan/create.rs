@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use natron_schemas::{
     Code, Failure, JobId, MachineName, codec,
     internal::{
+        balancer::Balancer,
         cloud::{List, Listing, Prepared, Selection},
         fact::Order,
         machine::{MachineRecord, Status},
@@ -15,8 +16,6 @@ use natron_schemas::{
 };
 
 use super::{Create, KnownRecords, Plan, Purpose, Task};
-
-use natron_schemas::internal::balancer::Balancer;
 
 /// A record holds its order, and parts of it again in its state and in a command.
 const MAX_ORDER_BYTES: usize = 320 * 1024;

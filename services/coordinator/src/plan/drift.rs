@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use natron_schemas::{
     Digest, Driver, Instance, MachineName, Placement, Sealed, Span, TemplateId,
     internal::{
+        balancer::Balancer,
         cloud::{Compare, Comparison, LaunchSettings},
         fact::Order,
         machine::Spec,
@@ -150,10 +151,7 @@ impl<'a> DriftSearch<'a> {
 
 /// A map gives protection, and never lifts it.
 fn policy_changes(spec: Option<&Spec>, order: &Order) -> Drift {
-    let mut drift = natron_schemas::internal::balancer::Balancer::drift(
-        spec.map_or(&[], |spec| &spec.balancers),
-        &order.balancers,
-    );
+    let mut drift = Balancer::drift(spec.map_or(&[], |spec| &spec.balancers), &order.balancers);
     if order.protect && !spec.is_some_and(|spec| spec.policy.protected) {
         drift.insert("protect".into(), Difference::new(false, true).in_place());
     }

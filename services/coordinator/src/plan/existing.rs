@@ -4,8 +4,10 @@ use natron_schemas::{
     Code, Failure, MachineName,
     internal::{
         inventory::{Located, Surveyed, Target},
+        machine::MachineRecord,
         resolve::SiteList,
     },
+    request::Roll,
 };
 
 use super::{KnownRecords, Plan, Subject, Task};
@@ -39,8 +41,8 @@ impl Plan {
         plan
     }
 
-    pub fn of_roll(roll: &natron_schemas::request::Roll, records: KnownRecords) -> Self {
-        let task = |record: natron_schemas::internal::machine::MachineRecord| match record.target() {
+    pub fn of_roll(roll: &Roll, records: KnownRecords) -> Self {
+        let task = |record: MachineRecord| match record.target() {
             Some(target) if record.owner() == roll.owner => Task::Roll(target, roll.task.clone()),
             _ => Task::Absent,
         };

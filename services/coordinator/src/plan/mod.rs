@@ -22,12 +22,13 @@ use std::collections::BTreeMap;
 use natron_schemas::{
     Code, Digest, Failure, Instance, MachineName, Owner, Placement, Sealed, Site,
     internal::{
+        balancer::CloudBalancer,
         fact::{Member, Order},
         inventory::Target,
         resolve::{Baseline, UnpreparedLaunch},
     },
     query::{AssetFate, Change, Drift, Preview, Verb},
-    request::Submission,
+    request::{RollTask, Submission},
 };
 
 pub use self::{
@@ -65,7 +66,7 @@ pub struct Plan {
     /// What has given way to a refusal since the machine is protected. The access rules still judge it.
     pub guarded: BTreeMap<MachineName, Task>,
     /// The clouds' balancers that its machines would join, each with where it is written.
-    pub balancers: BTreeMap<(Placement, natron_schemas::internal::balancer::CloudBalancer), String>,
+    pub balancers: BTreeMap<(Placement, CloudBalancer), String>,
     /// Whether it knows which of the machines to create exist.
     pub has_looked: bool,
 }
@@ -80,7 +81,7 @@ pub enum Task {
     Adopt(Target),
     Amend(Target),
     Forget(Target),
-    Roll(Target, natron_schemas::request::RollTask),
+    Roll(Target, RollTask),
     Act(Subject),
     /// To be destroyed if it exists, and it does not.
     Absent,

@@ -4,6 +4,7 @@ use futures::{StreamExt, stream};
 use natron_schemas::{
     Failure, JobId, MachineName,
     internal::{
+        balancer::DescribeTargets,
         cloud::{Listing, Prepare},
         inventory::{CheckNames, Survey},
         resolve::{Resolve, Resolved, UnpreparedLaunch, Wanted},
@@ -16,8 +17,6 @@ use crate::{
     Coordinator,
     plan::{Draft, NAMES_PER_CALL, Plan, Purpose, Unlaunchable, check_resolved, to_resolve},
 };
-
-use natron_schemas::internal::balancer::DescribeTargets;
 
 impl Coordinator {
     /// With `looks_ahead`, even a plan that is run at once finds out which machines exist.

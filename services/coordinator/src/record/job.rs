@@ -1,9 +1,11 @@
 //! One request and what has come of it.
 
-use natron_schemas::event::Kind;
 use std::{collections::BTreeMap, sync::Arc};
 
-use natron_schemas::{Digest, Failure, JobId, MachineName, Time, internal::fact::Member, is_default};
+use natron_schemas::{
+    Content, Digest, Failure, Instance, JobId, MachineName, Time, event::Kind, internal::fact::Member,
+    is_default,
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,7 +26,7 @@ pub struct Job {
     pub finished: Option<Time>,
     /// Where its members are stored. They never change, and can be far more than a record holds.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub roster: Option<natron_schemas::Content>,
+    pub roster: Option<Content>,
     /// Read from there before each step.
     #[serde(skip)]
     pub members: Arc<Roster>,
@@ -35,7 +37,7 @@ pub struct Job {
     pub first_member: Option<MachineName>,
     /// The instances of those members that are masters of others.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub masters: BTreeMap<MachineName, natron_schemas::Instance>,
+    pub masters: BTreeMap<MachineName, Instance>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_cancelled: bool,
     #[serde(default, skip_serializing_if = "is_default")]

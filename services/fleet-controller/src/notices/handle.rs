@@ -12,6 +12,8 @@ use natron_schemas::{
     event::Kind,
     fleet::Drain,
     internal::{
+        balancer::Withdrawal,
+        fact::{Fact, MachineFact},
         machine::{MachineRecord, Phase},
         notices::Notice,
     },
@@ -26,11 +28,6 @@ use crate::{
     reconcile::Warning,
     record::Fleet,
     settings::Settings,
-};
-
-use natron_schemas::internal::{
-    balancer::Withdrawal,
-    fact::{Fact, MachineFact},
 };
 
 /// The state goes on running after this.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use natron_schemas::{Instance, InstanceState, Time, internal::notices::Notice, interruption::Reason};
+use natron_schemas::{
+    Instance, InstanceState, Time, fleet::Window, internal::notices::Notice, interruption::Reason,
+};
 
 /// For clocks that differ, and for a cloud that is a little late.
 const SLACK: Duration = Duration::from_secs(60);
@@ -29,7 +31,7 @@ pub fn is_drain_due(notice: &Notice, takes: Duration, sweep: Duration, now: Time
 }
 
 /// Whether it is maintenance that the fleet's next window leaves time for. The cloud goes on showing it until then.
-pub fn can_wait(notice: &Notice, window: Option<&natron_schemas::fleet::Window>, now: Time) -> bool {
+pub fn can_wait(notice: &Notice, window: Option<&Window>, now: Time) -> bool {
     let Some(window) = window.filter(|window| notice.reason == Reason::Maintenance && !window.is_open(now))
     else {
         return false;

@@ -1,5 +1,7 @@
 //! The first members of a template, which must prove it before any other member is changed.
 
+use natron_schemas::fleet::Progress;
+
 use super::{
     capacity::{Names, stays},
     pass::Pass,
@@ -72,7 +74,7 @@ impl Pass<'_> {
         let serving = self.fleet.tally(|member| member.state == State::Healthy);
         let rollout = &current.spec.rollout;
         let count = self.fleet.count();
-        let progress = natron_schemas::fleet::Progress {
+        let progress = Progress {
             count,
             canaries_have_passed: false,
             under_way: rollout.canaries(count) - lacking,

@@ -9,12 +9,10 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use natron_schemas::{Code, Failure, MachineName, internal::machine::protection_of};
+use natron_schemas::{Code, Failure, MachineName, fleet::Progress, internal::machine::protection_of};
 
 use super::pass::Pass;
 use crate::record::{Member, Mode, State};
-
-use natron_schemas::fleet::Progress;
 
 pub type Names = BTreeSet<MachineName>;
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use natron_schemas::{Code, Failure, MachineName, fleet::OnFailure};
 
-use super::pass::{Condition, Pass, pause_after};
-use crate::record::{DrainNeed, Member, Mode, Revision, State};
-
-use super::trial::Verdict;
-use crate::record::{Renewal, Trial};
+use super::{
+    pass::{Condition, Pass, pause_after},
+    trial::Verdict,
+};
+use crate::record::{DrainNeed, Member, Mode, Renewal, Revision, State, Trial};
 
 /// A member that is lost sooner than this counts as a failure, so that one that keeps dying is not made again and again.
 pub const YOUNG: Duration = Duration::from_secs(600);

@@ -17,14 +17,14 @@ mod updates;
 
 use std::time::Duration;
 
-use natron_schemas::{Code, Failure, Time};
+use natron_schemas::{Code, Failure, Time, fleet::Outcome};
 
-pub use self::interruption::Warning;
 use self::pass::Pass;
-pub use self::pass::{Condition, JobErrors, Machine, Observation};
-use crate::record::{Fleet, Mode, Stage, State, Update};
-
-use crate::record::Trial;
+pub use self::{
+    interruption::Warning,
+    pass::{Condition, JobErrors, Machine, Observation},
+};
+use crate::record::{Fleet, Mode, Stage, State, Trial, Update};
 
 /// How long a job waits for a halted fleet. A master's restart must not fail it.
 const HALT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -93,7 +93,7 @@ fn note_progress(fleet: &mut Fleet) {
     }
 
     if is_rolled_out {
-        fleet.set_outcome(natron_schemas::fleet::Outcome::RolledOut);
+        fleet.set_outcome(Outcome::RolledOut);
     }
     fleet.end_roll_if_done();
     if fleet.is_complete() {

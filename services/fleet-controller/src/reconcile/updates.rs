@@ -4,24 +4,18 @@ use std::time::Duration;
 
 use natron_schemas::{
     Code, Failure, JobId, MachineName,
-    request::{Apply, Submission},
+    fleet::Progress,
+    request::{Apply, Roll, RollTask, Submission},
 };
 
 use super::{
     pass::{Condition, Pass},
     requests::MACHINES_PER_REQUEST,
+    trial::Verdict,
 };
-use crate::record::{Member, Mode, Stage, State, Update};
-
-use natron_schemas::{
-    fleet::Progress,
-    request::{Roll, RollTask},
-};
-
-use super::trial::Verdict;
 use crate::{
     health_check::BOOT_TIME,
-    record::{Trial, UpdateKind},
+    record::{Member, Mode, Stage, State, Trial, Update, UpdateKind},
     roll,
 };
 

@@ -1,7 +1,7 @@
 //! Fleets, rules and history: pages that show what one or two queries answer.
 
 use natron_schemas::{
-    fleet::Fleets,
+    fleet::{Fleets, Revisions},
     history::History,
     reactor::{Firings, Rules},
 };
@@ -25,11 +25,7 @@ pub async fn fleet(visitor: Visitor, name: Segment) -> Page {
         let changes =
             History { name: Some(format!("fleet:{name}").into()), limit: Some(20), ..History::default() };
         let fleet = caller.read(Fleets { name: Some(name.clone()) }).await?.pop();
-        let revisions = caller
-            .read(natron_schemas::fleet::Revisions { name })
-            .await
-            .map(|it| it.revisions)
-            .unwrap_or_default();
+        let revisions = caller.read(Revisions { name }).await.map(|it| it.revisions).unwrap_or_default();
         Ok(json!({"fleet": fleet, "revisions": revisions, "history": caller.read(changes).await}))
     };
     visitor.show("fleet", context).await

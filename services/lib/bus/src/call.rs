@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_nats::StatusCode;
 use backon::Retryable;
 use futures::StreamExt;
-use natron_schemas::{Call, Code, Failure, calls::Service, codec, query::Reply};
+use natron_schemas::{Call, Code, Failure, MasterName, calls::Service, codec, query::Reply};
 use tokio::time::Instant;
 
 use crate::{Bus, pauses, trace, unavailable};
@@ -92,7 +92,7 @@ fn responder<Q: Call>(question: &Q) -> String {
     let subject = question.subject();
     let mut tokens = Q::ROUTE.subject.split('.').zip(subject.split('.'));
     let master = subject.rsplit('.').next().filter(|_| Q::ROUTE.subject.ends_with("{master}"));
-    if let Some(master) = master.and_then(|name| natron_schemas::MasterName::new(name).ok()) {
+    if let Some(master) = master.and_then(|name| MasterName::new(name).ok()) {
         return format!("the salt-bridge of {master}");
     }
     let named = tokens.find(|(declared, _)| *declared == "{responder}").map(|(_, token)| token);

@@ -1,7 +1,7 @@
 //! The documents that the command line prints with `--out json`, and that the gateway serves.
 
 use natron_schemas::{
-    Failure, Instance, InstanceState, JobId, Owner, Placement, Time,
+    Failure, Instance, InstanceState, JobId, Masters, Owner, Placement, Time,
     event::LogEntry,
     fleet::Summary,
     query::{JobView, MachinePage, MachineView},
@@ -37,7 +37,7 @@ pub struct Row {
     pub expires: Option<Time>,
     /// Those that have its key, if they have names.
     #[serde(skip_serializing_if = "natron_schemas::is_default")]
-    pub masters: natron_schemas::Masters,
+    pub masters: Masters,
     /// Why it is not in the balancers that its settings name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub out_of_service: Option<String>,

@@ -11,7 +11,7 @@ use natron_bus::{
     trace, unavailable,
 };
 use natron_schemas::{
-    Call, Code, Failure,
+    Call, Code, Failure, MasterName,
     access::Actor,
     codec,
     internal::broker::{ResealRecords, Resealed},
@@ -49,7 +49,7 @@ impl Context {
     /// As [`Context::answer`], for a call to the bridge of one master.
     pub async fn answer_for<Q, F>(
         &self,
-        master: &natron_schemas::MasterName,
+        master: &MasterName,
         handle: impl Fn(Q) -> F + Send + Sync + 'static,
     ) -> Result<(), Failure>
     where

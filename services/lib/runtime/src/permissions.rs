@@ -8,6 +8,8 @@
 //! Each worker gives its facts, and each executor asks the broker, on subjects that are its alone. The coordinator
 //! and the broker go by those. In the same way a client can send requests under no name but its own.
 
+use std::collections::BTreeSet;
+
 use natron_bus::{Bucket, Stream};
 use natron_schemas::{
     Driver,
@@ -331,7 +333,7 @@ fn taking_from(consumer: &str) -> [String; 2] {
 }
 
 fn sorted(subjects: impl Iterator<Item = String>) -> Vec<String> {
-    subjects.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    subjects.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 #[cfg(test)]

@@ -5,13 +5,13 @@ use std::time::Duration;
 use futures::{StreamExt, future::join_all, stream};
 use natron_bus::{Bus, Stream, server::ServerVersion};
 use natron_schemas::{
-    Call, Code, Failure, JobId,
+    Call, Code, Failure, JobId, MasterName,
     internal::{
         bridge::DescribeMaster,
         broker::{CheckRotation, Rotation},
         cloud::{List, Selection},
         groups::{Check, CheckGroups},
-        resolve::Sites,
+        resolve::{ListMasters, Sites},
     },
     query::{Config, Jobs, Machines, Plan, SealingKey},
     request::{Provision, Submission},
@@ -213,10 +213,7 @@ async fn groups(bus: &Bus, has_groups: bool) -> Vec<Finding> {
 
 async fn masters(bus: &Bus) -> Vec<Finding> {
     // If the resolver cannot be asked, that is a finding of its own.
-    let masters = bus
-        .call_within(&natron_schemas::internal::resolve::ListMasters {}, TIMEOUT)
-        .await
-        .unwrap_or_default();
+    let masters = bus.call_within(&ListMasters {}, TIMEOUT).await.unwrap_or_default();
     futures::future::join_all(masters.each().into_iter().map(|name| master(bus, name)))
         .await
         .into_iter()
@@ -224,7 +221,7 @@ async fn masters(bus: &Bus) -> Vec<Finding> {
         .collect()
 }
 
-async fn master(bus: &Bus, name: natron_schemas::MasterName) -> Vec<Finding> {
+async fn master(bus: &Bus, name: MasterName) -> Vec<Finding> {
     let of = name.shown().map(|name| format!(" ({name})")).unwrap_or_default();
     let master = match bus.call_within(&DescribeMaster { master: name }, TIMEOUT).await {
         Ok(master) => master,

@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 
 use anyhow::ensure;
 use clap::Args;
-use natron_schemas::query::MachineStatus;
 use natron_schemas::{
-    internal::bridge::{ListKeys, Ping, PruneKeys},
-    query::{MachineView, Machines},
+    MasterName,
+    internal::{
+        bridge::{ListKeys, Ping, PruneKeys},
+        resolve::ListMasters,
+    },
+    query::{MachineStatus, MachineView, Machines},
 };
 use serde_json::json;
 
 use super::{ls, plan};
 use crate::{client::Client, setup::Setup};
-
-use natron_schemas::{MasterName, internal::resolve::ListMasters};
 
 #[derive(Debug, Args)]
 pub struct Keys {

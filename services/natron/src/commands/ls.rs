@@ -1,12 +1,16 @@
 //! `ls`.
 
-use std::{collections::BTreeSet, io::IsTerminal};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    io::IsTerminal,
+};
 
 use clap::Args;
 use glob::Pattern;
 use natron_client::results::MachineList;
 use natron_schemas::{
-    Failure, MachineName, Time,
+    Failure, MachineName, MasterName, Time,
     internal::bridge::Ping,
     query::{MachineView, Machines, Verb},
     request::{MAX_MACHINES, Retry, Submission},
@@ -171,7 +175,7 @@ impl Ls {
                 column => cell(row, column, now),
             };
             match is_reversed {
-                true => rows.sort_by_cached_key(|row| std::cmp::Reverse(key(row))),
+                true => rows.sort_by_cached_key(|row| Reverse(key(row))),
                 false => rows.sort_by_cached_key(key),
             }
         }
@@ -266,20 +270,18 @@ async fn add_drift(client: &Client, rows: &mut [Row]) -> Result<(), Failure> {
 
 /// A minion answers if any of its masters hears it.
 async fn add_answers(client: &Client, rows: &mut [Row]) -> Result<(), Failure> {
-    let mut by_master = std::collections::BTreeMap::<_, Vec<_>>::new();
+    let mut by_master = BTreeMap::<_, Vec<_>>::new();
     for (row, minion) in rows.iter().filter_map(|row| Some((row, row.minion.clone()?))) {
         row.masters
             .each()
             .into_iter()
             .for_each(|master| by_master.entry(master).or_default().push(minion.clone()));
     }
-    let ask = async |(master, minions): (natron_schemas::MasterName, _)| {
+    let ask = async |(master, minions): (MasterName, _)| {
         let answering = client.query(&Ping { master: master.clone(), minions }).await;
         (master, answering.map(BTreeSet::from_iter))
     };
-    let heard = std::collections::BTreeMap::from_iter(
-        futures::future::join_all(by_master.into_iter().map(ask)).await,
-    );
+    let heard = BTreeMap::from_iter(futures::future::join_all(by_master.into_iter().map(ask)).await);
     for row in rows.iter_mut() {
         let Some(minion) = &row.minion else { continue };
         let own = Vec::from_iter(row.masters.each().into_iter().filter_map(|master| heard.get(&master)));

@@ -6,7 +6,10 @@ use natron_bus::{Start, Stream};
 use natron_schemas::{
     Code, Failure, JobId, MachineName, Time,
     event::{Event, Kind},
-    internal::bridge::{JobResult, WatchJob},
+    internal::{
+        bridge::{JobResult, WatchJob},
+        resolve::ListMasters,
+    },
     subject,
 };
 
@@ -26,7 +29,7 @@ pub fn is_jid(job: &JobId) -> bool {
 pub async fn watch(setup: &Setup, client: &Client, jid: JobId) -> anyhow::Result<bool> {
     let report_to = new_job_id()?;
     let mut questions = Vec::new();
-    for master in client.query(&natron_schemas::internal::resolve::ListMasters {}).await?.each() {
+    for master in client.query(&ListMasters {}).await?.each() {
         questions.push(WatchJob { master, jid: jid.to_string(), report_to: report_to.clone() });
     }
     let bus = client.bus()?;

@@ -1,7 +1,7 @@
 //! An action as a rule writes it. Its shape is fixed when the rule is read; an event fills in values only.
 
 use natron_salt_config::{self as config, Node, Origin, Problem};
-use natron_schemas::{Failure, MachineName, Settings, internal::bridge::Target};
+use natron_schemas::{Failure, MachineName, MasterName, Settings, internal::bridge::Target};
 use serde_json::{Value, json};
 
 use super::{
@@ -215,7 +215,7 @@ impl Field {
                 Err(format!("should be one of {}", choices.join(", ")))
             }
             (Shape::Fixed(_), _) if self.name == "state" => natron_schemas::fleet::check_state_name(text),
-            (Shape::Fixed(_), _) if self.name == "master" => natron_schemas::MasterName::new(text).map(drop),
+            (Shape::Fixed(_), _) if self.name == "master" => MasterName::new(text).map(drop),
             (Shape::Subject, _) => check_subject(text),
             (Shape::Url, _) if !text.starts_with("sdb://") && !is_web_address(text) => {
                 Err("should start with http://, https:// or sdb://".into())

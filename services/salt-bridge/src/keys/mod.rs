@@ -6,7 +6,7 @@ mod prune;
 mod rotation;
 mod store;
 
-use natron_bus::{Bucket, Entry, Store, Written};
+use natron_bus::{Bucket, Bus, Entry, Store, Written};
 use natron_schemas::{
     Code, Failure, MachineName,
     internal::{
@@ -33,7 +33,7 @@ struct SetAside {
 
 /// Whether the master has a key that was issued while it had no name. If there are none at all, this is `otherwise`.
 pub async fn may_be_heir(
-    bus: &natron_bus::Bus,
+    bus: &Bus,
     master: &crate::master::Master,
     otherwise: bool,
 ) -> Result<bool, Failure> {

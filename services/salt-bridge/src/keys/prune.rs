@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, time::Duration};
 
 use natron_schemas::{
     Failure, MachineName,
-    internal::bridge::{ListKeys, Ping, PruneKeys},
+    internal::{
+        bridge::{ListKeys, Ping, PruneKeys},
+        machine::MachineRecord,
+    },
 };
 
 use super::{check, store::KeyStore};
@@ -45,7 +48,7 @@ impl Bridge {
     async fn is_on_record(&self, minion: &str) -> Result<bool, Failure> {
         let claimant = self.claim_on(minion).await?.value.map(|claim| claim.step_id.machine);
         let machine = self.bus.machine(&claimant.unwrap_or_else(|| minion.into())).await?;
-        let is_own = |machine: &natron_schemas::internal::machine::MachineRecord| {
+        let is_own = |machine: &MachineRecord| {
             machine.masters().each().iter().any(|master| !master.is_named() || *master == self.names.own)
         };
         Ok(machine

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use natron_schemas::Failure;
+use natron_schemas::{Failure, Time};
 
 use super::ownership::{Held, PublicKey};
 use crate::master::{Config, Master, blocking};
@@ -113,7 +113,7 @@ impl<'a> KeyStore<'a> {
         if !self.config.has_isolated_peers {
             return Ok(());
         }
-        let stamp = crate::master::stamp(natron_schemas::Time::now());
+        let stamp = crate::master::stamp(Time::now());
         let event =
             serde_json::json!({"result": true, "act": act, "id": minion, "pub": key, "_stamp": stamp});
         self.master.fire("salt/key", &event).await

@@ -11,7 +11,7 @@ use std::{
 use futures::{StreamExt, stream};
 use glob::Pattern;
 use natron_bus::{Bucket, Bus, Item, Reader, backoff, lock};
-use natron_schemas::{Code, Failure, Time, internal::bridge::RelayRequest, salt::SaltEvent};
+use natron_schemas::{Code, Failure, MasterName, Time, internal::bridge::RelayRequest, salt::SaltEvent};
 
 use crate::{
     cloud_events,
@@ -26,7 +26,7 @@ const MAX_TAG_BYTES: usize = 1024;
 
 pub struct Relay {
     bus: Bus,
-    master: Option<natron_schemas::MasterName>,
+    master: Option<MasterName>,
     always: Vec<Pattern>,
     /// By their subject in the bucket.
     filters: Mutex<HashMap<String, TagFilter>>,
@@ -45,7 +45,7 @@ impl TagFilter {
 
 impl Relay {
     /// `tags` is the setting `natron.relay`.
-    pub fn new(bus: Bus, master: Option<natron_schemas::MasterName>, tags: &[String]) -> Self {
+    pub fn new(bus: Bus, master: Option<MasterName>, tags: &[String]) -> Self {
         let always = LIFE_CYCLE.into_iter().chain(tags.iter().map(String::as_str)).map(pattern).collect();
         Self { bus, master, always, filters: Mutex::default() }
     }

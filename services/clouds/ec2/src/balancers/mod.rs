@@ -9,7 +9,7 @@ use moka::future::Cache;
 use natron_bus::{Batcher, Window};
 use natron_runtime::Context;
 use natron_schemas::{
-    Failure, Placement,
+    Code, Failure, Placement,
     internal::balancer::{ChangeTarget, CheckBalancer, CloudBalancer, DescribeTargets, Target, TargetState},
 };
 
@@ -82,7 +82,7 @@ impl Balancers {
     ) -> Result<(), Failure> {
         match self.changes.submit(((placement.clone(), balancer), joins), target).await.flatten() {
             // A balancer that is gone sends no clients.
-            Err(failure) if failure.is(natron_schemas::Code::NotFound) && !joins => Ok(()),
+            Err(failure) if failure.is(Code::NotFound) && !joins => Ok(()),
             Ok(Some(change)) => self.propagation.submit((placement, change), ()).await,
             outcome => outcome.map(drop),
         }

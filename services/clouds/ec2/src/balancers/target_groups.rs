@@ -110,7 +110,8 @@ impl Group {
     }
 
     fn state_of(&self, health: &TargetHealth) -> TargetState {
-        use {TargetHealthReasonEnum as Reason, TargetHealthStateEnum as State};
+        use TargetHealthReasonEnum as Reason;
+        use TargetHealthStateEnum as State;
         match (health.state(), health.reason()) {
             (Some(State::Healthy), _) | (_, Some(Reason::HealthCheckDisabled)) => TargetState::Serving,
             (_, Some(Reason::NotInUse)) if !self.is_in_use => TargetState::Serving,

@@ -11,17 +11,16 @@ mod tags;
 mod tests;
 mod user_data;
 
-pub(crate) use user_data::with_members;
-
-use crate::spec::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
 use natron_salt_config::{Problem, Severity, Value, yaml};
 use natron_schemas::{
     Driver,
     internal::{cloud::LaunchSettings, deploy::Method, groups::GROUP_KEY},
 };
-use natron_settings::{CloudSettings, NewMachine, Regions, Section, section::shown};
+use natron_settings::{CloudSettings, NewMachine, Regions, Section, SpotSetting, section::shown};
+pub(crate) use user_data::with_members;
 
 use self::tags::tags;
+use crate::spec::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
 
 pub static SETTINGS: CloudSettings = CloudSettings {
     driver: Driver::EC2,
@@ -58,7 +57,7 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     takes_over: true,
     has_console: true,
     has_balancers: true,
-    spot: Some(natron_settings::SpotSetting {
+    spot: Some(SpotSetting {
         key: "spot_config",
         usual: || serde_json::json!({"spot_price": ON_DEMAND_PRICE}),
     }),

@@ -8,16 +8,14 @@ use natron_schemas::{
         cloud::{Adjust, Adjustment, CloudCommand, Start, Terminate},
         deploy::{Enrol, RegistrarCommand, RemoveKeyFromNewMaster, SetGrains},
         fact::{Enqueue, Fact, LaunchFact, Order},
-        fleets::{MemberCommand, MemberStep},
+        fleets::{Balance, MemberCommand, MemberStep},
         inventory::LookUp,
         machine::{Cause, Machine, MachineRecord, Master, Naming, Status, Work},
     },
 };
 
-use crate::record::{Command, Effect};
-
 use super::keys::awaited_master;
-use natron_schemas::internal::fleets::Balance;
+use crate::record::{Command, Effect};
 
 pub fn awaited(claim: &MachineRecord, machine: &Machine) -> Vec<Effect> {
     match &machine.status {

@@ -26,7 +26,7 @@ use natron_schemas::{
     event::{Event, Kind},
     internal::{
         fact::{Answer, MachineFact},
-        machine::{Assets, Machine, MachineRecord, Naming, Status, Work},
+        machine::{Assets, Machine, MachineRecord, Naming, Phase, Status, Work},
     },
 };
 pub use policy::NOTICE;
@@ -34,8 +34,6 @@ use transition::Transition;
 
 use super::{LINGER, Lifecycle, REMIND_EVERY, next_beat, rounds_after};
 use crate::record::Effect;
-
-use natron_schemas::internal::machine::Phase;
 
 /// How long a machine that failed before it had an instance can still be retried.
 const FAILURE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use natron_schemas::{
-    Code, Failure, Instance, JobId, Time,
+    Code, Failure, Instance, InstanceState, JobId, Time,
     event::{Event, Kind},
     internal::{
         balancer::{Balancer, Membership, Withdrawal},
@@ -98,8 +98,7 @@ impl Transition {
     ) -> Option<Machine> {
         self.claim.service.failure = Some(why.clone());
         let is_deliberate = matches!(teardown.cause, Cause::Destroy | Cause::Replace | Cause::Expired);
-        let may_serve =
-            instance.state == natron_schemas::InstanceState::Running && teardown.failure.is_none();
+        let may_serve = instance.state == InstanceState::Running && teardown.failure.is_none();
         if is_deliberate && may_serve && !spec.is_in_group() {
             return self.fail_teardown(
                 Machine { spec, status: Status::Leaving { teardown, instance, minion } },

@@ -3,8 +3,10 @@
 mod workers;
 mod world;
 
+use std::collections::BTreeSet;
+
 use natron_schemas::{
-    Code, Digest, Failure, Placement, TemplateId,
+    Code, Digest, Failure, Instance, Placement, TemplateId,
     event::Kind,
     internal::{
         cloud::CloudCommand,
@@ -120,7 +122,7 @@ fn variant(value: &impl std::fmt::Debug) -> String {
 #[test]
 fn losing_any_one_message_costs_at_most_two_minutes() {
     let in_order = Move::Create { names: 7, deploy: true, rolls_back: false, in_order: true };
-    let mut kinds = std::collections::BTreeSet::new();
+    let mut kinds = BTreeSet::new();
     for position in 0..80 {
         let mut world = World::default();
         world.make(in_order.clone());
@@ -144,7 +146,7 @@ fn losing_any_one_message_costs_at_most_two_minutes() {
 
 #[test]
 fn a_cancel_or_destroy_at_every_moment_leaves_nothing_half_made() {
-    let mut interrupted_in = std::collections::BTreeSet::new();
+    let mut interrupted_in = BTreeSet::new();
     for interruption in [Move::Cancel(0), Move::Destroy { names: 1, in_order: false }] {
         for moment in 0..20 {
             let mut world = World::default();
@@ -175,7 +177,7 @@ fn an_instance_that_arrives_after_its_launch_was_rejected_is_terminated() {
     world.calm_down();
     assert_eq!(world.outcomes(0), [Kind::Ready]);
 
-    let late = natron_schemas::Instance { id: "i-late".into(), ..Default::default() };
+    let late = Instance { id: "i-late".into(), ..Default::default() };
     world.apply(Fact::Launch(launch.id, LaunchFact::Launched(vec![late])));
     let [Effect::Command(Command::Cloud(command))] = &world.bus[..] else { panic!("{:?}", world.bus) };
     assert!(matches!(&**command, CloudCommand::Terminate(terminate) if terminate.instance.id == "i-late"));
@@ -207,7 +209,7 @@ fn generated_files_have_the_state_diagram() {
     use proptest::{strategy::ValueTree, test_runner::TestRunner};
 
     let mut runner = TestRunner::deterministic();
-    let mut changes = std::collections::BTreeSet::new();
+    let mut changes = BTreeSet::new();
     for _ in 0..400 {
         let mut world = World::default();
         moves().new_tree(&mut runner).unwrap().current().into_iter().for_each(|one| world.make(one));

@@ -6,10 +6,11 @@ use natron_schemas::{
     Code, Failure, Instance, InstanceState, LaunchId, MachineName,
     internal::{
         StepId,
+        balancer::Membership,
         cloud::{Adjust, Adjustment, CloudCommand, Launch},
         deploy::RegistrarCommand,
         fact::{Answer, Fact, LaunchFact},
-        fleets::MemberStep,
+        fleets::{MemberCommand, MemberStep},
         inventory::{NameCheck, NameStatus},
     },
 };
@@ -60,18 +61,13 @@ impl Cloud {
             Command::Member(member) if member.step == MemberStep::CheckHealth => {
                 (member.step_id, Answer::Healthy)
             }
-            Command::Member(natron_schemas::internal::fleets::MemberCommand {
-                step_id,
-                step: MemberStep::Balance(balance),
-                ..
-            }) => {
+            Command::Member(MemberCommand { step_id, step: MemberStep::Balance(balance), .. }) => {
                 // A failure comes halfway, when the balancer may have been told.
                 if !goes_wrong(luck) || luck > 127 {
                     balance.leave.iter().for_each(|it| _ = self.in_balancer.remove(&it.instance));
                     self.in_balancer.extend(balance.join.iter().map(|it| it.instance.clone()));
                 }
-                let confirm =
-                    |it| natron_schemas::internal::balancer::Membership { is_confirmed: true, ..it };
+                let confirm = |it| Membership { is_confirmed: true, ..it };
                 (step_id, Answer::Balanced(balance.join.into_iter().map(confirm).collect()))
             }
             Command::Member(member) if matches!(member.step, MemberStep::ApplyStates(_)) => {

@@ -6,7 +6,8 @@ use std::{
 };
 
 use natron_schemas::{
-    Code, Digest, Driver, JobId, LaunchId, MachineName, Placement, Sealed, Time, codec,
+    Code, Content, Digest, Driver, Instance, InstanceState, JobId, LaunchId, MachineName, Owner, Placement,
+    Sealed, Time, codec,
     event::{Event, Kind},
     internal::{
         cloud::{self, CloudCommand, Prepared},
@@ -87,7 +88,7 @@ fn placement() -> Placement {
     Placement { driver: Driver::EC2, provider: "aws".into(), account: "1".into(), region: "here".into() }
 }
 
-fn instance_of(claim: &MachineRecord) -> Option<&natron_schemas::Instance> {
+fn instance_of(claim: &MachineRecord) -> Option<&Instance> {
     claim.status()?.instance()
 }
 
@@ -136,8 +137,7 @@ impl World {
             Move::PassAMinute => self.pass(Duration::from_secs(60)),
             Move::Deliver { .. } | Move::Cancel(_) | Move::KillInstance(_) => {}
         }
-        let running =
-            self.cloud.living().filter(|instance| instance.state != natron_schemas::InstanceState::Stopped);
+        let running = self.cloud.living().filter(|instance| instance.state != InstanceState::Stopped);
         let names: Vec<_> = running.map(|instance| &instance.name).collect();
         assert_eq!(names.len(), names.iter().collect::<BTreeSet<_>>().len(), "a name has two instances");
     }
@@ -151,11 +151,7 @@ impl World {
         self.untold.insert(job.clone(), facts.iter().map(|(name, _)| name.clone()).collect());
         self.apply(Fact::Job(
             job.clone(),
-            JobFact::Planned {
-                members,
-                roster: natron_schemas::Content::Inline(Default::default()),
-                incomplete: None,
-            },
+            JobFact::Planned { members, roster: Content::Inline(Default::default()), incomplete: None },
         ));
         if facts.is_empty() {
             self.apply(Fact::Job(job, JobFact::Dispatched));
@@ -182,7 +178,7 @@ impl World {
             let alike = Digest(String::new());
             let is_member = deploy && position % 2 == 1;
             let order = Order {
-                owner: if is_member { natron_schemas::Owner::fleet("web") } else { Default::default() },
+                owner: if is_member { Owner::fleet("web") } else { Default::default() },
                 checks_health: is_member && replaces.is_some(),
                 launch: Some(Prepared {
                     warnings: Vec::new(),

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use natron_schemas::{
     Code, Digest, Driver, Failure, JobId, MachineName, Site, TemplateId, Time,
     fleet::{FleetChange, FleetRequest, FleetSpec, Status},
-    request::Submission,
+    internal::resolve::Markets,
+    request::{RollTask, Submission},
 };
 use serde_json::{Value, json};
 
-use crate::reconcile::{Condition, Machine, Observation, reconcile};
 use crate::{
     change::{self, Obstacles, Resolved},
+    reconcile::{Condition, Machine, Observation, reconcile},
     record::{Fleet, Stage, Template},
 };
 
@@ -94,7 +95,7 @@ impl World {
             has_minions: true,
             masters: Default::default(),
             balancers: Vec::new(),
-            markets: spec.spot.map(|_| natron_schemas::internal::resolve::Markets {
+            markets: spec.spot.map(|_| Markets {
                 spot: [("spot".to_owned(), json!(true))].into_iter().collect(),
                 on_demand: Default::default(),
             }),
@@ -266,11 +267,9 @@ impl World {
                 for (name, machine) in self.machines.iter_mut().filter(|(name, _)| roll.names.contains(name))
                 {
                     let state = match &roll.task {
-                        natron_schemas::request::RollTask::States(state) => {
-                            state.as_deref().unwrap_or("highstate")
-                        }
-                        natron_schemas::request::RollTask::Reboot => "reboot",
-                        natron_schemas::request::RollTask::StayOut(_) => BROKEN,
+                        RollTask::States(state) => state.as_deref().unwrap_or("highstate"),
+                        RollTask::Reboot => "reboot",
+                        RollTask::StayOut(_) => BROKEN,
                     };
                     machine.states.push(state.into());
                     if state == BROKEN && machine.condition != Condition::Terminated {

@@ -12,7 +12,7 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_bus::{Bucket, Bus, Records, Start, Stream};
 use natron_schemas::{
-    Bytes, Failure, Instance, Time,
+    Bytes, Code, Failure, Instance, Owner, Time,
     internal::{FORMAT, broker::CheckRotation},
     query::{Machines, SealingKey},
     request::{Adopt, Submission},
@@ -156,8 +156,7 @@ async fn write_all(
             stream::iter(publishing).buffered(WRITES_AT_ONCE).try_collect::<()>().await?;
         }
     }
-    let owned_by =
-        |owner: &natron_schemas::Owner| living.values().filter(|it| it.guards.owner == *owner).count();
+    let owned_by = |owner: &Owner| living.values().filter(|it| it.guards.owner == *owner).count();
     let fleets = for_each(Bucket::Fleets, entries, |key, body| {
         natron_fleet_controller::restore::fleet(bus, key, body, owned_by)
     });
@@ -184,7 +183,7 @@ async fn for_each<'a, T, F: Future<Output = Result<T, Failure>>>(
     let mut restored = Vec::new();
     while let Some(outcome) = outcomes.next().await {
         match outcome {
-            Err(failure) if failure.is(natron_schemas::Code::DamagedRecord) => {
+            Err(failure) if failure.is(Code::DamagedRecord) => {
                 eprintln!("warning: {failure}")
             }
             outcome => restored.push(outcome?),

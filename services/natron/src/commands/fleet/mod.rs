@@ -7,6 +7,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 use clap::{Args, Subcommand};
+use natron_client::Report;
 use natron_config_resolver::{load_document, node_overrides};
 use natron_schemas::{
     Failure, Settings, Span,
@@ -306,7 +307,7 @@ async fn change(
     Ok(last.ok())
 }
 
-fn too_late(FleetRequest { job, name, .. }: &FleetRequest) -> natron_client::Report {
+fn too_late(FleetRequest { job, name, .. }: &FleetRequest) -> Report {
     use natron_schemas::{
         Code, Time,
         event::{Event, Kind},
@@ -317,5 +318,5 @@ fn too_late(FleetRequest { job, name, .. }: &FleetRequest) -> natron_client::Rep
     eprintln!("natron: {message}");
     let error = Some(Failure::new(Code::Timeout, message));
     let finished = Event { ok: Some(false), error, ..Event::new(job.clone(), Kind::Finished, Time::now()) };
-    natron_client::Report { finished, machines: Default::default() }
+    Report { finished, machines: Default::default() }
 }
