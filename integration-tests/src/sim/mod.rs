@@ -337,6 +337,10 @@ impl Sim {
         });
     }
 
+    pub fn backdate(&self, id: &str, age: Duration) {
+        self.core.with(|cloud| cloud.instance_mut(id).map(|it| it.launched -= age));
+    }
+
     /// Tags an instance as someone at the console would.
     pub fn set_tag(&self, id: &str, key: &str, value: &str) {
         self.core.with(|cloud| cloud.instance_mut(id).map(|it| it.tags.insert(key.into(), value.into())));

@@ -78,7 +78,7 @@ async fn each_machine_has_its_own_masters_and_any_one_of_them_will_do() -> Resul
     let seen = listed.as_array().unwrap().iter().map(|it| json!([it["name"], it["masters"], it["answers"]]));
     assert_eq!(
         Vec::from_iter(seen),
-        [json!(["early", null, true]), json!(["staged", ["b"], true]), json!(["web1", ["a", "b"], true])]
+        [json!(["early", [], true]), json!(["staged", ["b"], true]), json!(["web1", ["a", "b"], true])]
     );
     assert_eq!(stack.run("keys --master b --out json").await?.ok().json()["keys_without_machine"], json!([]));
 

@@ -107,7 +107,7 @@ async fn another_bridge_finishes_from_any_point() -> Result<()> {
     // The highstate returns while no bridge is following it.
     open(&testbed, "web1", &["script"]).await?;
     testbed.await_file("web1", "/tmp/at-state").await?;
-    let mut asked_again = bus.core().subscribe("natron.v1.call.bridge.run").await?;
+    let mut asked_again = bus.core().subscribe("natron.v1.call.bridge.run.*").await?;
     replace_bridge().await?;
     open(&testbed, "web1", &["state"]).await?;
     assert!(creating.finish().await?.ok().stderr.contains("state 1 of 1"));

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use natron_lab::stack::eventually;
+use natron_schemas::Time;
 use serde_json::{Value, json};
 
 use super::{QUICK, await_status, declare, show, sizes};
@@ -88,12 +89,16 @@ async fn a_fleet_does_without_spot_while_there_is_none_and_then_returns_to_it() 
 
 #[tokio::test]
 async fn old_members_are_replaced_once_the_window_is_open() -> Result<()> {
-    let Served { sim, stack, services: _services, .. } = &Served::with_cloud_file(QUICK).await?;
-    sim.behave(|cloud| cloud.launch_age = Duration::from_secs(40 * 24 * 3600));
+    let Served { sim, stack, bus, services: _services, .. } = &Served::with_cloud_file(QUICK).await?;
     let closed = (jiff::Timestamp::now() + Duration::from_secs(12 * 3600)).strftime("0 %H * * *").to_string();
     declare(stack, "web{n}", &format!("max_age: 30d\n  window: {{cron: '{closed}', for: 1h}}"))?;
     stack.run("fleet apply -y web.fleet").await?.ok();
-    sim.behave(|cloud| cloud.launch_age = Duration::ZERO);
+    for instance in sim.instances() {
+        sim.backdate(&instance.id, Duration::from_secs(40 * 24 * 3600));
+    }
+    let (name, yesterday) = ("web1".parse()?, Time(Time::now().0 - 86_400_000));
+    let has_aged = async || bus.machine(&name).await.ok()?.filter(|record| record.created() < yesterday);
+    eventually("the record to show the age", has_aged).await?;
     // Each of these jobs ends only after the fleet has had another look at its members.
     stack.run("fleet resume web").await?.ok();
     stack.run("fleet resume web").await?.ok();

@@ -155,7 +155,7 @@ async fn nobody_can_do_anothers_work() -> Result<()> {
 
     let forbidden = [
         "natron.v1.call.broker.registrar",
-        "natron.v1.call.bridge.run",
+        "natron.v1.call.bridge.run._unnamed",
         "natron.v1.command.ec2.lane",
         "natron.v1.event.job.finished",
         "$KV.natron_machines.web1",

@@ -198,7 +198,7 @@ async fn on_a_locked_bus_a_user_sends_only_under_its_own_name() -> Result<()> {
         "natron.v1.request.destroy.ci-dev.group=3Aops",
         "natron.v1.call.access.tokens.admin",
         "natron.v1.call.access.session",
-        "natron.v1.call.bridge.prune",
+        "natron.v1.call.bridge.prune._unnamed",
         "natron.v1.history.db",
     ])
     .await

@@ -36,10 +36,8 @@ pub struct Row {
     pub protected: Option<bool>,
     pub expires: Option<Time>,
     /// Those that have its key, if they have names.
-    #[serde(skip_serializing_if = "natron_schemas::is_default")]
     pub masters: Masters,
     /// Why it is not in the balancers that its settings name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub out_of_service: Option<String>,
     /// These two take time to find out, so they are null unless asked for.
     pub drift: Option<Value>,
