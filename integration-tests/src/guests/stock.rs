@@ -1,13 +1,14 @@
 //! Plain Debian 12 under systemd-nspawn, as the simulator's instances. The scripts are in `integration-tests/stock`.
 
-use std::collections::HashMap;
-use std::fs;
-use std::io;
-use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{
+    collections::HashMap,
+    fs, io,
+    net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream},
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    sync::{Arc, Mutex},
+    thread,
+};
 
 use anyhow::{Context, Result};
 use natron_bus::lock;
@@ -64,7 +65,7 @@ impl StockGuests {
         let console = fs::File::options().create(true).append(true).open(folder.join("console"))?;
         let mut boot = Command::new("unshare");
         boot.args(["--mount", BOOT]).arg(folder).arg(&host.id);
-        boot.args(host.addresses.iter().map(ToString::to_string).take(1));
+        boot.arg(Vec::from_iter(host.addresses.iter().map(ToString::to_string)).join(","));
         boot.arg(format!("http://{}/instances/{}", self.metadata, host.id)).arg(&self.authorized_key);
         Ok(boot.stdin(Stdio::piped()).stdout(console.try_clone()?).stderr(console).spawn()?)
     }

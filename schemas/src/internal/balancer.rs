@@ -69,7 +69,48 @@ impl DnsRecord {
     }
 }
 
+impl TargetGroup {
+    /// An ARN ends in `targetgroup/NAME/ID`.
+    fn plain_name(&self) -> &str {
+        self.name.split('/').nth(1).unwrap_or(&self.name)
+    }
+}
+
 impl Balancer {
+    /// Whether both give a machine the same place, so that an edit from one to the other need not take it out.
+    fn is_same_place(&self, other: &Self) -> bool {
+        self.may_overlap(other)
+            && match (self, other) {
+                (
+                    Self::Cloud(CloudBalancer::TargetGroup(one)),
+                    Self::Cloud(CloudBalancer::TargetGroup(other)),
+                ) => one.port == other.port,
+                (Self::Cloud(CloudBalancer::Dns(one)), Self::Cloud(CloudBalancer::Dns(other))) => {
+                    one.zone == other.zone
+                }
+                // One host can have several backends, each with states of its own.
+                (Self::Salt(one), Self::Salt(other)) => {
+                    one.master == other.master && (one.join == other.join || one.leave == other.leave)
+                }
+                _ => false,
+            }
+    }
+
+    /// Whether leaving one could undo having joined the other.
+    pub fn may_overlap(&self, other: &Self) -> bool {
+        match (self, other) {
+            (
+                Self::Cloud(CloudBalancer::TargetGroup(one)),
+                Self::Cloud(CloudBalancer::TargetGroup(other)),
+            ) => one.plain_name() == other.plain_name(),
+            (Self::Cloud(CloudBalancer::Dns(one)), Self::Cloud(CloudBalancer::Dns(other))) => {
+                one.name == other.name
+            }
+            (Self::Salt(one), Self::Salt(other)) => one.target == other.target,
+            _ => false,
+        }
+    }
+
     /// The setting that it is written under.
     pub fn key(&self) -> &'static str {
         if matches!(self, Self::Cloud(CloudBalancer::Dns(_))) { DNS } else { BALANCERS }
@@ -159,6 +200,12 @@ impl Membership {
         (&self.balancer, &self.instance, &self.address) == (&other.balancer, &other.instance, &other.address)
     }
 
+    /// Whether it differs from the other at most in settings such as a timeout.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        self.balancer.is_same_place(&other.balancer)
+            && (&self.instance, &self.address) == (&other.instance, &other.address)
+    }
+
     pub fn target(&self, machine: &MachineName) -> Target {
         Target { machine: machine.clone(), instance: self.instance.clone(), address: self.address.clone() }
     }
@@ -204,6 +251,8 @@ pub enum TargetState {
     Serving,
     /// It is there and gets no clients, for this reason.
     Idle(String),
+    /// It is absent, and what is in its place is not Natron's.
+    Taken(Failure),
     /// It has been removed, and its connections are ending.
     Draining,
 }

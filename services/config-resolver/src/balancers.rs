@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use natron_salt_config::{Node, Severity};
 use natron_schemas::{
-    MachineName, MasterName, Span,
+    MachineName, Span,
     internal::{
         balancer::{BALANCERS, Balancer, CloudBalancer, DNS, DnsRecord, SaltBalancer, TargetGroup},
         deploy::AddressKind,
@@ -12,7 +12,7 @@ use natron_schemas::{
 };
 use natron_settings::{CloudSettings, Section, sdb, section::shown};
 
-use crate::subject::Subject;
+use crate::{config::Config, masters, subject::Subject};
 
 /// A network balancer can take five minutes to begin checking a target.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(600);
@@ -42,8 +42,11 @@ pub fn read(subject: &Subject) -> Vec<(Balancer, String)> {
                 settings.fail(key, format!("`{key}` needs a machine in a cloud"), "remove it");
                 break;
             };
-            let balancer =
-                if key == DNS { dns(&entry, cloud, &subject.entry.name) } else { balancer(&entry, cloud) };
+            let balancer = if key == DNS {
+                dns(&entry, cloud, &subject.entry.name)
+            } else {
+                balancer(&entry, cloud, subject.config)
+            };
             let new = balancer.filter(|new| balancers.iter().all(|(known, _)| known != new));
             balancers.extend(new.map(|new| (new, entry.node.origin.to_string())));
         }
@@ -51,11 +54,11 @@ pub fn read(subject: &Subject) -> Vec<(Balancer, String)> {
     balancers
 }
 
-fn balancer(entry: &Section, cloud: &CloudSettings) -> Option<Balancer> {
+fn balancer(entry: &Section, cloud: &CloudSettings, config: &Config) -> Option<Balancer> {
     if entry.node.as_map()?.contains_key("salt") {
         entry.expect_keys("this balancer; indent it under `salt`", "salt", Severity::Error);
         required(entry, "salt", |key| entry.node.get(key).map(drop))?;
-        return salt(&entry.section("salt")?).map(Balancer::Salt);
+        return salt(&entry.section("salt")?, config).map(Balancer::Salt);
     }
     entry.expect_keys("a balancer", "target_group salt port timeout", Severity::Error);
     let name = required(entry, "target_group", |key| entry.text(key))?.trim().to_owned();
@@ -75,7 +78,7 @@ fn balancer(entry: &Section, cloud: &CloudSettings) -> Option<Balancer> {
     Some(Balancer::Cloud(CloudBalancer::TargetGroup(TargetGroup { name, port, timeout_seconds })))
 }
 
-fn salt(section: &Section) -> Option<SaltBalancer> {
+fn salt(section: &Section, config: &Config) -> Option<SaltBalancer> {
     section.expect_keys("a `salt` balancer", "target join leave address timeout master", Severity::Error);
     let [target, join, leave] =
         ["target", "join", "leave"].map(|key| required(section, key, |key| section.text(key)));
@@ -85,7 +88,11 @@ fn salt(section: &Section) -> Option<SaltBalancer> {
         }
     }
     let master = section.text("master").and_then(|name| {
-        MasterName::new(&name).map_err(|why| section.fail("master", why, "see `natron.masters`")).ok()
+        let known = masters::all(config).unwrap_or_default().0.into_iter().find(|it| it.to_string() == name);
+        if known.is_none() {
+            section.fail("master", format!("there is no master `{name}`"), "add it under `natron.masters`");
+        }
+        known
     });
     Some(SaltBalancer {
         address: address(section),
@@ -134,7 +141,11 @@ fn dns(entry: &Section, cloud: &CloudSettings, machine: &MachineName) -> Option<
             "the only field that `name` can have is {name}",
         );
     } else if !is_id && !format!(".{own}").ends_with(&format!(".{}", record.zone)) {
-        entry.fail("name", format!("`{own}` is not in the zone {}", record.zone), "write the whole name");
+        entry.fail(
+            "name",
+            format!("`{}` is not in the zone {}", record.name, record.zone),
+            "write the whole name",
+        );
     }
     Some(Balancer::Cloud(CloudBalancer::Dns(record)))
 }

@@ -27,7 +27,7 @@ use natron_bus::{
     Bucket, Bus, Stream,
     reseal::{Judge, Need},
 };
-use natron_runtime::{Context, Queue};
+use natron_runtime::{Context, MachineWatch, Queue};
 use natron_schemas::{Failure, Message, codec, internal::machine::MachineRecord, subject};
 use tokio::sync::Semaphore;
 
@@ -62,6 +62,8 @@ struct Coordinator {
     rosters: rosters::Rosters,
     jobs: Records<Job>,
     machines: Records<MachineRecord>,
+    /// For decisions about very many machines. It reads nothing until the first of those.
+    all_machines: MachineWatch,
     launches: Records<Launch>,
     launch_queue: LaunchQueue,
     /// Bounds the facts that go from one record to another at once.
@@ -85,6 +87,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         installation: context.installation.clone(),
         jobs: Records::new(&context, Bucket::Jobs, &router, &history, &rosters),
         machines: Records::new(&context, Bucket::Machines, &router, &history, &rosters),
+        all_machines: MachineWatch::new(&context.bus),
         rosters,
         launch_queue: facts::launch_queue(launches.clone()),
         launches,

@@ -1,9 +1,10 @@
 //! What the coordinator and clients ask: a change, its plan, and the list of fleets.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use natron_bus::{Bucket, Bus, CancellationToken, Listed, Store, Unreadable, Written};
 use natron_client::Client;
+use natron_runtime::Shared;
 use natron_schemas::{
     Code, Failure, MachineName, Owner, Site, TemplateId, Time,
     fleet::{
@@ -14,7 +15,7 @@ use natron_schemas::{
         fleets::{ChangeFleet, Inquire, Review, ReviewFleet, TemplatesInUse},
         resolve::{Markets, Pin},
     },
-    query::{Change, Drift, Machines, Remedy, Verb},
+    query::{Change, Drift, MachinePage, Machines, Remedy, Verb},
     request::{Apply, MapEntry, Provision, RollTask, Submission},
     subject::token,
 };
@@ -44,6 +45,8 @@ pub struct Calls {
     /// Cancelled once the services act. A local stack that only answers questions looks after no fleet.
     awake: CancellationToken,
     state_timeout: Duration,
+    /// By site, or with none from the records alone. A file's fleets are planned together, and each needs both.
+    listings: Shared<Option<Site>, Arc<MachinePage>>,
 }
 
 impl Calls {
@@ -54,6 +57,7 @@ impl Calls {
             store: bus.store(Bucket::Fleets),
             awake,
             state_timeout,
+            listings: Shared::default(),
         }
     }
 
@@ -87,7 +91,7 @@ impl Calls {
         let before = self.read(&request.name).await?;
         let (resolved, obstacles) = self.prepare(before.as_ref(), &request, false).await?;
         let after = change::apply(before.clone(), &request, resolved.as_ref(), &obstacles, Time::now())?;
-        let mut planned = plan::plan(before.as_ref(), &after, resolved, &obstacles);
+        let mut planned = plan::plan(before.as_ref(), &after, resolved, &obstacles, Time::now());
         check_confirmed(&request, &planned)?;
         if let FleetChange::Roll(action) = &request.change
             && let Some(RollTask::States(state)) = roll::task_of(action).filter(|_| test)
@@ -144,7 +148,7 @@ impl Calls {
             };
             let mut after =
                 change::apply(entry.value.clone(), &request, resolved.as_ref(), obstacles, Time::now())?;
-            let planned = plan::plan(entry.value.as_ref(), &after, resolved.clone(), obstacles);
+            let planned = plan::plan(entry.value.as_ref(), &after, resolved.clone(), obstacles, Time::now());
             check_confirmed(&request, &planned)?;
             after.note_revision(&actor, planned.drift, Time::now());
             if self.store.update(&key, &after, entry.revision).await? != Written::Conflict {
@@ -197,23 +201,32 @@ impl Calls {
             FleetChange::Pause => return Ok((None, Obstacles::default())),
             _ => None,
         };
-        let mut question = Machines { records_only: true, ..Machines::default() };
-        let mut machines = self.client.machines(question.clone()).await?.machines;
-        if let Some(Site { provider, region, .. }) = resolved.as_ref().map(|it| it.template.site.clone()) {
-            (question.provider, question.location, question.records_only) =
-                (Some(provider), Some(region), false);
-            let page = self.client.machines(question).await?;
+        let mut pages = vec![self.machines(None).await?];
+        if let Some(resolved) = &resolved {
+            let page = self.machines(Some(resolved.template.site.clone())).await?;
             // A damaged record holds up only its own name.
-            Failure::join(page.unreadable.into_iter().filter(|it| !it.is(Code::DamagedRecord)))
+            Failure::join(page.unreadable.iter().filter(|it| !it.is(Code::DamagedRecord)).cloned())
                 .map_or(Ok(()), Err)?;
-            machines.extend(page.machines);
+            pages.push(page);
         }
-        let mut obstacles = sort_out(machines, fleet, request);
+        let mut obstacles = sort_out(pages.iter().flat_map(|page| &page.machines), fleet, request);
         if let FleetChange::Apply(spec) = &request.change {
             let markets = resolved.as_ref().and_then(|it| it.template.markets.as_ref());
             self.find_outdated(&mut obstacles.found, request, spec, markets).await?;
         }
         Ok((resolved, obstacles))
+    }
+
+    async fn machines(&self, site: Option<Site>) -> Result<Arc<MachinePage>, Failure> {
+        let question = Machines {
+            provider: site.as_ref().map(|site| site.provider.clone()),
+            location: site.as_ref().map(|site| site.region.clone()),
+            records_only: site.is_none(),
+            ..Machines::default()
+        };
+        self.listings
+            .get(site, Duration::ZERO, async { Ok(Arc::new(self.client.machines(question).await?)) })
+            .await
     }
 
     async fn find_outdated(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
     Asset, Code, Failure, JobId, MachineName, Time,
-    fleet::{FleetChange, FleetRequest, FleetSpec, Health, Outcome, RollAction},
+    fleet::{Count, FleetChange, FleetRequest, FleetSpec, Health, Outcome, RollAction},
     internal::{fleets::Review, machine::protection_of},
     query::Drift,
 };
@@ -31,6 +31,10 @@ pub struct Resolved {
 pub struct Obstacles {
     /// Members that are protected.
     pub protected: BTreeSet<MachineName>,
+    /// Members whose instances are stopped, which the fleet may not have noticed yet.
+    pub stopped: BTreeSet<MachineName>,
+    /// When each member was made.
+    pub created: BTreeMap<MachineName, Time>,
     /// Machines that are not the fleet's, each with what it is.
     pub strangers: BTreeMap<MachineName, String>,
     /// Its machines that have data disks or lasting addresses.
@@ -80,6 +84,9 @@ pub fn apply(
     };
     if request.change == FleetChange::Roll(RollAction::Replace) {
         fleet.discards_data = request.discard_data;
+    }
+    if let FleetChange::Roll(action) = &request.change {
+        fleet.spare_stopped(action, &obstacles.stopped)?;
     }
     let is_pause = request.change == FleetChange::Pause;
     let is_roll = matches!(request.change, FleetChange::Roll(_));
@@ -282,7 +289,11 @@ fn adjust(mut fleet: Fleet, change: &FleetChange, now: Time) -> Result<Fleet, Fa
 }
 
 impl Fleet {
-    fn roll_back(&mut self, revision: Revision, now: Time) {
+    fn roll_back(&mut self, mut revision: Revision, now: Time) {
+        // Today's count stays, and so do its bounds.
+        if [&revision, &self.current].iter().any(|it| matches!(it.spec.count, Count::Range { .. })) {
+            revision.spec.count = self.current.spec.count;
+        }
         if self.outcome() != Some(Outcome::Failed) {
             self.set_outcome(Outcome::RolledBack);
         }
@@ -336,7 +347,7 @@ fn check(fleet: &Fleet, Obstacles { protected, strangers, .. }: &Obstacles) -> R
         strangers.iter().find(|(name, _)| fixed.as_ref().is_some_and(|all| all.contains(*name)))
     {
         let message = format!(
-            "the fleet needs the name {name}, which {what} has; destroy that, choose other `names` or, if it has no owner, give --adopt"
+            "the fleet needs the name {name}, which {what} has; destroy that, choose other `names` or, if it has no owner, apply the fleet's file with --adopt"
         );
         return Err(Failure::new(Code::Ambiguous, message));
     }

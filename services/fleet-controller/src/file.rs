@@ -2,9 +2,10 @@
 
 use natron_salt_config::{Node, Origin, Problem, Value};
 use natron_schemas::{
-    JobId,
+    JobId, Span,
     fleet::{
-        Count, Drain, FleetChange, FleetRequest, FleetSpec, Health, MAX_COUNT, Repair, Rollout, Spot, Window,
+        Count, Drain, FleetChange, FleetRequest, FleetSpec, Health, MAX_COUNT, Repair, Rollout, Share, Spot,
+        Window,
     },
 };
 use serde::de::DeserializeOwned;
@@ -70,7 +71,7 @@ fn fleet(name: String, node: &Node) -> Result<Declared, Problem> {
             Some(is_on) => is_on.then(Spot::default),
             None => fields.section("spot", "base share")?.map(|it| it.spot()).transpose()?,
         },
-        max_age: fields.optional("max_age")?,
+        max_age: fields.lifetime("max_age")?,
         window: match fields.section("window", "cron for timezone")? {
             None => None,
             Some(it) => Some(Window {
@@ -204,7 +205,18 @@ impl<'a> Fields<'a> {
     fn spot(&self) -> Result<Spot, Problem> {
         let usual = Spot::default();
         let base = self.0.get("base").map(|_| self.count("base")).transpose()?;
-        Ok(Spot { base: base.unwrap_or(usual.base), share: self.optional("share")?.unwrap_or(usual.share) })
+        let share = self.optional("share")?.unwrap_or(usual.share);
+        if let (Share::Count(number @ 1..), Some(node)) = (share, self.0.get("share")) {
+            return Err(Problem::at(&node.origin, format!("`share` is a percentage; write {number}%")));
+        }
+        Ok(Spot { base: base.unwrap_or(usual.base), share })
+    }
+
+    /// A time that ends machines must have its unit.
+    fn lifetime(&self, key: &str) -> Result<Option<Span>, Problem> {
+        let Some(node) = self.0.get(key) else { return Ok(None) };
+        Span::parse_lifetime(&self.text(key)?)
+            .map_err(|why| Problem::at(&node.origin, format!("`{key}`: {why}")))
     }
 
     fn count(&self, key: &str) -> Result<u32, Problem> {
@@ -237,7 +249,9 @@ mod tests {
             ("protect:", "`protect` is empty"),
             ("spot: {share: 120%}", "percentage"),
             ("spot: {base: -1}", "`base` should be a whole number"),
-            ("max_age: 0s", "cannot be nothing"),
+            ("max_age: 0s", "at once"),
+            ("max_age: 30", "needs a unit"),
+            ("spot: {share: 75}", "write 75%"),
             ("window: {cron: '0 2 * *', for: 1h}", "five fields"),
             ("window: {cron: '0 25 * * *', for: 1h}", "`cron`"),
             ("window: {cron: '0 2 30 2 *', for: 1h}", "never comes"),

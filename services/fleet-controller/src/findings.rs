@@ -1,7 +1,7 @@
 //! What the answers of the inventory and the resolver mean for a change to a fleet. Pure.
 
 use natron_schemas::{
-    Owner,
+    Instance, InstanceState, Owner,
     fleet::{FleetChange, FleetRequest},
     internal::balancer::Balancer,
     query::{Difference, Drift, MachineStatus, MachineView},
@@ -13,10 +13,15 @@ use crate::{
     record::{Fleet, Template},
 };
 
-pub fn sort_out(machines: Vec<MachineView>, fleet: Option<&Fleet>, request: &FleetRequest) -> Obstacles {
+pub fn sort_out<'a>(
+    machines: impl Iterator<Item = &'a MachineView>,
+    fleet: Option<&Fleet>,
+    request: &FleetRequest,
+) -> Obstacles {
     let own = Owner::fleet(&request.name);
     let mut obstacles = Obstacles::default();
-    for MachineView { name, instance, owner, protected, status, .. } in machines {
+    for MachineView { name, instance, owner, protected, status, created, .. } in machines {
+        let (name, protected) = (name.clone(), *protected);
         let id = instance.as_ref().map(|instance| instance.id.as_str());
         let is_own = owner.as_ref() == Some(&own);
         if let Some(instance) =
@@ -30,24 +35,33 @@ pub fn sort_out(machines: Vec<MachineView>, fleet: Option<&Fleet>, request: &Fle
             .zip(owner.as_ref())
             .is_some_and(|(fleet, owner)| is_known(fleet) && observe::is_own(fleet, &name, owner, id))
         {
+            let is_stopped =
+                |it: &Instance| matches!(it.state, InstanceState::Stopping | InstanceState::Stopped);
+            let is_at_rest = *status == MachineStatus::Ready;
+            obstacles
+                .stopped
+                .extend((is_at_rest && instance.as_ref().is_some_and(is_stopped)).then(|| name.clone()));
+            obstacles.created.extend(created.map(|time| (name.clone(), time)));
             obstacles.protected.extend(protected.then_some(name));
             continue;
         }
-        let Some(instance) = instance.filter(|instance| !instance.state.is_over()) else { continue };
+        let Some(instance) = instance.as_ref().filter(|instance| !instance.state.is_over()) else { continue };
         // Its own machines outlive a lost record, and their tags say whose they are.
-        let owner = owner.unwrap_or(instance.guards.owner);
+        let owner = owner.as_ref().unwrap_or(&instance.guards.owner);
         let is_free = !owner.is_named() && instance.group.is_none();
         let is_wanted = match &request.change {
-            _ if status == MachineStatus::OtherInstallation => false,
-            FleetChange::Apply(spec) => owner == own || (request.adopt && is_free && spec.names.fit(&name)),
+            _ if *status == MachineStatus::OtherInstallation => false,
+            FleetChange::Apply(spec) => *owner == own || (request.adopt && is_free && spec.names.fit(&name)),
             _ => false,
         };
         if is_wanted {
             obstacles.protected.extend((protected || instance.guards.protected).then(|| name.clone()));
-            obstacles.assets.extend((!instance.assets.is_empty()).then(|| (name.clone(), instance.assets)));
-            obstacles.found.insert(name, Found { instance: instance.id, is_outdated: false });
-        } else if owner != own {
-            obstacles.strangers.insert(name, instance.id);
+            obstacles
+                .assets
+                .extend((!instance.assets.is_empty()).then(|| (name.clone(), instance.assets.clone())));
+            obstacles.found.insert(name, Found { instance: instance.id.clone(), is_outdated: false });
+        } else if *owner != own {
+            obstacles.strangers.insert(name, instance.id.clone());
         }
     }
     obstacles

@@ -73,7 +73,11 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let records = MachineWatch::new(&bus);
     let installation = context.installation.to_string();
     let observer = Observer { bus: bus.clone(), records, installation };
-    let steps = member_steps::Steps { observer: observer.clone(), state_timeout: settings.state_timeout };
+    let steps = member_steps::Steps {
+        observer: observer.clone(),
+        state_timeout: settings.state_timeout,
+        fleets: Default::default(),
+    };
     let queue = Queue::commands(fleets::MEMBER_QUEUE, MEMBER_STEPS_AT_ONCE);
     context.consume(queue, move |command: Delivery<fleets::MemberCommand>| {
         let steps = steps.clone();

@@ -1,12 +1,14 @@
 //! The steps of a machine's life cycle that need its balancers or its fleet's policy.
 
-use std::{cmp::Ordering, time::Duration};
+use std::{cmp::Ordering, sync::Arc, time::Duration};
 
 use natron_bus::{Bucket, Bus, Start, Stream};
+use natron_runtime::Shared;
 use natron_schemas::{
     Code, Digest, Failure, JobId, Time,
     fleet::Health,
     internal::{
+        balancer::Membership,
         bridge::RunJob,
         fact::{Answer, Fact},
         fleets::{Balance, MemberCommand, MemberStep},
@@ -34,6 +36,8 @@ const REBOOT_TIME: Duration = Duration::from_secs(60);
 pub struct Steps {
     pub observer: Observer,
     pub state_timeout: Duration,
+    /// A batch of members would otherwise hold as many copies of its fleet's record.
+    pub fleets: Shared<String, Option<Arc<Fleet>>>,
 }
 
 /// One command, with the records that it is about.
@@ -41,7 +45,7 @@ struct Step<'a> {
     bus: &'a Bus,
     command: &'a MemberCommand,
     machine: MachineRecord,
-    fleet: Option<Fleet>,
+    fleet: Option<Arc<Fleet>>,
 }
 
 impl Steps {
@@ -57,7 +61,12 @@ impl Steps {
             Ordering::Equal => {}
         }
         let fleet = match machine.owner().fleet_name() {
-            Some(name) => bus.store::<Fleet>(Bucket::Fleets).record(&token(name)).await?,
+            Some(name) => {
+                let read = async {
+                    Ok::<_, Failure>(bus.store(Bucket::Fleets).record(&token(name)).await?.map(Arc::new))
+                };
+                self.fleets.get(name.to_owned(), Duration::ZERO, read).await?
+            }
             None => None,
         };
         let step = Step { bus, command: &command, machine, fleet };
@@ -161,14 +170,21 @@ impl Step<'_> {
 
     async fn balance(&self, observer: &Observer, balance: &Balance) -> Result<Answer, Failure> {
         let change = Change { observer, machine: &self.machine, job: &self.command.job };
-        change.leave(&balance.leave).await?;
+        // Where it can, a machine joins its new balancers before it leaves the old, so that it always has clients.
+        let is_in_the_way = |old: &Membership| {
+            balance.join.is_empty() || balance.join.iter().any(|new| new.balancer.may_overlap(&old.balancer))
+        };
+        let (first, last): (Vec<_>, Vec<_>) = balance.leave.iter().cloned().partition(is_in_the_way);
+        change.leave(&first).await?;
         if let Some(rebooted) = balance.rebooted {
             self.await_boot(rebooted).await?;
         }
         if balance.checks_health {
             self.await_health(BOOT_TIME).await?;
         }
-        change.join(&balance.join).await.map(Answer::Balanced)
+        let joined = change.join(&balance.join).await?;
+        change.leave(&last).await?;
+        Ok(Answer::Balanced(joined))
     }
 
     /// A cloud only asks for a reboot, so for a while the machine can still answer as it was.
@@ -219,7 +235,7 @@ impl Step<'_> {
 
     /// The command's own job is only one batch of the fleet's.
     fn job_of_user(&self) -> JobId {
-        let waiting = self.fleet.iter().flat_map(Fleet::waiting_jobs).find(|job| !job.is_scale);
+        let waiting = self.fleet.iter().flat_map(|fleet| fleet.waiting_jobs()).find(|job| !job.is_scale);
         waiting.map_or(&self.command.job, |job| &job.id).clone()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use natron_schemas::{
-    Asset, Digest, MachineName,
+    Asset, Digest, MachineName, Time,
     fleet::{Count, Health, MemberAction, PlannedFleet, PlannedMember, RollAction},
     query::{Difference, Drift, Remedy},
 };
@@ -35,23 +35,65 @@ fn fates(fleet: &Fleet, obstacles: &Obstacles) -> Vec<String> {
     fates
 }
 
+/// What a person would not expect of the members that do not serve.
+fn cautions(fleet: &Fleet, obstacles: &Obstacles) -> Vec<String> {
+    let mut cautions = Vec::new();
+    let mut serving = Vec::new();
+    for (name, member) in &fleet.members {
+        match &member.state {
+            state if *state == State::Stopped || obstacles.stopped.contains(name) => {
+                cautions.extend(
+                    fleet.roll.as_ref().map(|_| format!("{name} is stopped, and is left out of the roll")),
+                );
+            }
+            State::Unhealthy { why, .. } if fleet.mode == Mode::Active && !member.awaits_roll() => {
+                cautions.push(format!(
+                    "{name} is unhealthy, and the fleet is not steady until it recovers or is replaced: {why}"
+                ));
+            }
+            State::Healthy => serving.push((name, member)),
+            _ => {}
+        }
+    }
+    if let [(name, member)] = serving[..]
+        && (member.awaits(UpdateKind::Roll) || member.awaits(UpdateKind::Restart))
+    {
+        cautions.push(format!(
+            "{name} is the only member that serves, and it will be out of service for a while"
+        ));
+    }
+    cautions
+}
+
+/// The members that are past `max_age`, and that the fleet would begin to replace now.
+fn aged<'a>(fleet: &'a Fleet, obstacles: &Obstacles, now: Time) -> BTreeSet<&'a MachineName> {
+    let max_age =
+        fleet.current.spec.max_age.filter(|_| fleet.mode == Mode::Active && fleet.window_is_open(now));
+    let is_aged = |name: &MachineName| {
+        max_age
+            .zip(obstacles.created.get(name))
+            .is_some_and(|(max_age, created)| now.since(*created) >= max_age.0)
+    };
+    let healthy = fleet.members.iter().filter(|(_, it)| it.state == State::Healthy && !fleet.is_outdated(it));
+    healthy
+        .map(|(name, _)| name)
+        .filter(|name| is_aged(name) && !obstacles.protected.contains(name))
+        .collect()
+}
+
 pub fn plan(
     before: Option<&Fleet>,
     after: &Fleet,
     resolved: Option<Resolved>,
     obstacles: &Obstacles,
+    now: Time,
 ) -> PlannedFleet {
+    let aged = if resolved.is_some() { aged(after, obstacles, now) } else { BTreeSet::new() };
     let before = before.filter(|fleet| fleet.mode != Mode::Destroyed);
     let (mut drift, mut warnings) = resolved.map(|it| (it.drift, it.warnings)).unwrap_or_default();
     warnings.extend(fates(after, obstacles));
     let of_machines = drift.clone();
-    let stopped = after
-        .members
-        .iter()
-        .filter(|(_, it)| it.state == State::Stopped && after.roll.is_some() && !it.awaits_roll());
-    warnings.extend(
-        stopped.map(|(name, _)| format!("{name} has been stopped by hand, and is left out of the roll")),
-    );
+    warnings.extend(cautions(after, obstacles));
     let changes_machines =
         !drift.is_empty() || before.is_some_and(|it| it.current.number > after.current.number);
     if let Some(before) = before {
@@ -87,7 +129,22 @@ pub fn plan(
     // An edit that changes no machine, such as one of `protect`, still gives each member the new template.
     let is_unfinished = before.is_some_and(|it| it.tally(|member| member.update.is_some()) > 0);
     let shows_updates = changes_machines || is_unfinished || after.roll.is_some();
-    let members = members(after, &of_machines, shows_updates);
+    let mut members = members(after, &of_machines, shows_updates);
+    let is_paused = matches!(after.mode, Mode::Paused(_));
+    let mut renewed = 0;
+    for member in &mut members {
+        let is_scaled =
+            matches!(member.action, MemberAction::Create | MemberAction::Destroy | MemberAction::MayDestroy);
+        if is_paused && !is_scaled {
+            (member.action, member.changes) = (MemberAction::Keep, Vec::new());
+        } else if aged.contains(&member.name) && !is_scaled && member.action != MemberAction::Replace {
+            member.action = MemberAction::Replace;
+            member.changes.push("max_age".into());
+            renewed += 1;
+        }
+    }
+    let outdated = count.min(present).saturating_sub(current) as u32;
+    let replace = if is_paused { 0 } else { outdated + market_moves(after, present, current) + renewed };
     let planned =
         |actions: &[MemberAction]| members.iter().filter(|it| actions.contains(&it.action)).count() as u32;
     let restart = planned(&[MemberAction::Restart, MemberAction::Reboot]);
@@ -108,7 +165,7 @@ pub fn plan(
         revision: after.current.number,
         count: count as u32,
         create: count.saturating_sub(present) as u32,
-        replace: count.min(present).saturating_sub(current) as u32 + market_moves(after, present, current),
+        replace,
         destroy: present.saturating_sub(count) as u32,
         drift,
         warnings,

@@ -1,6 +1,8 @@
 //! `fleet roll`: every member goes through the rollout, for states, a reboot or a replacement. Pure.
 
-use natron_schemas::{Code, Failure, Time, fleet::RollAction, request::RollTask};
+use std::collections::BTreeSet;
+
+use natron_schemas::{Code, Failure, MachineName, Time, fleet::RollAction, request::RollTask};
 
 use crate::record::{Fleet, Member, Mode, Renewal, Roll, Stage, State, Update, UpdateKind};
 
@@ -61,6 +63,23 @@ impl Fleet {
         }
         self.mode = Mode::Active;
         self.roll = Some(Roll { action: action.clone(), canaries_have_passed: false, has_failed: false });
+        Ok(())
+    }
+
+    /// A replacement is refused, since it would go ahead unasked on the day that the member is started.
+    pub fn spare_stopped(
+        &mut self,
+        action: &RollAction,
+        stopped: &BTreeSet<MachineName>,
+    ) -> Result<(), Failure> {
+        for (name, member) in self.members.iter_mut().filter(|(name, _)| stopped.contains(name)) {
+            if *action == RollAction::Replace {
+                let message =
+                    format!("{name} is stopped, and nothing was changed; start it or destroy it first");
+                return Err(Failure::new(Code::Stopped, message));
+            }
+            member.update = None;
+        }
         Ok(())
     }
 

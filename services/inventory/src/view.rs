@@ -6,7 +6,11 @@ use natron_bus::Records;
 use natron_runtime::{Context, MachineWatch};
 use natron_schemas::{
     Code, Driver, Failure, MachineName, Time,
-    internal::{cloud::Selection, machine::MachineRecord, resolve::Sites},
+    internal::{
+        cloud::Selection,
+        machine::{MachineRecord, Status},
+        resolve::Sites,
+    },
     query::{self, MachinePage, MachineStatus, MachineView, Machines},
 };
 
@@ -109,7 +113,9 @@ fn recorded_view(
         created: Some(machine.created()),
         created_by: spec.created_by.clone(),
         masters: spec.masters.clone(),
-        out_of_service: machine.out_of_service().filter(|_| is_at_rest),
+        out_of_service: machine
+            .out_of_service()
+            .filter(|_| is_at_rest || machine.status().and_then(Status::apart_from_upkeep).is_some()),
         protected: spec.policy.protected,
         expires: spec.policy.expiry.map(|expiry| expiry.at),
     })

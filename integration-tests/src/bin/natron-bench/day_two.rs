@@ -1,6 +1,7 @@
-//! Changes in place, and backups.
+//! Plans, changes in place, and backups.
 
 use anyhow::Result;
+use natron_lab::{sim::Sim, stack::Stack};
 use serde_json::json;
 
 use crate::{
@@ -44,6 +45,28 @@ pub async fn backup() -> Result<()> {
         println!(
             "  {total:5}: backup {backup:.2} s and {megabytes:.1} MB, restore {restore:.2} s, ls {listing:.2} s"
         );
+    }
+    Ok(())
+}
+
+pub async fn plans() -> Result<()> {
+    println!("Plans that find nothing to do, beside `ls` of the same estate");
+    for (machines, fleets) in [(200, 4), (2000, 40)] {
+        let sim = Sim::start()?;
+        let stack = Stack::plain(&sim)?;
+        stack.write("cloud", "natron: {ec2_pacing: false}")?;
+        stack.write("site.map", &json!({"web": names("web", machines)}).to_string())?;
+        let fleet = |name| format!("{name}: {{profile: web, count: 4, names: '{name}-{{id}}'}}\n");
+        stack.write("site.fleet", &String::from_iter(names("app", fleets).into_iter().map(fleet)))?;
+        let _services = stack.up().await?;
+        natron(&stack, "apply -y site.map").await?;
+        let applying = seconds_for(&stack, "fleet apply -y site.fleet").await?;
+        let listing = seconds_for(&stack, "ls").await?;
+        println!("  {machines} machines and {fleets} fleets, made in {applying:.1} s: ls {listing:.2} s");
+        for line in ["plan site.map", "ls -w", "fleet plan site.fleet"] {
+            let seconds = seconds_for(&stack, line).await?;
+            println!("    {line}: {seconds:.2} s, {:.1} times ls", seconds / listing);
+        }
     }
     Ok(())
 }

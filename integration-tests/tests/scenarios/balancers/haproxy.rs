@@ -208,7 +208,7 @@ async fn no_request_fails_through_a_replacement_and_a_spot_notice() -> Result<()
                 stack.run(&format!("ls {} --out json", doomed.tags["Name"])).await.ok()?.json()["machines"]
                     [0]
                 .take();
-            machine["out_of_service"].is_string().then_some(())
+            (machine["status"] == "ready" && machine["out_of_service"].is_string()).then_some(())
         };
         eventually("its leaving", has_left).await?;
         sim.interrupt(&doomed.id);

@@ -80,7 +80,8 @@ async fn the_sweep_mends_what_natron_has_added_and_touches_nothing_else() -> Res
     sim.target_group("web", |group| group.register(&stranger));
     sim.set_record("example.org", "web3.example.org", Some("192.0.2.7"));
     stack.run("create web web3").await?.fails_with(&["a record that Natron did not add"]);
-    stack.run("destroy -y web1 web3").await?.ok();
+    assert!(sim.named("web3").is_empty());
+    stack.run("destroy -y web1").await?.ok();
     assert_eq!(Vec::from_iter(sim.targets("web").into_keys()), [stranger]);
     assert_eq!(sim.records(), [("web3.example.org".into(), "192.0.2.7".into())]);
     Ok(())
@@ -243,5 +244,69 @@ async fn a_target_group_and_a_zone_work_on_moto() -> Result<()> {
         let serving = json!([[machine["id"]], [["web1.example.org.", machine["private_ips"][0]]]]);
         assert_eq!(seen()?, if line.starts_with("stop") { json!([[], []]) } else { serving }, "{line}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_edit_keeps_a_machine_in_service_and_one_that_fails_stays_in_the_plan() -> Result<()> {
+    let Served { sim, stack, services: _services, .. } = &served().await?;
+    stack.write("site.map", "web: [web1]")?;
+    stack.run("apply -y site.map").await?.ok();
+    sim.take_calls();
+    stack.add_profile(
+        "web",
+        "aws",
+        "balancers: [{target_group: web, timeout: 2m}]\ndns: {zone: example.org, ttl: 5}",
+    )?;
+    stack.run("apply -y --update site.map").await?.ok();
+    assert!(serves(sim, &["web1"]) && sim.calls().iter().all(|call| call.action != "DeregisterTargets"));
+
+    let id = sim.named("web1").remove(0).id;
+    sim.target_group("api", |group| group.failing = [id.clone()].into());
+    stack.add_profile(
+        "web",
+        "aws",
+        "balancers: [{target_group: api, timeout: 1s}]\ndns: {zone: example.org, ttl: 5}",
+    )?;
+    let failed =
+        stack.run("apply -y --update site.map --out json").await?.fails_with(&["has sent it no clients"]);
+    assert_eq!(failed.json()["machines"]["web1"]["error"]["code"], "unhealthy");
+    assert!(serves(sim, &["web1"]));
+    assert_eq!(stack.run("plan site.map --detailed-exitcode").await?.code, Some(2));
+    assert!(stack.run("ls").await?.ok().stdout.contains("out of service"));
+
+    sim.target_group("api", |group| group.failing.clear());
+    eventually("the move", async || {
+        (sim.targets("web").is_empty() && sim.targets("api")[&id] == "healthy").then_some(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_roll_leaves_a_stopped_member_out_and_never_replaces_it() -> Result<()> {
+    let Served { sim, stack, services: _services, .. } = &served().await?;
+    stack.write("web.fleet", "web: {profile: web, count: 2, names: 'web{n}'}")?;
+    stack.run("fleet apply -y web.fleet").await?.ok();
+    stack.run("stop -y web2").await?.ok();
+    let plan = stack.run("fleet roll web --reboot --dry-run --out json").await?.ok();
+    assert_eq!(plan.json()["fleets"]["web"]["members"][1]["action"], "keep");
+    assert!(plan.stderr.contains("web2 is stopped") && plan.stderr.contains("web1 is the only"), "{plan:?}");
+    stack.run("fleet roll web --replace -y").await?.fails_with(&["web2 is stopped, and nothing was changed"]);
+    stack.run("start web2").await?.ok();
+    stack.run("fleet apply -y web.fleet").await?.ok();
+    assert_eq!(sim.instances().len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_fleets_overrides_has_its_own_line() -> Result<()> {
+    let Served { sim, stack, services: _services, .. } = &served().await?;
+    let salt = "salt: {target: lb, join: add, leave: remove, master: nope}";
+    for (balancer, cause) in [("{target_group: web, port: 99999}", "`port`"), (salt, "no master `nope`")] {
+        let fleet = "web:\n  profile: web\n  count: 1\n  names: web{n}\n  overrides:\n    balancers:";
+        stack.write("web.fleet", &format!("{fleet}\n      - {balancer}"))?;
+        stack.run("fleet apply -y web.fleet").await?.fails_with(&["web.fleet:7", cause]);
+    }
+    assert!(sim.instances().is_empty());
     Ok(())
 }

@@ -96,7 +96,7 @@ async fn old_members_are_replaced_once_the_window_is_open() -> Result<()> {
     for instance in sim.instances() {
         sim.backdate(&instance.id, Duration::from_secs(40 * 24 * 3600));
     }
-    let (name, yesterday) = ("web1".parse()?, Time(Time::now().0 - 86_400_000));
+    let (name, yesterday) = ("web1".into(), Time(Time::now().0 - 86_400_000));
     let has_aged = async || bus.machine(&name).await.ok()?.filter(|record| record.created() < yesterday);
     eventually("the record to show the age", has_aged).await?;
     // Each of these jobs ends only after the fleet has had another look at its members.

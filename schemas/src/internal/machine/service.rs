@@ -1,7 +1,10 @@
 //! Whether a machine is in service: the balancers that it should be in, and those that it may be in.
 
 use super::{Machine, MachineRecord, Status};
-use crate::{internal::balancer::Membership, prelude::*};
+use crate::{
+    internal::balancer::{Balancer, Membership},
+    prelude::*,
+};
 
 /// It belongs to the name, since a place in a balancer can outlast the instance that had it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -18,13 +21,25 @@ impl Service {
         self.memberships.len() == wanted.len() && self.memberships.iter().all(is_wanted)
     }
 
+    fn has_joined(&self, wanted: &Membership) -> bool {
+        self.memberships.iter().any(|own| own.is_confirmed && own.is_same(wanted))
+    }
+
     /// Notes those that are about to be added or removed.
     pub fn aim_at(&mut self, wanted: &[Membership]) {
+        let is_wanted = |own: &Membership| wanted.iter().any(|it| it.is_same(own));
         for own in &mut self.memberships {
-            own.is_confirmed &= wanted.iter().any(|it| it.is_same(own));
+            own.is_confirmed &= is_wanted(own);
         }
-        let new = wanted.iter().filter(|it| !self.memberships.iter().any(|own| own.is_same(it)));
-        self.memberships.extend(Vec::from_iter(new.cloned()));
+        for one in wanted {
+            if self.memberships.iter().any(|own| own.is_same(one)) {
+                continue;
+            }
+            match self.memberships.iter_mut().find(|own| !is_wanted(own) && own.is_same_place(one)) {
+                Some(edited) => edited.balancer = one.balancer.clone(),
+                None => self.memberships.push(one.clone()),
+            }
+        }
         self.failure = None;
     }
 }
@@ -56,16 +71,23 @@ impl MachineRecord {
         self.service.is_in(&self.machine.as_ref().map(Machine::wanted_memberships).unwrap_or_default())
     }
 
+    /// The balancers of its spec, but for those that it should be in and is not.
+    pub fn balancers_in_effect(&self) -> Vec<Balancer> {
+        let Some(machine) = &self.machine else { return Vec::new() };
+        let mut lacking = machine.wanted_memberships();
+        lacking.retain(|wanted| !self.service.has_joined(wanted));
+        let is_in_effect = |balancer: &&Balancer| lacking.iter().all(|it| it.balancer != **balancer);
+        machine.spec.balancers.iter().filter(is_in_effect).cloned().collect()
+    }
+
     /// Why a machine that runs gets no clients.
     pub fn out_of_service(&self) -> Option<String> {
         let machine = self.machine.as_ref()?;
         if let Some(withdrawal) = &machine.spec.withdrawal {
             return Some(withdrawal.why.clone());
         }
-        let is_confirmed = |wanted: &Membership| {
-            self.service.memberships.iter().any(|own| own.is_confirmed && own.is_same(wanted))
-        };
-        let lacking = machine.wanted_memberships().into_iter().find(|wanted| !is_confirmed(wanted))?;
+        let lacking =
+            machine.wanted_memberships().into_iter().find(|wanted| !self.service.has_joined(wanted))?;
         Some(match &self.service.failure {
             Some(failure) => failure.message.clone(),
             None => format!("it is not in {}", lacking.balancer),

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use natron_access::{Holding, Limit};
-use natron_bus::{Bucket, Records, Written};
+use natron_bus::{Bucket, Written};
 use natron_schemas::{Failure, JobId, access::Actor, fleet::Fleets, subject};
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ impl Coordinator {
                 fleet.map(|it| holding.count = it.members.len().max(it.summary.count as usize)).is_some()
             });
         }
-        let records = Records::all(&self.bus).await?;
+        let records = self.all_machines.current().await?;
         let machines = records.values().filter(|machine| {
             machine.spec().is_some_and(|spec| spec.created_by.as_ref() == Some(&actor.name))
                 && (machine.holds_something() || !machine.phase().is_at_rest())

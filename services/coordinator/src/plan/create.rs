@@ -109,7 +109,8 @@ impl Draft {
             };
             for (balancer, origin) in balancers {
                 if let Balancer::Cloud(balancer) = balancer {
-                    draft.plan.balancers.insert((create.order.placement.clone(), balancer), origin);
+                    let place = draft.plan.balancers.entry((create.order.placement.clone(), balancer));
+                    place.or_insert((origin, Vec::new())).1.push(name.clone());
                 }
             }
             draft.mistakes.extend(too_large(&name, &create));

@@ -9,7 +9,7 @@ use natron_schemas::{
         balancer::Balancer,
         cloud::{Compare, Comparison, LaunchSettings},
         fact::Order,
-        machine::Spec,
+        machine::{MachineRecord, Spec},
         resolve::{Baseline, CompareTemplates, GRAINS},
     },
     query::{Difference, Drift},
@@ -62,10 +62,11 @@ impl<'a> DriftSearch<'a> {
             if record.as_ref().is_ok_and(|it| it.minion().is_some_and(|minion| minion.has_local_master())) {
                 search.minions.insert(name.clone());
             }
+            let balancers = record.as_ref().map(MachineRecord::balancers_in_effect).unwrap_or_default();
             let spec = record.ok().and_then(|record| Some(record.machine?.spec));
             // An instance that was given by its id was never made from the settings, and cannot be made anew.
             if wanted.takes_over {
-                let mut drift = policy_changes(spec.as_ref(), &wanted.order);
+                let mut drift = policy_changes(spec.as_ref(), &balancers, &wanted.order);
                 drift.retain(|key, _| key != "expires");
                 search.drift.insert(name, drift);
                 continue;
@@ -78,7 +79,7 @@ impl<'a> DriftSearch<'a> {
                 let alike = search.launches.entry((&launch.placement, &launch.alike)).or_insert(alike);
                 alike.machines.push((name.clone(), instance));
             }
-            drift.extend(policy_changes(spec.as_ref(), &wanted.order));
+            drift.extend(policy_changes(spec.as_ref(), &balancers, &wanted.order));
             if let Some(spec) = spec {
                 search.add_templates(&name, spec, wanted);
             }
@@ -150,8 +151,8 @@ impl<'a> DriftSearch<'a> {
 }
 
 /// A map gives protection, and never lifts it.
-fn policy_changes(spec: Option<&Spec>, order: &Order) -> Drift {
-    let mut drift = Balancer::drift(spec.map_or(&[], |spec| &spec.balancers), &order.balancers);
+fn policy_changes(spec: Option<&Spec>, balancers: &[Balancer], order: &Order) -> Drift {
+    let mut drift = Balancer::drift(balancers, &order.balancers);
     if order.protect && !spec.is_some_and(|spec| spec.policy.protected) {
         drift.insert("protect".into(), Difference::new(false, true).in_place());
     }

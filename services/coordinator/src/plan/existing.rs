@@ -28,6 +28,12 @@ impl Plan {
     pub fn of_forgetting(records: KnownRecords) -> Self {
         let mut plan = Plan::default();
         for (name, record) in records {
+            for membership in record.iter().flat_map(|record| &record.service.memberships) {
+                plan.warnings.push(format!(
+                    "{name} stays in {}, and Natron will not take it out",
+                    membership.balancer
+                ));
+            }
             let target = record.and_then(|record| match record.owner() {
                 owner if record.machine.is_some() && (owner.is_fleet() || owner.is_group()) => {
                     Err(Failure::new(Code::OwnedByAnother, format!("{name} is a member of {owner}")))

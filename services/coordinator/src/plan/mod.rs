@@ -65,8 +65,8 @@ pub struct Plan {
     pub wanted: BTreeMap<MachineName, Box<Create>>,
     /// What has given way to a refusal since the machine is protected. The access rules still judge it.
     pub guarded: BTreeMap<MachineName, Task>,
-    /// The clouds' balancers that its machines would join, each with where it is written.
-    pub balancers: BTreeMap<(Placement, CloudBalancer), String>,
+    /// The clouds' balancers that its machines would join, each with where it is written and those machines.
+    pub balancers: BTreeMap<(Placement, CloudBalancer), (String, Vec<MachineName>)>,
     /// Whether it knows which of the machines to create exist.
     pub has_looked: bool,
 }

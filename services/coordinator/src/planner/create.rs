@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use natron_schemas::{
     Failure, JobId, MachineName,
     internal::{
-        balancer::DescribeTargets,
+        balancer::{CloudBalancer, DescribeTargets, Target, TargetState},
         cloud::{Listing, Prepare},
         inventory::{CheckNames, Survey},
         resolve::{Resolve, Resolved, UnpreparedLaunch, Wanted},
@@ -15,7 +15,7 @@ use natron_schemas::{
 use super::AT_ONCE;
 use crate::{
     Coordinator,
-    plan::{Draft, NAMES_PER_CALL, Plan, Purpose, Unlaunchable, check_resolved, to_resolve},
+    plan::{Draft, NAMES_PER_CALL, Plan, Purpose, Task, Unlaunchable, check_resolved, to_resolve},
 };
 
 impl Coordinator {
@@ -85,16 +85,34 @@ impl Coordinator {
             take_overs.judge_names(self.bus.call(&take_overs.to_check()).await?);
             draft.take_over(take_overs)?;
         }
-        let plan = draft.finish()?;
-        self.find_balancers(&plan).await?;
+        let mut plan = draft.finish()?;
+        self.find_balancers(&mut plan).await?;
         Ok(plan)
     }
 
-    /// A machine must not be launched, or an old one taken away, for a balancer that is not there.
-    async fn find_balancers(&self, plan: &Plan) -> Result<(), Failure> {
-        for ((placement, balancer), origin) in plan.balancers.clone() {
-            let question = DescribeTargets { placement, balancer, targets: Vec::new() };
-            self.bus.call(&question).await.map_err(|failure| failure.context(origin))?;
+    /// A machine must not be launched, or an old one taken away, for a balancer that is not there or a DNS name that is another's.
+    async fn find_balancers(&self, plan: &mut Plan) -> Result<(), Failure> {
+        for ((placement, balancer), (origin, mut names)) in plan.balancers.clone() {
+            let ask = async |names: &[MachineName]| {
+                let unlaunched = |name: &MachineName| Target {
+                    machine: name.clone(),
+                    instance: String::new(),
+                    address: None,
+                };
+                let targets = names.iter().map(unlaunched).collect();
+                let question =
+                    DescribeTargets { placement: placement.clone(), balancer: balancer.clone(), targets };
+                self.bus.call(&question).await.map_err(|failure| failure.context(&origin))
+            };
+            ask(&[]).await?;
+            names.retain(|_| matches!(balancer, CloudBalancer::Dns(_)));
+            for some in names.chunks(NAMES_PER_CALL) {
+                for (name, state) in some.iter().zip(ask(some).await?) {
+                    if let TargetState::Taken(why) = state {
+                        plan.tasks.insert(name.clone(), Task::Fail(why.context(&origin)));
+                    }
+                }
+            }
         }
         Ok(())
     }

@@ -4,7 +4,6 @@ mod change;
 mod create;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::Records;
 use natron_schemas::{
     Code, Failure, MachineName, Owner, Time,
     internal::{
@@ -21,6 +20,8 @@ use crate::{
 };
 
 const AT_ONCE: usize = 64;
+/// For more, it is quicker to keep a copy of all records. A fleet's requests stay below this.
+const MOST_READ_SINGLY: usize = 256;
 
 impl Coordinator {
     pub(crate) async fn plan(&self, request: &Submission, purpose: Purpose) -> Result<Plan, Failure> {
@@ -75,7 +76,7 @@ impl Coordinator {
             plan.spare_strangers(owner);
         }
         if map.prune {
-            plan.prune(map, owner, &Records::all(&self.bus).await?)?;
+            plan.prune(map, owner, &*self.all_machines.current().await?)?;
         }
         Ok(plan)
     }
@@ -110,11 +111,22 @@ impl Coordinator {
 
     /// One that is damaged fails only its own name.
     pub(crate) async fn records_of(&self, names: Vec<MachineName>) -> Result<KnownRecords, Failure> {
+        if names.len() > MOST_READ_SINGLY {
+            let all = self.all_machines.current().await?;
+            let known = |name: MachineName| {
+                let record = all
+                    .unreadable
+                    .get(&name)
+                    .cloned()
+                    .map_or_else(|| Ok(as_found(&name, all.get(&name).cloned())), Err);
+                (name, record)
+            };
+            return Ok(names.into_iter().map(known).collect());
+        }
         let read = |name: MachineName| async move {
             match self.machines.store.for_update(&name.token()).await {
                 Ok(entry) => {
-                    let vacant = || MachineRecord::vacant(name.clone(), Time::now());
-                    let record = entry.value.map_or_else(vacant, |record| record.state.without_upkeep());
+                    let record = as_found(&name, entry.value.map(|record| record.state));
                     Ok((name, Ok(record)))
                 }
                 Err(failure) if failure.is(Code::DamagedRecord) => Ok((name, Err(failure))),
@@ -123,4 +135,9 @@ impl Coordinator {
         };
         stream::iter(names).map(read).buffered(AT_ONCE).try_collect().await
     }
+}
+
+/// The record as a job would find it.
+fn as_found(name: &MachineName, record: Option<MachineRecord>) -> MachineRecord {
+    record.map_or_else(|| MachineRecord::vacant(name.clone(), Time::now()), MachineRecord::without_upkeep)
 }

@@ -228,6 +228,7 @@ impl Change<'_> {
             let why = match self.state_in(membership, balancer, false).await? {
                 TargetState::Serving => return Ok(()),
                 TargetState::Idle(why) => why,
+                TargetState::Taken(why) => return Err(why),
                 TargetState::Absent | TargetState::Draining => "it is not listed".into(),
             };
             if Instant::now() >= deadline {

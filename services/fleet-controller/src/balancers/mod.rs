@@ -86,7 +86,9 @@ pub async fn objections(
             let why = match state {
                 TargetState::Serving => continue,
                 TargetState::Idle(why) => format!("{balancer} says: {why}"),
-                TargetState::Absent | TargetState::Draining => format!("it is not in {balancer}"),
+                TargetState::Absent | TargetState::Taken(_) | TargetState::Draining => {
+                    format!("it is not in {balancer}")
+                }
             };
             objections.entry(name.clone()).or_insert(why);
         }

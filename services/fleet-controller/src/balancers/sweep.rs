@@ -60,7 +60,7 @@ async fn find_in_clouds(observer: &Observer, machines: &[&MachineRecord], missin
         let states = states_of(&observer.bus, place, &members).await;
         let states = states.inspect_err(|failure| tracing::warn!("a balancer was not swept: {failure}"));
         for ((name, membership), state) in members.into_iter().zip(states.unwrap_or_default()) {
-            if matches!(state, TargetState::Absent | TargetState::Draining) {
+            if matches!(state, TargetState::Absent | TargetState::Taken(_) | TargetState::Draining) {
                 missing.entry(name.clone()).or_default().push(membership.balancer.clone());
             }
         }

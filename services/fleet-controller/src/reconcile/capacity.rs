@@ -65,7 +65,9 @@ impl Pass<'_> {
             && self.fleet.requests.is_empty()
             && self.fleet.tally(|it| it.state.is_in_service()) > count
         {
-            self.pause("no more can go while some members are protected or unhealthy".into());
+            self.pause(format!(
+                "the count is now {count}, but no more can go while some members are protected or unhealthy"
+            ));
         }
         self.retire(victims);
         let batch = self.fleet.current.spec.rollout.batch_size(count);

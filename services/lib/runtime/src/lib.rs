@@ -19,9 +19,11 @@ mod machines;
 pub mod metrics;
 mod partitions;
 pub mod permissions;
+mod shared;
 pub mod telemetry;
 
 pub use consumer::{Delivery, HandlerError, Queue};
 pub use context::{Context, Environment};
 pub use lease::{Lease, take_turn};
 pub use machines::MachineWatch;
+pub use shared::Shared;

@@ -241,7 +241,14 @@ fn cell(row: &Row, column: &str, now: Time) -> String {
             }
         }),
         "answers" => row.answers.and_then(yes_or_no),
-        _ => row.error.as_ref().and_then(|error| error.message.lines().next()).map(String::from),
+        _ => match &row.error {
+            Some(error) => error.message.lines().next().map(String::from),
+            None => row
+                .out_of_service
+                .as_ref()
+                .and_then(|why| why.lines().next())
+                .map(|why| format!("out of service: {why}")),
+        },
     };
     cell.unwrap_or_default()
 }

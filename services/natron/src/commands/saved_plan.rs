@@ -38,8 +38,12 @@ pub fn read(setup: &Setup, path: &Path) -> anyhow::Result<Submission> {
         ensure!(saved.request.confirmed_mut().is_some_and(|digest| digest.is_some()), "it has no digest");
         Ok(saved)
     };
-    let SavedPlan { map, mut request, .. } =
-        decode().with_context(|| format!("{} is no saved plan", path.display()))?;
+    let SavedPlan { map, mut request, .. } = decode().with_context(|| {
+        format!(
+            "{} is no saved plan of a map; for one of fleets, use `natron fleet apply --plan`",
+            path.display()
+        )
+    })?;
     if let Some((map, digest)) = map
         && natron_config_resolver::find_map(&setup.config_dir, &map).exists()
         && digest_of(setup, &map)? != digest

@@ -79,14 +79,17 @@ impl Zone {
     /// The record that Natron has made for the machine's name, whatever address it has.
     fn own<'a>(&self, sets: &'a [ResourceRecordSet], target: &Target) -> Option<&'a ResourceRecordSet> {
         let (name, identifier) = (self.record.name_of(&target.machine), self.identifier(target));
-        sets.iter().find(|set| set.set_identifier() == Some(&identifier) && plain(&set.name) == name)
+        sets.iter().find(|set| set.set_identifier() == Some(&identifier) && has_name(set, &name))
     }
 
     pub async fn describe(&self, aws: &Ec2, targets: &[Target]) -> Result<Vec<TargetState>, Failure> {
         let sets = self.list(aws, targets).await?;
         let state = |target| match self.own(&sets, target) {
             Some(set) if has_address(set, target) => TargetState::Serving,
-            _ => TargetState::Absent,
+            Some(_) => TargetState::Absent,
+            None => self
+                .check_name_is_free(&sets, target)
+                .map_or_else(TargetState::Taken, |()| TargetState::Absent),
         };
         Ok(targets.iter().map(state).collect())
     }
@@ -134,24 +137,29 @@ impl Zone {
                 format!("the machine has no such address as `dns.address` asks for, to give {name}"),
             )
         })?;
-        // Only a name that is meant for several machines may have others' answers beside Natron's.
-        let is_in_the_way = |set: &&ResourceRecordSet| {
-            let may_share = self.record.is_shared() && set.multi_value_answer() == Some(true);
-            plain(&set.name) == name
-                && matches!(set.r#type, RrType::A | RrType::Cname)
-                && Some(*set) != own
-                && !may_share
-        };
-        if sets.iter().any(|set| is_in_the_way(&set)) {
-            return Err(Failure::new(
-                Code::OwnedByAnother,
-                format!("{name} has a record that Natron did not add; remove it, or choose another name"),
-            ));
-        }
+        self.check_name_is_free(sets, target)?;
         if own.is_some_and(|set| has_address(set, target) && set.ttl() == Some(self.record.ttl.into())) {
             return Ok(None);
         }
         change(ChangeAction::Upsert, self.record_set(target, address)?).map(Some)
+    }
+
+    /// Only a name that is meant for several machines may have others' answers beside Natron's.
+    fn check_name_is_free(&self, sets: &[ResourceRecordSet], target: &Target) -> Result<(), Failure> {
+        let (name, identifier) = (self.record.name_of(&target.machine), self.identifier(target));
+        let is_in_the_way = |set: &ResourceRecordSet| {
+            let may_share = self.record.is_shared() && set.multi_value_answer() == Some(true);
+            has_name(set, &name)
+                && matches!(set.r#type, RrType::A | RrType::Cname)
+                && set.set_identifier() != Some(&identifier)
+                && !may_share
+        };
+        if sets.iter().any(is_in_the_way) {
+            let message =
+                format!("{name} has a record that Natron did not add; remove it, or choose another name");
+            return Err(Failure::new(Code::OwnedByAnother, message));
+        }
+        Ok(())
     }
 
     fn record_set(&self, target: &Target, address: &str) -> Result<ResourceRecordSet, Failure> {
@@ -186,9 +194,7 @@ impl Zone {
         }
         let mut sets = Vec::new();
         for name in &names {
-            sets.extend(
-                self.list_from(aws, Some(name)).await?.into_iter().filter(|set| plain(&set.name) == *name),
-            );
+            sets.extend(self.list_from(aws, Some(name)).await?.into_iter().filter(|set| has_name(set, name)));
         }
         Ok(sets)
     }
@@ -245,6 +251,10 @@ fn change(action: ChangeAction, set: ResourceRecordSet) -> Result<Change, Failur
 
 fn has_address(set: &ResourceRecordSet, target: &Target) -> bool {
     set.resource_records().iter().map(|record| record.value()).eq(target.address.as_deref())
+}
+
+fn has_name(set: &ResourceRecordSet, name: &str) -> bool {
+    set.name.trim_end_matches('.').eq_ignore_ascii_case(name)
 }
 
 fn plain(name: &str) -> String {

@@ -95,9 +95,7 @@ impl Transition {
         let message =
             expires.map_or_else(|| protection.into(), |at| format!("{protection}, expires at {at}"));
         let result = Some(serde_json::json!({ "protected": policy.protected, "expires": expires }));
-        let event = Event { message: Some(message), result, ..self.event(&machine, job, Kind::Acted) };
-        self.publish(event.clone());
-        self.settle(event);
+        self.settle(Event { message: Some(message), result, ..self.event(&machine, job, Kind::Acted) });
         Some(machine)
     }
 }

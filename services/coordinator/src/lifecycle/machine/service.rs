@@ -252,15 +252,16 @@ impl Transition {
     }
 
     fn settle_rolled(&mut self, spec: &Spec, assets: &Assets, job: &JobId, step: &str) {
-        let event =
-            Event { step: Some(step.into()), ..self.event_of(spec, Some(assets.clone()), job, Kind::Acted) };
-        self.publish(event.clone());
-        self.settle(event);
+        self.settle(Event {
+            step: Some(step.into()),
+            ..self.event_of(spec, Some(assets.clone()), job, Kind::Acted)
+        });
     }
 }
 
 /// A notice from the cloud outranks this.
 fn stay_out(spec: &mut Spec, why: String) {
     spec.withdrawal.take_if(|withdrawal| withdrawal.deadline.is_none());
+    let why = format!("{why}; `natron start` puts it back");
     spec.withdrawal.get_or_insert(Withdrawal { why, deadline: None, drain: None });
 }

@@ -161,6 +161,10 @@ impl Transition {
         }
         let error = event.error.clone().map(|error| error.within(MAX_PAST_ERROR_BYTES));
         past.push(PastJob { job: event.job.clone(), time, outcome: event.kind, error });
+        // The job publishes every other outcome. Not before now, since what follows a change can still fail it.
+        if event.kind == Kind::Acted {
+            self.publish(event.clone());
+        }
         self.tell_job(event);
     }
 

@@ -1,7 +1,7 @@
 //! Changes that keep the instance: its settings, its owner, and the tags that say what guards it.
 
 use natron_schemas::{
-    Code, Failure, Instance, JobId,
+    Code, Failure, Instance, InstanceState, JobId,
     event::{Event, Kind},
     internal::{
         fact::Order,
@@ -63,6 +63,13 @@ impl Transition {
         if order.enrolment.is_none() || order.update.as_ref().is_none_or(|it| it.earlier_grains.is_none()) {
             return self.updated(spec, assets, failure, &order);
         }
+        if assets.instance().is_some_and(|instance| instance.state == InstanceState::Stopped) {
+            let why =
+                Failure::new(Code::Stopped, "it is stopped, so its grains cannot be set; start it first");
+            let event = self.event_of(&spec, Some(assets.clone()), &order.job, Kind::Failed);
+            self.settle(Event { error: Some(why), ..event });
+            return self.rest(spec, Some(assets), failure);
+        }
         self.enter(
             spec,
             Status::Updating { job: order.job.clone(), assets, failure, work: Work::Grains(order) },
@@ -87,10 +94,10 @@ impl Transition {
             self.settle(self.event_of(&spec, Some(assets.clone()), &order.job, kind));
         } else {
             let message = Some(format!("updated {}", update.keys.join(", ")));
-            let event =
-                Event { message, ..self.event_of(&spec, Some(assets.clone()), &order.job, Kind::Acted) };
-            self.publish(event.clone());
-            self.settle(event);
+            self.settle(Event {
+                message,
+                ..self.event_of(&spec, Some(assets.clone()), &order.job, Kind::Acted)
+            });
         }
         self.rest(spec, Some(assets), failure)
     }
@@ -119,9 +126,7 @@ impl Transition {
     }
 
     fn forgotten(&mut self, job: &JobId) -> Option<Machine> {
-        let event = Event { message: Some("forgotten".into()), ..self.bare_event(job, Kind::Acted) };
-        self.publish(event.clone());
-        self.settle(event);
+        self.settle(Event { message: Some("forgotten".into()), ..self.bare_event(job, Kind::Acted) });
         self.claim.left = None;
         self.claim.vanished = None;
         // It is left as it is, and that goes for its balancers too.

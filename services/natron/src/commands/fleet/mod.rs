@@ -7,10 +7,14 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 use clap::{Args, Subcommand};
+use futures::{StreamExt, TryStreamExt, stream};
 use natron_client::Report;
-use natron_config_resolver::{load_document, node_overrides};
+use natron_config_resolver::{Members, load_document, node_overrides};
+use natron_salt_config::Origin;
 use natron_schemas::{
-    Failure, Settings, Span,
+    Code, Failure, Settings, Span, Time,
+    access::Intent,
+    event::{Event, Kind},
     fleet::{FleetChange, FleetPlan, FleetRequest, Fleets, PlannedFleet, RollAction},
     request::Submission,
 };
@@ -24,6 +28,9 @@ use crate::{
     output::Format,
     setup::Setup,
 };
+
+/// Plans that are asked for together share one listing of the cloud.
+const PLANS_AT_ONCE: usize = 64;
 
 #[derive(Debug, Subcommand)]
 pub enum Fleet {
@@ -63,7 +70,7 @@ pub enum Fleet {
         /// The fleet
         name: String,
     },
-    /// Change a fleet's count, until its file is applied again
+    /// Change a fleet's count. The next apply sets it back, unless it is within a range in the file.
     Scale {
         #[command(flatten)]
         fleet: Named,
@@ -144,10 +151,29 @@ impl Roll {
     }
 }
 
-/// A request, and where its file declares it.
+/// A request, and what its file declares.
 struct Asked {
     request: FleetRequest,
-    origin: Option<String>,
+    declared: Option<Members>,
+}
+
+impl Asked {
+    /// The services know no lines, so a mistake that they have found is sought in the file.
+    fn locate(&self, setup: &Setup, failure: Failure) -> Failure {
+        let Some(declared) = &self.declared else { return failure };
+        let context = format!("fleet {}", self.request.name);
+        let checked = declared.overrides.as_ref().filter(|_| failure.is(Code::BadConfig)).map(|_| {
+            natron_config_resolver::check(&setup.config_dir, &[], std::slice::from_ref(declared)).problems
+        });
+        let own = checked.into_iter().flatten().filter(|problem| {
+            let is_in_file = |origin: &Origin| origin.source.name == declared.origin.source.name;
+            problem.origin.as_ref().is_some_and(is_in_file) && failure.message.contains(&problem.message)
+        });
+        match Failure::join(own.map(|problem| Failure::new(Code::BadConfig, problem.to_string()))) {
+            Some(located) => located.context(context),
+            None => failure.context(format!("{}: {context}", declared.origin)),
+        }
+    }
 }
 
 impl Fleet {
@@ -156,7 +182,7 @@ impl Fleet {
         let (Named { name, manner }, wanted) = match self {
             Self::Plan { file, save, status } => {
                 let (client, asked) = read(setup, &file).await?;
-                let plans = plan_all(&client, &asked, false).await?;
+                let plans = plan_all(setup, &client, &asked, false).await?;
                 plans::print(setup, &plans)?;
                 if let Some(path) = save {
                     plans::save(&path, asked.into_iter().map(|it| it.request).collect(), &plans)?;
@@ -173,7 +199,7 @@ impl Fleet {
                 for request in plans::load(&path)? {
                     asked.push(Asked {
                         request: FleetRequest { job: new_job_id()?, ..request },
-                        origin: None,
+                        declared: None,
                     });
                 }
                 manner.consent.yes = true;
@@ -200,7 +226,7 @@ impl Fleet {
         };
         let asked = Asked {
             request: FleetRequest { discard_data, ..FleetRequest::new(new_job_id()?, name, wanted) },
-            origin: None,
+            declared: None,
         };
         change(setup, &Client::connect(setup).await?, vec![asked], manner).await
     }
@@ -223,6 +249,12 @@ async fn read(
         if let Some(arguments) = fleet.spec.health.take_arguments() {
             fleet.spec.health.sealed_arguments = Some(client.seal(&arguments).await?);
         }
+        let declared = Members {
+            file: file.clone(),
+            profile: fleet.spec.profile.clone(),
+            overrides: fleet.overrides,
+            origin: fleet.origin,
+        };
         let request = FleetRequest {
             job: new_job_id()?,
             name: fleet.name,
@@ -231,21 +263,34 @@ async fn read(
             discard_data: *discard_data,
             confirmed: None,
         };
-        asked.push(Asked { request, origin: Some(fleet.origin.to_string()) });
+        asked.push(Asked { request, declared: Some(declared) });
     }
     Ok((client, asked))
 }
 
-async fn plan_all(client: &Client, asked: &[Asked], test: bool) -> Result<Vec<PlannedFleet>, Failure> {
-    let mut plans = Vec::new();
-    for Asked { request, origin } in asked {
-        let planned = client.query(&FleetPlan { request: request.clone(), test }).await;
-        let placed = |failure: Failure| {
-            origin.iter().fold(failure, |it, at| it.context(format!("{at}: fleet {}", request.name)))
-        };
-        plans.push(planned.map_err(placed)?);
+async fn plan_all(
+    setup: &Setup,
+    client: &Client,
+    asked: &[Asked],
+    test: bool,
+) -> Result<Vec<PlannedFleet>, Failure> {
+    let plan = async |asked: &Asked| {
+        let planned = client.query(&FleetPlan { request: asked.request.clone(), test }).await;
+        planned.map_err(|failure| asked.locate(setup, failure))
+    };
+    stream::iter(asked).map(plan).buffered(PLANS_AT_ONCE).try_collect().await
+}
+
+/// Says so if the access rules would refuse one.
+async fn are_allowed(client: &Client, asked: &[Asked]) -> Result<bool, Failure> {
+    for Asked { request, .. } in asked {
+        let submission = Submission::Fleet(request.clone());
+        if let Some(refusal) = client.can_i(Intent::Request(submission.into())).await?.reason {
+            eprintln!("natron: this would be refused: {refusal}");
+            return Ok(false);
+        }
     }
-    Ok(plans)
+    Ok(true)
 }
 
 /// All are planned before any is sent, so that a mistake in one changes nothing.
@@ -255,7 +300,7 @@ async fn change(
     asked: Vec<Asked>,
     Manner { consent, timeout }: Manner,
 ) -> anyhow::Result<bool> {
-    let plans = match plan_all(client, &asked, consent.dry_run || !consent.yes).await {
+    let plans = match plan_all(setup, client, &asked, consent.dry_run || !consent.yes).await {
         Ok(plans) => plans,
         Err(failure) if setup.output().format == Format::Table || consent.dry_run => {
             return Err(failure.into());
@@ -267,7 +312,8 @@ async fn change(
     };
     if consent.dry_run {
         plans::print(setup, &plans)?;
-        return Ok(plans.iter().all(|plan| plan.test.as_ref().is_none_or(|test| test.problem.is_none())));
+        let passes = plans.iter().all(|plan| plan.test.as_ref().is_none_or(|test| test.problem.is_none()));
+        return Ok(are_allowed(client, &asked).await? && passes);
     }
     plans::warn(&plans);
     let only_steers =
@@ -308,10 +354,6 @@ async fn change(
 }
 
 fn too_late(FleetRequest { job, name, .. }: &FleetRequest) -> Report {
-    use natron_schemas::{
-        Code, Time,
-        event::{Event, Kind},
-    };
     let message = format!(
         "--timeout has passed, and the fleet {name} goes on; follow it with `natron watch {job}`, or run `natron fleet pause {name}`"
     );
