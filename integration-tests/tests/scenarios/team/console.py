@@ -115,7 +115,12 @@ def team(browser, url, hostile):
     ends(page, "ok")
     page.goto(f"{url}/fleets/shop")
     expect(page.get_by_role("region", name="History")).to_contain_text("scale to 2")
-    for verb, status in [("Pause", "paused"), ("Resume", "steady"), ("Roll back", "steady"), ("Roll", "steady")]:
+    for verb, status in [
+        ("Pause", "paused"),
+        ("Resume", "steady"),
+        ("Roll back", "steady"),
+        ("Roll", "steady"),
+    ]:
         page.get_by_label("What to roll").select_option("replace")
         click(page, f"{verb}…")
         page.locator("form[action='/run'] button").click()
