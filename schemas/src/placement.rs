@@ -87,6 +87,11 @@ pub enum InstanceState {
 }
 
 impl InstanceState {
+    /// Or about to be.
+    pub fn is_stopped(self) -> bool {
+        matches!(self, Self::Stopping | Self::Stopped)
+    }
+
     /// Whether the instance can never run again, and so holds no name.
     pub fn is_over(self) -> bool {
         matches!(self, Self::ShuttingDown | Self::Terminated)

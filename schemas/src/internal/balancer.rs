@@ -1,6 +1,6 @@
 //! What sends clients to a machine: load balancers and DNS records. The fleet-controller changes them.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use super::deploy::AddressKind;
 use crate::prelude::*;
@@ -8,6 +8,9 @@ use crate::prelude::*;
 /// The settings that name a machine's balancers.
 pub const BALANCERS: &str = "balancers";
 pub const DNS: &str = "dns";
+
+/// How long after its deadline a notice may yet come true.
+pub const NOTICE_GRACE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

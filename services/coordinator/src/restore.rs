@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use natron_bus::{Bucket, Bus, Written, decode_record};
 use natron_schemas::{
-    Failure, Instance, InstanceState, Time,
+    Failure, Instance, Time,
     internal::machine::{Assets, Expiry, Machine, MachineRecord, Status},
 };
 
@@ -86,7 +86,7 @@ fn as_of_today(
     }
     // Stopped or started since the backup, which only a person does.
     if seen.state != recorded.state {
-        spec.is_off = matches!(seen.state, InstanceState::Stopping | InstanceState::Stopped);
+        spec.is_off = seen.state.is_stopped();
     }
     // An end that has passed is announced anew.
     spec.policy.expiry =

@@ -1,7 +1,7 @@
 //! What the answers of the inventory and the resolver mean for a change to a fleet. Pure.
 
 use natron_schemas::{
-    Instance, InstanceState, Owner,
+    Owner,
     fleet::{FleetChange, FleetRequest},
     internal::balancer::Balancer,
     query::{Difference, Drift, MachineStatus, MachineView},
@@ -35,12 +35,9 @@ pub fn sort_out<'a>(
             .zip(owner.as_ref())
             .is_some_and(|(fleet, owner)| is_known(fleet) && observe::is_own(fleet, &name, owner, id))
         {
-            let is_stopped =
-                |it: &Instance| matches!(it.state, InstanceState::Stopping | InstanceState::Stopped);
+            let is_stopped = instance.as_ref().is_some_and(|it| it.state.is_stopped());
             let is_at_rest = *status == MachineStatus::Ready;
-            obstacles
-                .stopped
-                .extend((is_at_rest && instance.as_ref().is_some_and(is_stopped)).then(|| name.clone()));
+            obstacles.stopped.extend((is_at_rest && is_stopped).then(|| name.clone()));
             obstacles.created.extend(created.map(|time| (name.clone(), time)));
             obstacles.protected.extend(protected.then_some(name));
             continue;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use natron_schemas::{MachineName, Time, internal::notices::Notice, interruption::Reason};
+use natron_schemas::{
+    MachineName, Time, internal::balancer::NOTICE_GRACE, internal::notices::Notice, interruption::Reason,
+};
 
 use super::pass::{Condition, Pass};
 use crate::record::{Avoided, Fleet, Interrupted, Member, Mode, State};
 
 const AVOID_FOR: Duration = Duration::from_secs(1800);
-/// How long after its deadline a notice may yet come true.
-const GRACE: Duration = Duration::from_secs(300);
 /// The longest that a second machine is paid for on a hint.
 const MAX_WAIT: Duration = Duration::from_secs(3600);
 
@@ -25,7 +25,7 @@ impl Fleet {
     pub fn take_notice(&mut self, name: &MachineName, warning: &Warning, now: Time) {
         let Warning { notice, size, is_proved, is_drained } = *warning;
         let lapses =
-            notice.deadline.map_or(now + MAX_WAIT, |deadline| (deadline + GRACE).min(now + MAX_WAIT));
+            notice.deadline.map_or(now + MAX_WAIT, |deadline| (deadline + NOTICE_GRACE).min(now + MAX_WAIT));
         // However many messages come, they can at most double the fleet.
         let has_room = self.interrupted.len() < self.count() || notice.reason == Reason::StateChange;
         if has_room && self.members.get(name).is_some_and(|member| member.state.is_in_service()) {

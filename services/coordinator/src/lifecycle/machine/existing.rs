@@ -88,9 +88,7 @@ impl Transition {
         let owner = Some(guards.owner).filter(|owner| !owner.is_group()).unwrap_or_default();
         self.claim.left = None;
         // With no record to say who has stopped it, it counts as stopped by a person.
-        let is_off = instance
-            .as_ref()
-            .is_some_and(|it| matches!(it.state, InstanceState::Stopping | InstanceState::Stopped));
+        let is_off = instance.as_ref().is_some_and(|it| it.state.is_stopped());
         (
             Spec {
                 is_off,

@@ -3,13 +3,11 @@
 //! A teardown begins with `Leaving`, and an order ends with `Joining`. Whenever else a machine comes to rest with its
 //! balancers not as its spec wants them, [`Transition::balance_if_needed`] goes on from there.
 
-use std::time::Duration;
-
 use natron_schemas::{
     Code, Failure, Instance, InstanceState, JobId, Time,
     event::{Event, Kind},
     internal::{
-        balancer::{Balancer, Membership, Withdrawal},
+        balancer::{Balancer, Membership, NOTICE_GRACE, Withdrawal},
         fact::Order,
         inventory::Target,
         machine::{Assets, Cause, Machine, Minion, Spec, Status, Teardown, Work},
@@ -18,9 +16,6 @@ use natron_schemas::{
 };
 
 use super::{transition::Transition, update::has_changed};
-
-/// How long after its deadline a notice may yet come true.
-const NOTICE_GRACE: Duration = Duration::from_secs(300);
 
 impl Transition {
     /// The order's machine is set up and healthy.
