@@ -31,6 +31,10 @@ impl Actor {
         Self::named(format!("fleet:{name}"))
     }
 
+    pub fn image(profile: &str) -> Self {
+        Self::named(format!("image:{profile}"))
+    }
+
     pub fn scaling_group(name: &str) -> Self {
         Self::named(format!("autoscaling:{name}"))
     }
@@ -42,7 +46,7 @@ impl Actor {
 
     /// Whether it is the fleet-controller, which only carries out what has been allowed or configured.
     pub fn is_controller(&self) -> bool {
-        matches!(self.name.split_once(':'), Some(("fleet" | "autoscaling", _)))
+        matches!(self.name.split_once(':'), Some(("fleet" | "autoscaling" | "image", _)))
     }
 
     /// Whether a person or a token may go by this name, and so pass for no group and no part of Natron.

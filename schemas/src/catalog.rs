@@ -57,6 +57,7 @@ impl Catalog {
         self.stored::<request::Forget>("forget", request("forget"));
         self.stored::<request::Amend>("amend", request("amend"));
         self.stored::<fleet::FleetRequest>("fleet", request("fleet"));
+        self.stored::<crate::images::Bake>("bake", request("bake"));
         self.stored::<request::Apply>("apply", request("apply"));
         self.stored::<request::Retry>("retry", request("retry"));
         self.stored::<request::Action>("action", request("action"));

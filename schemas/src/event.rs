@@ -90,6 +90,8 @@ pub mod step {
     pub const DRAINING: &str = "draining";
     /// A fleet has got further. `result` is a [`crate::fleet::Summary`]. Under `_system` if no job awaits the fleet.
     pub const FLEET: &str = "fleet";
+    /// A bake has got further. Its last such event has the image's `id` in `result`.
+    pub const BAKING: &str = "baking";
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

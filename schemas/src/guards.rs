@@ -22,10 +22,17 @@ pub struct Guards {
     /// Those that have its key.
     #[serde(default, skip_serializing_if = "is_default")]
     pub masters: Masters,
+    /// If its image is a baked one: the [`base_mark`](crate::internal::images::base_mark) of the profile's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base_image: Option<String>,
+    /// It is one of its fleet's spares.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare: bool,
 }
 
 impl Guards {
-    /// A stored format: `protected failed expires:MILLISECONDS masters:A,B from:MARK owner:map:site.map`. The owner may have spaces.
+    /// A stored format: `protected failed spare base:MARK expires:MILLISECONDS masters:A,B from:MARK owner:map:site.map`.
+    /// The owner may have spaces.
     pub fn to_tag(&self) -> String {
         let has_owner = self.owner.is_named() && self.owner.as_str().len() <= LONGEST_OWNER;
         let masters = format!("masters:{}", self.masters);
@@ -34,6 +41,8 @@ impl Guards {
         let words = [
             self.protected.then(|| "protected".to_owned()),
             self.failed.then(|| "failed".to_owned()),
+            self.spare.then(|| "spare".to_owned()),
+            self.base_image.as_ref().map(|mark| format!("base:{mark}")),
             self.expires.map(|at| format!("expires:{}", at.0)),
             has_masters.then_some(masters),
             self.source.as_ref().filter(|_| has_owner).map(|mark| format!("from:{mark}")),
@@ -53,6 +62,8 @@ impl Guards {
             source: words().find_map(|word| word.strip_prefix("from:")).map(String::from),
             protected: words().any(|word| word == "protected"),
             failed: words().any(|word| word == "failed"),
+            spare: words().any(|word| word == "spare"),
+            base_image: words().find_map(|word| word.strip_prefix("base:")).map(String::from),
             expires: words().find_map(|word| word.strip_prefix("expires:")?.parse().ok()).map(Time),
         }
     }

@@ -123,7 +123,7 @@ impl Digest {
     }
 }
 
-/// What a machine belongs to: `job`, `map:NAME`, `fleet:NAME` or `group:NAME`.
+/// What a machine belongs to: `job`, `map:NAME`, `fleet:NAME`, `group:NAME` or, for a builder, `image:PROFILE`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Owner(String);
 text_id!(Owner);
@@ -145,6 +145,14 @@ impl Owner {
         self.0.strip_prefix("fleet:")
     }
 
+    pub fn image(profile: &str) -> Self {
+        Self(format!("image:{profile:.200}"))
+    }
+
+    pub fn is_image(&self) -> bool {
+        self.0.starts_with("image:")
+    }
+
     pub fn group(name: &str) -> Self {
         Self(format!("group:{name}"))
     }
@@ -153,15 +161,15 @@ impl Owner {
         self.0.starts_with("group:")
     }
 
-    /// None unless it names a map, a fleet or a group.
+    /// None unless it names a map, a fleet, a group or an image.
     pub fn parse(text: &str) -> Option<Self> {
         Some(Self(text.into())).filter(Self::is_named)
     }
 
-    /// Whether it names a map, a fleet or a group.
+    /// Whether it names a map, a fleet, a group or an image.
     pub fn is_named(&self) -> bool {
         self.0.len() <= 300
-            && matches!(self.0.split_once(':'), Some(("map" | "fleet" | "group", name)) if !name.is_empty())
+            && matches!(self.0.split_once(':'), Some(("map" | "fleet" | "group" | "image", name)) if !name.is_empty())
     }
 }
 

@@ -13,6 +13,7 @@ pub mod event;
 pub mod failure;
 pub mod fleet;
 pub mod history;
+pub mod images;
 pub mod internal;
 pub mod interruption;
 pub mod query;

@@ -129,7 +129,10 @@ pub struct Apply {
     /// Also make every change, each by its gentlest action. A fleet replaces all that it names.
     #[serde(default, skip_serializing_if = "is_default")]
     pub replace: bool,
-    /// A fleet's revision, whose copy of the profile stands in for today's files.
+    /// For a fleet: its machines are to be spares, or are spares that go into service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare: Option<SpareStep>,
+    /// A fleet's revision, whose copy of the profile stands in for today's files; or a builder's settings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub template: Option<TemplateId>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -154,10 +157,18 @@ impl Apply {
             restart: false,
             discard_data: false,
             replace: false,
+            spare: None,
             template: None,
             confirmed: None,
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SpareStep {
+    Make,
+    Take,
 }
 
 /// Make machines anew under their own names, with today's configuration: one first, then a quarter at a time.

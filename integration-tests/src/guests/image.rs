@@ -1,11 +1,13 @@
 //! What is on a guest's disk when it first boots.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::net::IpAddr;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
-use std::process::Command;
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::IpAddr,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+    process::Command,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -124,7 +126,7 @@ impl Image {
             addresses.iter().map(|ip| format!("{ip} {name}.compute.invalid {name}\n")).collect();
         let listen: String = addresses.iter().map(|ip| format!("ListenAddress {ip}:{ssh_port}\n")).collect();
         let sshd = format!(
-            "{listen}HostKey /etc/ssh/host_key\nAuthorizedKeysFile /etc/ssh/authorized_keys\n\
+            "{listen}HostKey /etc/ssh/ssh_host_ed25519_key\nAuthorizedKeysFile /etc/ssh/authorized_keys\n\
              AllowUsers {}\nUsePAM no\nStrictModes no\nPidFile none\nInclude /etc/ssh/sshd_config.d/*\n",
             self.user,
         );

@@ -7,20 +7,25 @@
 mod image;
 pub mod stock;
 
-use std::collections::HashMap;
-use std::fs;
-use std::net::IpAddr;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    collections::HashMap,
+    fs,
+    net::IpAddr,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use self::image::Identity;
-pub use self::image::{Image, PASSWORD};
 use crate::sim::{Host, Hosts};
+
+pub use self::image::{Image, PASSWORD};
+
+const HOST_KEY: &str = "etc/ssh/ssh_host_ed25519_key";
 
 /// A stand-in for bootstrap-salt.sh, to put on the search path for images that have no minion.
 pub const INSTALLER: &str = include_str!("installer.sh");
@@ -102,6 +107,11 @@ impl Guests {
 
     /// Boots a guest, without waiting for it. `guest` is its host name, and the instance id under the simulator.
     pub fn start(&self, guest: &str, addresses: &[IpAddr]) -> Result<()> {
+        self.start_from(guest, addresses, "")
+    }
+
+    /// `image` counts only if a guest has been captured under that id.
+    fn start_from(&self, guest: &str, addresses: &[IpAddr], image: &str) -> Result<()> {
         ensure!(!addresses.is_empty(), "a guest needs an address");
         ensure!(addresses.iter().all(IpAddr::is_loopback), "guests listen only on loopback: {addresses:?}");
         self.stop(guest);
@@ -113,8 +123,13 @@ impl Guests {
             authorized_key: &self.authorized_key,
         };
         if !disk.exists() {
-            self.image.unpack(&disk, self.privilege)?;
-            generate_ssh_key(&disk.join("etc/ssh/host_key"))?;
+            match self.folder.path().join(format!("image-{image}")) {
+                captured if captured.exists() => copy_disk(&captured, &disk)?,
+                _ => self.image.unpack(&disk, self.privilege)?,
+            }
+        }
+        if !disk.join(HOST_KEY).exists() {
+            generate_ssh_key(&disk.join(HOST_KEY))?;
         }
         self.image.configure_network(&disk, &identity)?;
 
@@ -152,13 +167,19 @@ impl Guests {
 
 impl Hosts for Guests {
     fn boot(&self, host: &Host) {
-        if let Err(error) = self.start(&host.id, &host.addresses) {
+        if let Err(error) = self.start_from(&host.id, &host.addresses, &host.image) {
             eprintln!("the guest for {} did not boot: {error:#}", host.id);
         }
     }
 
     fn halt(&self, host: &Host) {
         self.stop(&host.id);
+    }
+
+    fn capture(&self, host: &Host, image: &str) {
+        if let Err(error) = copy_disk(&self.path(&host.id, "/"), &self.path(&format!("image-{image}"), "/")) {
+            eprintln!("the disk of {} was not copied: {error:#}", host.id);
+        }
     }
 
     fn console(&self, id: &str) -> Option<String> {
@@ -178,6 +199,13 @@ impl Drop for Guests {
             }
         }
     }
+}
+
+fn copy_disk(from: &Path, to: &Path) -> Result<()> {
+    let status =
+        Command::new("cp").args(["--archive", "--no-target-directory"]).arg(from).arg(to).status()?;
+    ensure!(status.success(), "cp failed for {}", from.display());
+    Ok(())
 }
 
 fn power_off(mut init: Child) {

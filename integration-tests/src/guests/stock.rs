@@ -15,7 +15,10 @@ use natron_bus::lock;
 use tempfile::TempDir;
 
 use super::{generate_ssh_key, power_off};
-use crate::sim::{Host, Hosts, Sim};
+use crate::{
+    guests::copy_disk,
+    sim::{Host, Hosts, Sim},
+};
 
 /// The address at which guests reach the master, the mirror and their metadata.
 pub const OUTSIDE: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
@@ -53,6 +56,11 @@ impl StockGuests {
         self.folder.path().join("login")
     }
 
+    /// All that a guest has written, or with `image-ID` all that a captured image adds to the stock one.
+    pub fn changes(&self, guest: &str) -> PathBuf {
+        self.folder.path().join(guest).join(if guest.starts_with("image-") { "" } else { "changes" })
+    }
+
     /// A file that the guest has written.
     pub fn read(&self, guest: &str, path: &str) -> Result<String> {
         let file = self.folder.path().join(guest).join("changes").join(path.trim_start_matches('/'));
@@ -62,6 +70,10 @@ impl StockGuests {
     fn start(&self, host: &Host) -> Result<Child> {
         let folder = self.folder.path().join(&host.id);
         fs::create_dir_all(&folder)?;
+        let image = self.folder.path().join(format!("image-{}", host.image));
+        if image.exists() && !folder.join("image").exists() {
+            std::os::unix::fs::symlink(image, folder.join("image"))?;
+        }
         let console = fs::File::options().create(true).append(true).open(folder.join("console"))?;
         let mut boot = Command::new("unshare");
         boot.args(["--mount", BOOT]).arg(folder).arg(&host.id);
@@ -83,6 +95,15 @@ impl Hosts for StockGuests {
     fn halt(&self, host: &Host) {
         let boot = lock(&self.running).remove(&host.id);
         boot.into_iter().for_each(power_off);
+    }
+
+    /// What the guest has changed becomes a layer above the stock image. The seed stands for the cloud's metadata.
+    fn capture(&self, host: &Host, image: &str) {
+        let image = self.folder.path().join(format!("image-{image}"));
+        let copied = copy_disk(&self.folder.path().join(&host.id).join("changes"), &image);
+        if let Err(error) = copied.and_then(|()| Ok(fs::remove_dir_all(image.join("var/lib/cloud/seed"))?)) {
+            eprintln!("the disk of {} was not copied: {error:#}", host.id);
+        }
     }
 
     fn console(&self, id: &str) -> Option<String> {

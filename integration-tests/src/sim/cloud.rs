@@ -124,6 +124,8 @@ impl Ec2<'_> {
             }
             "AttachVolume" => self.attach_volume(params),
             "CancelSpotInstanceRequests" => self.cancel_spot_instance_requests(params),
+            "CreateImage" => self.create_image(params),
+            "DeregisterImage" => self.deregister_image(params),
             "CreateKeyPair" => self.create_key_pair(params),
             "CreateSnapshot" => self.create_snapshot(params),
             "CreateTags" => self.create_tags(params),

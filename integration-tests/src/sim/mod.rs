@@ -19,6 +19,7 @@ mod error;
 mod faults;
 mod filter;
 mod identity;
+mod images;
 mod inspect;
 mod instances;
 mod interfaces;
@@ -80,6 +81,7 @@ pub const IMAGE: &str = "ami-0a1b2c3d4e5f60718";
 pub struct Host {
     pub id: String,
     pub size: String,
+    pub image: String,
     /// The public one first, if there is one.
     pub addresses: Vec<IpAddr>,
 }
@@ -88,6 +90,9 @@ pub struct Host {
 pub trait Hosts: Send + Sync {
     fn boot(&self, host: &Host);
     fn halt(&self, host: &Host);
+
+    /// Copies the disk of a host that has been halted. Hosts of that image then boot from the copy.
+    fn capture(&self, _host: &Host, _image: &str) {}
 
     /// What it has written to its serial console, if it has one.
     fn console(&self, _id: &str) -> Option<String> {
@@ -164,6 +169,7 @@ impl Core {
             match change {
                 Power::On(host) => hosts.boot(host),
                 Power::Off(host) => hosts.halt(host),
+                Power::Capture(host, image) => hosts.capture(host, image),
             }
         }
         result

@@ -1,8 +1,10 @@
 //! The resources of the simulated cloud, as tests read them.
 
-use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    net::Ipv4Addr,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 
@@ -105,7 +107,7 @@ impl Instance {
 
     pub fn host(&self) -> Host {
         let addresses = self.public_ip.into_iter().chain([self.private_ip]).map(Into::into).collect();
-        Host { id: self.id.clone(), size: self.size.clone(), addresses }
+        Host { id: self.id.clone(), size: self.size.clone(), image: self.image.clone(), addresses }
     }
 
     /// Neither terminated nor on its way there.

@@ -1,17 +1,21 @@
 //! The state of one account in one region, and how it changes with time.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 
-use super::addresses::Loopback;
-use super::error::{AwsError, Reply};
-use super::faults::Omitted;
-use super::model::*;
-use super::throttle::Buckets;
-use super::{Behaviour, Host, IMAGE, Params};
+use super::{
+    Behaviour, Host, IMAGE, Params,
+    addresses::Loopback,
+    error::{AwsError, Reply},
+    faults::Omitted,
+    model::*,
+    throttle::Buckets,
+};
 
 pub(super) struct TokenUse {
     pub request: Arc<Params>,
@@ -52,6 +56,8 @@ pub(super) struct Capacity {
 pub(super) enum Power {
     On(Host),
     Off(Host),
+    /// Copy this host's disk into the image of this id.
+    Capture(Host, String),
 }
 
 impl Shared {

@@ -2,13 +2,15 @@
 
 use jiff::Timestamp;
 
-use super::Params;
-use super::error::{AwsError, Reply};
-use super::filter::{Resource, select};
-use super::instances::require_state;
-use super::model::*;
-use super::region::{Ec2, find, find_mut};
-use super::xml::{Xml, done, tag_set, xml};
+use super::{
+    Params,
+    error::{AwsError, Reply},
+    filter::{Resource, select},
+    instances::require_state,
+    model::*,
+    region::{Ec2, find, find_mut},
+    xml::{Xml, done, tag_set, xml},
+};
 
 impl Ec2<'_> {
     /// A volume as a request describes it, still without an id.
@@ -143,6 +145,13 @@ impl Ec2<'_> {
 
     pub fn delete_snapshot(&mut self, params: &Params) -> Reply {
         let id = params.required("SnapshotId")?;
+        if self.here.snapshots.get(id).is_some_and(|snapshot| self.here.images.contains_key(&snapshot.volume))
+        {
+            return Err(AwsError::new(
+                "InvalidSnapshot.InUse",
+                format!("The snapshot {id} is currently in use"),
+            ));
+        }
         self.here.snapshots.remove(id).map(|_| done()).ok_or_else(|| AwsError::not_found(id))
     }
 }

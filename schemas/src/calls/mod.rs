@@ -9,10 +9,13 @@ pub mod names {
     pub use std::collections::BTreeMap;
 
     pub use crate::{
-        Masters, Sealed, TemplateId,
+        Digest, Masters, Sealed, TemplateId,
         access::{self, Right},
-        fleet, history,
-        internal::{balancer, bridge, broker, cloud, fleets, gateway, groups, inventory, notices, resolve},
+        fleet, history, images,
+        internal::{
+            balancer, bridge, broker, cloud, fleets, gateway, groups, images as baking, inventory, notices,
+            resolve,
+        },
         query, reactor,
     };
 }
@@ -46,6 +49,8 @@ macro_rules! for_each_call {
                 fleet::Revisions => fleet::RevisionList: "query.fleet-revisions", FleetController, [Reader], "A fleet's revisions";
                 fleet::FleetPlan => fleet::PlannedFleet: "query.fleet-plan", FleetController,
                     [Reader], "What a change to a fleet would do";
+                images::Images => images::ImageList:
+                    "query.images", FleetController, [Reader], "Baked images, and whether they are current";
                 reactor::Rules => Vec<reactor::RuleView>: "query.rules", Reactor,
                     [Reader], "The reactor's rules";
                 reactor::Firings => reactor::FiringPage: "query.firings", Reactor,
@@ -127,6 +132,23 @@ macro_rules! for_each_call {
                 bridge::RunJob => bridge::JobResult: "call.bridge.run.{master}", [Bridge], [Registrar, Reactor, FleetController], |ask| ask.master;
                 bridge::CheckMinions => BTreeMap<String, String>: "call.bridge.check.{master}", [Bridge], [FleetController], |ask| ask.0.master;
                 bridge::WatchJob => bridge::JobResult: "call.bridge.watch.{master}", [Bridge], [Reader], |ask| ask.master;
+                baking::InspectBuilder => baking::Inspection:
+                    "call.bridge.builder.{master}", [Bridge], [FleetController], |ask| ask.master;
+                baking::ReadIngredients => baking::Ingredients:
+                    "call.bridge.ingredients.{master}", [Bridge], [FleetController], |ask| ask.master;
+                baking::FingerprintStates => Digest:
+                    "call.bridge.fingerprint.{master}", [Bridge], [Registrar], |ask| ask.master;
+                baking::CaptureImage => Option<String>:
+                    "call.{responder}.capture", [Executor], [FleetController], |ask| ask.image.placement.driver;
+                baking::DescribeImage => Option<String>:
+                    "call.{responder}.image", [Executor], [FleetController], |ask| ask.0.placement.driver;
+                baking::RemoveImage => ():
+                    "call.{responder}.remove-image", [Executor], [FleetController], |ask| ask.0.placement.driver;
+                baking::UseImage => (Sealed<cloud::LaunchSettings>, Digest):
+                    "call.{responder}.use-image", [Executor], [Coordinator], |ask| ask.driver;
+                baking::FindImage => Option<String>: "call.images.find", [FleetController], [Coordinator];
+                baking::AwaitImage => (): "call.images.await", [FleetController], [Coordinator];
+                baking::RenewWish => Option<baking::Wish>: "call.images.renew", [Coordinator], [FleetController];
                 fleets::ChangeFleet => (): "call.fleets.change", [FleetController], [Coordinator];
                 fleets::ReviewFleet => fleets::Review: "call.fleets.review", [FleetController], [Coordinator];
                 fleets::TemplatesInUse => Vec<TemplateId>: "call.fleets.templates", [FleetController], [Resolver];

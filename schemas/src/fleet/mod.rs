@@ -5,7 +5,7 @@ mod rollout;
 mod spec;
 
 pub use self::{
-    policy::{Count, Spot, Window},
+    policy::{Count, SpareState, Spares, Spot, Window},
     rollout::{OnFailure, Progress, Rollout},
     spec::{Drain, FleetSpec, Health, HealthArguments, MAX_COUNT, Names, Repair, Share, check_state_name},
 };
@@ -140,6 +140,9 @@ pub struct Summary {
     pub ready: u32,
     /// Those of them that need no replacing.
     pub updated: u32,
+    /// Spares that are ready to be taken.
+    #[serde(default)]
+    pub spares: u32,
     pub status: Status,
     /// Why it is not steady, if something is wrong.
     pub reason: Option<String>,
@@ -168,7 +171,7 @@ pub struct MemberView {
     /// The revision that made it.
     pub revision: u32,
     /// `creating`, `replacing`, `starting`, `healthy`, `unhealthy`, `updating`, `stopped`, `failed`, `interrupted`,
-    /// `draining` or `destroying`.
+    /// `draining` or `destroying`; or for a spare `spare`, `creating spare`, `unhealthy spare` or `destroying spare`.
     pub health: String,
     /// Why it is unhealthy.
     #[serde(default, skip_serializing_if = "is_default")]

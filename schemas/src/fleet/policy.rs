@@ -73,6 +73,23 @@ impl Spot {
     }
 }
 
+/// Machines that are kept enrolled and configured, and in no balancer, until the fleet needs a member.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Spares {
+    pub count: u32,
+    #[serde(default)]
+    pub state: SpareState,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SpareState {
+    Running,
+    #[default]
+    Stopped,
+}
+
 /// When a fleet may do what can wait.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

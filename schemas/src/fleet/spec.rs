@@ -37,9 +37,17 @@ pub struct FleetSpec {
     /// With none, nothing waits.
     #[serde(default, skip_serializing_if = "is_default")]
     pub window: Option<super::Window>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spares: Option<super::Spares>,
 }
 
+/// They are asked for in one request.
+const MAX_SPARES: u32 = 100;
+
 impl FleetSpec {
+    pub fn spare_count(&self) -> u32 {
+        self.spares.map_or(0, |spares| spares.count)
+    }
     /// The mistakes that a type cannot rule out, each with the path of its key.
     pub fn check(&self) -> Result<(), (Vec<&'static str>, String)> {
         if let super::Count::Range { min, max } = self.count
@@ -52,6 +60,13 @@ impl FleetSpec {
                 vec!["max_age"],
                 "`max_age` cannot be nothing; to keep members for good, remove it".into(),
             ));
+        }
+        if self.spare_count() > MAX_SPARES {
+            return Err((vec!["spares", "count"], format!("a fleet can have at most {MAX_SPARES} spares")));
+        }
+        if self.spare_count() > 0 && self.names.are_numbered() {
+            let why = "a spare keeps its name when it is taken, so `spares` needs `names` such as web-{id}";
+            return Err((vec!["spares"], why.into()));
         }
         let window = self.window.as_ref().map_or(Ok(()), super::Window::check);
         window.map_err(|(key, why)| (vec!["window", key], why))

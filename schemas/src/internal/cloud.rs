@@ -249,6 +249,9 @@ pub struct Start {
     /// The instance that it replaces is parked, and may yet get its disks back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_on_trial: bool,
+    /// It is a spare, which may have to be switched on first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wakes: bool,
 }
 
 /// Ends the instance, and removes what Natron made for it alone: spot request, addresses, interfaces.

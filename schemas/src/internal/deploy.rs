@@ -1,7 +1,7 @@
 //! How a machine becomes a minion, and the registrar's commands.
 
 use super::StepId;
-use crate::prelude::*;
+use crate::{prelude::*, request::SpareStep};
 
 /// The steps that the registrar announces, in order.
 pub mod step {
@@ -107,13 +107,25 @@ pub struct Deploy {
     pub sync_after_install: Option<String>,
     /// Values that must be masked wherever the machine's output is stored.
     pub redact: Vec<Secret>,
+    /// The digest of its profile's recipe. An image that was baked from that has run the script already.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recipe: Option<Digest>,
 }
 
 impl Sealable for Deploy {
     const AUDIENCE: Audience = Audience::Registrar;
 }
 
+/// The words by which `script_args` chooses what to install.
+const INSTALL_TYPES: [&str; 7] = ["stable", "onedir", "onedir_rc", "git", "latest", "default", "testing"];
+
 impl Deploy {
+    /// Whether the user has chosen the version of Salt. Otherwise it is the master's.
+    pub fn names_a_version(&self) -> bool {
+        let mut words =
+            self.script_args.iter().chain(&self.deploy_command).flat_map(|it| it.expose().split_whitespace());
+        words.any(|word| INSTALL_TYPES.contains(&word.trim_matches(['"', '\''])))
+    }
     /// Every file that goes to the machine.
     pub fn contents_mut(&mut self) -> Vec<&mut Content> {
         let script = match &mut self.script {
@@ -267,6 +279,8 @@ pub struct Enrol {
     pub enrolment: Enrolment,
     /// The instance of [`Enrolment::new_master`].
     pub master_instance: Option<Instance>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare: Option<SpareStep>,
 }
 
 impl Stored for RegistrarCommand {

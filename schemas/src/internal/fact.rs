@@ -5,6 +5,8 @@ use super::{
     balancer::{BALANCERS, Balancer, DNS, Membership, Withdrawal},
     cloud::{Handover, Prepared},
     deploy::Enrolment,
+    fleets::Delegate,
+    images::BakedImage,
     inventory::{NameStatus, Target},
     machine::Policy,
     resolve::OnFailure,
@@ -248,11 +250,11 @@ pub enum JobFact {
     Dispatched,
     /// A member has ended, as this event says.
     Settled(Box<Event>),
-    /// The fleet-controller has taken the job on, for this fleet.
-    Delegated(String),
+    /// The fleet-controller has taken the job on.
+    Delegated(Delegate),
     /// The fleet-controller is still at it.
     UnderWay,
-    /// The fleet is as asked, or this is why not.
+    /// The fleet or the image is as asked, or this is why not.
     Concluded(Option<Failure>),
     Cancel,
     Tick,
@@ -309,6 +311,10 @@ pub struct Order {
     /// It changes a machine that exists, and launches nothing.
     #[serde(default, skip_serializing_if = "is_default")]
     pub update: Option<Update>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spare: Option<request::SpareStep>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image: Option<BakedImage>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -89,13 +89,32 @@ impl Stored for MemberCommand {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inquire {
     pub job: JobId,
-    pub fleet: String,
-    /// The job has been cancelled, so the fleet is to pause.
+    #[serde(rename = "fleet")]
+    pub delegate: Delegate,
+    /// The job has been cancelled, so the fleet is to pause or the bake to end.
     pub cancel: bool,
 }
 
 impl Stored for Inquire {
     fn subject(&self) -> String {
         subject::queue(QUEUE)
+    }
+}
+
+/// What a job waits for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Delegate {
+    Fleet(String),
+    Image { key: Digest, profile: String },
+}
+
+impl Delegate {
+    /// As the history and the list of jobs name it.
+    pub fn owner(&self) -> Owner {
+        match self {
+            Self::Fleet(name) => Owner::fleet(name),
+            Self::Image { profile, .. } => Owner::image(profile),
+        }
     }
 }

@@ -13,6 +13,7 @@ pub mod firing;
 pub mod fleets;
 pub mod gateway;
 pub mod groups;
+pub mod images;
 pub mod inventory;
 pub mod machine;
 pub mod notices;

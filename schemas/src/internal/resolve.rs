@@ -91,6 +91,8 @@ pub struct Spec {
     pub template: TemplateId,
     /// That of the template.
     pub baseline: Sealed<Baseline>,
+    /// With `bake`.
+    pub bake: Option<(super::images::Recipe, super::images::Builder)>,
     /// Of everything above as it is before sealing: equal for equal machines, with or without a preview.
     pub digest: Digest,
     pub preview: Option<Preview>,

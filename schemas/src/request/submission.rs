@@ -6,7 +6,7 @@ use super::{
     Action, Adopt, Amend, Apply, Cancel, Destroy, Forget, MAX_BYTES, MAX_DEPTH, MAX_MACHINES, Provision,
     Release, Replace, Retry, Roll,
 };
-use crate::{fleet::FleetRequest, prelude::*};
+use crate::{fleet::FleetRequest, images::Bake, prelude::*};
 
 /// Gives each kind of request its variant, and its names on the bus.
 macro_rules! submission {
@@ -72,6 +72,7 @@ submission! {
     Amend(Amend) = "amend";
     Forget(Forget) = "forget";
     Fleet(FleetRequest) = "fleet";
+    Bake(Bake) = "bake";
 }
 
 impl Submission {
@@ -144,7 +145,7 @@ impl Submission {
             | Self::Amend(Amend { names, .. }) => check_names(names, 1),
             Self::Action(Action { names, .. }) | Self::Adopt(Adopt { names, .. }) => check_names(names, 0),
             Self::Fleet(request) => request.check().and(request.overrides().map_or(Ok(()), check_depth)),
-            Self::Cancel(_) => Ok(()),
+            Self::Cancel(_) | Self::Bake(_) => Ok(()),
         }
     }
 }
@@ -154,10 +155,13 @@ fn refuse(message: impl Into<String>) -> Result<(), Failure> {
 }
 
 fn check_apply(
-    Apply { machines, overrides, only, owner, prune, replace, adopt, update, .. }: &Apply,
+    Apply { machines, overrides, only, owner, prune, replace, adopt, update, spare, .. }: &Apply,
 ) -> Result<(), Failure> {
     if owner.as_ref().map_or(*prune || *replace || *adopt || *update, |owner| !owner.is_named()) {
         return refuse("the owner is written `map:NAME`");
+    }
+    if spare.is_some() && !owner.as_ref().is_some_and(Owner::is_fleet) {
+        return refuse("only a fleet has spares");
     }
     if *prune && !only.is_empty() {
         return refuse("a map that is pruned cannot be narrowed to some of its machines");

@@ -41,7 +41,8 @@ const TABLE: &[(Kind, &str)] = &[
          ssh_connect_timeout wait_for_passwd_timeout sudo sudo_password tty use_fqdn domain \
          enable_cloud_grains start_action sync_after_install userdata_template win_installer win_username \
          win_password use_winrm winrm_port winrm_use_ssl winrm_verify_ssl win_deploy_auth_retries \
-         win_deploy_auth_retry_delay win_delay_start win_install_dir win_password_timeout enroll enroll_timeout",
+         win_deploy_auth_retry_delay win_delay_start win_install_dir win_password_timeout enroll enroll_timeout \
+         bake",
     ),
     (
         Kind::Trusted,

@@ -4,6 +4,7 @@
 //! line uses [`load_map`] to turn a map into a request, and [`check()`] and [`explain()`] on their own. What is particular to a
 //! cloud is in that cloud's crate, and comes here through [`register`].
 
+mod bake;
 mod balancers;
 mod baseline;
 mod check;

@@ -7,9 +7,11 @@ use natron_schemas::{
         balancer::Balancer,
         cloud::LaunchSettings,
         deploy::{Deploy, Method},
+        images::Recipe,
         resolve::{Baseline, OnFailure},
     },
     query::Preview,
+    request::MapEntry,
 };
 use natron_settings::{CloudSettings, NewMachine, section::shown_key};
 
@@ -38,6 +40,7 @@ pub struct Machine {
     pub instance_id: Option<String>,
     /// A group of the cloud's has launched that instance.
     pub is_in_group: bool,
+    pub is_builder: bool,
     /// What the launch template of that group must have it run.
     pub group_script: Option<String>,
     /// None with `deploy: False`.
@@ -53,6 +56,8 @@ pub struct Machine {
     pub balancers: Vec<(Balancer, String)>,
     /// `ignore_drift`.
     pub ignored: Vec<String>,
+    /// With `bake`: its recipe, and the entry of its builder.
+    pub bake: Option<(Recipe, MapEntry)>,
     pub baseline: Baseline,
     pub overridden: Vec<String>,
     /// The files that its settings name, each with its key.
@@ -69,11 +74,14 @@ impl Machine {
         let Subject { entry, settings, cloud, region, .. } = subject;
         review_keys(subject);
         let files = subject.deploys().then(|| SaltFiles::read(subject, role));
-        let deploy = files.as_ref().and_then(|files| deploy::settings(subject, files));
+        let mut deploy = files.as_ref().and_then(|files| deploy::settings(subject, files));
+        let recipe = crate::bake::recipe(subject, files.as_ref(), deploy.as_ref());
+        let baked = recipe.as_ref().filter(|_| !subject.is_builder).map(|recipe| &recipe.digest);
+        deploy.iter_mut().for_each(|deploy| deploy.recipe = baked.cloned());
         let method = deploy.as_ref().map(|deploy| &deploy.method);
         let by_user_data = files.as_ref().filter(|_| matches!(method, Some(Method::UserData { .. })));
         let user_data = cloud.and_then(|_| template::user_data(subject));
-        let boot_script = by_user_data.map(|files| deploy::boot_script::write(subject, files));
+        let boot_script = by_user_data.map(|files| deploy::boot_script::write(subject, files, baked));
         let is_in_group = subject.group_member().is_some();
         let launch = cloud.map(|cloud| {
             (cloud.read)(&NewMachine {
@@ -85,6 +93,7 @@ impl Machine {
                 user_data: user_data.clone(),
                 deploy: deploy.as_ref(),
                 boot_script: boot_script.clone(),
+                is_builder: subject.is_builder,
             })
         });
         if files.is_none() && cloud.is_none() {
@@ -105,7 +114,7 @@ impl Machine {
         requires.dedup();
         let mut shown = Node::empty_map(&settings.node.origin);
         let previewed = [
-            "instance_id image size protect expires balancers dns",
+            "instance_id image size protect expires balancers dns bake",
             cloud.map_or("", |cloud| cloud.previewed),
         ];
         for (key, node) in previewed
@@ -125,9 +134,11 @@ impl Machine {
         Self {
             protect: settings.flag("protect").unwrap_or(false),
             balancers: crate::balancers::read(subject),
+            bake: recipe.zip(subject.builder.as_ref().map(|(entry, _)| entry.to_wire(Settings::new()))),
             ignored,
             lifetime: lifetime(subject).filter(|_| !is_in_group),
             is_in_group,
+            is_builder: subject.is_builder,
             group_script: boot_script.filter(|_| is_in_group),
             baseline: baseline::of(&settings.node, *cloud, files.is_some(), &inputs, user_data.as_deref()),
             overridden: entry.overridden(),

@@ -31,6 +31,8 @@ pub struct Request {
     pub only: Vec<MachineName>,
     /// Whether this is the declaration of one machine. Only that one is wanted, and it waits for no other.
     pub again: bool,
+    /// Whether its machine is to become an image.
+    pub is_builder: bool,
     pub attachments: Attachments,
     /// The snapshot that all its entries name.
     pub pinned: Option<PinnedProfile>,

@@ -4,17 +4,22 @@ use std::collections::{BTreeSet, HashMap};
 
 use natron_salt_config::{Node, Problem, Profile, Value};
 use natron_schemas::{Code, Driver, MachineName, internal::deploy::Deploy};
-use natron_settings::sdb::{Answers, Sdb};
-use natron_settings::{Report, Section};
+use natron_settings::{
+    Report, Section,
+    sdb::{Answers, Sdb},
+};
 
-use crate::config::Config;
-use crate::deploy::Role;
-use crate::entry::Entry;
-use crate::inputs::{Contents, Inputs};
-use crate::machine::Machine;
-use crate::request::Request;
-use crate::subject::Subject;
-use crate::{clouds, order};
+use crate::{
+    bake, clouds,
+    config::Config,
+    deploy::Role,
+    entry::Entry,
+    inputs::{Contents, Inputs},
+    machine::Machine,
+    order,
+    request::Request,
+    subject::Subject,
+};
 
 pub struct Resolution {
     /// Of use only if the report holds no error and nothing is `lacking`.
@@ -32,11 +37,11 @@ pub fn resolve(config: &Config, request: &Request, answers: &Answers, report: &R
     let sdb = Sdb::new(&config.globals, answers, report);
     let inputs = Inputs::new(config.dir.path(), &request.attachments, report)
         .pinned_to(request.pinned.as_ref().map(|it| &it.files));
-    let pinned = request.pinned.as_ref().map(|it| &it.profile);
+
     let mut subjects: Vec<_> = request
         .entries
         .iter()
-        .filter_map(|entry| merge(config, entry, pinned, &inputs, &sdb, report))
+        .filter_map(|entry| merge(config, entry, request, &inputs, &sdb, report))
         .collect();
     let new_master = choose_master(&mut subjects);
     let read = |subject: Subject| {
@@ -83,7 +88,7 @@ fn blank_profile(entry: &Entry) -> Option<Profile> {
 fn merge<'a>(
     config: &'a Config,
     entry: &Entry,
-    pinned: Option<&Profile>,
+    request: &Request,
     inputs: &'a Inputs<'a>,
     sdb: &'a Sdb<'a>,
     report: &'a Report,
@@ -92,6 +97,7 @@ fn merge<'a>(
         report.add_as(code, Problem { origin: problem.origin.clone().or(origin), ..problem });
     };
     let blank = blank_profile(entry);
+    let pinned = request.pinned.as_ref().map(|it| &it.profile);
     let profile = pinned
         .map_or_else(|| config.profiles.find(&entry.profile), Ok)
         .or_else(|problem| blank.as_ref().ok_or(problem));
@@ -102,15 +108,47 @@ fn merge<'a>(
     let provider =
         provider.map_err(|problem| note(Code::UnknownProvider, Some(named.origin.clone()), problem)).ok()?;
     let cloud = clouds::of(provider).map_err(|problem| note(Code::Unsupported, None, problem)).ok()?;
-    let mut merged = config.merge(provider, profile, entry);
-    if let Some((key, asked)) =
-        cloud.and_then(|cloud| cloud.regions.keys.first()).zip(entry.overrides.get("location"))
-    {
-        merged.insert(*key, merged.get("location").unwrap_or(asked).clone());
+    let merged = |entry: &Entry| {
+        let mut merged = config.merge(provider, profile, entry);
+        if let Some((key, asked)) =
+            cloud.and_then(|cloud| cloud.regions.keys.first()).zip(entry.overrides.get("location"))
+        {
+            merged.insert(*key, merged.get("location").unwrap_or(asked).clone());
+        }
+        merged
+    };
+    let mut settings = Section::new(merged(entry), sdb, report);
+    let builder = cloud.filter(|_| settings.flag_or_section(bake::KEY)).map(|cloud| {
+        let bare =
+            Entry { is_pinned: entry.is_pinned, ..Entry::new("", "", Node::empty_map(&profile.origin)) };
+        let builder = bake::builder_entry(entry, &merged(&bare), cloud);
+        let settings = bake::builder_settings(merged(&builder), cloud);
+        (builder, settings)
+    });
+    if request.is_builder {
+        let Some((_, own)) = &builder else {
+            note(
+                Code::UnknownProfile,
+                None,
+                Problem::new(format!("profile `{}` has no `bake`", entry.profile)),
+            );
+            return None;
+        };
+        settings = Section::new(own.clone(), sdb, report);
     }
-    let settings = Section::new(merged, sdb, report);
     let region = cloud.and_then(|cloud| (cloud.regions.of)(&settings)).unwrap_or_default();
-    Some(Subject { config, inputs, sdb, entry: entry.clone(), provider, settings, cloud, region })
+    Some(Subject {
+        config,
+        inputs,
+        sdb,
+        entry: entry.clone(),
+        provider,
+        settings,
+        cloud,
+        region,
+        builder,
+        is_builder: request.is_builder,
+    })
 }
 
 /// In a map, the first machine with `make_master` becomes the master of the others. Names given with a profile

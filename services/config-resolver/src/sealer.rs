@@ -7,6 +7,7 @@ use natron_schemas::{
     Content, Digest, Failure, Sealed, TemplateId,
     internal::{
         deploy::{Deploy, Enrolment, NewMaster},
+        images::Builder,
         resolve::{Baseline, Resolved, Spec, UnpreparedLaunch},
     },
 };
@@ -78,6 +79,7 @@ impl<'a> Sealer<'a> {
             launch,
             instance_id,
             is_in_group,
+            is_builder,
             files,
             deploy,
             keysize,
@@ -87,6 +89,7 @@ impl<'a> Sealer<'a> {
             lifetime,
             balancers,
             ignored,
+            bake,
             baseline,
             overridden,
             parts,
@@ -118,9 +121,19 @@ impl<'a> Sealer<'a> {
                     .map(|(name, deploy)| NewMaster { name, deploy }),
             }),
         };
-        let mut template = self.drafts.template_of(&parts, &baseline);
-        template.base = base;
-        let template = self.drafts.add(template);
+        let bake = bake.map(|(recipe, entry)| {
+            let template = self.drafts.add_builder(entry, parts.first(), base.clone());
+            (recipe, Builder { template, revision: base.clone() })
+        });
+        let template = match &bake {
+            // So that it is a builder again when it is retried.
+            Some((_, builder)) if is_builder => builder.template.clone(),
+            _ => {
+                let mut template = self.drafts.template_of(&parts, &baseline);
+                template.base = base;
+                self.drafts.add(template)
+            }
+        };
         let baseline = match self.baselines.entry(template.clone()) {
             Slot::Occupied(known) => known.get().clone(),
             Slot::Vacant(slot) => slot.insert(self.bus.seal(&baseline).await?).clone(),
@@ -137,6 +150,7 @@ impl<'a> Sealer<'a> {
             on_failure,
             template,
             baseline,
+            bake,
             protect,
             lifetime,
             balancers,

@@ -7,7 +7,7 @@ use natron_bus::{Bucket, Bus, reseal::Need};
 use natron_runtime::Context;
 use natron_salt_config::ConfigDir;
 use natron_schemas::{
-    Audience, Code, Failure, MachineName, Masters, Settings,
+    Audience, Code, Failure, MachineName, Masters, Settings, TemplateId,
     internal::{
         broker::Want,
         groups::{ResolveGroup, ResolvedGroup},
@@ -112,6 +112,7 @@ struct Opened {
     overrides: Vec<Settings>,
     only: Vec<MachineName>,
     again: bool,
+    is_builder: bool,
     /// The files of its template.
     stored: Attachments,
     pinned: Option<PinnedProfile>,
@@ -259,7 +260,12 @@ async fn resolve_all<T: Send + 'static>(
             request.entries.iter_mut().for_each(|entry| entry.is_pinned = opened.pinned.is_some());
             resolve::resolve(
                 config,
-                &Request { again: opened.again, pinned: opened.pinned.clone(), ..request },
+                &Request {
+                    again: opened.again,
+                    is_builder: opened.is_builder,
+                    pinned: opened.pinned.clone(),
+                    ..request
+                },
                 answers,
                 &report,
             )
@@ -303,6 +309,11 @@ async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
                     format!("a job can have at most {MAX_MACHINES} machines"),
                 ));
             }
+            if let (Some(id), [builder]) = (&template, &machines[..])
+                && reader.template(id).await?.is_builder
+            {
+                return Ok(vec![open_template(&mut reader, &builder.name, id).await?]);
+            }
             let pinned = match &template {
                 Some(id) => Some(pin::expand(&mut reader, id, &mut machines).await?),
                 None => None,
@@ -312,18 +323,26 @@ async fn open(bus: &Bus, wanted: Wanted) -> Result<Vec<Opened>, Failure> {
         Wanted::Again(asked) => {
             let mut requests = Vec::new();
             for (name, id) in &asked {
-                let template = reader.template(id).await.map_err(|failure| failure.context(name))?;
-                let stored = reader.attachments(&template).await?;
-                let mut machines = template.entries_for(name);
-                let pinned = match &template.base {
-                    Some(base) => Some(pin::expand(&mut reader, base, &mut machines).await?),
-                    None => None,
-                };
-                requests.push(Opened { machines, again: true, stored, pinned, ..Opened::default() });
+                requests.push(open_template(&mut reader, name, id).await?);
             }
             Ok(requests)
         }
     }
+}
+
+async fn open_template(
+    reader: &mut templates::Reader<'_>,
+    name: &MachineName,
+    id: &TemplateId,
+) -> Result<Opened, Failure> {
+    let template = reader.template(id).await.map_err(|failure| failure.context(name))?;
+    let stored = reader.attachments(&template).await?;
+    let mut machines = template.entries_for(name);
+    let pinned = match &template.base {
+        Some(base) => Some(pin::expand(reader, base, &mut machines).await?),
+        None => None,
+    };
+    Ok(Opened { machines, again: true, is_builder: template.is_builder, stored, pinned, ..Opened::default() })
 }
 
 /// Runs `work` on today's files, off the async threads, until it lacks no `sdb://` value.

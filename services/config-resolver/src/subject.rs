@@ -1,12 +1,17 @@
 //! All that is known while one machine's settings are read.
 
-use natron_salt_config::{Origin, Provider};
+use natron_salt_config::{Node, Origin, Provider};
 use natron_schemas::internal::groups::GROUP_KEY;
-use natron_settings::{CloudSettings, Section, sdb, sdb::Sdb};
+use natron_settings::{
+    CloudSettings, Section,
+    sdb::{self, Sdb},
+};
 
-use crate::config::Config;
-use crate::entry::Entry;
-use crate::inputs::{Input, Inputs};
+use crate::{
+    config::Config,
+    entry::Entry,
+    inputs::{Input, Inputs},
+};
 
 pub struct Subject<'a> {
     pub config: &'a Config,
@@ -19,6 +24,10 @@ pub struct Subject<'a> {
     pub cloud: Option<&'static CloudSettings>,
     /// Empty if it is not known, or there is none.
     pub region: String,
+    /// With `bake`: the entry and the merged settings of its builder.
+    pub builder: Option<(Entry, Node)>,
+    /// Whether it is that builder.
+    pub is_builder: bool,
 }
 
 impl Subject<'_> {

@@ -31,7 +31,7 @@ impl Coordinator {
         }
         let fact = delivery.body;
         if let Fact::Job(id, JobFact::Concluded(Some(failure))) = &fact
-            && let Some(job) = self.jobs.get(id).await?.filter(|job| job.fleet.is_some())
+            && let Some(job) = self.jobs.get(id).await?.filter(|job| job.awaited.is_some())
         {
             self.history.record_fleet_failure(&job, failure.clone()).await?;
         }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use natron_bus::{Bucket, Bus, Start, Stream};
 use natron_schemas::{
-    Code, Digest, Failure, JobId, Owner, Time,
+    Code, Digest, Failure, JobId, Time,
     access::Actor,
     event::{self, Event},
     history::{Entry, History, HistoryPage, Kind},
@@ -57,7 +57,7 @@ impl Recorder {
 
     /// How a job that has changed a fleet has ended, if that was badly.
     pub async fn record_fleet_failure(&self, job: &Job, failure: Failure) -> Result<(), Failure> {
-        let name = job.fleet.as_ref().map(|fleet| Owner::fleet(fleet).as_str().into());
+        let name = job.awaited.as_ref().map(|delegate| delegate.owner().as_str().into());
         let actor = job.actor.clone().unwrap_or_else(|| Actor::ANONYMOUS.into());
         let entry = Entry::new(actor, job.id.clone(), Kind::Failed, name, Time::now());
         self.write(Entry { request: Some(job.kind.clone()), error: Some(failure), ..entry }).await

@@ -8,14 +8,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
-    Code, Digest, Failure, JobId, MachineName, Owner, Time,
+    Code, Digest, Failure, JobId, MachineName, Time,
     access::Actor,
     event::{Counts, Event, Kind, step},
-    fleet::FleetRequest,
     history,
     internal::{
         fact::{JobFact, MachineFact, Member, Order},
-        fleets::ChangeFleet,
+        fleets::{ChangeFleet, Delegate},
     },
     request::{Amend, Destroy, Submission},
 };
@@ -75,7 +74,9 @@ impl Coordinator {
             }
             (JobPhase::Finished | JobPhase::Running, _) => {}
             (_, Err(failure)) => drop(self.tell_job(&id, JobFact::Refused(failure)).await?),
-            (_, Ok(Submission::Fleet(request))) => self.delegate(&actor, request, delivery.tries).await?,
+            (_, Ok(request @ (Submission::Fleet(_) | Submission::Bake(_)))) => {
+                self.delegate(&actor, &request, delivery.tries).await?
+            }
             (_, Ok(request)) => self.plan_and_dispatch(&actor, job, &request, delivery.tries).await?,
         }
         Ok(())
@@ -91,7 +92,10 @@ impl Coordinator {
         let id = &job.id;
         let plan = self.admit(actor, request).await;
         self.wait_for_services(id, &plan, tries).await?;
-        let plan = plan.and_then(|plan| plan.for_running(request));
+        let mut plan = plan.and_then(|plan| plan.for_running(request));
+        if let Ok(plan) = &mut plan {
+            self.use_images(actor, id, plan).await;
+        }
         let warnings = plan.as_ref().ok().filter(|_| job.phase == JobPhase::Planning).map(Plan::all_warnings);
         for warning in warnings.unwrap_or_default() {
             self.note(id, format!("warning: {}", &warning[..warning.floor_char_boundary(MAX_WARNING_BYTES)]))
@@ -130,20 +134,26 @@ impl Coordinator {
         Ok(JobFact::Planned { members, roster, incomplete: plan.incomplete.clone() })
     }
 
-    /// The fleet-controller works a fleet's job out, and says when it is over.
-    async fn delegate(&self, actor: &Actor, request: FleetRequest, tries: u32) -> Result<(), Failure> {
-        let id = request.job.clone();
-        let fleet = request.name.clone();
+    /// The fleet-controller works out the job of a fleet or of a bake, and says when it is over.
+    async fn delegate(&self, actor: &Actor, request: &Submission, tries: u32) -> Result<(), Failure> {
+        let id = request.job();
         let stored = async {
-            self.admit(actor, &Submission::Fleet(request.clone())).await?;
-            self.bus.call(&ChangeFleet { request: request.clone(), actor: actor.name.clone() }).await?;
-            self.history.write(fleet_entry(actor, &request)).await
+            self.admit(actor, request).await?;
+            let (delegate, change) = match request {
+                Submission::Fleet(request) => {
+                    self.bus
+                        .call(&ChangeFleet { request: request.clone(), actor: actor.name.clone() })
+                        .await?;
+                    (Delegate::Fleet(request.name.clone()), request.change.to_string())
+                }
+                Submission::Bake(bake) => (self.hand_over_bake(bake).await?, "bake".into()),
+                _ => return Err(Failure::new(Code::Internal, "no other service takes such a job")),
+            };
+            self.history.write(delegation_entry(actor, request, &delegate, change)).await.map(|()| delegate)
         };
         let stored = stored.await;
-        self.wait_for_services(&id, &stored, tries).await?;
-        self.tell_job(&id, stored.map_or_else(JobFact::Refused, |()| JobFact::Delegated(fleet)))
-            .await
-            .map(drop)
+        self.wait_for_services(id, &stored, tries).await?;
+        self.tell_job(id, stored.map_or_else(JobFact::Refused, JobFact::Delegated)).await.map(drop)
     }
 
     /// Fails, so that the request comes again, while a service that is away may yet come back.
@@ -213,7 +223,7 @@ impl Coordinator {
         self.jobs.apply(job.clone(), JobFact::Settled(Box::new(failed))).await.map(drop)
     }
 
-    async fn note(&self, job: &JobId, message: String) -> Result<(), Failure> {
+    pub(crate) async fn note(&self, job: &JobId, message: String) -> Result<(), Failure> {
         let step = Some(step::PLANNING.into());
         let message = Some(message);
         self.bus
@@ -277,11 +287,17 @@ impl Coordinator {
     }
 }
 
-/// The machines that follow from it are the fleet's doing, so this says who set it going.
-fn fleet_entry(actor: &Actor, FleetRequest { job, name, change, .. }: &FleetRequest) -> history::Entry {
-    let name = Some(Owner::fleet(name).as_str().into());
-    let entry = history::Entry::new(&actor.name, job.clone(), history::Kind::Changed, name, Time::now());
-    history::Entry { request: Some("fleet".into()), message: Some(change.to_string()), ..entry }
+/// The machines that follow from it are the fleet-controller's doing, so this says who set it going.
+fn delegation_entry(
+    actor: &Actor,
+    request: &Submission,
+    delegate: &Delegate,
+    change: String,
+) -> history::Entry {
+    let name = Some(delegate.owner().as_str().into());
+    let entry =
+        history::Entry::new(&actor.name, request.job().clone(), history::Kind::Changed, name, Time::now());
+    history::Entry { request: Some(request.kind().into()), message: Some(change), ..entry }
 }
 
 /// What to do for a member, given what the job has fixed and what planning says now.

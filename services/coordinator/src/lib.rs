@@ -8,6 +8,7 @@ mod actions;
 mod deadlines;
 mod facts;
 mod history;
+mod images;
 mod intake;
 mod lifecycle;
 pub mod migration;

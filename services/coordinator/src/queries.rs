@@ -40,6 +40,8 @@ pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), 
     let this = coordinator.clone();
     context.answer(move |question| this.clone().recall(question)).await?;
     let this = coordinator.clone();
+    context.answer(move |question| this.clone().renew_wish(question)).await?;
+    let this = coordinator.clone();
     context.answer(move |question| this.clone().inspect(question)).await
 }
 

@@ -81,6 +81,7 @@ fn as_of_today(
             spec.source = seen.guards.source.clone();
         }
         spec.policy.protected = seen.guards.protected;
+        spec.is_spare = seen.guards.spare;
         spec.policy.expiry = seen.guards.expires.map(Expiry::at);
         failure.take_if(|_| !seen.guards.failed);
     }

@@ -6,13 +6,13 @@ use natron_bus::{Bucket, Bus, CancellationToken, Listed, Store, Unreadable, Writ
 use natron_client::Client;
 use natron_runtime::Shared;
 use natron_schemas::{
-    Code, Failure, MachineName, Owner, Site, TemplateId, Time,
+    Code, Failure, JobId, MachineName, Owner, Site, TemplateId, Time,
     fleet::{
         FleetChange, FleetPlan, FleetRequest, FleetSpec, FleetView, Fleets, PlannedFleet, RevisionList,
         Revisions, StateTest, Status, Summary,
     },
     internal::{
-        fleets::{ChangeFleet, Inquire, Review, ReviewFleet, TemplatesInUse},
+        fleets::{ChangeFleet, Review, ReviewFleet},
         resolve::{Markets, Pin},
     },
     query::{Change, Drift, MachinePage, Machines, Remedy, Verb},
@@ -23,8 +23,7 @@ use natron_schemas::{
 use crate::{
     change::{self, Found, Obstacles, Resolved},
     findings::{sort_out, with_findings},
-    health_check,
-    health_check::Reachable,
+    health_check::{self, Reachable},
     plan,
     record::{Fleet, Job, Mode, Revision, State, Template},
     remedies::Remedies,
@@ -117,7 +116,7 @@ impl Calls {
         Ok(Some(StateTest { member: name.clone(), would_change, problem }))
     }
 
-    pub async fn templates(self, TemplatesInUse {}: TemplatesInUse) -> Result<Vec<TemplateId>, Failure> {
+    pub async fn templates(self) -> Result<Vec<TemplateId>, Failure> {
         let listed = self.store.records().await?;
         match Failure::join(listed.unreadable.into_iter().map(|record| record.failure)) {
             Some(failure) => Err(failure),
@@ -160,7 +159,7 @@ impl Calls {
         }
     }
 
-    pub async fn answer(self, Inquire { job: id, fleet: name, cancel }: Inquire) -> Result<(), Failure> {
+    pub async fn answer(self, id: JobId, name: String, cancel: bool) -> Result<(), Failure> {
         let mut fleet = self.read(&name).await?;
         if cancel && fleet.is_some() {
             let entry = self.store.for_update(&token(&name)).await?;
@@ -409,7 +408,16 @@ fn is_there(fleet: &Fleet) -> bool {
 fn unreadable_view(Unreadable { name, failure, .. }: Unreadable) -> Option<FleetView> {
     let status = Status::Halted;
     let reason = Some(failure.message);
-    let summary =
-        Summary { name, profile: String::new(), revision: 0, count: 0, ready: 0, updated: 0, status, reason };
+    let summary = Summary {
+        name,
+        profile: String::new(),
+        revision: 0,
+        count: 0,
+        ready: 0,
+        updated: 0,
+        spares: 0,
+        status,
+        reason,
+    };
     Some(FleetView { summary, names: "{id}".to_owned().try_into().ok()?, members: Vec::new() })
 }

@@ -86,7 +86,7 @@ pub fn apply(
         fleet.discards_data = request.discard_data;
     }
     if let FleetChange::Roll(action) = &request.change {
-        fleet.spare_stopped(action, &obstacles.stopped)?;
+        fleet.skip_stopped(action, &obstacles.stopped)?;
     }
     let is_pause = request.change == FleetChange::Pause;
     let is_roll = matches!(request.change, FleetChange::Roll(_));
@@ -107,6 +107,7 @@ pub fn apply(
         check(&fleet, obstacles)?;
         check_data(&fleet, obstacles)?;
         (fleet.backoff, fleet.halted) = (Backoff::default(), None);
+        fleet.spares.backoff = Backoff::default();
         for member in fleet.members.values_mut().filter(|member| member.stuck.is_some()) {
             member.stuck = None;
             if matches!(member.state, State::Discarded(_)) {
@@ -207,6 +208,7 @@ fn new(name: &str, current: Revision, gone: Option<Fleet>, now: Time) -> Fleet {
         sequence: 0,
         backoff: Backoff::default(),
         halted: None,
+        spares: Default::default(),
         jobs: gone.map(|fleet| fleet.jobs).unwrap_or_default(),
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     jobs::Jobs,
     observe::Observer,
     reconcile::{Observation, reconcile},
-    record::{Fleet, Mode, State},
+    record::{Fleet, Mode, SpareStage, State},
     report,
 };
 
@@ -128,7 +128,7 @@ impl Controller {
         let mut listing_age = Duration::ZERO;
         let mut machine_writes = self.observer.records.writes();
         while fleet.mode != Mode::Destroyed {
-            self.jobs.follow(&fleet.requests);
+            self.jobs.follow(fleet.all_requests());
             let finished = self.jobs.finished.clone();
             let is_thorough =
                 Instant::now() >= next_thorough || !finished.is_empty() || fleet.halted.is_some();
@@ -147,7 +147,7 @@ impl Controller {
                 revision = written;
                 report::announce(&self.observer.bus, &before, &fleet, notes).await;
             }
-            self.jobs.follow(&fleet.requests);
+            self.jobs.follow(fleet.all_requests());
             if fleet.mode == Mode::Destroyed {
                 break;
             }
@@ -159,6 +159,8 @@ impl Controller {
                 || fleet.tally(|member| {
                     matches!(member.state, State::Starting { .. }) || member.is_being_updated()
                 }) > 0;
+            let is_awaited = is_awaited
+                || fleet.spares.machines.values().any(|spare| matches!(spare.stage, SpareStage::Checking(_)));
             let pause = if is_awaited { CHECK_SOON.min(self.check_every) } else { self.check_every };
             let vacancy = async {
                 while machine_writes.changed().await.is_ok() && !self.observer.has_vacancy(&fleet).await {

@@ -4,8 +4,8 @@ use natron_salt_config::{Node, Origin, Problem, Value};
 use natron_schemas::{
     JobId, Span,
     fleet::{
-        Count, Drain, FleetChange, FleetRequest, FleetSpec, Health, MAX_COUNT, Repair, Rollout, Share, Spot,
-        Window,
+        Count, Drain, FleetChange, FleetRequest, FleetSpec, Health, MAX_COUNT, Repair, Rollout, Share,
+        Spares, Spot, Window,
     },
 };
 use serde::de::DeserializeOwned;
@@ -50,7 +50,7 @@ fn fleet(name: String, node: &Node) -> Result<Declared, Problem> {
     let fields = Fields::of(
         node,
         "a fleet",
-        "profile count names overrides protect health drain rollout repair spot max_age window",
+        "profile count names overrides protect health drain rollout repair spot max_age window spares",
     )?;
     let health = Health::default();
     let rollout = Rollout::default();
@@ -72,6 +72,12 @@ fn fleet(name: String, node: &Node) -> Result<Declared, Problem> {
             None => fields.section("spot", "base share")?.map(|it| it.spot()).transpose()?,
         },
         max_age: fields.lifetime("max_age")?,
+        spares: match fields.section("spares", "count state")? {
+            None => None,
+            Some(it) => {
+                Some(Spares { count: it.count("count")?, state: it.optional("state")?.unwrap_or_default() })
+            }
+        },
         window: match fields.section("window", "cron for timezone")? {
             None => None,
             Some(it) => Some(Window {

@@ -29,6 +29,13 @@ pub fn sort_out<'a>(
         {
             obstacles.assets.insert(name.clone(), instance.assets.clone());
         }
+        // The fleet takes its spares in by itself, and they hold no data that has served.
+        let is_spare = fleet.is_some_and(|fleet| fleet.spares.machines.contains_key(&name))
+            || instance.as_ref().is_some_and(|it| it.guards.spare && it.guards.owner == own);
+        if is_spare && !fleet.is_some_and(|fleet| fleet.members.contains_key(&name)) {
+            obstacles.assets.remove(&name);
+            continue;
+        }
         let is_known =
             |fleet: &Fleet| fleet.members.contains_key(&name) || fleet.interrupted.contains_key(&name);
         if fleet

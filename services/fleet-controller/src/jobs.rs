@@ -29,8 +29,8 @@ impl Jobs {
     }
 
     /// Follows these, and forgets all others. A request that is sent again is the same job.
-    pub fn follow(&mut self, requests: &[Submission]) {
-        let is_open = |job: &JobId| requests.iter().any(|request| request.job() == job);
+    pub fn follow<'a>(&mut self, requests: impl Iterator<Item = &'a Submission> + Clone) {
+        let is_open = |job: &JobId| requests.clone().any(|request| request.job() == job);
         self.finished.retain(|job, _| is_open(job));
         self.followed.extract_if(|job, _| !is_open(job)).for_each(|(_, task)| task.abort());
         for request in requests {

@@ -5,7 +5,7 @@
 //! `member_steps` drains and checks a member when its life cycle asks for that, whoever has begun it. In the same way
 //! `balancers` takes any machine into and out of its balancers.
 //!
-//! It also follows machines that the cloud starts and takes away by itself: see `groups` and `notices`.
+//! `images` bakes images in the same way, as a client. It also follows machines that the cloud starts and takes away by itself: see `groups` and `notices`.
 
 mod balancers;
 mod calls;
@@ -17,6 +17,7 @@ pub mod file;
 mod findings;
 mod groups;
 mod health_check;
+mod images;
 mod jobs;
 mod member_steps;
 mod notices;
@@ -39,7 +40,10 @@ use natron_bus::{Bucket, Bus, reseal::Need};
 use natron_runtime::{Context, Delivery, Lease, MachineWatch, Queue};
 use natron_schemas::{
     Failure,
-    internal::{fleets, groups::CheckGroups},
+    internal::{
+        fleets::{self, Delegate},
+        groups::CheckGroups,
+    },
 };
 
 use crate::{calls::Calls, observe::Observer, settings::Settings};
@@ -51,8 +55,15 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let settings = Arc::new(Settings::read(&context.settings)?);
     let calls = Calls::new(&context.bus, context.awake.clone(), settings.state_timeout);
-    let this = calls.clone();
-    context.answer(move |question| this.clone().templates(question)).await?;
+    let records = MachineWatch::new(&context.bus);
+    let images = images::Images::start(&context, &settings, records.clone()).await?;
+    let both = (calls.clone(), images.clone());
+    context
+        .answer(move |fleets::TemplatesInUse {}| {
+            let (calls, images) = both.clone();
+            async move { Ok([calls.templates().await?, images.templates().await?].concat()) }
+        })
+        .await?;
     let this = calls.clone();
     context.answer(move |question| this.clone().change(question)).await?;
     let this = calls.clone();
@@ -64,15 +75,22 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let this = calls.clone();
     context.answer(move |question| this.clone().revisions(question)).await?;
     context.consume(Queue::commands(fleets::QUEUE, 16), move |inquiry: Delivery<fleets::Inquire>| {
-        let this = calls.clone();
-        async move { Ok(this.answer(inquiry.body).await?) }
+        let (calls, images) = (calls.clone(), images.clone());
+        let fleets::Inquire { job, delegate, cancel } = inquiry.body;
+        async move {
+            let _: () = match delegate {
+                Delegate::Fleet(name) => calls.answer(job, name, cancel).await?,
+                Delegate::Image { key, .. } => images.answer(&job, &key, cancel).await?,
+            };
+            Ok(())
+        }
     });
     context.answer_reseal(&[(Bucket::Fleets, |_| Need::Kept)]).await?;
     let bus = context.bus.clone();
     let check_every = Duration::from_secs((settings.sweep.as_secs() / 3).clamp(1, 40));
-    let records = MachineWatch::new(&bus);
+
     let installation = context.installation.to_string();
-    let observer = Observer { bus: bus.clone(), records, installation };
+    let observer = Observer { bus: bus.clone(), records, installation, listings: Default::default() };
     let steps = member_steps::Steps {
         observer: observer.clone(),
         state_timeout: settings.state_timeout,
@@ -97,10 +115,10 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     context.serve_until_stopped().await
 }
 
-/// Whether any fleet needs looking after.
-pub async fn has_fleets(bus: &Bus) -> Result<bool, Failure> {
+/// Whether any fleet or bake needs looking after.
+pub async fn has_work(bus: &Bus) -> Result<bool, Failure> {
     let fleets = bus.store::<record::Fleet>(Bucket::Fleets).records().await?.records;
-    Ok(fleets.iter().any(|fleet| fleet.mode != record::Mode::Destroyed))
+    Ok(fleets.iter().any(|fleet| fleet.mode != record::Mode::Destroyed) || images::are_baking(bus).await?)
 }
 
 /// One replica has all groups and queues, so that a message can wake the group that it names.

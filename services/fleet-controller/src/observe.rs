@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
     time::Duration,
 };
 
 use natron_bus::{Bus, Records};
-use natron_runtime::MachineWatch;
+use natron_runtime::{MachineWatch, Shared};
 use natron_schemas::{
     Code, Failure, Instance, InstanceState, MachineName, MasterName, Owner, Placement, Site, Span, Time,
     internal::{
@@ -20,7 +21,7 @@ use natron_schemas::{
 use crate::{
     health_check,
     reconcile::{Condition, Machine},
-    record::{Fleet, Mode, State},
+    record::{Fleet, Member, Mode, SpareStage, State, Trial},
 };
 
 /// For so long after a record has changed, it knows more than a listing that lacks its instance.
@@ -31,6 +32,17 @@ pub struct Observer {
     pub bus: Bus,
     pub records: MachineWatch,
     pub installation: String,
+    /// Many fleets look at one site, and its listing is large.
+    pub listings: Shared<Site, Arc<Listing>>,
+}
+
+/// A site's instances.
+pub struct Listing {
+    /// Just before the cloud was asked.
+    taken: Time,
+    by_id: HashMap<String, Instance>,
+    /// The ids of this installation's living instances.
+    living: HashMap<MachineName, Vec<String>>,
 }
 
 impl Observer {
@@ -57,10 +69,7 @@ impl Observer {
         let mut machines: BTreeMap<_, _> =
             own.iter().filter_map(|record| Some((record.name.clone(), judge(record, &shown)?))).collect();
         // A damaged record holds up only its own member.
-        let unreadable = records
-            .unreadable
-            .keys()
-            .filter(|name| fleet.members.contains_key(name) || fleet.interrupted.contains_key(name));
+        let unreadable = records.unreadable.keys().filter(|name| fleet.knows(name));
         machines.extend(unreadable.map(|name| (name.clone(), Machine::default())));
         if fleet.mode != Mode::Destroying {
             ask_minions(&self.bus, fleet, &records, &mut machines, is_thorough).await?;
@@ -87,10 +96,26 @@ impl Observer {
         })
     }
 
-    async fn listings(&self, sites: &BTreeSet<Site>, age: Duration) -> Result<Vec<SharedListing>, Failure> {
+    async fn listings(&self, sites: &BTreeSet<Site>, age: Duration) -> Result<Vec<Arc<Listing>>, Failure> {
         let mut listings = Vec::new();
-        for site in sites.iter().cloned() {
-            listings.push(self.bus.call(&ListShared { site, no_older_than: Span(age) }).await?);
+        for site in sites {
+            // The inventory keeps a listing for a while too, so each may keep it for half of that time.
+            let fetch = async {
+                let SharedListing { taken, instances, .. } =
+                    self.bus.call(&ListShared { site: site.clone(), no_older_than: Span(age / 2) }).await?;
+                let mut living = HashMap::<_, Vec<_>>::new();
+                for own in instances
+                    .iter()
+                    .filter(|it| !it.state.is_over() && it.installation.as_ref() == Some(&self.installation))
+                {
+                    own.name
+                        .iter()
+                        .for_each(|name| living.entry(name.clone()).or_default().push(own.id.clone()));
+                }
+                let by_id = instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
+                Ok::<_, Failure>(Arc::new(Listing { taken, by_id, living }))
+            };
+            listings.push(self.listings.get(site.clone(), age / 2, fetch).await?);
         }
         Ok(listings)
     }
@@ -98,22 +123,20 @@ impl Observer {
     /// A member whose instance lives and is on no record. To make it again would double it.
     fn orphan<'a>(
         &self,
-        fleet: &Fleet,
+        fleet: &'a Fleet,
         records: &Records,
-        listings: &'a [SharedListing],
+        listings: &[Arc<Listing>],
     ) -> Option<&'a MachineName> {
-        let living = listings.iter().flat_map(|listing| &listing.instances).filter(|instance| {
-            !instance.state.is_over() && instance.installation.as_ref() == Some(&self.installation)
-        });
-        living.filter_map(|instance| Some((instance.name.as_ref()?, &instance.id))).find_map(|(name, id)| {
-            let is_accounted_for = || {
-                records
-                    .get(name)
-                    .is_some_and(|record| record.machine.is_some() || record.ended.as_ref() == Some(id))
-                    || records.by_instance().contains_key(id.as_str())
-            };
-            let is_member = fleet.members.get(name).is_some_and(|it| !matches!(it.state, State::Adopting(_)));
-            (is_member && !records.unreadable.contains_key(name) && !is_accounted_for()).then_some(name)
+        let is_accounted_for = |name, id: &String| {
+            records
+                .get(name)
+                .is_some_and(|record| record.machine.is_some() || record.ended.as_ref() == Some(id))
+                || records.by_instance().contains_key(id.as_str())
+        };
+        let members = fleet.members.iter().filter(|(_, it)| !matches!(it.state, State::Adopting(_)));
+        members.map(|(name, _)| name).filter(|name| !records.unreadable.contains_key(name)).find(|name| {
+            let mut living = listings.iter().filter_map(|listing| listing.living.get(name)).flatten();
+            living.any(|id| !is_accounted_for(name, id))
         })
     }
 
@@ -121,20 +144,16 @@ impl Observer {
     async fn instances_of(
         &self,
         machines: &[&MachineRecord],
-        listings: &[SharedListing],
+        listings: &[Arc<Listing>],
     ) -> Result<HashMap<String, Instance>, Failure> {
-        let listed: HashMap<&str, (Time, &Instance)> = listings
-            .iter()
-            .flat_map(|listing| listing.instances.iter().map(|it| (it.id.as_str(), (listing.taken, it))))
-            .collect();
+        let listed =
+            |id: &str| listings.iter().find_map(|listing| Some((listing.taken, listing.by_id.get(id)?)));
         let (mut known, mut missing) = (Vec::new(), BTreeMap::<&Placement, Vec<String>>::new());
         for record in machines {
             let Some((recorded, placement)) = record.instance().zip(record.placement()) else { continue };
             let is_settled = Time::now().distance_to(record.since) > LISTING_LAG;
-            match listed.get(recorded.id.as_str()) {
-                Some((taken, instance)) if *taken > record.since || is_settled => {
-                    known.push((*instance).clone())
-                }
+            match listed(&recorded.id) {
+                Some((taken, instance)) if taken > record.since || is_settled => known.push(instance.clone()),
                 None if is_settled => {
                     missing.entry(placement).or_default().push(recorded.id.clone());
                 }
@@ -162,7 +181,7 @@ pub async fn instances(bus: &Bus, placement: &Placement, ids: Vec<String>) -> Re
 /// Of a machine that has a record. One whose tags name no owner is known by its instance.
 pub fn is_own(fleet: &Fleet, name: &MachineName, owner: &Owner, instance: Option<&str>) -> bool {
     let known = fleet.members.get(name).and_then(|member| member.instance.as_deref());
-    *owner == fleet.owner() || (!owner.is_named() && known.is_some() && known == instance)
+    owner.fleet_name() == Some(&fleet.name) || (known.is_some() && known == instance && !owner.is_named())
 }
 
 fn own_records<'a>(fleet: &Fleet, records: &'a Records) -> impl Iterator<Item = &'a MachineRecord> {
@@ -198,6 +217,7 @@ fn judge(record: &MachineRecord, shown: &HashMap<String, Instance>) -> Option<Ma
     let may_answer = matches!(condition, Condition::Healthy | Condition::Unknown);
     Some(Machine {
         has_assets: record.has_assets(),
+        is_spare: spec.is_spare,
         is_spot: recorded.is_some_and(|instance| instance.spot),
         created: record.created(),
         is_left_out: spec.withdrawal.as_ref().is_some_and(|withdrawal| withdrawal.deadline.is_none()),
@@ -221,7 +241,19 @@ async fn ask_minions(
     let mut groups = BTreeMap::new();
     for (name, machine) in machines.iter_mut().filter(|(_, machine)| machine.condition == Condition::Healthy)
     {
-        let Some((member, minion)) = fleet.members.get(name).zip(machine.minion.clone()) else { continue };
+        // A spare is held to the check of the member that it would be.
+        let spare = fleet.spares.machines.get(name).filter(|spare| !spare.stage.is_leaving()).map(|spare| {
+            let state = if spare.stage == SpareStage::Ready {
+                State::Healthy
+            } else {
+                State::Starting(Trial::begin(machine.created))
+            };
+            Member::new(spare.template, spare.place, machine.created, state)
+        });
+        let Some((member, minion)) = fleet.members.get(name).or(spare.as_ref()).zip(machine.minion.clone())
+        else {
+            continue;
+        };
         let revision = fleet.revision_of(member);
         match member.state {
             _ if !revision.template.has_minions => machine.minion = None,

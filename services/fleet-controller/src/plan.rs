@@ -104,7 +104,7 @@ pub fn plan(
             if let range @ Count::Range { .. } = fleet.current.spec.count {
                 settings["range"] = range.to_string().into();
             }
-            for key in ["range", "spot", "max_age", "window"] {
+            for key in ["range", "spot", "max_age", "window", "spares"] {
                 settings[key] = settings[key].take();
             }
             settings["roll"] = fleet.roll.as_ref().map(|roll| roll.action.to_string()).into();
@@ -148,6 +148,8 @@ pub fn plan(
     let planned =
         |actions: &[MemberAction]| members.iter().filter(|it| actions.contains(&it.action)).count() as u32;
     let restart = planned(&[MemberAction::Restart, MemberAction::Reboot]);
+    let spares = if is_paused { Vec::new() } else { spares(after) };
+    let of_spares = |action| spares.iter().filter(|spare| spare.action == action).count() as u32;
     let basis = before.map(|fleet| (fleet.created, fleet.current.number));
     PlannedFleet {
         digest: Digest::of(&(
@@ -164,14 +166,25 @@ pub fn plan(
         from_revision: before.map(|fleet| fleet.current.number),
         revision: after.current.number,
         count: count as u32,
-        create: count.saturating_sub(present) as u32,
+        create: count.saturating_sub(present) as u32 + of_spares(MemberAction::Create),
         replace,
-        destroy: present.saturating_sub(count) as u32,
+        destroy: present.saturating_sub(count) as u32 + of_spares(MemberAction::Destroy),
         drift,
         warnings,
-        members,
+        members: members.iter().chain(&spares).cloned().collect(),
         test: None,
     }
+}
+
+/// The spares that go, and those that are made. One that is taken is made again, and so counts as the member that it becomes.
+fn spares(fleet: &Fleet) -> Vec<PlannedMember> {
+    let planned = |name, action| PlannedMember { name, action, changes: vec!["spare".into()] };
+    let staying = fleet.spares.machines.iter().filter(|(_, spare)| !spare.stage.is_leaving());
+    let (mut fit, mut unwanted): (Vec<_>, Vec<_>) = staying.partition(|(_, spare)| fleet.is_fit(spare));
+    unwanted.extend(fit.drain(fleet.wanted_spares().min(fit.len())..));
+    let new = (fit.len()..fleet.wanted_spares())
+        .map(|_| planned(fleet.current.spec.names.with("{id}"), MemberAction::Create));
+    unwanted.into_iter().map(|(name, _)| planned(name.clone(), MemberAction::Destroy)).chain(new).collect()
 }
 
 /// The members that stay and are current, and yet are replaced to bring the share of spot instances about.

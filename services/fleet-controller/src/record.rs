@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use natron_schemas::{
     Failure, JobId, MachineName, Masters, Owner, Settings, Site, TemplateId, Time,
-    fleet::{FleetSpec, RollAction},
+    fleet::{FleetSpec, RollAction, SpareState},
     internal::{balancer::Balancer, resolve::Markets},
     is_default,
     request::Submission,
@@ -48,6 +48,8 @@ pub struct Fleet {
     pub backoff: Backoff,
     /// Why it holds back, and since when.
     pub halted: Option<(Failure, Time)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spares: Spares,
     /// Recent jobs of users.
     pub jobs: Vec<Job>,
 }
@@ -269,6 +271,51 @@ pub struct Job {
     pub error: Option<Failure>,
 }
 
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spares {
+    pub machines: BTreeMap<MachineName, Spare>,
+    pub requests: Vec<Submission>,
+    pub backoff: Backoff,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Spare {
+    pub template: u32,
+    /// None if it is to be replaced, whatever it was made from.
+    pub stored: Option<TemplateId>,
+    pub place: usize,
+    pub state: SpareState,
+    pub stage: SpareStage,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SpareStage {
+    Creating(JobId),
+    /// It has yet to prove healthy, since this time.
+    Checking(Time),
+    DueToStop,
+    Stopping(JobId),
+    Ready,
+    /// It was ready until this time.
+    Ailing(Time),
+    Discarded,
+    Destroying(JobId),
+}
+
+impl SpareStage {
+    pub fn job(&self) -> Option<&JobId> {
+        match self {
+            Self::Creating(job) | Self::Stopping(job) | Self::Destroying(job) => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        matches!(self, Self::Discarded | Self::Destroying(_))
+    }
+}
+
 impl State {
     /// It has been healthy, and is not on its way out.
     pub fn is_in_service(&self) -> bool {
@@ -316,6 +363,17 @@ impl Fleet {
         if matches!(self.mode, Mode::Destroying | Mode::Destroyed) { 0 } else { self.current.count as usize }
     }
 
+    pub fn knows(&self, name: &MachineName) -> bool {
+        self.members.contains_key(name)
+            || self.interrupted.contains_key(name)
+            || self.spares.machines.contains_key(name)
+    }
+
+    /// Those for its members, and those for its spares.
+    pub fn all_requests(&self) -> impl Iterator<Item = &Submission> + Clone {
+        self.requests.iter().chain(&self.spares.requests)
+    }
+
     pub fn is_outdated(&self, member: &Member) -> bool {
         member.template != self.current.template.id || member.renewal == Some(Renewal::Roll)
     }
@@ -359,7 +417,7 @@ impl Fleet {
         if self.mode == Mode::Destroyed {
             return Vec::new();
         }
-        let requested = self.requests.iter().filter_map(|request| match request {
+        let requested = self.all_requests().filter_map(|request| match request {
             Submission::Apply(apply) => apply.template.clone(),
             _ => None,
         });

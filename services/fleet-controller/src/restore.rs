@@ -23,6 +23,7 @@ pub async fn fleet(
     // Its controller takes in whichever of the others exist.
     fleet.members.retain(|_, member| member.state.is_in_service() && member.update.is_none());
     fleet.interrupted.clear();
+    fleet.spares = Default::default();
     // The ids of its jobs derive from this, and the next ones may have been used since.
     fleet.created = Time::now();
     fleet.scale(fleet.current.count.max(living(&fleet.owner()) as u32));
@@ -32,4 +33,13 @@ pub async fn fleet(
     let is_written =
         known.value.is_none() && store.update(key, &fleet, known.revision).await? != Written::Conflict;
     Ok(is_written.then_some(fleet.name))
+}
+
+/// An image's record, with no bake under way. Its first use finds out whether the cloud still has the image.
+pub async fn image(bus: &Bus, key: &str, body: &[u8]) -> Result<(), Failure> {
+    let Some(mut slot) = decode_record::<crate::images::Slot>(key, body)? else { return Ok(()) };
+    slot.waiting.clear();
+    slot.bake.iter_mut().for_each(|bake| bake.image = None);
+    slot.end_bake(true, Time::now());
+    bus.restore(Bucket::Images, key, &natron_schemas::codec::encode(&slot)).await
 }

@@ -58,6 +58,10 @@ impl Fleet {
                 _ => {}
             }
         }
+        // States reach a spare when it is taken. A new boot or a new instance would not.
+        if matches!(action, RollAction::Replace | RollAction::Reboot) {
+            self.spares.machines.values_mut().for_each(|spare| spare.stored = None);
+        }
         if *action == RollAction::Replace {
             (self.canary_passed, self.aimed) = (false, now);
         }
@@ -67,7 +71,7 @@ impl Fleet {
     }
 
     /// A replacement is refused, since it would go ahead unasked on the day that the member is started.
-    pub fn spare_stopped(
+    pub fn skip_stopped(
         &mut self,
         action: &RollAction,
         stopped: &BTreeSet<MachineName>,

@@ -5,7 +5,7 @@ use natron_schemas::{
     fleet::{FleetView, MemberView, Status, Summary},
 };
 
-use crate::record::{DrainNeed, Fleet, Member, Mode, State};
+use crate::record::{DrainNeed, Fleet, Member, Mode, SpareStage, State};
 
 impl Member {
     fn health(&self) -> &'static str {
@@ -68,8 +68,9 @@ impl Fleet {
             updated: self
                 .tally(|member| is_ready(member) && !self.is_outdated(member) && member.update.is_none())
                 as u32,
+            spares: self.ready_spares().count() as u32,
             status,
-            reason,
+            reason: reason.or_else(|| self.spares.backoff.cause.as_ref().map(|why| why.message.clone())),
         }
     }
 
@@ -96,7 +97,22 @@ impl Fleet {
             .interrupted
             .iter()
             .map(|(name, it)| MemberView { health: "interrupted".into(), ..member((name, &it.member)) });
-        let mut members: Vec<_> = self.members.iter().map(member).chain(interrupted).collect();
+        let spares = self.spares.machines.iter().map(|(name, spare)| {
+            let health = match spare.stage {
+                SpareStage::Ready => "spare",
+                SpareStage::Ailing(_) => "unhealthy spare",
+                SpareStage::Discarded | SpareStage::Destroying(_) => "destroying spare",
+                _ => "creating spare",
+            };
+            MemberView {
+                name: name.clone(),
+                revision: spare.template,
+                health: health.into(),
+                reason: None,
+                rollout: None,
+            }
+        });
+        let mut members: Vec<_> = self.members.iter().map(member).chain(interrupted).chain(spares).collect();
         members.sort_by(|a, b| a.name.cmp(&b.name));
         FleetView { summary: self.summary(), names: self.current.spec.names.clone(), members }
     }

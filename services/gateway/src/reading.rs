@@ -11,6 +11,7 @@ use natron_schemas::{
     access::Intent,
     fleet::{FleetChange, FleetPlan, Fleets, Names, Revisions},
     history::History,
+    images::Images,
     internal::{
         bridge::{ListKeys, Ping},
         gateway::JobsInReach,
@@ -106,6 +107,14 @@ impl Readable for Config {
         let mut view = caller.client.query(&self).await?;
         view.profiles.retain(|profile, _| scope.has_profile(profile));
         Ok(view)
+    }
+}
+
+impl Readable for Images {
+    async fn read_within(self, caller: &Caller, scope: &Scope) -> Result<Self::Reply, Failure> {
+        let mut list = caller.client.query(&self).await?;
+        list.images.retain(|image| scope.has_profile(&image.profile));
+        Ok(list)
     }
 }
 

@@ -11,6 +11,7 @@ use natron_schemas::{
         bridge::{AcceptKey, JobResult, RunJob},
         deploy::{Deploy, Enrol, Method, step},
     },
+    request::SpareStep,
     salt::SaltEvent,
 };
 use serde_json::Value;
@@ -63,6 +64,9 @@ impl<'a> Enrolment<'a> {
     }
 
     async fn enrol(&self) -> Result<(), Failure> {
+        if self.order.spare == Some(SpareStep::Take) && self.order.enrolment.local_master {
+            return self.take_spare().await;
+        }
         let remote = self.connect_to_new_master().await?;
         if self.was_set_up_alike().await? && self.resume(remote.as_ref()).await? {
             return Ok(());
@@ -123,6 +127,9 @@ impl<'a> Enrolment<'a> {
 
     pub async fn make_first_runs(&self, new_master: Option<&NewMaster<'_>>) -> Result<(), Failure> {
         self.note_set_up().await?;
+        if self.order.spare == Some(SpareStep::Make) {
+            self.note_states().await?;
+        }
         for (position, call) in first_run::calls(&self.deploy).into_iter().enumerate() {
             self.announce(step::CONFIGURING, format!("running {}", call.function), None).await;
             match new_master {

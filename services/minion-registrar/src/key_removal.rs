@@ -58,8 +58,15 @@ impl Registrar {
         };
         let step_id = master.step_id();
         let instance = master.instance().cloned();
-        let login =
-            Enrol { step_id, job: JobId::system(), placement, instance, enrolment, master_instance: None };
+        let login = Enrol {
+            step_id,
+            job: JobId::system(),
+            placement,
+            instance,
+            enrolment,
+            master_instance: None,
+            spare: None,
+        };
         let session = Enrolment::open(self, &login).await?.log_in().await?;
         NewMaster(&session).remove(&order.minion).await
     }

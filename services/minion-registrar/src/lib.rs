@@ -16,6 +16,7 @@ mod new_master;
 mod redact;
 mod resume;
 mod shell;
+mod spares;
 mod ssh;
 mod user_data;
 mod windows;

@@ -52,6 +52,10 @@ pub enum Command {
     /// Keep numbers of alike machines running, and roll out changes to them
     #[command(subcommand)]
     Fleet(commands::fleet::Fleet),
+    /// Make an image that has a profile's minion and states in it, unless there is a current one
+    Bake(commands::images::Bake),
+    /// List the baked images, and whether each is current
+    Images,
     /// Print the user data for the launch template of an Auto Scaling group
     UserData {
         /// A group under `natron.groups`

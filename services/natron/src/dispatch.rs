@@ -25,6 +25,8 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Unprotect(names) => names.protect(&setup()?, false).await,
         Command::Extend(extend) => extend.run(&setup()?).await,
         Command::Fleet(fleet) => fleet.run(&setup()?).await,
+        Command::Bake(bake) => bake.run(&setup()?).await,
+        Command::Images => crate::commands::images::list(&setup()?).await,
         Command::UserData { group } => crate::commands::user_data::print(&setup()?, group).await,
         Command::Keys(keys) => keys.run(&setup()?).await,
         Command::Ls(ls) => ls.run(&setup()?).await,

@@ -10,7 +10,7 @@ use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use natron_schemas::{
     JobId, MachineName, Time,
-    event::{Event, Kind},
+    event::{Event, Kind, step},
     fleet::Summary,
 };
 use serde::Deserialize;
@@ -24,7 +24,7 @@ pub struct Progress {
     began: Option<Time>,
     /// Events can repeat, and a slow worker's can come late.
     ended: HashSet<MachineName>,
-    is_of_fleet: bool,
+    is_delegated: bool,
     live: Option<Live>,
 }
 
@@ -39,7 +39,7 @@ impl Progress {
         let screen = MultiProgress::new();
         let is_live = std::io::stderr().is_terminal() && !screen.is_hidden();
         let live = is_live.then(|| Live { screen, lines: BTreeMap::new(), summary: None });
-        Self { job: job.clone(), began: None, ended: HashSet::new(), is_of_fleet: false, live }
+        Self { job: job.clone(), began: None, ended: HashSet::new(), is_delegated: false, live }
     }
 
     pub fn note(&mut self, line: &str) {
@@ -81,19 +81,26 @@ impl Progress {
                 self.live.take();
                 match (&event.error, event.total) {
                     (Some(error), Some(0) | None) => eprintln!("natron: {}", printable(&error.message)),
-                    (None, _) if self.is_of_fleet => eprintln!("Job {} finished in {elapsed:.1}s", self.job),
+                    (None, _) if self.is_delegated => eprintln!("Job {} finished in {elapsed:.1}s", self.job),
                     _ => eprintln!("Job {} {} in {elapsed:.1}s", self.job, describe(event)),
                 }
             }
             Kind::Progress
                 if let Some(fleet) = event.result.as_ref().and_then(|it| Summary::deserialize(it).ok()) =>
             {
-                self.is_of_fleet = true;
+                self.is_delegated = true;
                 self.note(&format!(
                     "{elapsed:6.1}s  {}",
                     printable(event.message.as_deref().unwrap_or_default())
                 ));
                 self.live.iter_mut().for_each(|live| live.show_fleet(&fleet));
+            }
+            Kind::Progress if event.step.as_deref() == Some(step::BAKING) => {
+                self.is_delegated = true;
+                self.note(&format!(
+                    "{elapsed:6.1}s  {}",
+                    printable(event.message.as_deref().unwrap_or_default())
+                ));
             }
             Kind::Progress => self.note(&printable(event.message.as_deref().unwrap_or_default())),
             _ => {}

@@ -1,5 +1,6 @@
 //! The one service on the master's host: minion keys, Salt jobs, and events in both directions.
 
+mod baking;
 mod cloud_events;
 mod jobs;
 mod keys;
@@ -86,6 +87,15 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         context.answer_for(name, with(&bridge, async |bridge, ask| bridge.ping_all(ask).await)).await?;
         context.answer_for(name, with(&bridge, async |bridge, ask| bridge.list_keys(ask).await)).await?;
         context.answer_for(name, with(&bridge, async |bridge, ask| bridge.prune_keys(ask).await)).await?;
+        context
+            .answer_for(name, with(&bridge, async |bridge, ask| bridge.inspect_builder(ask).await))
+            .await?;
+        context
+            .answer_for(name, with(&bridge, async |bridge, ask| bridge.read_ingredients(ask).await))
+            .await?;
+        context
+            .answer_for(name, with(&bridge, async |bridge, ask| bridge.fingerprint_states(ask).await))
+            .await?;
         context
             .answer_for(name, long(&context, &bridge, async |bridge, job| bridge.run_job(job).await))
             .await?;

@@ -1,16 +1,19 @@
 //! Droplets: their creation, their power and their description.
 
-use std::net::Ipv4Addr;
-use std::time::Instant;
+use std::{net::Ipv4Addr, time::Instant};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::errors::{not_found, unprocessable};
-use super::{Team, catalogue};
-use crate::sim::Host;
-use crate::sim::error::Reply;
-use crate::sim::region::{Power, Shared};
+use super::{
+    Team, catalogue,
+    errors::{not_found, unprocessable},
+};
+use crate::sim::{
+    Host,
+    error::Reply,
+    region::{Power, Shared},
+};
 
 #[derive(Clone, Debug)]
 pub struct Droplet {
@@ -31,7 +34,12 @@ pub struct Droplet {
 impl Droplet {
     pub fn host(&self) -> Host {
         let addresses = vec![self.public_ip.into(), self.private_ip.into()];
-        Host { id: self.id.to_string(), size: self.size().into(), addresses }
+        Host {
+            id: self.id.to_string(),
+            size: self.size().into(),
+            image: self.request["image"].to_string(),
+            addresses,
+        }
     }
 
     pub(super) fn size(&self) -> &str {
@@ -53,7 +61,7 @@ impl Droplet {
             "id": self.id, "name": self.name, "status": self.status, "locked": self.status == "new",
             "created_at": self.created.strftime("%FT%TZ").to_string(), "networks": networks,
             "tags": if self.tagged_from <= Instant::now() { &self.tags[..] } else { &[] },
-            "image": catalogue::find(catalogue::images(), &request["image"]),
+            "image": catalogue::find(catalogue::images(), &request["image"]).unwrap_or_else(|| json!({"id": request["image"]})),
             "region": catalogue::find(catalogue::regions(), &request["region"]),
             "size": catalogue::find(catalogue::sizes(), &request["size"]), "size_slug": self.size(),
             "vpc_uuid": request["vpc_uuid"], "memory": 1024, "vcpus": 1, "disk": 25, "features": [],
@@ -111,9 +119,11 @@ impl Team {
             |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte));
         require((1..=10).contains(&names.len()), "Give a name, or up to ten names.")?;
         require(names.iter().all(is_host_name), "Only valid hostname characters are allowed.")?;
-        for (key, shelf) in
-            [("image", catalogue::images()), ("size", catalogue::sizes()), ("region", catalogue::regions())]
-        {
+        for (key, shelf) in [
+            ("image", [catalogue::images(), self.snapshots.clone()].concat()),
+            ("size", catalogue::sizes()),
+            ("region", catalogue::regions()),
+        ] {
             require(catalogue::find(shelf, &request[key]).is_some(), &format!("The {key} is invalid."))?;
         }
         let is_known = |wanted: &Value| {

@@ -9,15 +9,18 @@ mod errors;
 mod http;
 mod routes;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::{Duration, Instant},
+};
 
 use serde_json::{Value, json};
+
+use super::Sim;
 
 pub use self::catalogue::{DOMAIN, IMAGE_SLUG, VPC};
 pub use self::droplets::Droplet;
 pub(super) use self::http::router;
-use super::Sim;
 
 /// The only token that is let in.
 pub const TOKEN: &str = "testing-digitalocean";
@@ -30,6 +33,7 @@ pub(super) struct Team {
     /// Of [`DOMAIN`].
     records: Vec<Value>,
     reserved_ips: Vec<Value>,
+    pub(super) snapshots: Vec<Value>,
     /// So many requests in so long a time.
     rate: Option<(usize, Duration)>,
     admitted: VecDeque<Instant>,

@@ -3,12 +3,16 @@
 use axum::http::Method;
 use serde_json::{Value, json};
 
-use super::droplets::{Droplet, check_tag};
-use super::errors::{not_found, unprocessable};
-use super::{DOMAIN, Team, catalogue};
-use crate::sim::Params;
-use crate::sim::error::Reply;
-use crate::sim::region::Shared;
+use super::{
+    DOMAIN, Team, catalogue,
+    droplets::{Droplet, check_tag},
+    errors::{not_found, unprocessable},
+};
+use crate::sim::{
+    Params,
+    error::Reply,
+    region::{Power, Shared},
+};
 
 const OK: u16 = 200;
 const CREATED: u16 = 201;
@@ -94,6 +98,22 @@ impl Team {
             "GET droplets/*/actions" => {
                 let status = if self.droplet(id)?.status == "new" { "in-progress" } else { "completed" };
                 request.page("actions", vec![json!({"id": 1, "type": "create", "status": status})], shared)
+            }
+            "POST droplets/*/actions" if body["type"] == "snapshot" => {
+                let (host, snapshot) = (self.droplet(id)?.host(), self.new_id());
+                self.snapshots
+                    .push(json!({"id": snapshot, "name": request.text("name")?, "resource_id": id}));
+                shared.power_changes.push(Power::Capture(host, snapshot.to_string()));
+                Ok(self.action(body))
+            }
+            "GET snapshots" => {
+                // Here alone an id is text.
+                let shown = |it: &Value| json!({"id": it["id"].to_string(), "name": it["name"]});
+                request.page("snapshots", self.snapshots.iter().map(shown).collect(), shared)
+            }
+            "DELETE snapshots/*" => {
+                self.snapshots.remove(position(&self.snapshots, "id", id)?);
+                Ok(DONE)
             }
             "POST droplets/*/actions" => {
                 self.switch(id, request.text("type")?, shared)?;

@@ -69,7 +69,8 @@ async fn the_real_bootstrap_script_configures_a_host_known_from_its_console() ->
     testbed.add_profile("web", settings)?;
 
     let creating = testbed.stack.spawn(&["create", "web", "web1"])?;
-    let (guest, host_key) = (testbed.guest("web1").await?, testbed.read("web1", "/etc/ssh/host_key.pub")?);
+    let (guest, host_key) =
+        (testbed.guest("web1").await?, testbed.read("web1", "/etc/ssh/ssh_host_ed25519_key.pub")?);
     let console = format!("-----BEGIN SSH HOST KEY KEYS-----\n{host_key}-----END SSH HOST KEY KEYS-----\n");
     testbed.sim.set_console_output(&guest, &console);
     creating.finish().await?.ok();

@@ -128,7 +128,12 @@ except winrm.exceptions.InvalidCredentialsError:
         return Ok(());
     }
     let ((windows, port), stack) = (listen()?, Stack::new(Sim::start()?.env())?);
-    windows.boot(&Host { id: "host".into(), size: String::new(), addresses: vec![[127, 0, 0, 1].into()] });
+    windows.boot(&Host {
+        image: String::new(),
+        id: "host".into(),
+        size: String::new(),
+        addresses: vec![[127, 0, 0, 1].into()],
+    });
     eventually("the server", async || std::net::TcpStream::connect(("127.0.0.1", port)).ok()).await?;
     let example = include_str!("../../../../deploy/examples/windows/open-winrm.ps1");
     let example = example.replace("<powershell>", "").replace("</powershell>", "");

@@ -31,6 +31,7 @@ async fn a_guest_at_the_floating_ip_becomes_a_minion() -> Result<()> {
     let floating = eventually("a floating IP", async || floating_ips(&project).ok()?.pop()).await?;
     let address = floating["floating_ip_address"].as_str().unwrap().parse()?;
     guests.boot(&Host {
+        image: String::new(),
         id: project.servers()?.remove(0).1,
         size: "m1.small".into(),
         addresses: vec![address],
@@ -256,7 +257,7 @@ async fn a_host_that_is_not_the_one_on_the_console_is_told_nothing() -> Result<(
         &format!("-----BEGIN SSH HOST KEY KEYS-----\n{key}\n-----END SSH HOST KEY KEYS-----\n"),
     );
     let addresses = vec![floating["floating_ip_address"].as_str().unwrap().parse()?];
-    guests.boot(&Host { id, size: "m1.small".into(), addresses });
+    guests.boot(&Host { image: String::new(), id, size: "m1.small".into(), addresses });
     creating.finish().await?.fails_with(&["host key"]);
     assert!(master.accepted_keys().is_empty());
     Ok(())

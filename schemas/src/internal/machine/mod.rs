@@ -16,7 +16,9 @@ use super::{
 };
 use crate::{
     event::{Event, Kind},
+    internal::images::base_mark,
     prelude::*,
+    request::SpareStep,
 };
 
 /// It stays for a while after the machine has gone, to know stale facts when it sees them.
@@ -136,6 +138,12 @@ pub struct Spec {
     pub balancers: Vec<Balancer>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub withdrawal: Option<Withdrawal>,
+    /// See [`Guards::base_image`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base_image: Option<String>,
+    /// Its fleet keeps it ready, and out of its balancers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_spare: bool,
 }
 
 /// As much of a spec as it takes to make the machine again.
@@ -361,6 +369,8 @@ impl Machine {
             expires,
             failed,
             masters: self.spec.masters.clone(),
+            base_image: self.spec.base_image.clone(),
+            spare: self.spec.is_spare,
         }
     }
 
@@ -394,6 +404,8 @@ impl Spec {
             masters: order.masters(),
             balancers: order.balancers.clone(),
             withdrawal: None,
+            base_image: order.image.as_ref().map(|image| base_mark(&image.base)),
+            is_spare: order.spare == Some(SpareStep::Make),
         }
     }
 
@@ -419,7 +431,7 @@ impl Spec {
         } else {
             // A record that was rebuilt from tags without an owner has no template either.
             let may_be_own = adopts || (changes && self.template.is_none());
-            (order.owner.is_fleet() && !may_be_own)
+            ((order.owner.is_fleet() || order.owner.is_image()) && !may_be_own)
                 .then(|| format!("a machine that is not the fleet's has the name {name}"))?
         };
         Some(Failure::new(Code::OwnedByAnother, message))
@@ -443,6 +455,8 @@ impl Spec {
             masters: Masters::default(),
             balancers: Vec::new(),
             withdrawal: None,
+            base_image: None,
+            is_spare: false,
         }
     }
 

@@ -55,7 +55,9 @@ impl Machine {
             }
             _ => false,
         };
-        let Some(instance) = self.status.instance().filter(|_| may_serve) else { return Vec::new() };
+        let Some(instance) = self.status.instance().filter(|_| may_serve && !self.spec.is_spare) else {
+            return Vec::new();
+        };
         self.spec.balancers.iter().map(|it| Membership::new(it, &self.spec.placement, instance)).collect()
     }
 
@@ -83,6 +85,9 @@ impl MachineRecord {
     /// Why a machine that runs gets no clients.
     pub fn out_of_service(&self) -> Option<String> {
         let machine = self.machine.as_ref()?;
+        if machine.spec.is_spare {
+            return Some("it is a spare".into());
+        }
         if let Some(withdrawal) = &machine.spec.withdrawal {
             return Some(withdrawal.why.clone());
         }

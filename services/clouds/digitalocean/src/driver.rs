@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use natron_bus::Bus;
 use natron_cloud::{
-    Boot, Cloud, Driver, Ended, Launched, PreparedLaunch,
+    BakedImage, Boot, Cloud, Driver, Ended, Launched, PreparedLaunch,
     operation::{Invocation, Operations},
     rest::Query,
 };
@@ -226,6 +226,22 @@ impl Driver for DigitalOcean {
         let tagged = before.map(|before| &before.instance).filter(|seen| seen.launch.is_some());
         self.spent_tags.clear_after(&api, tagged.unwrap_or(instance)).await;
         Ok(())
+    }
+
+    async fn begin_image(&self, at: &Placement, instance: &str, name: &str) -> Result<(), Failure> {
+        self.clients.to(at).begin_snapshot(instance, name).await
+    }
+
+    async fn find_images(&self, at: &Placement, name: &str) -> Result<Vec<BakedImage>, Failure> {
+        self.clients.to(at).snapshots_named(name).await
+    }
+
+    async fn remove_image(&self, at: &Placement, name: &str) -> Result<(), Failure> {
+        self.clients.to(at).remove_snapshots(name).await
+    }
+
+    fn with_image(settings: &Settings, image: String) -> Settings {
+        Settings { image, ..settings.clone() }
     }
 
     fn call(&self, Invocation { placement, args, instance, .. }: Invocation) -> Call {

@@ -11,6 +11,7 @@ mod drift;
 mod driver;
 mod droplet;
 mod error;
+mod images;
 mod launch;
 mod limits;
 mod login;

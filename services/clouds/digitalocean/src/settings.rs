@@ -2,7 +2,7 @@
 
 use natron_salt_config::{Node, Problem, Provider};
 use natron_schemas::{Code, Driver, Secret, Site, internal::cloud::LaunchSettings};
-use natron_settings::{CloudSettings, EXAMPLE, NewMachine, Regions, Section, section::shown};
+use natron_settings::{Baking, CloudSettings, EXAMPLE, NewMachine, Regions, Section, section::shown};
 
 use crate::spec::{Dns, Settings};
 
@@ -33,6 +33,12 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     has_balancers: false,
     spot: None,
     userdata_may_be_path: false,
+    // A snapshot needs a disk as large as that of its droplet.
+    baking: Baking {
+        disk_keys: "size",
+        left_out: "backups_enabled monitoring create_dns_record dns_hostname dns_domain",
+        refused: "",
+    },
     read: |machine| LaunchSettings::of(Driver::DIGITALOCEAN, &read(machine)),
     check_providers,
     note_differences: |_, _| {},

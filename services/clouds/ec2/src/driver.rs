@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use natron_bus::Bus;
 use natron_cloud::{
-    Boot, Class, Cloud, Driver, Ended, LONGEST_LAG, Launched, PreparedLaunch,
+    BakedImage, Boot, Class, Cloud, Driver, Ended, LONGEST_LAG, Launched, PreparedLaunch,
     operation::{Invocation, Operations},
 };
 use natron_runtime::Context;
@@ -218,6 +218,22 @@ impl Driver for Ec2Driver {
         successor: Option<&Settings>,
     ) -> Result<(), Failure> {
         self.clients.to(&command.placement).clean_up(command, before, successor).await
+    }
+
+    async fn begin_image(&self, at: &Placement, instance: &str, name: &str) -> Result<(), Failure> {
+        self.clients.to(at).create_image(instance, name, &self.installation).await
+    }
+
+    async fn find_images(&self, at: &Placement, name: &str) -> Result<Vec<BakedImage>, Failure> {
+        self.clients.to(at).images_named(name).await
+    }
+
+    async fn remove_image(&self, at: &Placement, name: &str) -> Result<(), Failure> {
+        self.clients.to(at).remove_image(name).await
+    }
+
+    fn with_image(settings: &Settings, image: String) -> Settings {
+        Settings { image, ..settings.clone() }
     }
 
     fn call(&self, Invocation { placement, args, instance, token }: Invocation) -> Call {

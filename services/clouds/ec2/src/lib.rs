@@ -13,6 +13,7 @@ mod drift;
 mod driver;
 mod error;
 mod groups;
+mod images;
 mod inheritance;
 mod kept_volumes;
 mod login;

@@ -63,9 +63,22 @@ pub struct Settings {
     /// Whether Natron allocated that address, so that it ends with this instance in turn.
     #[serde(skip_serializing_if = "is_default")]
     pub owns_inherited_address: bool,
+    /// It is to become an image, and so has only the disks of its own image.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_builder: bool,
 }
 
 impl Settings {
+    /// In the same network, with nothing that is one machine's or that would outlast it.
+    pub fn for_builder(mut self) -> Self {
+        self.interfaces.retain(|interface| interface.device_index == 0 && interface.id.is_none());
+        for interface in &mut self.interfaces {
+            interface.private_ips.clear();
+            interface.delete_on_termination = Some(true);
+            interface.elastic_ip = interface.elastic_ip.take().map(|_| ElasticIp::New);
+        }
+        Self { is_builder: true, delete_root_volume: Some(true), ..self }
+    }
     /// Whether it names an interface or a private address, which no stopped instance gives up.
     pub fn has_fixed_interface(&self) -> bool {
         self.interfaces.iter().any(|it| it.id.is_some() || !it.private_ips.is_empty())

@@ -26,6 +26,8 @@ pub const MACHINE: &str = "natron:machine";
 
 /// On a snapshot, or a volume of an adopted instance: the request that made it, by which a repeat knows it.
 pub const REQUEST: &str = "natron:request";
+/// On a baked image and its snapshots: the image's name.
+pub const IMAGE: &str = "natron:image";
 
 /// EC2 takes this many filter values in one call, over all its filters.
 pub const MAX_FILTER_VALUES: usize = 200;

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use natron_cloud::{
-    Boot, Class, Cloud, Driver, Ended, Launched, PreparedLaunch,
+    BakedImage, Boot, Class, Cloud, Driver, Ended, Launched, PreparedLaunch,
     operation::{Invocation, Operations},
     rest::Query,
 };
@@ -254,6 +254,22 @@ impl Driver for OpenStack {
                 Err(Failure::new(Code::Unsupported, format!("Nova shows no console: {}", failure.message)))
             }
         }
+    }
+
+    async fn begin_image(&self, at: &Placement, instance: &str, name: &str) -> Result<(), Failure> {
+        self.clients.to(at).create_image(instance, name, &self.installation).await
+    }
+
+    async fn find_images(&self, at: &Placement, name: &str) -> Result<Vec<BakedImage>, Failure> {
+        self.clients.to(at).images_named(name).await
+    }
+
+    async fn remove_image(&self, at: &Placement, name: &str) -> Result<(), Failure> {
+        self.clients.to(at).remove_images(name).await
+    }
+
+    fn with_image(settings: &Settings, image: String) -> Settings {
+        Settings { image: Some(image), ..settings.clone() }
     }
 
     fn call(&self, Invocation { placement, args, instance, .. }: Invocation) -> Call {

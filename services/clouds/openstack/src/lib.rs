@@ -12,6 +12,7 @@ mod driver;
 mod error;
 mod floating;
 mod http;
+mod images;
 mod launch;
 mod login;
 mod prepare;

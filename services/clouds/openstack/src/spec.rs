@@ -47,6 +47,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// In the same networks, with nothing that is one machine's.
+    pub fn for_builder(mut self) -> Self {
+        self.networks.retain(|nic| nic.network.is_some());
+        self.networks.iter_mut().for_each(|nic| (nic.port, nic.fixed_ip) = (None, None));
+        self.floating_ip.iter_mut().for_each(|wish| wish.address = None);
+        Self { disks: Disks::default(), admin_pass: None, ..self }
+    }
     pub fn security_groups_to_send(&self) -> &[String] {
         if self.security_groups_as_sent.is_empty() {
             &self.security_groups

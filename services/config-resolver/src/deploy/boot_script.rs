@@ -5,16 +5,19 @@
 
 use natron_salt_config::{Node, Problem, yaml};
 use natron_schemas::{
-    internal::deploy::{
-        BOOTSTRAP_SHA256, BOOTSTRAP_URL, CONSOLE_MARK, FIRST_RUN_FILE, MEMBERS_LINE, Method,
-        first_run_settings,
+    Digest,
+    internal::{
+        deploy::{
+            BOOTSTRAP_SHA256, BOOTSTRAP_URL, CONSOLE_MARK, FIRST_RUN_FILE, MEMBERS_LINE, Method,
+            first_run_settings,
+        },
+        images::MARK_FILE,
     },
     tag,
 };
 
 use super::{common, salt_files::SaltFiles, script};
-use crate::mask;
-use crate::subject::Subject;
+use crate::{mask, subject::Subject};
 
 const METHOD: &str = "`enroll: user-data`";
 const NEEDS_LOGIN: [&str; 4] = ["file_map", "preflight_cmds", "inline_script", "deploy_command"];
@@ -49,7 +52,8 @@ pub fn method(subject: &Subject, files: &SaltFiles) -> Method {
     }
 }
 
-pub fn write(subject: &Subject, files: &SaltFiles) -> String {
+/// On an image that was baked from `recipe`, it installs nothing.
+pub fn write(subject: &Subject, files: &SaltFiles, recipe: Option<&Digest>) -> String {
     let settings = &subject.settings;
     // The tag has the whole id.
     let minion = files.minion.clone().map(|mut minion| {
@@ -84,6 +88,9 @@ pub fn write(subject: &Subject, files: &SaltFiles) -> String {
         .chain(id_pattern(subject, files))
         .map(|(name, value)| format!("{name}={}\n", quote(&value)))
         .collect();
+    let unless_baked =
+        |recipe| format!("[ \"$(cat {MARK_FILE} 2>/dev/null)\" != {recipe} ] || bootstrap_command=\n");
+    let variables = variables + &recipe.map(unless_baked).unwrap_or_default();
     format!("#!/bin/sh\n{variables}{MEMBERS_LINE}\n\n{}", include_str!("boot_script.sh"))
 }
 

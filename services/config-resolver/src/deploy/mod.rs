@@ -17,11 +17,10 @@ use natron_schemas::{
 };
 use natron_settings::Section;
 
-pub use salt_files::{Role, SaltFiles};
-
 use self::common::{master_sign_pub, script_args, script_env};
-use crate::subject::Subject;
-use crate::{inputs, keys, mask};
+use crate::{inputs, keys, mask, subject::Subject};
+
+pub use salt_files::{Role, SaltFiles};
 
 const SYNC_KINDS: &str = "all beacons clouds engines executors grains log matchers modules output pillar \
                           proxymodules renderers returners sdb serializers states thorium utils";
@@ -95,6 +94,7 @@ fn minion_only(subject: &Subject, files: &SaltFiles, method: Method, login: Logi
         start_action: settings.text("start_action"),
         sync_after_install: sync_after_install(settings),
         redact: redactions(settings),
+        recipe: None,
     }
 }
 

@@ -7,10 +7,7 @@ use natron_schemas::internal::deploy::Script;
 use serde_json::json;
 
 use super::salt_files::SaltFiles;
-use crate::entry::is_from_request;
-use crate::inputs::Input;
-use crate::subject::Subject;
-use crate::{mask, template};
+use crate::{entry::is_from_request, inputs::Input, mask, subject::Subject, template};
 
 const BOOTSTRAP: &str = "bootstrap-salt";
 /// Salt's name for running nothing, for an image that sets its minion up by itself.
@@ -79,6 +76,13 @@ fn render(subject: &Subject, files: &SaltFiles, input: &Input) -> Option<Input> 
     let text = input.text()?;
     if !["{{", "{%", "{#"].iter().any(|opening| text.contains(opening)) {
         return Some(Input::new(&input.name, text.into_bytes(), None));
+    }
+    if subject.builder.is_some() {
+        let message = format!(
+            "`bake` needs a deploy script that is the same for every machine, and {} is a template",
+            input.name
+        );
+        subject.settings.fail(crate::bake::KEY, message, "move what differs to `inline_script`");
     }
     let trusted = input.path.is_some();
     let mut variables = template::variables(subject, &text, trusted);

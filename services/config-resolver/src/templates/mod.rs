@@ -46,6 +46,9 @@ pub struct Template {
     pub base: Option<TemplateId>,
     /// For a fleet's revision.
     profile: Option<ProfileCopy>,
+    /// Whether its machine is to become an image.
+    #[serde(default, skip_serializing_if = "natron_schemas::is_default")]
+    pub is_builder: bool,
 }
 
 /// The merged settings of the files, and the content of every file that they name. Credentials, SSH keys and `sdb://`
@@ -75,7 +78,14 @@ fn key_of(id: &TemplateId) -> String {
 impl Template {
     fn of_entries(mut entries: Vec<MapEntry>) -> Self {
         entries.iter_mut().take(1).for_each(|own| own.name = "".into());
-        Self { entries, attachments: BTreeMap::new(), baseline: None, base: None, profile: None }
+        Self {
+            entries,
+            attachments: BTreeMap::new(),
+            baseline: None,
+            base: None,
+            profile: None,
+            is_builder: false,
+        }
     }
 
     /// An operator's proof is sealed anew for each request, so only the digest that it stands under counts.
@@ -119,6 +129,19 @@ impl Drafts {
             baseline: Some(baseline.clone()),
             ..Template::of_entries(parts.iter().map(|part| part.entry.clone()).collect())
         }
+    }
+
+    /// `own` is the part of the machine that it builds for, with every file that came in the request.
+    pub fn add_builder(
+        &mut self,
+        entry: MapEntry,
+        own: Option<&Part>,
+        base: Option<TemplateId>,
+    ) -> TemplateId {
+        let is_named = |file: &&Input| entry.overrides.values().any(|value| *value == *file.name);
+        let files = own.iter().flat_map(|part| &part.files).filter(is_named);
+        let attachments = files.map(|file| (file.name.clone(), self.add_file(file))).collect();
+        self.add(Template { attachments, base, is_builder: true, ..Template::of_entries(vec![entry]) })
     }
 
     pub fn add(&mut self, template: Template) -> TemplateId {

@@ -12,7 +12,7 @@ use natron_schemas::{Failure, internal::fleets::TemplatesInUse};
 use super::{Stored, key_of};
 
 /// Whatever can make a template unused is written to one of these.
-const WATCHED: [Bucket; 3] = [Bucket::Templates, Bucket::Machines, Bucket::Fleets];
+const WATCHED: [Bucket; 4] = [Bucket::Templates, Bucket::Machines, Bucket::Fleets, Bucket::Images];
 
 pub async fn run(bus: Bus, every: Duration) {
     let mut swept_at = Vec::new();
@@ -53,7 +53,7 @@ async fn sweep(bus: &Bus) -> Result<bool, Failure> {
         return Ok(false);
     }
     let mut pending: Vec<_> = records.values().flat_map(|record| record.templates()).cloned().collect();
-    if bus.backlog(Stream::Of(Bucket::Fleets)).await? > 0 {
+    if bus.backlog(Stream::Of(Bucket::Fleets)).await? + bus.backlog(Stream::Of(Bucket::Images)).await? > 0 {
         pending.extend(bus.call(&TemplatesInUse {}).await?);
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use natron_schemas::{Driver, internal::cloud::LaunchSettings};
-use natron_settings::{CloudSettings, NewMachine, Regions};
+use natron_settings::{Baking, CloudSettings, NewMachine, Regions};
 use serde::{Deserialize, Serialize};
 
 const REGION: &str = "us-east-1";
@@ -32,6 +32,7 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     userdata_may_be_path: false,
     has_console: true,
     has_balancers: true,
+    baking: Baking { disk_keys: "", left_out: "volumes", refused: "" },
     spot: None,
     read,
     check_providers: |_, _| {},

@@ -5,6 +5,7 @@ use natron_schemas::{
     Code, Failure, MachineName, Owner,
     access::Right,
     fleet::{FleetChange, FleetRequest, FleetSpec, RollAction},
+    images::Bake,
     internal::{
         fleets::{Review, ReviewFleet},
         resolve::{Entries, Resolve, Wanted},
@@ -24,10 +25,13 @@ use crate::{
 pub fn rights_for(request: &Submission) -> &'static [Right] {
     match request {
         // That would hand machines to the fleet-controller, which no rule binds.
-        Submission::Apply(Apply { owner: Some(owner), .. }) if owner.is_fleet() || owner.is_group() => {
+        Submission::Apply(Apply { owner: Some(owner), .. })
+            if owner.is_fleet() || owner.is_group() || owner.is_image() =>
+        {
             &[Right::Admin]
         }
         Submission::Provision(_) | Submission::Apply(_) | Submission::Retry(_) => &[Right::Create],
+        Submission::Bake(Bake { template: None, .. }) => &[Right::Create],
         Submission::Destroy(_) | Submission::Release(_) => &[Right::Destroy],
         Submission::Replace(_) => &[Right::Create, Right::Destroy],
         Submission::Fleet(FleetRequest { change: FleetChange::Destroy | FleetChange::Pause, .. }) => {
@@ -63,6 +67,7 @@ pub fn names_in(request: &Submission) -> Vec<MachineName> {
             machines.iter().map(|entry| entry.name.clone()).collect()
         }
         Submission::Fleet(fleet) => vec![Owner::fleet(&fleet.name).as_str().into()],
+        Submission::Bake(bake) => vec![Owner::image(&bake.profile).as_str().into()],
         _ => Vec::new(),
     }
 }
@@ -91,6 +96,15 @@ impl Coordinator {
     ) -> Result<Vec<Operation>, Failure> {
         if let Submission::Fleet(fleet) = request {
             return self.fleet_operations(fleet).await;
+        }
+        if let Submission::Bake(Bake { profile, location, .. }) = request {
+            // It launches a machine that no `names` or `at_most` covers, so a limited rule must list it in `actions`.
+            return Ok(vec![Operation {
+                profile: Some(profile.clone()),
+                overrides: Vec::from_iter(location.as_ref().map(|_| "location".into())),
+                action: Some("bake".into()),
+                ..Operation::new(Right::Create)
+            }]);
         }
         let records = self.records_of(plan.tasks.keys().cloned().collect()).await?;
         Ok(plan.effects(request, &records).into_iter().map(operation).collect())
@@ -147,7 +161,7 @@ impl Coordinator {
         let mut members = on_members(Right::Create, &spec, &member.profile);
         if let Some(first) = members.first_mut() {
             first.overrides = overrides;
-            first.count = wanted_count as usize;
+            first.count = (wanted_count + spec.spare_count()) as usize;
         }
         operations.extend(members);
         Ok(operations)

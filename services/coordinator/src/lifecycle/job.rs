@@ -44,14 +44,14 @@ impl Lifecycle for Job {
                 first_member: None,
                 masters: BTreeMap::new(),
                 is_cancelled: false,
-                fleet: None,
-                changed_fleet: None,
+                awaited: None,
+                delegate: None,
                 rollout: Default::default(),
                 error: None,
             }),
             (Some(mut job), fact) if job.phase != JobPhase::Finished => {
                 take(&mut job, fact, now, &mut effects);
-                if job.phase == JobPhase::Running && job.fleet.is_none() {
+                if job.phase == JobPhase::Running && job.awaited.is_none() {
                     finish_if_done(&mut job, now, &mut effects);
                 }
                 Some(job)
@@ -102,21 +102,23 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
             job.phase = JobPhase::Running;
             release(job, |_| true, effects);
         }
-        (JobPhase::Planning, JobFact::Delegated(fleet)) => {
-            job.changed_fleet = Some(fleet.clone());
-            (job.phase, job.fleet, job.reminders) = (JobPhase::Running, Some(fleet), 0);
+        (JobPhase::Planning, JobFact::Delegated(delegate)) => {
+            job.delegate = Some(delegate.clone());
+            (job.phase, job.awaited, job.reminders) = (JobPhase::Running, Some(delegate), 0);
             effects.push(Effect::Event(Box::new(Event::new(job.id.clone(), Kind::Accepted, now))));
             inquire(job, effects);
         }
-        (_, JobFact::Concluded(failure)) if job.fleet.is_some() => (job.fleet, job.error) = (None, failure),
-        (_, JobFact::UnderWay) if job.fleet.is_some() => job.reminders = 0,
-        (_, JobFact::Tick) if job.fleet.is_some() && job.reminders == MAX_SILENT_MINUTES => {
-            let message = format!(
-                "no fleet-controller has answered for {MAX_SILENT_MINUTES} minutes; the fleet goes on when one runs"
-            );
-            (job.fleet, job.error) = (None, Some(Failure::new(Code::Timeout, message)));
+        (_, JobFact::Concluded(failure)) if job.awaited.is_some() => {
+            (job.awaited, job.error) = (None, failure)
         }
-        (_, JobFact::Tick) if job.fleet.is_some() => {
+        (_, JobFact::UnderWay) if job.awaited.is_some() => job.reminders = 0,
+        (_, JobFact::Tick) if job.awaited.is_some() && job.reminders == MAX_SILENT_MINUTES => {
+            let message = format!(
+                "no fleet-controller has answered for {MAX_SILENT_MINUTES} minutes; the work goes on when one runs"
+            );
+            (job.awaited, job.error) = (None, Some(Failure::new(Code::Timeout, message)));
+        }
+        (_, JobFact::Tick) if job.awaited.is_some() => {
             job.reminders += 1;
             inquire(job, effects);
         }
@@ -153,8 +155,8 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
 }
 
 fn inquire(job: &Job, effects: &mut Vec<Effect>) {
-    let inquiry = |fleet| Inquire { job: job.id.clone(), fleet, cancel: job.error.is_some() };
-    effects.extend(job.fleet.clone().map(|fleet| Effect::Command(Command::Fleet(inquiry(fleet)))));
+    let inquiry = |delegate| Inquire { job: job.id.clone(), delegate, cancel: job.error.is_some() };
+    effects.extend(job.awaited.clone().map(|delegate| Effect::Command(Command::Fleet(inquiry(delegate)))));
 }
 
 fn cancelled() -> Failure {
@@ -303,8 +305,8 @@ pub fn summary(job: &Job) -> JobView {
 }
 
 fn target(job: &Job) -> Option<String> {
-    if let Some(fleet) = &job.changed_fleet {
-        return Some(format!("fleet:{fleet}"));
+    if let Some(delegate) = &job.delegate {
+        return Some(delegate.owner().to_string());
     }
     let first = job.first_member.as_ref()?;
     Some(match job.outcomes.count() {

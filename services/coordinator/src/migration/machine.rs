@@ -195,6 +195,8 @@ impl Flat {
                 // Format 1 had only the recent jobs.
                 let recent = || past.iter().rev().find(|past| past.outcome != Kind::Exists);
                 let spec = Spec {
+                    base_image: None,
+                    is_spare: false,
                     placement: self.placement?,
                     profile: self.profile,
                     template,

@@ -8,6 +8,7 @@ use natron_schemas::{
         balancer::Balancer,
         cloud::{List, Listing, Prepared, Selection},
         fact::Order,
+        images::Wish,
         machine::{MachineRecord, Status},
         resolve::{Entries, Resolve, Resolved, Spec, UnpreparedLaunch, Wanted},
     },
@@ -223,6 +224,15 @@ fn create(
     unprepared: Option<UnpreparedLaunch>,
 ) -> Box<Create> {
     let image = launch.as_mut().and_then(|launch| launch.image.take());
+    let wish =
+        spec.bake.zip(launch.as_ref().zip(image.clone())).map(|((recipe, builder), (launch, base))| Wish {
+            profile: spec.profile.clone(),
+            placement: launch.placement.clone(),
+            base,
+            recipe,
+            masters: spec.enrolment.as_ref().map(|enrolment| enrolment.masters.clone()).unwrap_or_default(),
+            builder,
+        });
     let order = Order {
         job: job.clone(),
         actor: None,
@@ -248,6 +258,8 @@ fn create(
         checks_health: false,
         source: None,
         update: None,
+        spare: None,
+        image: None,
     };
     Box::new(Create {
         order,
@@ -261,6 +273,7 @@ fn create(
         baseline: spec.baseline,
         ignored: spec.ignored,
         notes: Vec::new(),
+        wish,
         unprepared,
         image,
         overridden: spec.overridden,

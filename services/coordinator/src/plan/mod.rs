@@ -24,12 +24,15 @@ use natron_schemas::{
     internal::{
         balancer::CloudBalancer,
         fact::{Member, Order},
+        images::Wish,
         inventory::Target,
         resolve::{Baseline, UnpreparedLaunch},
     },
     query::{AssetFate, Change, Drift, Preview, Verb},
-    request::{RollTask, Submission},
+    request::{RollTask, SpareStep, Submission},
 };
+
+use crate::lifecycle::stays_as_it_is;
 
 pub use self::{
     assets::Heir,
@@ -38,7 +41,6 @@ pub use self::{
     effects::{Deed, KnownRecords, PlannedEffect},
     replace::Replacement,
 };
-use crate::lifecycle::stays_as_it_is;
 
 /// Keeps a call well within one message.
 pub const NAMES_PER_CALL: usize = 500;
@@ -115,9 +117,15 @@ pub struct Create {
     pub ignored: Vec<String>,
     /// What its user should know of what it takes over.
     pub notes: Vec<String>,
+    /// With `bake`.
+    pub wish: Option<Wish>,
 }
 
 impl Create {
+    /// False if it is known to go on with an instance that exists.
+    pub fn may_use_image(&self) -> bool {
+        self.verb == Verb::Create && self.order.update.is_none() && self.order.spare != Some(SpareStep::Take)
+    }
     /// An instance that is kept has the settings that it was launched with, not those of today's files.
     fn preview(&self) -> Option<Preview> {
         let mut preview = self.preview.clone()?;
@@ -207,7 +215,7 @@ impl Plan {
         self.tasks.insert(name, Task::Fail(why));
     }
 
-    fn creates(&mut self) -> impl Iterator<Item = (&MachineName, &mut Create)> {
+    pub fn creates(&mut self) -> impl Iterator<Item = (&MachineName, &mut Create)> {
         self.tasks.iter_mut().filter_map(|(name, task)| match task {
             Task::Create(create) => Some((name, &mut **create)),
             _ => None,

@@ -7,19 +7,21 @@ use natron_schemas::{
         inventory::Target,
         machine::{Machine, MachineRecord, map_mark, membership_of, namesake_map, protection_of},
     },
-    request::{Apply, Submission},
+    request::{Apply, SpareStep, Submission},
 };
 
 use super::{Deed, KnownRecords, Plan, Task};
 
 impl Plan {
-    /// Each machine becomes the owner's. `source` is the path of its map.
-    pub fn claim_for(&mut self, owner: &Owner, source: Option<&str>) {
+    /// Each machine becomes the owner's.
+    pub fn claim_for(&mut self, owner: &Owner, map: &Apply) {
+        let source = map.source.as_deref();
         for (_, create) in self.creates() {
             create.order.owner = owner.clone();
             create.order.source = source.map(String::from);
+            create.order.spare = map.spare;
             // A group names only the members that need enrolling.
-            create.order.again = owner.is_group();
+            create.order.again = owner.is_group() || map.spare == Some(SpareStep::Take);
         }
         for create in self.wanted.values_mut() {
             create.order.owner = owner.clone();

@@ -42,6 +42,7 @@ fn prepared() -> Prepared {
 
 fn draft(names: &[&str], prepared: Result<Prepared, Failure>) -> (Draft, Vec<Unlaunchable>) {
     let spec = |name: &&str| Spec {
+        bake: None,
         name: (*name).into(),
         profile: "web".into(),
         site: site(),

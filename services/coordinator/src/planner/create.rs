@@ -70,7 +70,7 @@ impl Coordinator {
         Ok(plan)
     }
 
-    async fn plan_creates(&self, job: &JobId, resolved: Resolved) -> Result<Plan, Failure> {
+    pub(crate) async fn plan_creates(&self, job: &JobId, resolved: Resolved) -> Result<Plan, Failure> {
         let prepare = |UnpreparedLaunch { site, settings }| async move {
             self.bus.call(&Prepare { site, settings, replaces: None }).await
         };

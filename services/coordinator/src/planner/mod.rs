@@ -58,7 +58,7 @@ impl Coordinator {
 
     async fn plan_owned_map(&self, map: &Apply, owner: &Owner, purpose: Purpose) -> Result<Plan, Failure> {
         let mut plan = self.plan_map(map, purpose, map.replace || map.update || map.adopt).await?;
-        plan.claim_for(owner, map.source.as_deref());
+        plan.claim_for(owner, map);
         if map.replace && owner.is_fleet() {
             let members = plan.take_existing();
             self.replace(&mut plan, members, map.discard_data).await?;

@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use natron_schemas::{
-    Content, Digest, Failure, Instance, JobId, MachineName, Time, event::Kind, internal::fact::Member,
+    Content, Digest, Failure, Instance, JobId, MachineName, Time,
+    event::Kind,
+    internal::{fact::Member, fleets::Delegate},
     is_default,
 };
 use serde::{Deserialize, Serialize};
@@ -42,12 +44,12 @@ pub struct Job {
     pub is_cancelled: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: RolloutProgress,
-    /// The fleet that it waits for.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub fleet: Option<String>,
+    /// The fleet or the image that it waits for.
+    #[serde(rename = "fleet", default, skip_serializing_if = "is_default")]
+    pub awaited: Option<Delegate>,
     /// The same, also once it waits no more.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub changed_fleet: Option<String>,
+    #[serde(rename = "changed_fleet", default, skip_serializing_if = "is_default")]
+    pub delegate: Option<Delegate>,
     /// Why the job as a whole was refused or stopped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<Failure>,

@@ -152,8 +152,10 @@ impl Pass<'_> {
     /// Machines that are on record as the fleet's own while it does not know them, as after a restore.
     fn take_in_strays(&mut self) {
         for (place, (name, machine)) in self.seen.machines.iter().enumerate() {
-            let is_known = self.fleet.members.contains_key(name) || self.fleet.interrupted.contains_key(name);
-            if !is_known
+            let is_known = self.fleet.knows(name);
+            if !is_known && machine.is_spare {
+                self.take_in_spare(name);
+            } else if !is_known
                 && machine.instance.is_some()
                 && !matches!(machine.condition, Condition::Terminated | Condition::Unknown)
             {

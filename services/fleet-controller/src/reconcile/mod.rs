@@ -10,6 +10,7 @@ mod interruption;
 mod pass;
 mod renewal;
 mod requests;
+mod spares;
 #[cfg(test)]
 mod tests;
 mod trial;
@@ -37,10 +38,13 @@ pub fn reconcile(fleet: &mut Fleet, seen: &Result<Observation, Failure>, now: Ti
         Ok(seen) => {
             let mut pass = Pass::new(fleet, seen, now);
             pass.follow_members();
+            pass.follow_spares();
             pass.follow_updates();
             pass.follow_interrupted();
             if matches!(pass.fleet.mode, Mode::Active | Mode::Destroying) {
                 pass.adjust_capacity();
+                note_progress(pass.fleet);
+                pass.keep_spares();
             } else if pass.fleet.scales_while_paused() {
                 pass.scale_only();
             }
@@ -98,7 +102,7 @@ fn note_progress(fleet: &mut Fleet) {
     fleet.end_roll_if_done();
     if fleet.is_complete() {
         fleet.backoff.cause = None;
-        if fleet.mode == Mode::Destroying {
+        if fleet.mode == Mode::Destroying && fleet.spares.machines.is_empty() {
             fleet.mode = Mode::Destroyed;
         }
     }
@@ -110,6 +114,7 @@ fn end_jobs(fleet: &mut Fleet, is_seen: bool, now: Time) {
     // Another member's health is no business of a scale.
     let is_scaled = fleet.is_complete() && fleet.waiting_jobs().all(|job| job.is_scale);
     let stuck = fleet.stuck().filter(|(tries, _)| *tries >= MAX_FAILURES_IN_A_JOB && !is_busy);
+    let spares = &fleet.spares.backoff;
     let is_paused_scale = fleet.scales_while_paused();
     let has_count =
         is_seen && !is_busy && fleet.tally(|member| member.state.is_in_service()) == fleet.count();
@@ -126,7 +131,15 @@ fn end_jobs(fleet: &mut Fleet, is_seen: bool, now: Time) {
         (Mode::Paused(why), ..) if !is_paused_scale => {
             Some(Failure::new(Code::Halted, format!("the fleet is paused: {why}")))
         }
-        _ if is_seen && (fleet.is_steady() || has_rolled_back || is_scaled) => None,
+        _ if is_seen && (has_rolled_back || is_scaled || (fleet.is_steady() && fleet.has_its_spares())) => {
+            None
+        }
+        _ if let Some(why) = &spares.cause
+            && spares.failures >= MAX_FAILURES_IN_A_JOB
+            && fleet.is_steady() =>
+        {
+            Some(why.clone().context("the fleet goes on trying, with longer and longer pauses"))
+        }
         // Only a person can lift these.
         (_, Some((why, _)), _) if (why.is(Code::Protected) || why.is(Code::Stopped)) && !is_busy => {
             Some(why.clone())

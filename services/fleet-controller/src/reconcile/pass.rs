@@ -40,6 +40,7 @@ pub struct Machine {
     pub has_assets: bool,
     pub is_running: bool,
     pub is_spot: bool,
+    pub is_spare: bool,
     pub created: Time,
     /// A roll has left it out of service.
     pub is_left_out: bool,

@@ -53,6 +53,7 @@ impl Pass<'_> {
         let heirs = Vec::from_iter(self.awaiting_heirs().into_iter().take(number));
         number -= heirs.len();
         self.replace(revision, heirs);
+        number -= self.take_spares(revision, number);
         while number > 0 {
             let some = number.min(MACHINES_PER_REQUEST);
             self.create_anew(revision, some);
@@ -75,7 +76,7 @@ impl Pass<'_> {
             } else {
                 (names.with(format!("{:.6}", Digest::of(&(&job, serial)))), None)
             };
-            if self.fleet.members.contains_key(&name) || self.fleet.interrupted.contains_key(&name) {
+            if self.fleet.knows(&name) {
                 continue;
             }
             let is_avoided = |place: usize| self.avoided().any(|it| it.place == place);
@@ -126,7 +127,7 @@ impl Pass<'_> {
     }
 
     /// How many members of the revision each place has.
-    fn crowds(&self, revision: &Revision) -> Vec<usize> {
+    pub fn crowds(&self, revision: &Revision) -> Vec<usize> {
         let mut crowds = vec![0; places(revision)];
         for member in
             self.fleet.members.values().filter(|it| stays(it) && it.template == revision.template.id)
@@ -163,11 +164,17 @@ impl Pass<'_> {
     }
 
     pub fn apply(&mut self, doing: &str, revision: &Revision, apply: Apply) {
+        let request = self.as_own(doing, revision, apply);
+        self.fleet.requests.push(request);
+    }
+
+    /// The request under the fleet's name, and from the revision's template.
+    pub fn as_own(&mut self, doing: &str, revision: &Revision, apply: Apply) -> Submission {
         let names: Vec<_> = apply.machines.iter().map(|entry| entry.name.clone()).collect();
         self.note(doing, &names, &format!(" (job {})", apply.job));
         let owner = Some(self.fleet.owner());
         let template = Some(revision.template.stored.clone());
-        self.fleet.requests.push(Submission::Apply(Apply { owner, template, ..apply }));
+        Submission::Apply(Apply { owner, template, ..apply })
     }
 
     /// Marks members to be destroyed.

@@ -94,6 +94,22 @@ impl<T: Message> Store<T> {
         self.write(key, value, headers).await
     }
 
+    /// Changes the value, and does so again if another has written first. With no value afterwards, nothing is written.
+    pub async fn modify<R>(&self, key: &str, change: impl Fn(&mut Option<T>) -> R) -> Result<R, Failure>
+    where
+        T: Clone + PartialEq,
+    {
+        loop {
+            let Entry { value: before, revision } = self.for_update(key).await?;
+            let mut after = before.clone();
+            let outcome = change(&mut after);
+            match after.filter(|after| Some(after) != before.as_ref()) {
+                Some(after) if self.update(key, &after, revision).await? == Written::Conflict => {}
+                _ => return Ok(outcome),
+            }
+        }
+    }
+
     /// Writes whatever is there.
     pub async fn put(&self, key: &str, value: &T) -> Result<(), Failure> {
         self.write(key, value, HeaderMap::new()).await.map(drop)

@@ -58,6 +58,8 @@ pub enum Bucket {
     Reactor,
     /// The fleet-controller's records.
     Fleets,
+    /// The fleet-controller's records of baked images.
+    Images,
     /// The resolver's templates, and their files.
     Templates,
     /// The coordinator's digests of tokens, and what it has promised under each `at_most`.
@@ -67,7 +69,7 @@ pub enum Bucket {
 }
 
 impl Bucket {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Jobs,
         Self::Machines,
         Self::Launches,
@@ -79,6 +81,7 @@ impl Bucket {
         Self::Relay,
         Self::Reactor,
         Self::Fleets,
+        Self::Images,
         Self::Templates,
         Self::Access,
         Self::Store,
@@ -101,6 +104,7 @@ impl Bucket {
             Self::Relay => ("natron_relay", FOREVER),
             Self::Reactor => ("natron_reactor", WEEK),
             Self::Fleets => ("natron_fleets", FOREVER),
+            Self::Images => ("natron_images", FOREVER),
             Self::Templates => ("natron_profiles", FOREVER),
             Self::Store => ("natron_store", FOREVER),
             Self::Access => ("natron_access", FOREVER),

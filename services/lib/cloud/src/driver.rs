@@ -47,6 +47,19 @@ impl<T> Default for Ended<T> {
     }
 }
 
+pub struct BakedImage {
+    pub id: String,
+    pub state: ImageState,
+}
+
+#[derive(PartialEq)]
+pub enum ImageState {
+    Pending,
+    Available,
+    /// In the cloud's words.
+    Failed(String),
+}
+
 /// The result of a call, from a future that any thread can run.
 pub trait Reply<T>: Future<Output = Result<T, Failure>> + Send {}
 impl<T, F: Future<Output = Result<T, Failure>> + Send> Reply<T> for F {}
@@ -182,6 +195,18 @@ pub trait Driver: Sized + Send + Sync + 'static {
         before: Option<&Self::Described>,
         successor: Option<&Self::Settings>,
     ) -> impl Reply<()>;
+
+    /// Of a stopped instance. It is called for as long as [`Driver::find_images`] finds none.
+    fn begin_image(&self, at: &Placement, instance: &str, name: &str) -> impl Reply<()>;
+
+    /// The account's own images of exactly this name.
+    fn find_images(&self, at: &Placement, name: &str) -> impl Reply<Vec<BakedImage>>;
+
+    /// Removes those, with their snapshots.
+    fn remove_image(&self, at: &Placement, name: &str) -> impl Reply<()>;
+
+    /// Prepared settings with another image, which was baked from theirs.
+    fn with_image(settings: &Self::Settings, image: String) -> Self::Settings;
 
     fn call(&self, invocation: Invocation) -> Self::Call;
 

@@ -24,5 +24,5 @@ pub use boot::Boot;
 pub use class::{Class, root_cause};
 pub use cloud::{Cloud, Shapes, Terms};
 pub use connector::{Connector, Repeat, Session};
-pub use driver::{Driver, Ended, Launched, PreparedLaunch};
+pub use driver::{BakedImage, Driver, Ended, ImageState, Launched, PreparedLaunch};
 pub use executor::serve;

@@ -161,9 +161,15 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
             .publishes([below(REQUEST)])
             .publishes(events(&["progress", "interrupting"]))
             .gets([Machines])
-            .reads([Stream::Events, Stream::Salt, Stream::Of(Fleets), Stream::Of(Machines)])
-            .writes([Fleets])
-            .leases(&["fleet", "groups", "notice"]),
+            .reads([
+                Stream::Events,
+                Stream::Salt,
+                Stream::Of(Fleets),
+                Stream::Of(Images),
+                Stream::Of(Machines),
+            ])
+            .writes([Fleets, Images])
+            .leases(&["fleet", "groups", "image", "notice"]),
         service(Service::Gateway)
             .publishes([below(REQUEST)])
             .reads([Stream::Events, Stream::Logs])

@@ -47,6 +47,7 @@ pub struct CloudSettings {
     pub spot: Option<SpotSetting>,
     /// Whether `userdata` can name a file, as `userdata_file` does.
     pub userdata_may_be_path: bool,
+    pub baking: Baking,
     pub read: fn(&NewMachine) -> LaunchSettings,
     /// Notes the mistakes of the cloud's providers, given the global settings.
     pub check_providers: fn(&[(&Provider, Section)], &Node),
@@ -63,6 +64,16 @@ impl CloudSettings {
         let lists = self.local_provider_keys.iter().chain([&self.provider_keys]);
         lists.flat_map(|keys| keys.split_whitespace()).any(|own| own == key)
     }
+}
+
+/// What `bake` means for the cloud's own keys.
+pub struct Baking {
+    /// Those that shape the disk, so that an image is good for one value of them.
+    pub disk_keys: &'static str,
+    /// Those that a builder does without: what only one instance can have, and what would outlast it.
+    pub left_out: &'static str,
+    /// Those that rule an image out.
+    pub refused: &'static str,
 }
 
 /// What makes a machine a spot instance.
@@ -100,6 +111,8 @@ pub struct NewMachine<'a> {
     pub deploy: Option<&'a Deploy>,
     /// With `enroll: user-data`, what the instance must run after its own user data.
     pub boot_script: Option<String>,
+    /// Whether it is to become an image.
+    pub is_builder: bool,
 }
 
 impl NewMachine<'_> {

@@ -7,6 +7,6 @@ pub mod report;
 pub mod sdb;
 pub mod section;
 
-pub use cloud::{CloudSettings, EXAMPLE, NewMachine, Regions, SpotSetting, lacking, lacks};
+pub use cloud::{Baking, CloudSettings, EXAMPLE, NewMachine, Regions, SpotSetting, lacking, lacks};
 pub use report::Report;
 pub use section::Section;

@@ -1,12 +1,13 @@
 //! Typed access to a mapping of settings. A wrong value is noted and read as absent, so that reading goes on.
 
-use std::fmt::Display;
-use std::ops::RangeInclusive;
+use std::{fmt::Display, ops::RangeInclusive};
 
 use natron_salt_config::{Node, Origin, Problem, Severity, Value};
 
-use crate::report::Report;
-use crate::sdb::{self, Sdb};
+use crate::{
+    report::Report,
+    sdb::{self, Sdb},
+};
 
 /// Keys that become files on the machine, and so hold whatever the user likes.
 pub const FREE_FORM: [&str; 3] = ["minion", "grains", "master"];
@@ -43,6 +44,11 @@ impl<'a> Section<'a> {
 
     pub fn has(&self, key: &str) -> bool {
         self.node.get(key).is_some_and(|node| !node.items().is_empty() && node.as_str() != Some(""))
+    }
+
+    /// For a key that is True, False or a mapping of details: whether it is on.
+    pub fn flag_or_section(&self, key: &str) -> bool {
+        self.node.get(key).is_some_and(|node| node.as_bool().unwrap_or(!node.is_null()))
     }
 
     /// Only what is asked for is fetched from sdb.

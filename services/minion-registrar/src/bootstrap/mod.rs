@@ -7,9 +7,6 @@ use natron_schemas::internal::deploy::Deploy;
 pub use self::copies::{Download, ScriptCopy, choose, installed_copies};
 use crate::shell::quote;
 
-/// The words by which `script_args` chooses what to install.
-const INSTALL_TYPES: [&str; 7] = ["stable", "onedir", "onedir_rc", "git", "latest", "default", "testing"];
-
 /// As in salt-cloud, any script that mentions bootstrap-salt is taken to understand its flags.
 pub fn takes_bootstrap_flags(script: &[u8]) -> bool {
     String::from_utf8_lossy(script).contains("bootstrap-salt")
@@ -26,10 +23,6 @@ fn own_words(deploy: &Deploy) -> impl Iterator<Item = String> {
 
 fn has_any_flag(deploy: &Deploy, letters: &str) -> bool {
     own_words(deploy).any(|word| word.starts_with('-') && word.contains(|letter| letters.contains(letter)))
-}
-
-pub fn chooses_version(deploy: &Deploy) -> bool {
-    own_words(deploy).any(|word| INSTALL_TYPES.contains(&word.as_str()))
 }
 
 /// Whether the script would fetch packages from its own host, and not from git, a mirror or what the image has.
@@ -126,7 +119,7 @@ mod tests {
             script_env: [("BS_CURL_ARGS".into(), Secret::new("--retry 5"))].into(),
             ..deploy()
         };
-        assert!(chooses_version(&deploy));
+        assert!(deploy.names_a_version());
         assert_eq!(
             invocation(&deploy, "/tmp/x", b"#!/bin/sh -\n", true, false, None),
             "export BS_CURL_ARGS='--retry 5'\n/bin/sh - /tmp/x/deploy.sh -c /tmp/x -F -K -P stable 3007\n"
@@ -140,7 +133,7 @@ mod tests {
             deploy_command: Some(Secret::new("sh /tmp/.saltcloud/deploy.sh")),
             ..deploy()
         };
-        assert!(!chooses_version(&deploy));
+        assert!(!deploy.names_a_version());
         assert_eq!(
             invocation(&deploy, "/tmp/x", b"", true, false, Some("3008")),
             "sh /tmp/x/deploy.sh -c /tmp/x -R https://mirror.invalid/stable stable 3008\n"

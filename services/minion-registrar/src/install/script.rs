@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use natron_schemas::{
     Code, Content, Failure,
-    internal::{bridge::DescribeMaster, deploy::Script},
+    internal::{bridge::DescribeMaster, deploy::Script, images::MARK_FILE},
 };
 
 use super::{Installation, STEP_TIMEOUT};
@@ -29,6 +29,12 @@ impl Installation<'_> {
         let call = |script: &[u8], flags, release| {
             bootstrap::invocation(deploy, &self.dir, script, flags, self.is_own_master(), release)
         };
+        if let Some(recipe) = &deploy.recipe
+            && self.holds(&["is_baked", MARK_FILE, recipe.as_str()], "looking at the image").await?
+        {
+            self.tell("the image was baked for this profile, so nothing is installed");
+            return Ok(None);
+        }
         let own = match &deploy.script {
             Script::Bootstrap(own) => own,
             Script::Custom(content) => {
@@ -43,13 +49,13 @@ impl Installation<'_> {
         }
         let plain =
             deploy.script_args.is_none() && deploy.deploy_command.is_none() && deploy.master_file.is_none();
-        if plain && !deploy.make_syndic && self.holds("has_minion", "looking for a minion").await? {
+        if plain && !deploy.make_syndic && self.holds(&["has_minion"], "looking for a minion").await? {
             self.tell("the image has a minion, so nothing is installed");
             return Ok(None);
         }
         let copy = self.choose_copy(own.as_ref()).await?;
         self.tell(&format!("using {copy}"));
-        let master = if bootstrap::chooses_version(deploy) { None } else { self.masters_version().await? };
+        let master = if deploy.names_a_version() { None } else { self.masters_version().await? };
         let invocation =
             call(&copy.content, true, master.as_deref().map(|version| copy.release_for(version)));
         Ok(Some(DeployScript {
@@ -69,7 +75,7 @@ impl Installation<'_> {
         // The BSDs have packages of their own, and only the old copies know those systems.
         let needs_default_host = bootstrap::uses_default_host(deploy)
             && copies.iter().any(|copy| copy.closed_host().is_some())
-            && self.holds("is_linux", "asking for the system's name").await?;
+            && self.holds(&["is_linux"], "asking for the system's name").await?;
         let (chosen, passed_over) = bootstrap::choose(copies, needs_default_host);
         passed_over.iter().for_each(|why| self.tell(why));
         match chosen {
@@ -106,8 +112,8 @@ impl Installation<'_> {
     }
 
     /// Whether a step that only asks says yes.
-    async fn holds(&self, step: &str, what: &str) -> Result<bool, Failure> {
-        let command = self.command(&[step]);
+    async fn holds(&self, step: &[&str], what: &str) -> Result<bool, Failure> {
+        let command = self.command(step);
         Ok(within(STEP_TIMEOUT, what, self.session.run_as_root(&command, &mut |_| ())).await? == 0)
     }
 

@@ -104,6 +104,7 @@ step_await_packages() {
 }
 
 step_has_minion() { have salt-minion || exit 3; }
+step_is_baked() { [ "$(cat "$1" 2>/dev/null)" = "$2" ] || exit 3; }
 step_is_linux() { [ "$(uname)" = Linux ] || exit 3; }
 
 # make_key NAME BITS. It prints the public half. Where there is no openssl there is ssh-keygen, as we have come by SSH.

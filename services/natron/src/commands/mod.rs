@@ -16,6 +16,7 @@ pub mod export;
 pub mod fleet;
 mod globs;
 pub mod history;
+pub mod images;
 pub mod inventory;
 pub mod jobs;
 pub mod keys;

@@ -107,7 +107,7 @@ async fn idleness(bus: &Bus, environment: &Environment, clients: &File) {
         let has_timers = natron_coordinator::has_timers(&*machines.current().await?);
         Ok::<_, natron_schemas::Failure>(
             has_timers
-                || natron_fleet_controller::has_fleets(bus).await?
+                || natron_fleet_controller::has_work(bus).await?
                 || natron_coordinator::has_work(bus).await?,
         )
     };

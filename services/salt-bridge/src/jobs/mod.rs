@@ -113,7 +113,7 @@ impl Bridge {
         self.replies_to(&RunJob { args, ..RunJob::on(minions, function, seconds) }).await
     }
 
-    async fn replies_to(&self, job: &RunJob) -> Result<BTreeMap<String, Value>, Failure> {
+    pub async fn replies_to(&self, job: &RunJob) -> Result<BTreeMap<String, Value>, Failure> {
         let (mut run, _) = self.start(job).await?;
         let deadline = Instant::now() + Duration::from_secs(job.timeout_seconds).min(MAX_JOB_TIME);
         while !run.awaited.is_empty() && run.next_event(deadline).await {}

@@ -75,8 +75,12 @@ impl Master {
     }
 
     pub async fn runner(&self, function: &str, argument: &str) -> Result<Value, Failure> {
+        self.runner_with(function, argument, json!({})).await
+    }
+
+    pub async fn runner_with(&self, function: &str, argument: &str, named: Value) -> Result<Value, Failure> {
         let mut events = self.subscribe("salt/run/");
-        let call = json!({"cmd": "runner", "fun": function, "kwarg": {"arg": [argument], "kwarg": {}}});
+        let call = json!({"cmd": "runner", "fun": function, "kwarg": {"arg": [argument], "kwarg": named}});
         let started = self.request(call).await?;
         let tag = format!("{}/ret", started["tag"].as_str().unwrap_or_default());
         let deadline = tokio::time::Instant::now() + RUNNER_TIMEOUT;
@@ -121,7 +125,8 @@ fn returned(function: &str, outcome: &Value) -> Result<Value, Failure> {
     if outcome["success"] == true {
         return Ok(outcome["return"].clone());
     }
-    let cause = outcome["return"].as_str().and_then(|trace| trace.lines().next_back()).unwrap_or_default();
+    let cause =
+        outcome["return"].as_str().and_then(|trace| trace.trim().lines().next_back()).unwrap_or_default();
     Err(Failure::new(Code::Internal, format!("{function} failed on the salt-master: {cause}")))
 }
 

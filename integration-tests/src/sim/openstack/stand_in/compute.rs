@@ -58,6 +58,11 @@ impl StandIn {
                 answer(200, json!({"metadata": metadata}))
             }
             ("POST", ["servers"]) => answer(202, json!({"server": {"id": self.create(request)?["id"]}})),
+            ("POST", ["servers", id, "action"]) if let Some(asked) = request.body.get("createImage") => {
+                self.find("servers", id)?;
+                let image = json!({"name": asked["name"], "status": "active", "visibility": "private"});
+                answer(202, json!({"image_id": self.add("images", image)["id"]}))
+            }
             ("POST", ["servers", id, "action"]) => {
                 let (server, asks) = (self.find("servers", id)?, |action| request.body.get(action).is_some());
                 if asks("os-getConsoleOutput") {

@@ -5,8 +5,7 @@ mod identity;
 mod network;
 mod seed;
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -55,6 +54,7 @@ impl StandIn {
         Ok(match (request.method.as_str(), &request.segments()[..]) {
             ("GET", ["images"]) => self.list("images", request),
             ("GET", ["images", id]) => answer(200, self.find("images", id)?.clone()),
+            ("DELETE", ["images", id]) => self.remove("images", id).map(|_| answer(204, Value::Null))?,
             ("GET", ["volumes"] | ["volumes", "detail"]) => self.list("volumes", request),
             ("GET", ["volumes", id]) => answer(200, json!({"volume": self.find("volumes", id)?})),
             ("POST", ["volumes"]) => {

@@ -1,10 +1,10 @@
 //! Fits the profile's disks to the image. Images differ in the name of their root device, and EC2 goes by the name alone.
 
-use crate::spec::{BlockDevice, Settings};
 use aws_sdk_ec2::types::Image;
 use natron_schemas::Failure;
 
 use super::mistake;
+use crate::spec::{BlockDevice, Settings};
 
 /// Returns warnings. `image` is None if it could not be looked up.
 pub fn fit(settings: &mut Settings, image: Option<&Image>) -> Result<Vec<String>, Failure> {
@@ -63,6 +63,16 @@ pub fn fit(settings: &mut Settings, image: Option<&Image>) -> Result<Vec<String>
             return Err(mistake(format!(
                 "{device} is given {asked} GiB, and the image needs {least} GiB there"
             )));
+        }
+    }
+    if settings.is_builder {
+        settings.block_devices.retain(|mapped| mapped.device == root || disk_at(&mapped.device).is_some());
+        let disks = image.block_device_mappings().iter().filter(|mapped| mapped.ebs.is_some());
+        let is_suppressed =
+            |device: &str| settings.block_devices.iter().any(|it| it.device == device && it.no_device);
+        for device in Vec::from_iter(disks.filter_map(|it| it.device_name()).filter(|it| !is_suppressed(it)))
+        {
+            delete_with_instance(&mut settings.block_devices, device);
         }
     }
     if settings.delete_root_volume == Some(true) {

@@ -16,11 +16,12 @@ use natron_schemas::{
     Driver,
     internal::{cloud::LaunchSettings, deploy::Method, groups::GROUP_KEY},
 };
-use natron_settings::{CloudSettings, NewMachine, Regions, Section, SpotSetting, section::shown};
-pub(crate) use user_data::with_members;
+use natron_settings::{Baking, CloudSettings, NewMachine, Regions, Section, SpotSetting, section::shown};
 
 use self::tags::tags;
 use crate::spec::{LaunchTemplate, MetadataOptions, Reference, Settings, Spot, Tags};
+
+pub(crate) use user_data::with_members;
 
 pub static SETTINGS: CloudSettings = CloudSettings {
     driver: Driver::EC2,
@@ -62,6 +63,12 @@ pub static SETTINGS: CloudSettings = CloudSettings {
         usual: || serde_json::json!({"spot_price": ON_DEMAND_PRICE}),
     }),
     userdata_may_be_path: false,
+    baking: Baking {
+        disk_keys: "block_device_mappings",
+        left_out: "volumes termination_protection spot_config placementgroup",
+        // It can add user data and disks, which would become a part of the image.
+        refused: "launch_template",
+    },
     read: |machine| {
         if machine.settings.has(GROUP_KEY) && machine.settings.has("instance_id") {
             // The group's launch template has shaped it.
@@ -116,8 +123,18 @@ fn read(machine: &NewMachine) -> Settings {
     if settings.has("spot_config") && settings.has("tenancy") {
         settings.fail("tenancy", "`tenancy` cannot be combined with `spot_config`", "remove one of the two");
     }
+    if settings.flag_or_section("bake")
+        && settings.text("image").is_some_and(|image| image.starts_with("resolve:ssm:"))
+    {
+        settings.fail(
+            "bake",
+            "`bake` must know when the image changes, and only EC2 reads this one",
+            "give the image's id or name",
+        );
+    }
     let block_devices = storage::block_devices(settings);
-    Settings {
+    let read = Settings {
+        is_builder: false,
         inherited_address: None,
         owns_inherited_address: false,
         image: settings.text("image").unwrap_or_default(),
@@ -149,7 +166,8 @@ fn read(machine: &NewMachine) -> Settings {
         boot_timeout_seconds: settings.seconds("wait_for_ip_timeout", 600),
         reads_console: false,
         adopts: settings.has("instance_id"),
-    }
+    };
+    if machine.is_builder { read.for_builder() } else { read }
 }
 
 fn instance_tags(settings: &Section) -> Tags {

@@ -1,6 +1,8 @@
 use natron_salt_config::{ConfigDir, Loaded, Node, Origin, yaml};
-use natron_settings::sdb::{Answers, Sdb};
-use natron_settings::{NewMachine, Report, Section};
+use natron_settings::{
+    NewMachine, Report, Section,
+    sdb::{Answers, Sdb},
+};
 use serde_json::{Value, json};
 
 use super::{region, review};
@@ -18,6 +20,7 @@ fn with_section<T>(text: &str, work: impl FnOnce(Section) -> T) -> (T, String) {
 fn read(text: &str) -> (Value, String) {
     with_section(text, |settings| {
         json!(super::read(&NewMachine {
+            is_builder: false,
             name: "web1",
             profile: "web",
             origin: None,

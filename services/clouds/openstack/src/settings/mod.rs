@@ -10,7 +10,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use natron_cloud::login::variable;
 use natron_salt_config::{Node, Problem, Provider, Severity};
 use natron_schemas::{Secret, internal::cloud::LaunchSettings};
-use natron_settings::{CloudSettings, NewMachine, Regions, Section, sdb};
+use natron_settings::{Baking, CloudSettings, NewMachine, Regions, Section, sdb};
 
 use crate::{DRIVER, login::sources, spec::Settings};
 
@@ -37,7 +37,17 @@ pub static SETTINGS: CloudSettings = CloudSettings {
     has_balancers: false,
     spot: None,
     userdata_may_be_path: true,
-    read: |machine| LaunchSettings::of(DRIVER, &read(machine)),
+    baking: Baking {
+        // An image needs a disk as large as that of its server.
+        disk_keys: "size flavor",
+        left_out: "volumes admin_pass group wait_for_metadata",
+        // Nova makes no image of its own from a server that boots from a volume.
+        refused: "boot_volume root_volume boot_from_volume block_device_mapping block_device_mapping_v2",
+    },
+    read: |machine| {
+        let settings = read(machine);
+        LaunchSettings::of(DRIVER, &if machine.is_builder { settings.for_builder() } else { settings })
+    },
     check_providers,
     note_differences: older::note_differences,
 };

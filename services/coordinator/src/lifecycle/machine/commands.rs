@@ -12,6 +12,7 @@ use natron_schemas::{
         inventory::LookUp,
         machine::{Cause, Machine, MachineRecord, Master, Naming, Status, Work},
     },
+    request::SpareStep,
 };
 
 use super::keys::awaited_master;
@@ -50,6 +51,11 @@ fn labels(claim: &MachineRecord, machine: &Machine, order: &Order) -> Labels {
     }
 }
 
+/// A spare that has ended meanwhile is made anew, like any machine.
+fn takes_spare(order: &Order) -> bool {
+    order.spare == Some(SpareStep::Take) && !order.launched
+}
+
 fn start(claim: &MachineRecord, machine: &Machine, step_id: StepId) -> Option<Command> {
     let order = machine.status.order()?;
     Some(Command::Cloud(Box::new(CloudCommand::Start(Start {
@@ -61,6 +67,7 @@ fn start(claim: &MachineRecord, machine: &Machine, step_id: StepId) -> Option<Co
         settings: order.launch.as_ref()?.settings.clone(),
         report_running: order.launched && order.enrolment.is_some(),
         is_on_trial: claim.parked.is_some(),
+        wakes: takes_spare(order),
     }))))
 }
 
@@ -154,6 +161,7 @@ fn command(claim: &MachineRecord, machine: &Machine) -> Option<Command> {
                 instance: instance.clone(),
                 enrolment: order.enrolment.clone()?,
                 master_instance: order.master_instance.clone(),
+                spare: order.spare.filter(|step| *step == SpareStep::Make || takes_spare(order)),
             })))
         }
         Status::Terminating { teardown, instance, .. } => {

@@ -13,6 +13,7 @@ use natron_schemas::{
         },
         resolve::OnFailure,
     },
+    request::SpareStep,
 };
 
 use super::{transition::Transition, update::has_changed};
@@ -200,6 +201,8 @@ impl Transition {
         let mut resumed = Spec { created_by, ..Spec::of(&order, Some(&spec), self.now) };
         // The masters that it had may still have its key.
         resumed.masters = resumed.masters.and(&spec.masters);
+        // It keeps its instance, whatever image a new one would have.
+        resumed.base_image = spec.base_image;
         if !order.owner.is_named() {
             (resumed.owner, resumed.source) = (spec.owner, spec.source);
         }
@@ -408,7 +411,8 @@ impl Transition {
 
 /// A fleet checks its other new members itself, once they are ready.
 fn is_verified(order: &Order) -> bool {
-    order.checks_health || (order.owner.is_fleet() && !order.balancers.is_empty())
+    let has_balancers = !order.balancers.is_empty() && order.spare != Some(SpareStep::Make);
+    order.checks_health || (order.owner.is_fleet() && has_balancers)
 }
 
 fn has_begun_work(status: &Status) -> bool {

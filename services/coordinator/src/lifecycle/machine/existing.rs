@@ -98,6 +98,8 @@ impl Transition {
                 owner,
                 source: guards.source,
                 masters: guards.masters,
+                base_image: guards.base_image,
+                is_spare: guards.spare,
                 ..Spec::adopted(placement)
             },
             Assets::of(instance, minion),

@@ -21,7 +21,7 @@ impl Transition {
     /// The order's machine is set up and healthy.
     pub fn serve(&mut self, spec: Spec, order: Order, assets: Option<Assets>) -> Option<Machine> {
         match assets {
-            Some(Assets::Instance(instance, minion)) if !spec.balancers.is_empty() => {
+            Some(Assets::Instance(instance, minion)) if !spec.balancers.is_empty() && !spec.is_spare => {
                 self.enter_balancing(spec, Status::Joining { order, instance, minion })
             }
             assets => self.succeed(spec, &order, assets),

@@ -45,6 +45,8 @@ pub fn order(job: &str, placement: Placement) -> Order {
         checks_health: false,
         source: None,
         update: None,
+        spare: None,
+        image: None,
     }
 }
 

@@ -137,6 +137,7 @@ impl World {
                     has_assets: self.has_disks,
                     is_running: true,
                     is_spot: it.is_spot,
+                    is_spare: false,
                     created: it.created,
                     is_left_out: it.is_left_out,
                     instance,

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use natron_schemas::{
-    Code, Failure, Guards, Instance, InstanceState, Labels,
-    internal::cloud::{Adjust, Adjustment, Terminate},
+    Code, Failure, Guards, Instance, InstanceState, Labels, Placement,
+    internal::cloud::{Adjust, Adjustment, Start, Terminate},
 };
 use tokio::time::{Instant, sleep};
 
@@ -30,7 +30,8 @@ impl<D: Driver> Executor<D> {
         let Adjust { step_id, placement: at, instance, adjustment } = command;
         match adjustment {
             Adjustment::Park { successor } => {
-                let stopped = self.bring_to(command, InstanceState::Stopped).await?;
+                let stopped =
+                    self.bring_to(&command.placement, &command.instance, InstanceState::Stopped).await?;
                 if let Some(successor) = self.open_if_any(successor.as_ref()).await? {
                     self.driver.park(at, &stopped, &successor).await?;
                 }
@@ -38,7 +39,14 @@ impl<D: Driver> Executor<D> {
             }
             Adjustment::Unpark { successor } => {
                 if let Some(successor) = self.open_if_any(successor.as_ref()).await? {
-                    self.driver.unpark(at, &step_id.machine, &*self.find(command).await?, &successor).await?;
+                    self.driver
+                        .unpark(
+                            at,
+                            &step_id.machine,
+                            &*self.find(&command.placement, &command.instance).await?,
+                            &successor,
+                        )
+                        .await?;
                 }
                 let now = self.restore_power(command).await?;
                 // A listing can still show it as it was parked.
@@ -56,11 +64,13 @@ impl<D: Driver> Executor<D> {
                 self.end(&terminate, settings.as_deref(), progress).await.map(|_| instance.clone())
             }
             Adjustment::Label(labels) => self.label(command, Some(labels), tries).await,
-            Adjustment::Reboot => self.operate(command, "reboot").await.map(|()| instance.clone()),
+            Adjustment::Reboot => {
+                self.operate(&command.placement, &command.instance, "reboot").await.map(|()| instance.clone())
+            }
             Adjustment::Forget => self.label(command, None, tries).await,
             Adjustment::Update { labels, settings, keys, restarts } => {
                 let settings = self.open(settings).await?;
-                let found = self.find(command).await?;
+                let found = self.find(&command.placement, &command.instance).await?;
                 self.driver.label(at, &found, Some(labels)).await?;
                 self.driver.update(at, &found, &settings, keys).await?;
                 if let Some(size) = D::size_after_restart(&settings).filter(|_| *restarts) {
@@ -77,8 +87,11 @@ impl<D: Driver> Executor<D> {
         labels: Option<&Labels>,
         tries: u32,
     ) -> Result<Instance, Failure> {
-        let tagging =
-            async { self.driver.label(&command.placement, &*self.find(command).await?, labels).await };
+        let tagging = async {
+            self.driver
+                .label(&command.placement, &*self.find(&command.placement, &command.instance).await?, labels)
+                .await
+        };
         match tagging.await {
             // There is nothing left to guard.
             Err(failure) if failure.is(Code::InstanceDied) => Ok(()),
@@ -90,12 +103,20 @@ impl<D: Driver> Executor<D> {
         Ok(labelled(command.instance.clone(), labels))
     }
 
+    /// Switches a spare on, unless it runs.
+    pub async fn wake(&self, Start { placement, instance, .. }: &Start) -> Result<Instance, Failure> {
+        if instance.state == InstanceState::Running {
+            return Ok(instance.clone());
+        }
+        Ok(instance_of::<D>(&*self.bring_to(placement, instance, InstanceState::Running).await?).clone())
+    }
+
     /// If it cannot start in its new size, it runs in its old one again.
     async fn resize(&self, command: &Adjust, size: &str) -> Result<(), Failure> {
         let Adjust { placement: at, instance, .. } = command;
         let change_to = async |size: &str| {
-            if instance_of::<D>(&*self.find(command).await?).size != size {
-                self.bring_to(command, InstanceState::Stopped).await?;
+            if instance_of::<D>(&*self.find(&command.placement, &command.instance).await?).size != size {
+                self.bring_to(&command.placement, &command.instance, InstanceState::Stopped).await?;
                 self.driver.resize(at, &instance.id, size).await?;
             }
             self.restore_power(command).await.map(drop)
@@ -124,7 +145,7 @@ impl<D: Driver> Executor<D> {
     ) -> Result<Instance, Failure> {
         let began = Instant::now();
         loop {
-            let found = [self.find(command).await?];
+            let found = [self.find(&command.placement, &command.instance).await?];
             let compared =
                 self.driver.compare(&command.placement, settings, &found).await?.pop().unwrap_or_default();
             match keys.iter().find(|key| compared.get(*key).is_some_and(Option::is_some)) {
@@ -144,17 +165,24 @@ impl<D: Driver> Executor<D> {
     /// One that was stopped before the command stays so.
     async fn restore_power(&self, command: &Adjust) -> Result<Instance, Failure> {
         let found = match command.instance.state {
-            InstanceState::Stopped | InstanceState::Stopping => self.find(command).await?,
-            _ => self.bring_to(command, InstanceState::Running).await?,
+            InstanceState::Stopped | InstanceState::Stopping => {
+                self.find(&command.placement, &command.instance).await?
+            }
+            _ => self.bring_to(&command.placement, &command.instance, InstanceState::Running).await?,
         };
         Ok(instance_of::<D>(&found).clone())
     }
 
-    async fn bring_to(&self, command: &Adjust, wanted: InstanceState) -> Result<Arc<D::Described>, Failure> {
+    async fn bring_to(
+        &self,
+        at: &Placement,
+        instance: &Instance,
+        wanted: InstanceState,
+    ) -> Result<Arc<D::Described>, Failure> {
         let began = Instant::now();
         let mut has_asked = false;
         loop {
-            let found = self.find(command).await?;
+            let found = self.find(at, instance).await?;
             let Instance { id, state, .. } = instance_of::<D>(&found);
             if *state == wanted {
                 return Ok(found);
@@ -166,7 +194,7 @@ impl<D: Driver> Executor<D> {
                 ));
             }
             if !has_asked && matches!(state, InstanceState::Running | InstanceState::Stopped) {
-                self.operate(command, if wanted == InstanceState::Running { "start" } else { "stop" })
+                self.operate(at, instance, if wanted == InstanceState::Running { "start" } else { "stop" })
                     .await?;
                 has_asked = true;
             } else {
@@ -175,11 +203,7 @@ impl<D: Driver> Executor<D> {
         }
     }
 
-    async fn operate(
-        &self,
-        Adjust { placement, instance, .. }: &Adjust,
-        action: &str,
-    ) -> Result<(), Failure> {
+    async fn operate(&self, placement: &Placement, instance: &Instance, action: &str) -> Result<(), Failure> {
         let operation = D::OPERATIONS.find(self.cloud.terms.cloud, action, true)?;
         let call = self.driver.call(Invocation {
             placement: placement.clone(),
@@ -191,7 +215,7 @@ impl<D: Driver> Executor<D> {
     }
 
     /// Fails with `instance_died` unless it lives.
-    async fn find(&self, Adjust { placement, instance, .. }: &Adjust) -> Result<Arc<D::Described>, Failure> {
+    async fn find(&self, placement: &Placement, instance: &Instance) -> Result<Arc<D::Described>, Failure> {
         let described = self.look_for(placement, instance).await?;
         let cloud = self.cloud.terms.cloud;
         let id = &instance.id;

@@ -92,7 +92,9 @@ impl<D: Driver> Executor<D> {
             question.instances.iter().map(|instance| self.look_for(&at, instance)).collect();
         let described = try_join_all(describing).await?;
         let shown: Vec<_> = described.iter().flatten().cloned().collect();
-        let mut compared = self.driver.compare(&at, &settings, &shown).await?.into_iter();
+        let compared = self.driver.compare(&at, &settings, &shown).await?.into_iter().zip(&shown);
+        let mut compared =
+            compared.map(|(one, found)| super::images::see_through_image(one, (**found).as_ref()));
         Ok(described
             .iter()
             .map(|found| found.as_ref().and_then(|_| compared.next()).unwrap_or_default())

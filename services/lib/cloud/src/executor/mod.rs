@@ -2,6 +2,7 @@
 
 mod adjust;
 mod calls;
+mod images;
 mod intent;
 mod launch;
 mod state;
@@ -39,6 +40,10 @@ pub fn serve<D: Driver>(cloud: &'static Cloud, context: Context) -> BoxFuture<'s
         context.answer(executor.handler(Executor::list)).await?;
         context.answer(executor.handler(Executor::act)).await?;
         context.answer(executor.handler(Executor::console)).await?;
+        context.answer(executor.handler(Executor::capture_image)).await?;
+        context.answer(executor.handler(Executor::describe_image)).await?;
+        context.answer(executor.handler(Executor::remove_image)).await?;
+        context.answer(executor.handler(Executor::use_image)).await?;
         executor.driver.answer_own_calls(&context).await?;
         context
             .consume_partitions(
@@ -72,7 +77,13 @@ impl<D: Driver> Executor<D> {
         let is_repeat = tries > 1;
         let outcome = match body {
             CloudCommand::Launch(launch) => self.launch(&launch, is_repeat, &progress).boxed().await,
-            CloudCommand::Start(command) => {
+            CloudCommand::Start(mut command) => {
+                if command.wakes {
+                    match self.wake(&command).boxed().await {
+                        Ok(instance) => command.instance = instance,
+                        Err(failure) => return Ok(self.answer(Some(&command.step_id), Err(failure)).await?),
+                    }
+                }
                 let lag = self.driver.lag();
                 let terms = &self.cloud.terms;
                 let boot = Boot { command: &command, is_repeat, began, lag, terms, source: &*self };

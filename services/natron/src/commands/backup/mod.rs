@@ -28,9 +28,10 @@ use crate::{
 
 /// Records come before the templates that they refer to. Queues and events are left out, since they would run again,
 /// and so are tokens, since one may be revoked after the backup.
-const SAVED: [Stream; 9] = [
+const SAVED: [Stream; 10] = [
     Stream::Of(Bucket::Machines),
     Stream::Of(Bucket::Fleets),
+    Stream::Of(Bucket::Images),
     Stream::Of(Bucket::Templates),
     Stream::Of(Bucket::Keys),
     Stream::Of(Bucket::HostKeys),
@@ -120,7 +121,7 @@ impl Restore {
             );
         }
         let has_machines = Records::all(bus).await?.values().any(|record| record.machine.is_some());
-        if !self.force && (has_machines || natron_fleet_controller::has_fleets(bus).await?) {
+        if !self.force && (has_machines || natron_fleet_controller::has_work(bus).await?) {
             bail!("this bus has machines or fleets already; with --force it keeps those, and gets the rest");
         }
         Ok(())
@@ -156,7 +157,10 @@ async fn write_all(
             stream::iter(publishing).buffered(WRITES_AT_ONCE).try_collect::<()>().await?;
         }
     }
-    let owned_by = |owner: &Owner| living.values().filter(|it| it.guards.owner == *owner).count();
+    for_each(Bucket::Images, entries, |key, body| natron_fleet_controller::restore::image(bus, key, body))
+        .await?;
+    let owned_by =
+        |owner: &Owner| living.values().filter(|it| it.guards.owner == *owner && !it.guards.spare).count();
     let fleets = for_each(Bucket::Fleets, entries, |key, body| {
         natron_fleet_controller::restore::fleet(bus, key, body, owned_by)
     });

@@ -326,16 +326,25 @@ async fn change(
         plan::ask()?;
     }
     let deadline = timeout.map(|timeout| tokio::time::Instant::now() + timeout);
-    let mut last = None;
-    for Asked { request, .. } in &asked {
+    let run = async |Asked { request, .. }: &Asked| {
         let submission = Submission::Fleet(request.clone());
-        let report = match deadline {
+        match deadline {
             Some(deadline) => tokio::time::timeout_at(deadline, client.run(&submission))
                 .await
-                .unwrap_or_else(|_| Ok(too_late(request)))?,
-            None => client.run(&submission).await?,
-        };
-        if !last.insert(report).ok() {
+                .unwrap_or_else(|_| Ok(too_late(request))),
+            None => client.run(&submission).await,
+        }
+    };
+    // What only adds machines goes together. What takes members out of service goes alone, and a failure stops the rest.
+    let only_adds = |plan: &PlannedFleet| plan.replace + plan.destroy + plan.update == 0;
+    let planned = Vec::from_iter(asked.iter().zip(&plans));
+    let mut last = None;
+    for together in planned.chunk_by(|(_, one), (_, next)| only_adds(one) && only_adds(next)) {
+        let running = stream::iter(together).map(|(asked, _)| run(asked)).buffered(PLANS_AT_ONCE);
+        let mut reports: Vec<_> = running.try_collect().await?;
+        reports.sort_by_key(|report| !report.ok());
+        last = reports.pop();
+        if last.as_ref().is_some_and(|report| !report.ok()) {
             break;
         }
     }

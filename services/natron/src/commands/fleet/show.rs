@@ -19,7 +19,8 @@ pub const HEADINGS: [&str; 8] =
     ["FLEET", "STATUS", "PROFILE", "REVISION", "COUNT", "READY", "UPDATED", "REASON"];
 
 pub fn row(fleet: &FleetView) -> [String; 8] {
-    let Summary { name, profile, revision, count, ready, updated, status, reason } = fleet.summary.clone();
+    let Summary { name, profile, revision, count, ready, updated, status, reason, .. } =
+        fleet.summary.clone();
     let [revision, count, ready, updated] =
         [revision, count, ready, updated].map(|number| number.to_string());
     [name, status.to_string(), profile, revision, count, ready, updated, reason.unwrap_or_default()]
