@@ -1,16 +1,27 @@
 """A complete Natron client: provisions machines, follows their events and destroys them.
 
 pip install nats-py msgpack
-NATS_URL=nats://127.0.0.1:4222 python client.py PROFILE NAME...
+NATS_URL=nats://USER:PASSWORD@127.0.0.1:4222 python client.py PROFILE NAME...
 """
 
 import asyncio
 import os
+import re
 import sys
 import uuid
+from urllib.parse import unquote, urlsplit
 
 import msgpack  # type: ignore[import-untyped]
 import nats
+
+
+def actor() -> str:
+    """The end of a request's subject. Access rules go by it, and a locked-down bus holds each user to its own name."""
+    url = urlsplit(os.environ["NATS_URL"])
+    if not (url.username and url.password):
+        return ""
+    name = unquote(url.username).encode()
+    return "." + re.sub(rb"^_|[^A-Za-z0-9_-]", lambda byte: b"=%02X" % byte[0][0], name).decode()
 
 
 async def run(bus: nats.NATS, kind: str, **request: object) -> bool:
@@ -18,7 +29,8 @@ async def run(bus: nats.NATS, kind: str, **request: object) -> bool:
     job = uuid.uuid4().hex
     # The client chooses the job id, so it can subscribe before anything happens.
     events = await bus.subscribe(f"natron.v1.event.{job}.*")
-    await bus.jetstream().publish(f"natron.v1.request.{kind}", msgpack.packb({"job": job, **request}))
+    subject = f"natron.v1.request.{kind}{actor()}"
+    await bus.jetstream().publish(subject, msgpack.packb({"job": job, **request}))
     async for message in events.messages:
         event = msgpack.unpackb(message.data)
         detail = event.get("error", {}).get("message") or event.get("step", "")

@@ -25,6 +25,11 @@ impl Query {
         })
     }
 
+    /// In the account of this access key.
+    pub fn with_key(self, key: &str) -> Self {
+        Self { authorization: self.authorization.replace(Self::ACCESS_KEY, key), ..self }
+    }
+
     /// A refusal is a reply too.
     pub async fn send(&self, action: &str, params: &[(&str, &str)]) -> anyhow::Result<Reply> {
         let form = [&[("Action", action), ("Version", "2016-11-15")], params].concat();

@@ -111,6 +111,8 @@ pub enum Right {
     Cancel,
     /// Manage tokens, prune keys and replay firings.
     Admin,
+    /// Post to the gateway's hooks.
+    Hook,
 }
 
 impl Right {
@@ -123,6 +125,7 @@ impl Right {
         Self::Adopt,
         Self::Cancel,
         Self::Admin,
+        Self::Hook,
     ];
 }
 
@@ -166,6 +169,9 @@ pub struct Verdict {
     pub allowed: bool,
     /// Why not.
     pub reason: Option<String>,
+    /// It is allowed, but its job would wait for someone to approve it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_approval: bool,
 }
 
 impl Verdict {

@@ -71,6 +71,7 @@ impl Catalog {
         self.stored::<event::LogEntry>("log", format!("{}.{{machine}}", subject::LOG));
         self.stored::<history::Entry>("history", format!("{}.{{name}}", subject::HISTORY));
         self.stored::<salt::SaltEvent>("saltEvent", format!("{}.{{tag}}", subject::SALT));
+        self.stored::<crate::hook::HookEvent>("hook", format!("{}.{{name}}", subject::HOOK));
         self.stored::<event::DeadLetter>("deadLetter", format!("{}.{{consumer}}", subject::DEAD_LETTER));
     }
 

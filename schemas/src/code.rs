@@ -58,6 +58,8 @@ pub enum Code {
     PlanChanged,
     RequirementFailed,
     Cancelled,
+    /// The job needed approval, and someone has said no.
+    Rejected,
     /// A destroy overtook this create.
     Superseded,
     Timeout,
@@ -78,6 +80,8 @@ pub enum Code {
     Limit,
     MaxAge,
     MaxHops,
+    /// The rule holds as many keys as it can, or the event is too large to hold.
+    MemoryFull,
     /// A webhook's server has refused the call.
     Refused,
 

@@ -68,6 +68,11 @@ pub enum Kind {
     Refused,
     /// It ended behind Natron's back.
     Vanished,
+    /// The job has begun to wait for approval.
+    Asked,
+    Approved,
+    /// By someone, or by Natron when its time was up.
+    Rejected,
     /// A kind from a later release.
     #[serde(other)]
     #[schemars(skip)]

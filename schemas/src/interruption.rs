@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::prelude::*;
+use crate::{event::Event, prelude::*};
 
 /// On `natron.v1.event._system.interrupting`: the cloud is about to take a machine away, or has just done so.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +59,10 @@ impl Interrupting {
 }
 
 impl Stored for Interrupting {
+    fn attributes(&self) -> Option<crate::event::Attributes> {
+        Event { machine: Some(self.machine.clone()), ..Event::new(self.job.clone(), self.kind, self.time) }
+            .attributes()
+    }
     fn subject(&self) -> String {
         format!("{}.{}.{}", subject::EVENT, self.job, self.kind)
     }

@@ -5,14 +5,17 @@
 //! `schemas/generated/` has the same contract as JSON Schema and AsyncAPI.
 
 pub mod access;
+pub mod approval;
 pub mod calls;
 pub mod catalog;
 mod code;
 pub mod codec;
+pub mod cron;
 pub mod event;
 pub mod failure;
 pub mod fleet;
 pub mod history;
+pub mod hook;
 pub mod images;
 pub mod internal;
 pub mod interruption;
@@ -67,6 +70,11 @@ pub trait Stored: Message {
 
     /// The `Nats-Msg-Id` under which repeats are dropped.
     fn id(&self) -> Option<String> {
+        None
+    }
+
+    /// What CloudEvents' headers say of it, if it is an event.
+    fn attributes(&self) -> Option<event::Attributes> {
         None
     }
 }

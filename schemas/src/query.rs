@@ -54,6 +54,8 @@ pub struct Machines {
     pub location: Option<String>,
     /// Answer from the records alone, without asking any cloud.
     pub records_only: bool,
+    /// If each of `names` is on record, ask only the places on record. A namesake elsewhere is then left out.
+    pub where_recorded: bool,
     /// Include instances that have ended but are still listed.
     pub terminated: bool,
     /// Include each instance's `details`.
@@ -194,6 +196,14 @@ pub struct JobView {
     /// For people: its fleet, or its first machines.
     #[serde(default, skip_serializing_if = "is_default")]
     pub target: Option<String>,
+    /// While it waits for approval: until when it does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits_approval: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approved_by: Option<String>,
+    /// The id of its trace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<String>,
 }
 
 /// An action or function that only reads. Any other fails with `not_read_only`, and must be sent as a request.

@@ -100,4 +100,47 @@ pub struct RuleView {
     pub on: Vec<String>,
     /// The kind of each action.
     pub actions: Vec<String>,
+    /// For people: what `after` and `unless` ask for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits: Option<String>,
+    /// The next time of its `cron`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next: Option<Time>,
+    /// The latest event that it has passed over because of its `when`, on the replica that answers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: Option<Skipped>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Skipped {
+    pub tag: String,
+    pub time: Time,
+    /// How many since the rule was loaded.
+    pub count: u64,
+}
+
+/// The counts and timers of rules with `after` or `unless`, those that end first at the top.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pending {
+    pub rule: Option<String>,
+    /// 50 unless given.
+    pub limit: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PendingPage {
+    pub pending: Vec<PendingKey>,
+    /// How many there are without the limit.
+    pub total: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PendingKey {
+    pub rule: String,
+    pub key: String,
+    /// For people: why the rule has not fired yet.
+    pub why: String,
+    /// When the timer is up, or when the oldest event no longer counts.
+    pub until: Time,
 }

@@ -1,6 +1,6 @@
 //! What the bridge relays from Salt's master.
 
-use crate::prelude::*;
+use crate::{event::Attributes, prelude::*};
 
 /// An event of the master, without secrets, on `natron.v1.salt.<tag>` with a token for each part of the tag.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,5 +34,16 @@ impl Stored for SaltEvent {
 
     fn id(&self) -> Option<String> {
         Some(self.id.0.clone())
+    }
+
+    fn attributes(&self) -> Option<Attributes> {
+        let source =
+            self.master.as_ref().map_or("/natron/salt".into(), |master| format!("/natron/salt/{master}"));
+        Some(Attributes {
+            kind: "natron.salt".into(),
+            source,
+            subject: Some(self.tag.clone()),
+            time: self.time,
+        })
     }
 }

@@ -9,6 +9,7 @@ pub const EVENT: &str = "natron.v1.event";
 pub const LOG: &str = "natron.v1.log";
 pub const HISTORY: &str = "natron.v1.history";
 pub const SALT: &str = "natron.v1.salt";
+pub const HOOK: &str = "natron.v1.hook";
 pub const COMMAND: &str = "natron.v1.command";
 pub const FACT: &str = "natron.v1.fact";
 pub const DEAD_LETTER: &str = "natron.v1.dead";

@@ -13,6 +13,8 @@ use natron_schemas::{
 };
 use serde_json::{Value, json};
 
+use crate::secure_bus::{lock_down_with, log_in};
+
 /// A plain stack on a named bus, with every service up.
 pub struct Served {
     pub services: Process,
@@ -74,6 +76,34 @@ async fn the_python_example_provisions_follows_and_destroys() -> Result<()> {
         assert!(ran.stdout.contains(line), "{}", ran.stdout);
     }
     assert_eq!((served.sim.instances().len(), served.sim.live_instances().len()), (2, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_manual_and_its_example_hold_for_nats_py_under_access_rules() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    stack.write("cloud", "natron: {access: [{who: [admin, ada], may: all}]}")?;
+    stack.write("web.fleet", "web: {profile: web, count: 1, names: 'web-{id}'}")?;
+    crate::reactor::write_rules(
+        &stack,
+        "tell: {on: natron/ready, do: {publish: {subject: natron.rules.ready}}}",
+    )?;
+    let printed = stack.run("permissions --user ada").await?.ok().stdout;
+    lock_down_with(&mut stack, &printed).await?;
+    log_in(&mut stack, "admin");
+    let _services = stack.up().await?;
+    stack.run("fleet apply -y web.fleet").await?.ok();
+    let url = stack.nats.as_ref().unwrap().url().replace("//", "//ada:ada@");
+    let root = env!("CARGO_MANIFEST_DIR");
+    for arguments in [
+        [&format!("{root}/tests/scenarios/bus_manual.py"), &format!("{root}/../docs/bus.md"), ""],
+        [&format!("{root}/../deploy/examples/client.py"), "web", "web2"],
+    ] {
+        let mut python = stack.tied(&venv("tools").join("bin/python"), &arguments);
+        python.env("NATS_URL", &url);
+        Process::spawn(python, "")?.finish().await?.ok();
+    }
     Ok(())
 }
 

@@ -39,7 +39,7 @@ impl Broker {
 
     async fn cloud(&self, driver: Driver, provider: &str, region: &str) -> Result<CloudCredentials, Failure> {
         let site = Site { driver, provider: provider.into(), region: region.into() };
-        let executor = self.bus.clone().speaking_as(&format!("{}-executor", site.driver));
+        let executor = self.bus.clone().speaking_as(format!("{}-executor", site.driver).leak());
         executor.ask_broker(Audience::Executor, Want::Cloud(site)).await
     }
 

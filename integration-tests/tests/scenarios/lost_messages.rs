@@ -40,3 +40,23 @@ async fn a_command_whose_answer_is_lost_is_sent_again_at_the_first_reminder() ->
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_outcome_that_the_stream_has_lost_is_sent_again_before_its_job_ends() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    stack.start_bus().await?;
+    let (_services, bus) = (stack.up().await?, stack.bus().await?);
+    stack.write("site.map", "web: [first, {second: {requires: [first], size: m5.large}}]")?;
+    let second = sim.hold_before(natron_lab::sim::Calls::to("RunInstances").after(1));
+    let applying = stack.spawn(&["apply", "-y", "site.map"])?;
+    second.reached().await;
+    let ready = || bus.read(Stream::Events, "natron.v1.event.*.ready", Start::Beginning);
+    let lost = ready().next().await;
+    bus.remove(Stream::Events, lost.sequence).await?;
+    second.release();
+    applying.finish().await?.ok();
+    let mut stored = ready();
+    assert_eq!([stored.next().await, stored.next().await][1].body, lost.body);
+    Ok(())
+}

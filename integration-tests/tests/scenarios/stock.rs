@@ -325,3 +325,33 @@ async fn a_groups_member_by_the_printed_user_data_and_its_key_is_told_again_afte
     site.answers_after_a_reboot(&name).await?;
     eventually("its key on the console", async || (told() > before).then_some(())).await
 }
+
+#[tokio::test]
+#[ignore = "needs root and minutes: make test-stock"]
+async fn machines_of_a_baked_image_install_nothing_and_share_no_identity() -> Result<()> {
+    let profile =
+        "bake: {states: [packages]}\nminion: {startup_states: highstate}\nfile_map: {secret: /etc/secret}";
+    let site = Site::new(Salt::V3008, profile).await?;
+    site.stack.write("secret", "canary-file")?;
+    site.master.write("srv/pillar/top.sls", "base: {'*': [all]}")?;
+    site.master.write("srv/pillar/all.sls", "word: canary-pillar")?;
+    site.master.write("srv/salt/top.sls", "base: {'*': [packages]}")?;
+    site.master.write(
+        "srv/salt/packages.sls",
+        "hello: pkg.installed\n/etc/word: {file.managed: [contents: 'is {{ pillar.get('word') }}']}",
+    )?;
+    site.run("bake debian").await?.ok();
+    site.run("create debian web1 web2").await?.ok();
+    let image = site.guests.changes(&format!("image-{}", site.sim.named("web1")[0].image));
+    assert_eq!(crate::images::files_with(&image.join("etc").join(".."), "canary-(file|pillar)"), "");
+    for left_out in ["etc/salt/pki/minion", "etc/ssh/ssh_host_ed25519_key", "etc/salt/minion_id"] {
+        assert!(!image.join(left_out).is_file() && !image.join(left_out).is_dir(), "{left_out}");
+    }
+    assert_eq!(fs::read_to_string(image.join("home/debian/.ssh/authorized_keys"))?, "");
+    for file in ["/etc/machine-id", "/etc/ssh/ssh_host_ed25519_key", "/etc/salt/pki/minion/minion.pem"] {
+        assert_ne!(site.read("web1", file)?, site.read("web2", file)?);
+    }
+    assert_eq!(site.read("web1", "/etc/word")?, "is canary-pillar\n");
+    assert!(site.read("web1", "/var/lib/dpkg/status").is_err(), "it has installed something");
+    site.answers_after_a_reboot("web1").await
+}

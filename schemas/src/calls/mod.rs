@@ -9,9 +9,10 @@ pub mod names {
     pub use std::collections::BTreeMap;
 
     pub use crate::{
-        Digest, Masters, Sealed, TemplateId,
+        Digest, Masters, Sealed, TemplateId, Time,
         access::{self, Right},
-        fleet, history, images,
+        approval, fleet, history, images,
+        internal::firing,
         internal::{
             balancer, bridge, broker, cloud, fleets, gateway, groups, images as baking, inventory, notices,
             resolve,
@@ -47,18 +48,18 @@ macro_rules! for_each_call {
                 fleet::Fleets => Vec<fleet::FleetView>: "query.fleets", FleetController,
                     [Reader, Coordinator], "Fleets with their members";
                 fleet::Revisions => fleet::RevisionList: "query.fleet-revisions", FleetController, [Reader], "A fleet's revisions";
-                fleet::FleetPlan => fleet::PlannedFleet: "query.fleet-plan", FleetController,
-                    [Reader], "What a change to a fleet would do";
+                fleet::FleetPlan => fleet::PlannedFleet: "query.fleet-plan", FleetController, [Reader, Coordinator], "What a change to a fleet would do";
                 images::Images => images::ImageList:
                     "query.images", FleetController, [Reader], "Baked images, and whether they are current";
                 reactor::Rules => Vec<reactor::RuleView>: "query.rules", Reactor,
                     [Reader], "The reactor's rules";
                 reactor::Firings => reactor::FiringPage: "query.firings", Reactor,
                     [Reader], "What the rules have fired";
+                reactor::Pending => reactor::PendingPage: "query.pending", Reactor, [Reader], "The counts and timers that rules hold";
                 groups::GroupUserData => groups::ResolvedGroup: "query.user-data", FleetController, [Reader];
                 resolve::Sites => resolve::SiteList: "call.resolver.sites", Resolver,
                     [Reader, Coordinator, Inventory, FleetController];
-                resolve::ListMasters => Masters: "call.resolver.masters", Resolver, [Reader];
+                resolve::ListMasters => Masters: "call.resolver.masters", Resolver, [Reader, Reactor];
                 bridge::Ping => Vec<String>: "call.bridge.ping.{master}", Bridge, [Reader], |ask| ask.master;
                 bridge::ListKeys => Vec<String>: "call.bridge.keys.{master}", Bridge, [Reader], |ask| ask.master;
             }
@@ -70,6 +71,7 @@ macro_rules! for_each_call {
                     [Reader], None, "What the access rules would say";
                 access::ManageTokens => Vec<access::TokenView>: "call.access.tokens.{actor}", Coordinator,
                     [Person], None, "Add, list or revoke tokens";
+                approval::Decide => approval::Proposal: "call.access.approval.{actor}", Coordinator, [Person], None, "Show, approve or reject a job that waits";
                 reactor::Replay => (): "call.reactor.replay", Reactor,
                     [Client], Some(Right::Admin), "Run a failed firing again";
                 bridge::PruneKeys => Vec<String>: "call.bridge.prune.{master}", Bridge, [Client], Some(Right::Admin), |ask| ask.master;
@@ -131,6 +133,8 @@ macro_rules! for_each_call {
                 bridge::DescribeMaster => bridge::Master: "call.bridge.describe.{master}", [Bridge], [Reader, Registrar, FleetController, Bridge], |ask| ask.master;
                 bridge::RunJob => bridge::JobResult: "call.bridge.run.{master}", [Bridge], [Registrar, Reactor, FleetController], |ask| ask.master;
                 bridge::CheckMinions => BTreeMap<String, String>: "call.bridge.check.{master}", [Bridge], [FleetController], |ask| ask.0.master;
+                firing::HearingSince => Time: "call.bridge.hearing.{master}", [Bridge], [Reactor], |ask| ask.master;
+                firing::ServingSince => Time: "call.serving.{responder}", [Coordinator, Gateway], [Reactor], |ask| ask.service;
                 bridge::WatchJob => bridge::JobResult: "call.bridge.watch.{master}", [Bridge], [Reader], |ask| ask.master;
                 baking::InspectBuilder => baking::Inspection:
                     "call.bridge.builder.{master}", [Bridge], [FleetController], |ask| ask.master;

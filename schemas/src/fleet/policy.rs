@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use croner::Cron;
-use jiff::{Timestamp, tz::TimeZone};
-
 use super::{MAX_COUNT, Share};
-use crate::prelude::*;
+use crate::{
+    cron::{Mistake, Schedule},
+    prelude::*,
+};
 
 /// A number, or `{min, max}`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,37 +112,20 @@ impl Window {
     const SHORTEST: Span = Span::seconds(60);
 
     /// The key that is wrong, and why.
-    pub fn check(&self) -> Result<(), (&'static str, String)> {
+    pub fn check(&self) -> Result<(), Mistake> {
         if self.length.0 < Self::SHORTEST.0 {
             return Err(("for", "`for` should be a minute or more".into()));
         }
-        self.opening_after(Time::now()).map(drop)
+        Schedule::new(&self.cron, &self.timezone).map(drop)
     }
 
     pub fn is_open(&self, now: Time) -> bool {
         let earliest = Time(now.0.saturating_sub(self.length.0.as_millis() as u64));
-        self.opening_after(earliest).is_ok_and(|opening| opening <= now)
+        self.next_opening(earliest).is_some_and(|opening| opening <= now)
     }
 
     pub fn next_opening(&self, now: Time) -> Option<Time> {
-        self.opening_after(now).ok()
-    }
-
-    fn opening_after(&self, time: Time) -> Result<Time, (&'static str, String)> {
-        let wrong = |why: &dyn fmt::Display| ("cron", format!("`cron`: {why}"));
-        if self.cron.split_whitespace().count() != 5 && !self.cron.starts_with('@') {
-            return Err(wrong(&"it should have five fields, as in \"0 2 * * 2-4\""));
-        }
-        let cron: Cron = self.cron.parse().map_err(|why| wrong(&why))?;
-        let unknown = |_| {
-            ("timezone", format!("there is no time zone {:?}; name one like Europe/Berlin", self.timezone))
-        };
-        let zone = TimeZone::get(&self.timezone).map_err(unknown)?;
-        let time = Timestamp::from_second((time.0 / 1000) as i64).map_err(|why| wrong(&why))?;
-        let opening = cron
-            .find_next_occurrence(&time.to_zoned_datetime(zone), false)
-            .map_err(|_| wrong(&"that time never comes"))?;
-        Ok(Time(opening.timestamp().as_millisecond().unsigned_abs()))
+        Schedule::new(&self.cron, &self.timezone).ok()?.next_after(now)
     }
 }
 

@@ -246,6 +246,17 @@ pub enum JobFact {
         incomplete: Option<Failure>,
     },
     Refused(Failure),
+    /// The access rules want another person's word first.
+    NeedsApproval {
+        proposal: Content,
+        summary: String,
+        expires: Time,
+    },
+    Approved(crate::access::Actor),
+    Rejected {
+        by: String,
+        why: Failure,
+    },
     /// Every member has been told.
     Dispatched,
     /// A member has ended, as this event says.

@@ -159,3 +159,6 @@ pub struct FingerprintStates {
     pub saltenv: Option<String>,
     pub pillarenv: Option<String>,
 }
+
+/// On a builder: the `localconfig` of its states.
+pub const BUILDER_CONFIG: &str = "/etc/salt/natron-builder/states.conf";

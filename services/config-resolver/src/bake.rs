@@ -46,6 +46,9 @@ const MINION_KEYS: &str = "master master_port publish_port master_finger master_
     verify_master_pubkey_sign saltenv environment pillarenv hash_type fips_mode encryption_algorithm \
     signing_algorithm renderer jinja_env jinja_sls_env features";
 
+/// Among a builder's minion settings: where the keys of `bake.pillar` are read from.
+const PROFILES_PILLARENV: &str = "natron_pillarenv";
+
 fn is_among(list: &str, key: &str) -> bool {
     list.split_whitespace().any(|listed| listed == key)
 }
@@ -97,9 +100,9 @@ pub fn builder_settings(mut settings: Node, cloud: &CloudSettings) -> Node {
         narrow(&mut settings, key, |name, value| !holds_secret(name, value));
     }
 
-    // With a `file_client` that is neither `remote` nor `local`, Salt takes files from the master and compiles the
-    // pillar on the minion, where there is none. The bake checks that before it runs any state.
-    let minion = json!({"file_client": "natron-builder", "use_master_when_local": true});
+    // No pillar file is in this environment. The states run with a pillar of their own in any case.
+    let pillarenv = settings.get("minion").and_then(|minion| minion.get("pillarenv")?.text());
+    let minion = json!({"pillarenv": "natron-builder", PROFILES_PILLARENV: pillarenv.unwrap_or_default()});
     // A reactor on the master may run a highstate on every minion that starts.
     let grains = json!({"state_runs_disabled": ["highstate"]});
     let forced = json!({"minion": minion, "grains": grains, "on_failure": "destroy"});
@@ -141,7 +144,7 @@ pub fn recipe(subject: &Subject, files: Option<&SaltFiles>, deploy: Option<&Depl
         pillar,
         max_age,
         saltenv: of_minion("saltenv").or_else(|| of_minion("environment")),
-        pillarenv: of_minion("pillarenv"),
+        pillarenv: of_minion(PROFILES_PILLARENV).filter(|name| !name.is_empty()),
         names_a_version: deploy.names_a_version(),
         is_overridden: builder.overridden().iter().any(|key| shapes(key)),
     })

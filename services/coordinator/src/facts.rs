@@ -62,6 +62,7 @@ impl Coordinator {
                     .await
             }
             Effect::Enqueue(entry) => self.enqueue(*entry).await,
+            Effect::Resubmit(job) => self.submit_approved(&job).await,
             Effect::Command(_) | Effect::Event(_) => Ok(()),
         }
     }

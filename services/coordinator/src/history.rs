@@ -30,12 +30,16 @@ impl Recorder {
         Self { bus: bus.clone(), jobs }
     }
 
-    /// Writes the event down, if it tells of a change to a machine.
+    /// Writes the event down, if it tells of a change to a machine or of an approval.
     pub async fn record(&self, event: &Event) -> Result<(), Failure> {
-        let Some(kind) = kind_of(event.kind).filter(|_| event.machine.is_some()) else { return Ok(()) };
+        let Some(kind) = kind_of(event.kind).filter(|_| event.machine.is_some() || event.actor.is_some())
+        else {
+            return Ok(());
+        };
         let (actor, request) = self.origin_of(&event.job).await?.unzip();
         let Event { job, time, machine, step, message, profile, placement, instance, error, .. } =
             event.clone();
+        let actor = event.actor.clone().or(actor);
         let entry = Entry::new(actor.unwrap_or_else(|| Actor::NATRON.into()), job, kind, machine, time);
         let instance = instance.map(|instance| instance.id);
         let message = message.or(step);
@@ -118,6 +122,9 @@ fn kind_of(event: event::Kind) -> Option<Kind> {
         event::Kind::Destroyed => Kind::Destroyed,
         event::Kind::Failed => Kind::Failed,
         event::Kind::Vanished => Kind::Vanished,
+        event::Kind::AwaitingApproval => Kind::Asked,
+        event::Kind::Approved => Kind::Approved,
+        event::Kind::Rejected => Kind::Rejected,
         _ => return None,
     })
 }

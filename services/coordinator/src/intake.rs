@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use natron_bus::trace::Tags;
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
     Code, Digest, Failure, JobId, MachineName, Time,
@@ -21,6 +22,7 @@ use natron_schemas::{
 
 use crate::{
     Coordinator,
+    access::Admission,
     facts::is_permanent,
     lifecycle::finished_event,
     plan::{Plan, Task, order},
@@ -56,6 +58,9 @@ impl Coordinator {
             }
         };
         let kind = request.as_ref().map_or(kind, |request| request.kind());
+        let span = tracing::Span::current();
+        span.tag("natron.job", &id);
+        span.tag("natron.actor", &actor);
         let open =
             JobFact::Open { kind: kind.into(), request: digest.clone(), actor: Some(actor.name.clone()) };
         let job = match self.tell_job(&id, open).await {
@@ -72,10 +77,10 @@ impl Coordinator {
             (JobPhase::Finished, _) if delivery.tries == 1 => {
                 self.bus.publish(&finished_event(&job, Time::now())).await?
             }
-            (JobPhase::Finished | JobPhase::Running, _) => {}
+            (JobPhase::Finished | JobPhase::Running | JobPhase::AwaitingApproval, _) => {}
             (_, Err(failure)) => drop(self.tell_job(&id, JobFact::Refused(failure)).await?),
             (_, Ok(request @ (Submission::Fleet(_) | Submission::Bake(_)))) => {
-                self.delegate(&actor, &request, delivery.tries).await?
+                self.delegate(&actor, &job, &request, delivery.tries).await?
             }
             (_, Ok(request)) => self.plan_and_dispatch(&actor, job, &request, delivery.tries).await?,
         }
@@ -90,7 +95,16 @@ impl Coordinator {
         tries: u32,
     ) -> Result<(), Failure> {
         let id = &job.id;
-        let plan = self.admit(actor, request).await;
+        let plan = match self.admit(actor, request, job.approver()).await {
+            Ok(Admission::Runs(plan)) => self.check_approved(&job, *plan).await,
+            Ok(Admission::Waits(operations)) if job.phase == JobPhase::Planning => {
+                return self
+                    .conclude_planning(id, self.propose(actor, request, operations).await, tries)
+                    .await;
+            }
+            Ok(Admission::Waits(_)) => Err(changed()),
+            Err(failure) => Err(failure),
+        };
         self.wait_for_services(id, &plan, tries).await?;
         let mut plan = plan.and_then(|plan| plan.for_running(request));
         if let Ok(plan) = &mut plan {
@@ -135,25 +149,42 @@ impl Coordinator {
     }
 
     /// The fleet-controller works out the job of a fleet or of a bake, and says when it is over.
-    async fn delegate(&self, actor: &Actor, request: &Submission, tries: u32) -> Result<(), Failure> {
+    async fn delegate(
+        &self,
+        actor: &Actor,
+        job: &Job,
+        request: &Submission,
+        tries: u32,
+    ) -> Result<(), Failure> {
         let id = request.job();
         let stored = async {
-            self.admit(actor, request).await?;
+            if let Admission::Waits(operations) = self.admit(actor, request, job.approver()).await? {
+                return self.propose(actor, request, operations).await;
+            }
             let (delegate, change) = match request {
                 Submission::Fleet(request) => {
-                    self.bus
-                        .call(&ChangeFleet { request: request.clone(), actor: actor.name.clone() })
-                        .await?;
+                    let confirmed = self.approved_digest(job).await?.or(request.confirmed.clone());
+                    let held = natron_schemas::fleet::FleetRequest { confirmed, ..request.clone() };
+                    self.bus.call(&ChangeFleet { request: held, actor: actor.name.clone() }).await?;
                     (Delegate::Fleet(request.name.clone()), request.change.to_string())
                 }
                 Submission::Bake(bake) => (self.hand_over_bake(bake).await?, "bake".into()),
                 _ => return Err(Failure::new(Code::Internal, "no other service takes such a job")),
             };
-            self.history.write(delegation_entry(actor, request, &delegate, change)).await.map(|()| delegate)
+            self.history.write(delegation_entry(actor, request, &delegate, change)).await?;
+            Ok(JobFact::Delegated(delegate))
         };
-        let stored = stored.await;
-        self.wait_for_services(id, &stored, tries).await?;
-        self.tell_job(id, stored.map_or_else(JobFact::Refused, JobFact::Delegated)).await.map(drop)
+        self.conclude_planning(id, stored.await, tries).await
+    }
+
+    async fn conclude_planning(
+        &self,
+        job: &JobId,
+        outcome: Result<JobFact, Failure>,
+        tries: u32,
+    ) -> Result<(), Failure> {
+        self.wait_for_services(job, &outcome, tries).await?;
+        self.tell_job(job, outcome.unwrap_or_else(JobFact::Refused)).await.map(drop)
     }
 
     /// Fails, so that the request comes again, while a service that is away may yet come back.
@@ -238,7 +269,7 @@ impl Coordinator {
             if self.jobs.get(id).await?.is_none() {
                 return Ok(None);
             }
-            self.admit(actor, request).await?;
+            self.admit(actor, request, None).await?;
             self.jobs.apply(id.clone(), JobFact::Cancel).await
         };
         let unknown = match cancelled.await {

@@ -11,6 +11,7 @@ mod history;
 mod images;
 mod intake;
 mod lifecycle;
+mod lost_events;
 pub mod migration;
 mod plan;
 mod planner;
@@ -100,6 +101,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let this = coordinator.clone();
     router.get_or_init(|| Box::new(move |effect| this.clone().route(effect).boxed()));
     queries::answer(&context, &coordinator).await?;
+    context.answer_serving_since().await?;
     access::answer(&context, &coordinator).await?;
     context.answer_reseal(&SEALED_RECORDS).await?;
 

@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, stream};
 use natron_access::Scope;
-use natron_bus::{Listed, Records, Unreadable};
+use natron_bus::{Listed, Records, Unreadable, trace::Parent};
 use natron_runtime::Context;
 use natron_schemas::{
     Code, Failure, JobId,
@@ -19,7 +19,7 @@ use crate::{
     access::refusal_in,
     lifecycle::summary,
     plan::{Purpose, Task},
-    record::Job,
+    record::{Job, Record},
 };
 
 const INSPECTIONS_AT_ONCE: usize = 32;
@@ -75,11 +75,18 @@ impl Coordinator {
     /// `is_shown` is given None for a job that cannot be read.
     async fn list_jobs(self, question: query::Jobs, limits: Option<Limits>) -> Result<JobPage, Failure> {
         let (records, unreadable) = match &question.job {
-            Some(id) => (Vec::from_iter(self.jobs.get(id).await?), Vec::new()),
+            Some(id) => (
+                Vec::from_iter(self.jobs.store.record(&natron_schemas::subject::token(id.as_str())).await?),
+                Vec::new(),
+            ),
             None => {
                 let Listed { records, unreadable } = self.jobs.store.records().await?;
-                (records.into_iter().map(|record| record.state).collect(), unreadable)
+                (records, unreadable)
             }
+        };
+        let summary = |record: &Record<Job>| JobView {
+            trace: record.trace.as_ref().and_then(Parent::trace_id),
+            ..summary(&record.state)
         };
         let mut jobs = Vec::new();
         match &limits {
@@ -87,7 +94,7 @@ impl Coordinator {
                 .extend(records.iter().map(summary).chain(unreadable.into_iter().filter_map(unreadable_job))),
             Some(limits) => {
                 for job in &records {
-                    jobs.extend(self.may_see(limits, job).await?.then(|| summary(job)));
+                    jobs.extend(self.may_see(limits, &job.state).await?.then(|| summary(job)));
                 }
             }
         }
@@ -109,10 +116,7 @@ impl Coordinator {
     }
 
     async fn show_plan(self, question: query::Plan) -> Result<PlanPage, Failure> {
-        if !matches!(
-            question.request.kind(),
-            "provision" | "apply" | "destroy" | "replace" | "retry" | "adopt"
-        ) {
+        if !has_plan(&question.request) {
             return Err(Failure::new(
                 Code::BadRequest,
                 "only requests that create, replace, adopt or destroy have plans",
@@ -123,7 +127,7 @@ impl Coordinator {
         let by_name = |change: &query::Change| change.name.to_string();
         let (changes, next) = query::page(plan.changes(), by_name, question.after.as_deref(), question.limit);
         let refusal = match &question.actor {
-            Some(actor) => refusal_in(self.review(actor, &question.request, &plan).await)?,
+            Some(actor) => refusal_in(self.review(actor, &question.request, &plan).await.map(drop))?,
             None => None,
         };
         Ok(PlanPage { digest: plan.digest(), changes, warnings: plan.all_warnings(), refusal, next })
@@ -159,6 +163,9 @@ fn unreadable_job(Unreadable { name, stored, failure }: Unreadable) -> Option<Jo
     Some(JobView {
         actor: None,
         target: None,
+        awaits_approval: None,
+        approved_by: None,
+        trace: None,
         job: name.parse().ok()?,
         kind: "unknown".into(),
         created: stored,
@@ -168,4 +175,9 @@ fn unreadable_job(Unreadable { name, stored, failure }: Unreadable) -> Option<Jo
         counts: Default::default(),
         error: Some(failure),
     })
+}
+
+/// Whether its plan can be shown.
+pub fn has_plan(request: &Submission) -> bool {
+    matches!(request.kind(), "provision" | "apply" | "destroy" | "replace" | "retry" | "adopt")
 }

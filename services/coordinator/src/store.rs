@@ -10,14 +10,21 @@ use std::{
 };
 
 use futures::future::{BoxFuture, join_all, try_join_all};
-use natron_bus::{Batcher, Bucket, Store, Window, Written, lock};
+use natron_bus::{
+    Batcher, Bucket, Store, Window, Written, lock,
+    trace::{self, Parent, Past, SpanKind, Tags},
+};
 use natron_runtime::{Context, metrics};
-use natron_schemas::{Code, Failure, Time, event::Kind};
+use natron_schemas::{
+    Code, Failure, Time,
+    event::{Event, Kind},
+};
 use tracing::Instrument;
 
 use crate::{
     history::Recorder,
     lifecycle::Lifecycle,
+    lost_events,
     record::{Due, Effect, Outgoing, Record},
 };
 
@@ -27,7 +34,7 @@ const FACTS_PER_WRITE: usize = 128;
 const CLEAR_AFTER: Duration = Duration::from_secs(2);
 
 /// A fact, or with none a look at the outbox and at whether the record is due; and the trace that it came in.
-type Input<L> = (Option<<L as Lifecycle>::Fact>, Option<String>);
+type Input<L> = (Option<<L as Lifecycle>::Fact>, Option<Parent>);
 
 /// Hands an internal effect to the record that it is for. It is set once all three kinds of record exist.
 pub type Router = Arc<OnceLock<Box<dyn Fn(Effect) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync>>>;
@@ -68,7 +75,7 @@ impl<L: Lifecycle> Records<L> {
 
     /// Returns the state once it is saved, and its events and commands are published.
     pub async fn apply(&self, id: L::Id, fact: L::Fact) -> Result<Option<Arc<L>>, Failure> {
-        self.batcher.submit(id, (Some(fact), natron_bus::trace::current())).await
+        self.batcher.submit(id, (Some(fact), Parent::current())).await
     }
 
     /// Sees to the outbox, and ticks the record if it is due.
@@ -139,15 +146,24 @@ impl<L: Lifecycle> Writer<L> {
             let hint = Some(Due::of(&record).hint());
             if let Written::At(_) = self.store.update_with_hint(&key, &record, stored.revision, hint).await? {
                 done.iter().for_each(|outgoing| _ = lock(&self.sent).remove(&outgoing.id));
-                measure(&record, step_before, carried);
+
                 let mut outbox = record.outbox.clone();
                 outbox.retain(|outgoing| !lock(&self.sent).contains_key(&outgoing.id));
                 let span = match &record.trace {
                     Some(trace) if !outbox.is_empty() => {
-                        natron_bus::trace::span_in("coordinator", "step", Some(trace))
+                        let span = trace::span_in(
+                            "coordinator",
+                            SpanKind::Internal,
+                            &format!("step of a {}", L::NAME),
+                            Some(trace),
+                        );
+                        span.tag(L::TAG, id);
+                        record.state.job().inspect(|job| span.tag("natron.job", job));
+                        span
                     }
                     _ => tracing::Span::current(),
                 };
+                span.in_scope(|| measure(&record, step_before, carried));
                 self.send(id, outbox, Some(&record.state)).instrument(span).await?;
                 return Ok(Some(record.state));
             }
@@ -178,7 +194,9 @@ impl<L: Lifecycle> Writer<L> {
         let ids: Vec<_> = outbox.iter().map(|outgoing| outgoing.id.clone()).collect();
         let (internal, published): (Vec<_>, Vec<_>) =
             outbox.into_iter().partition(|it| it.effect.is_internal());
-        self.publish(&published, state.is_some_and(|state| state.has_waited(Time::now()))).await?;
+        self.publish(&published, state).await?;
+        let unaccounted =
+            Vec::from_iter(published.iter().filter(|it| lost_events::is_sent_twice(&it.effect)).cloned());
         lock(&self.sent).extend(published.into_iter().map(|outgoing| (outgoing.id, Sending::Done)));
         lock(&self.sent).extend(internal.iter().map(|outgoing| (outgoing.id.clone(), Sending::UnderWay)));
         let this = self.clone();
@@ -188,6 +206,9 @@ impl<L: Lifecycle> Writer<L> {
             join_all(internal.into_iter().map(|outgoing| this.route(outgoing))).await;
             if is_at_rest == Some(false) {
                 this.context.shutdown.run_until_cancelled(tokio::time::sleep(CLEAR_AFTER)).await;
+            }
+            if !unaccounted.is_empty() {
+                lost_events::send_again(&this.context, unaccounted);
             }
             let is_left =
                 is_at_rest.is_some() && ids.iter().any(|id| lock(&this.sent).get(id) == Some(&Sending::Done));
@@ -210,9 +231,16 @@ impl<L: Lifecycle> Writer<L> {
     }
 
     /// Events go first, so that no consequence is announced before its cause, and `finished` goes last.
-    async fn publish(&self, outbox: &[Outgoing], is_reminder: bool) -> Result<(), Failure> {
+    async fn publish(&self, outbox: &[Outgoing], state: Option<&L>) -> Result<(), Failure> {
         let bus = &self.context.bus;
+        let is_reminder = state.is_some_and(|state| state.has_waited(Time::now()));
         let publish = async |Outgoing { id, effect }: &Outgoing| match effect {
+            Effect::Event(event) if event.kind == Kind::Finished => {
+                if let Some(job) = state.and_then(L::as_job) {
+                    lost_events::send_outcomes_again(bus, job).await?;
+                }
+                bus.publish_once(id.clone(), &**event).await
+            }
             Effect::Event(event) => {
                 tokio::try_join!(self.history.record(event), bus.publish_once(id.clone(), &**event)).map(drop)
             }
@@ -222,7 +250,7 @@ impl<L: Lifecycle> Writer<L> {
             Effect::Command(command) => {
                 bus.publish_bytes(command.subject(), Some(id.clone()), command.encode()).await
             }
-            Effect::Fact(_) | Effect::Tell(_) | Effect::Enqueue(_) => Ok(()),
+            Effect::Fact(_) | Effect::Tell(_) | Effect::Enqueue(_) | Effect::Resubmit(_) => Ok(()),
         };
         let goes_first = |outgoing: &&Outgoing| matches!(&outgoing.effect, Effect::Event(event) if event.kind != Kind::Finished);
         let (first, rest): (Vec<_>, Vec<_>) = outbox.iter().partition(goes_first);
@@ -242,8 +270,24 @@ fn measure<L: Lifecycle>(record: &Record<L>, step_before: Option<(&'static str, 
     for outgoing in &record.outbox[carried..] {
         if let Effect::Event(event) = &outgoing.effect {
             metrics::count(event);
+            trace_outcome(event);
         }
     }
+}
+
+/// A span by which a viewer finds the job, the machine and the error.
+fn trace_outcome(event: &Event) {
+    let Event { job, kind, machine, profile, instance, error, .. } = event;
+    if !kind.ends_machine() && !matches!(kind, Kind::Finished | Kind::Vanished) {
+        return;
+    }
+    let mut tags = vec![("natron.job", job.to_string())];
+    tags.extend(machine.as_ref().map(|name| ("natron.machine", name.to_string())));
+    tags.extend(profile.clone().map(|profile| ("natron.profile", profile)));
+    tags.extend(instance.as_ref().map(|instance| ("host.id", instance.id.clone())));
+    let name = format!("{} {kind}", if machine.is_some() { "machine" } else { "job" });
+    let now = std::time::SystemTime::now();
+    Past { name, began: now, ended: now, tags, failure: error.clone() }.record("coordinator");
 }
 
 /// The record to save. If there is none, what must be published without one.
@@ -284,7 +328,9 @@ fn decide<L: Lifecycle>(
 fn id_of(effect: &Effect, round: u32) -> String {
     let own = match effect {
         Effect::Command(command) => command.id(),
-        Effect::Event(_) | Effect::Fact(_) | Effect::Tell(_) | Effect::Enqueue(_) => None,
+        Effect::Event(_) | Effect::Fact(_) | Effect::Tell(_) | Effect::Enqueue(_) | Effect::Resubmit(_) => {
+            None
+        }
     };
     own.map_or_else(natron_bus::unique_id, |own| format!("{own}:{round}"))
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use natron_bus::{Bucket, Bus, CancellationToken, Listed, Store, Unreadable, Written};
+use natron_bus::{Bucket, Bus, CancellationToken, Listed, Store, Unreadable, Written, trace::Parent};
 use natron_client::Client;
 use natron_runtime::Shared;
 use natron_schemas::{
@@ -150,6 +150,10 @@ impl Calls {
             let planned = plan::plan(entry.value.as_ref(), &after, resolved.clone(), obstacles, Time::now());
             check_confirmed(&request, &planned)?;
             after.note_revision(&actor, planned.drift, Time::now());
+            after.trace = Parent::current();
+            if let Some(before) = entry.value.as_ref().filter(|before| is_there(before)) {
+                after.tell_since(before, Time::now());
+            }
             if self.store.update(&key, &after, entry.revision).await? != Written::Conflict {
                 if let Some(before) = &entry.value {
                     report::announce(&self.bus, before, &after, Vec::new()).await;
@@ -165,7 +169,9 @@ impl Calls {
             let entry = self.store.for_update(&token(&name)).await?;
             fleet = entry.value;
             if let Some(fleet) = fleet.as_mut().filter(|fleet| fleet.waiting_jobs().any(|job| job.id == id)) {
+                let before = fleet.clone();
                 change::cancel(fleet, &id);
+                fleet.tell_since(&before, Time::now());
                 if self.store.update(&token(&name), fleet, entry.revision).await? == Written::Conflict {
                     return Err(Failure::new(
                         Code::Unavailable,

@@ -188,6 +188,8 @@ pub fn cancel(fleet: &mut Fleet, job: &JobId) {
 
 fn new(name: &str, current: Revision, gone: Option<Fleet>, now: Time) -> Fleet {
     Fleet {
+        trace: None,
+        news: gone.as_ref().map(|gone| gone.news.clone()).unwrap_or_default(),
         name: name.into(),
         created: now,
         mode: Mode::Active,

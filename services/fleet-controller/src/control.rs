@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use natron_bus::{Bucket, Store, Written};
+use natron_bus::{
+    Bucket, Store, Written,
+    trace::{self, SpanKind, Tags},
+};
 use natron_client::Client;
 use natron_runtime::{Context, Lease};
 use natron_schemas::{Failure, Time, access::Actor, subject};
@@ -13,6 +16,7 @@ use tokio::{
 
 use crate::{
     jobs::Jobs,
+    news,
     observe::Observer,
     reconcile::{Observation, reconcile},
     record::{Fleet, Mode, SpareStage, State},
@@ -128,17 +132,22 @@ impl Controller {
         let mut listing_age = Duration::ZERO;
         let mut machine_writes = self.observer.records.writes();
         while fleet.mode != Mode::Destroyed {
-            self.jobs.follow(fleet.all_requests());
+            self.follow_requests(&fleet);
+            let has_sent_news = self.send_news(&fleet).await;
             let finished = self.jobs.finished.clone();
             let is_thorough =
                 Instant::now() >= next_thorough || !finished.is_empty() || fleet.halted.is_some();
             let machines = self.observer.machines(&fleet, listing_age, is_thorough).await;
             let before = fleet.clone();
+            if has_sent_news {
+                fleet.news.clear();
+            }
             let notes = reconcile(
                 &mut fleet,
                 &machines.map(|machines| Observation { finished, machines }),
                 Time::now(),
             );
+            fleet.tell_since(&before, Time::now());
             report::measure(&fleet);
             if fleet != before {
                 let Written::At(written) = self.store.update(&self.key, &fleet, revision).await? else {
@@ -146,8 +155,9 @@ impl Controller {
                 };
                 revision = written;
                 report::announce(&self.observer.bus, &before, &fleet, notes).await;
+                self.send_news(&fleet).await;
             }
-            self.jobs.follow(fleet.all_requests());
+            self.follow_requests(&fleet);
             if fleet.mode == Mode::Destroyed {
                 break;
             }
@@ -168,14 +178,37 @@ impl Controller {
                 }
             };
             tokio::select! {
-                () = sleep(pause) => {}
-                () = self.jobs.next_end() => {}
-                () = vacancy, if fleet.halted.is_none() => {}
-                Ok(_) = async { self.written.wait_for(|latest| *latest > revision).await.map(drop) } => {
-                    return Ok(Pause::Changed);
-                }
-            }
+            () = sleep(pause) => {}
+            () = self.jobs.next_end() => {}
+            () = vacancy, if fleet.halted.is_none() => {}
+            Ok(_) = async { self.written.wait_for(|latest| *latest > revision).await.map(drop) } => {
+                return Ok(Pause::Changed);
+            } }
+        }
+        if !fleet.news.is_empty() {
+            news::send(&self.observer.bus, &fleet).await?;
+            fleet.news.clear();
+            return self.store.update(&self.key, &fleet, revision).await.map(|_| Pause::Changed);
         }
         Ok(Pause::NoFleet(known))
+    }
+
+    /// Each piece is sent when it is saved, and once more before the next write drops it.
+    async fn send_news(&self, fleet: &Fleet) -> bool {
+        let sent = news::send(&self.observer.bus, fleet).await;
+        sent.inspect_err(|failure| {
+            tracing::warn!(fleet = fleet.name, "{failure}; its news will be sent again")
+        })
+        .is_ok()
+    }
+
+    fn follow_requests(&mut self, fleet: &Fleet) {
+        let span = || {
+            let parent = fleet.trace.as_ref().filter(|_| fleet.waiting_jobs().next().is_some());
+            let span = trace::span_in("fleet-controller", SpanKind::Internal, "change members", parent);
+            span.tag("natron.fleet", &fleet.name);
+            span
+        };
+        self.jobs.follow(fleet.all_requests(), span);
     }
 }

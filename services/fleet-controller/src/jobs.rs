@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     time::Duration,
 };
+use tracing::{Instrument, Span};
 
 use natron_client::{Client, Report};
 use natron_schemas::{JobId, request::Submission};
@@ -29,13 +30,17 @@ impl Jobs {
     }
 
     /// Follows these, and forgets all others. A request that is sent again is the same job.
-    pub fn follow<'a>(&mut self, requests: impl Iterator<Item = &'a Submission> + Clone) {
+    pub fn follow<'a>(
+        &mut self,
+        requests: impl Iterator<Item = &'a Submission> + Clone,
+        span: impl Fn() -> Span,
+    ) {
         let is_open = |job: &JobId| requests.clone().any(|request| request.job() == job);
         self.finished.retain(|job, _| is_open(job));
         self.followed.extract_if(|job, _| !is_open(job)).for_each(|(_, task)| task.abort());
         for request in requests {
             if !self.followed.contains_key(request.job()) {
-                let task = self.tasks.spawn(run(self.client.clone(), request.clone()));
+                let task = self.tasks.spawn(run(self.client.clone(), request.clone()).instrument(span()));
                 self.followed.insert(request.job().clone(), task);
             }
         }

@@ -20,6 +20,7 @@ mod health_check;
 mod images;
 mod jobs;
 mod member_steps;
+mod news;
 mod notices;
 mod observe;
 mod plan;

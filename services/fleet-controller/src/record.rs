@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use natron_bus::trace::Parent;
 use natron_schemas::{
     Failure, JobId, MachineName, Masters, Owner, Settings, Site, TemplateId, Time,
     fleet::{FleetSpec, RollAction, SpareState},
@@ -52,6 +53,11 @@ pub struct Fleet {
     pub spares: Spares,
     /// Recent jobs of users.
     pub jobs: Vec<Job>,
+    /// That of the latest of them. What the fleet does while it waits belongs there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace: Option<Parent>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub news: Vec<crate::news::News>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

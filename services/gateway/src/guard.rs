@@ -8,6 +8,7 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use natron_bus::trace::{self, Parent, SpanKind, Tags};
 use natron_schemas::{Code, Failure};
 use tracing::Instrument;
 
@@ -31,17 +32,23 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
     let host = request.uri().authority().cloned().or_else(|| header("host")?.parse::<Authority>().ok());
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
-    let span = natron_bus::trace::span_in(
-        "gateway",
-        &format!("{} {route}", request.method()),
-        header("traceparent"),
-    );
+    let name = format!("{} {route}", request.method());
+    let span =
+        trace::span_in("gateway", SpanKind::Server, name.trim(), Parent::from_headers(header).as_ref());
+    span.tag("http.request.method", request.method());
+    span.tag("http.route", route);
+    span.tag("url.path", request.uri().path());
+    span.tag("url.scheme", if app.settings.tls.is_some() { "https" } else { "http" });
     let mut response = if is_own_host(&app.settings, host.as_ref().map_or("", Authority::host)) {
-        next.run(request).instrument(span).await
+        next.run(request).instrument(span.clone()).await
     } else {
         let message = "the gateway does not go by that host name; set natron.http.url if it should";
         Refusal::from(Failure::new(Code::Forbidden, message)).into_response()
     };
+    span.count("http.response.status_code", response.status().as_u16().into());
+    if response.status().is_server_error() {
+        span.fail(&Failure::new(Code::Internal, response.status().to_string()));
+    }
     let always_tls = app.settings.is_secure().then_some(("strict-transport-security", "max-age=31536000"));
     for (name, value) in HEADERS.into_iter().chain(always_tls) {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));

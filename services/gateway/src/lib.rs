@@ -33,6 +33,10 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     if let Some(settings) =
         Settings::read(&context.settings, &context.config_dir)?.filter(|_| !context.on_demand)
     {
+        for hook in settings.hooks.values() {
+            api::hooks::read_secret(&hook.secret_file).await?;
+        }
+        context.answer_serving_since().await?;
         let server = Server::bind(&settings).await?;
         tracing::info!("the gateway listens on {}", server.address()?);
         let app = App::new(context.bus.clone(), settings, None, context.shutdown.clone())?;

@@ -93,6 +93,7 @@ impl Caller {
 
 impl Readable for Rules {}
 impl Readable for Firings {}
+impl Readable for natron_schemas::reactor::Pending {}
 impl Readable for GroupUserData {}
 impl Readable for ListKeys {}
 

@@ -1,6 +1,7 @@
 //! `natron.http` in the cloud file.
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, SocketAddr},
     num::NonZeroU32,
     path::{Path, PathBuf},
@@ -28,6 +29,15 @@ pub struct Settings {
     /// Open streams of events, for each caller and replica.
     #[serde(default = "usual_streams")]
     pub streams: usize,
+    /// Those that take a signature in place of a token.
+    #[serde(default)]
+    pub hooks: BTreeMap<String, Hook>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hook {
+    pub secret_file: PathBuf,
 }
 
 #[derive(Debug, Deserialize)]
@@ -76,6 +86,7 @@ impl Settings {
             oidc: Default::default(),
             rate: usual_rate(),
             streams: usual_streams(),
+            hooks: BTreeMap::new(),
         }
     }
 
@@ -86,7 +97,11 @@ impl Settings {
             return Err(Failure::new(Code::BadConfig, format!("natron.http in the cloud file: {why}")));
         }
         let tls = settings.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]);
-        for path in tls.chain(settings.oidc.iter_mut().filter_map(|oidc| oidc.client_secret_file.as_mut())) {
+        let secrets = settings.hooks.values_mut().map(|hook| &mut hook.secret_file);
+        for path in tls
+            .chain(secrets)
+            .chain(settings.oidc.iter_mut().filter_map(|oidc| oidc.client_secret_file.as_mut()))
+        {
             *path = config_dir.join(&path);
         }
         Ok(Some(settings))

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use natron_bus::Bus;
-use natron_bus::Records;
+use natron_bus::{Bus, Records};
 use natron_schemas::{
     Driver, Failure, Instance, Placement, Site, Time,
     internal::{
         cloud::{List, Selection},
         machine::MachineRecord,
-        resolve::Sites,
+        resolve::{SiteList, Sites},
     },
 };
 
@@ -54,7 +53,17 @@ impl Snapshot {
         only: Option<Selection>,
         details: bool,
     ) -> Result<Self, Failure> {
-        let configured = bus.call(scope).await?;
+        Ok(Self::of(bus, bus.call(scope).await?, scope, records, only, details).await)
+    }
+
+    pub async fn of(
+        bus: &Bus,
+        configured: SiteList,
+        scope: &Sites,
+        records: &Records,
+        only: Option<Selection>,
+        details: bool,
+    ) -> Self {
         let placements = records.values().filter_map(|machine| machine.placement());
         let recorded: BTreeSet<_> = placements
             .filter(|placement| placement.driver != Driver::SALTIFY && is_within(scope, placement))
@@ -100,7 +109,7 @@ impl Snapshot {
                 snapshot.unreadable.push(Failure::new(natron_schemas::Code::WrongAccount, message));
             }
         }
-        Ok(snapshot)
+        snapshot
     }
 
     /// As [`Snapshot::take`], for a decision that rests on what is not there. One reply can leave an instance out, so

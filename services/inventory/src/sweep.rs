@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use natron_bus::Records;
-use natron_bus::{Bucket, Stream, trace};
+use natron_bus::{Bucket, Records, Stream, trace};
 use natron_runtime::{Context, take_turn};
 use natron_schemas::{
     Failure, Instance, JobId, Time,
@@ -31,8 +30,9 @@ pub async fn run(context: Context, names: Names, every: Duration) {
         if is_first && context.bus.backlog(Stream::Of(Bucket::Machines)).await == Ok(0) {
             continue;
         }
-        if let Err(failure) =
-            sweep(&context, &names).instrument(trace::span_in("inventory", "sweep", None)).await
+        if let Err(failure) = sweep(&context, &names)
+            .instrument(trace::span_in("inventory", trace::SpanKind::Internal, "sweep", None))
+            .await
         {
             tracing::warn!("the sweep failed: {failure}");
         }

@@ -9,7 +9,7 @@ use natron_schemas::{
     internal::{
         cloud::Selection,
         machine::{MachineRecord, Status},
-        resolve::Sites,
+        resolve::{SiteList, Sites},
     },
     query::{self, MachinePage, MachineStatus, MachineView, Machines},
 };
@@ -24,7 +24,17 @@ pub async fn machines(
     watch: MachineWatch,
     question: Machines,
 ) -> Result<MachinePage, Failure> {
-    let Machines { names, provider, location, records_only, terminated, details, after, limit } = question;
+    let Machines {
+        names,
+        provider,
+        location,
+        records_only,
+        where_recorded,
+        terminated,
+        details,
+        after,
+        limit,
+    } = question;
     let bus = &context.bus;
     let scope = Sites { provider, location };
     let now = Time::now();
@@ -36,8 +46,11 @@ pub async fn machines(
     let mut snapshot = Snapshot::default();
     if !records_only {
         let is_narrowed = !names.is_empty();
+        let has_instance = |name| records.get(name).is_some_and(|record| record.instance().is_some());
+        let are_recorded = where_recorded && is_narrowed && names.iter().all(has_instance);
         let only = is_narrowed.then(|| Selection { names, ids: ids_of(records.values()) });
-        snapshot = Snapshot::take(bus, &scope, &records, only, details).await?;
+        let configured = if are_recorded { SiteList::default() } else { bus.call(&scope).await? };
+        snapshot = Snapshot::of(bus, configured, &scope, &records, only, details).await;
         let missing = ids_of(records.values().filter(|machine| snapshot.lacks(machine, now)));
         if !missing.is_empty() {
             let only = Some(Selection { names: Vec::new(), ids: missing });

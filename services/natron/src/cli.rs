@@ -27,7 +27,8 @@ pub struct Cli {
     pub command: Command,
 }
 
-#[derive(Debug, Subcommand)]
+#[derive(Debug, Subcommand, strum::AsRefStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Command {
     /// Create machines from a profile
     Create(commands::create::Create),
@@ -88,6 +89,10 @@ pub enum Command {
         /// The id that `natron jobs` shows
         job: JobId,
     },
+    /// Show the plan of a job that waits for approval, and let it run
+    Approve(commands::approval::Approve),
+    /// End a job that waits for approval
+    Reject(commands::approval::Reject),
     /// Resume failed machines, or make vanished ones again, with today's configuration
     Retry {
         /// The machines, which keep the overrides and the order of their map

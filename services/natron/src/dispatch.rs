@@ -37,6 +37,8 @@ pub async fn run(Cli { common, command }: Cli) -> anyhow::Result<bool> {
         Command::Jobs { job } => jobs::list(&setup()?, job).await,
         Command::Watch { job } => jobs::watch(&setup()?, job).await,
         Command::Cancel { job } => jobs::cancel(&setup()?, job).await,
+        Command::Approve(approve) => approve.run(&setup()?).await,
+        Command::Reject(reject) => reject.run(&setup()?).await,
         Command::Retry { names } => jobs::retry(&setup()?, names).await,
         Command::Logs(logs) => logs.run(&setup()?).await,
         Command::Events(events) => events.run(&setup()?).await,

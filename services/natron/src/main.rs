@@ -19,6 +19,7 @@ mod setup;
 
 use std::process::ExitCode;
 
+use natron_bus::trace::{self, Parent, SpanKind};
 use natron_runtime::telemetry;
 use tracing::Instrument;
 
@@ -61,7 +62,9 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
     let span = if cli.command.is_server() {
         tracing::Span::none()
     } else {
-        natron_bus::trace::span_in("cli", "command", std::env::var("TRACEPARENT").ok().as_deref())
+        let parent = Parent::from_headers(|name| std::env::var(name.to_uppercase()).ok());
+        let name = format!("natron {}", cli.command.as_ref());
+        trace::span_in("cli", SpanKind::Internal, &name, parent.as_ref())
     };
     let outcome = runtime.block_on(dispatch::run(cli).instrument(span));
     // A prompt's read of standard input, or a key being generated, is not worth waiting for.

@@ -77,6 +77,17 @@ impl Progress {
                     live.summary = Some((bar, BTreeMap::new()));
                 }
             }
+            Kind::AwaitingApproval => {
+                let job = &self.job;
+                let asked = printable(event.message.as_deref().unwrap_or_default());
+                let until = event.expires.unwrap_or_default();
+                self.note(&format!(
+                    "Job {job} awaits approval until {until}: {asked}, with `natron approve {job}`"
+                ));
+            }
+            Kind::Approved => {
+                self.note(&format!("Approved by {}", printable(event.actor.as_deref().unwrap_or_default())))
+            }
             Kind::Finished => {
                 self.live.take();
                 match (&event.error, event.total) {

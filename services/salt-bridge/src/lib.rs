@@ -22,6 +22,7 @@ use natron_schemas::{
     internal::{
         bridge::{self, DescribeMaster, KeyCommand},
         fact::{Answer, Fact},
+        firing::HearingSince,
     },
     subject,
 };
@@ -65,8 +66,9 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         bridge.names.own.shown(),
         &context.settings.get::<Vec<String>>("relay")?.unwrap_or_default(),
     );
+    let relay = Arc::new(relay);
     let filters = relay.load_filters().await?;
-    context.spawn(relay.run(bridge.master.subscribe(""), filters));
+    context.spawn(relay.clone().run(bridge.master.subscribe(""), filters));
     let own = bridge.clone();
     let sign_ins = bridge.master.subscribe("salt/auth");
     context.spawn(async move { own.accept_issued_keys(sign_ins).await });
@@ -102,6 +104,12 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         context
             .answer_for(name, long(&context, &bridge, async |bridge, job| bridge.watch_job(job).await))
             .await?;
+        let relay = relay.clone();
+        let hearing = move |bridge: Arc<Bridge>, _: HearingSince| {
+            let relay = relay.clone();
+            async move { relay.hearing_since(&bridge.master).await }
+        };
+        context.answer_for(name, with(&bridge, hearing)).await?;
         let consumer = consumer_of(subject::BRIDGE_QUEUE, name);
         let keys = Queue::new(Stream::Commands, consumer, bridge::queue_of(name), REMOVALS_AT_ONCE);
         context.consume(keys, with(&bridge, async |bridge, work| bridge.change_key(work).await));

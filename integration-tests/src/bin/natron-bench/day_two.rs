@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     meter::measure,
     names,
-    provisioning::{create_in, natron, seconds_for, throttled},
+    provisioning::{create_in, median_seconds_for, natron, seconds_for, throttled},
     scale::{ACCOUNTS, accounts},
 };
 
@@ -60,13 +60,37 @@ pub async fn plans() -> Result<()> {
         stack.write("site.fleet", &String::from_iter(names("app", fleets).into_iter().map(fleet)))?;
         let _services = stack.up().await?;
         natron(&stack, "apply -y site.map").await?;
+        stack.write("more.map", &json!({"web": names("more", 4 * fleets)}).to_string())?;
+        let plain = seconds_for(&stack, "apply -y more.map").await?;
+        natron(&stack, "destroy -y -m more.map").await?;
         let applying = seconds_for(&stack, "fleet apply -y site.fleet").await?;
-        let listing = seconds_for(&stack, "ls").await?;
-        println!("  {machines} machines and {fleets} fleets, made in {applying:.1} s: ls {listing:.2} s");
+        let listing = median_seconds_for(&stack, "ls").await?;
+        println!("  {machines} machines and {fleets} fleets: ls {listing:.2} s");
+        println!("    fleet apply: {applying:.2} s, {:.1} times a map of as many machines", applying / plain);
         for line in ["plan site.map", "ls -w", "fleet plan site.fleet"] {
-            let seconds = seconds_for(&stack, line).await?;
+            let seconds = median_seconds_for(&stack, line).await?;
             println!("    {line}: {seconds:.2} s, {:.1} times ls", seconds / listing);
         }
     }
+    Ok(())
+}
+
+pub async fn quota() -> Result<()> {
+    println!("Refusing 10,000 names over an `at_most`, beside their plan");
+    let (_sim, stack) = accounts()?;
+    stack.write("site.map", &json!({"web": names("web", 10_000)}).to_string())?;
+    stack.write(
+        "cloud.conf.d/access.conf",
+        "natron: {access: [{who: '*', may: [read, create], at_most: 5}]}",
+    )?;
+    let _services = stack.up().await?;
+    let mut seconds = Vec::new();
+    for line in ["plan site.map", "apply -y site.map"] {
+        let began = std::time::Instant::now();
+        let refusal = natron(&stack, line).await.err().map(|error| error.to_string()).unwrap_or_default();
+        anyhow::ensure!(refusal.contains("at most 5"), "{line}: {refusal}");
+        seconds.push(began.elapsed().as_secs_f64());
+    }
+    println!("  {:.2} s, beside {:.2} s", seconds[1], seconds[0]);
     Ok(())
 }

@@ -19,8 +19,9 @@ const SALT: Salt = Salt::V3007;
 pub async fn until_all_answer(count: usize, keysize: u32, with_peers: bool) -> Result<()> {
     println!("{count} guests with keys of {keysize} bits, until all answer a ping");
     let names = names("web", count);
-    let floor = with_keys_in_place(&names, keysize).await?;
-    println!("  keys in place  {floor:5.1} s");
+    println!("  keys in place  {:5.1} s", with_no_provisioner(&names, keysize, true).await?);
+    let floor = with_no_provisioner(&names, keysize, false).await?;
+    println!("  their own keys {floor:5.1} s, which is the floor");
     let mut cpu = Vec::new();
     for is_peer in [false, true].into_iter().take(1 + usize::from(with_peers)) {
         // salt-cloud uploads by SFTP.
@@ -55,17 +56,23 @@ pub async fn until_all_answer(count: usize, keysize: u32, with_peers: bool) -> R
     Ok(())
 }
 
-async fn with_keys_in_place(names: &[String], keysize: u32) -> Result<f64> {
-    let (master, mut guests) = (Master::start(SALT).await?, Vec::new());
+async fn with_no_provisioner(names: &[String], keysize: u32, has_keys: bool) -> Result<f64> {
+    let mut master = Master::configured(SALT, "auto_accept: True")?;
+    master.run().await?;
+    let mut guests = Vec::new();
     for name in names {
-        let (private, public) = key_pair(keysize)?;
-        master.write(&format!("etc/salt/pki/master/minions/{name}"), &public)?;
-        let settings = format!("id: {name}\nmaster: 127.0.0.1\nmaster_port: {}\n", master.port());
-        let image = Image::with_minion(SALT)
+        let settings =
+            format!("id: {name}\nmaster: 127.0.0.1\nmaster_port: {}\nkeysize: {keysize}\n", master.port());
+        let mut image = Image::with_minion(SALT)
             .file("/etc/salt/minion", &settings)
-            .file("/etc/salt/pki/minion/minion.pem", &private)
-            .file("/etc/salt/pki/minion/minion.pub", &public)
             .file("/etc/rc.local", "salt-minion --daemon");
+        if has_keys {
+            let (private, public) = key_pair(keysize)?;
+            master.write(&format!("etc/salt/pki/master/minions/{name}"), &public)?;
+            image = image
+                .file("/etc/salt/pki/minion/minion.pem", &private)
+                .file("/etc/salt/pki/minion/minion.pub", &public);
+        }
         guests.push((name, Guests::new(image)?));
     }
     let boot =
@@ -82,16 +89,15 @@ fn key_pair(bits: u32) -> Result<(String, String)> {
     Ok((format!("{private}\n"), public.into()))
 }
 
-/// The ping waits for the start events, since one that finds a minion silent takes 15 s to say so.
-async fn until_answers<T>(
+/// Listens from now on. What it gives resolves once each of the minions has started.
+pub async fn minion_start(
     master: &Master,
     names: &[String],
-    work: impl Future<Output = Result<T>>,
-) -> Result<(f64, T)> {
+) -> Result<impl Future<Output = Result<()>> + use<>> {
     let mut events =
         UnixStream::connect(master.root().join("var/run/salt/master/master_event_pub.ipc")).await?;
-    let all_started = async {
-        let mut awaited: Vec<_> = names.iter().map(|name| format!("salt/minion/{name}/start")).collect();
+    let mut awaited: Vec<_> = names.iter().map(|name| format!("salt/minion/{name}/start")).collect();
+    Ok(async move {
         let mut heard = Vec::new();
         while !awaited.is_empty() {
             ensure!(events.read_buf(&mut heard).await? > 0, "the master has gone");
@@ -100,7 +106,16 @@ async fn until_answers<T>(
             heard.drain(..heard.len().saturating_sub(64));
         }
         Ok(())
-    };
+    })
+}
+
+/// The ping waits for the start events, since one that finds a minion silent takes 15 s to say so.
+async fn until_answers<T>(
+    master: &Master,
+    names: &[String],
+    work: impl Future<Output = Result<T>>,
+) -> Result<(f64, T)> {
+    let all_started = minion_start(master, names).await?;
     let began = Instant::now();
     let (outcome, ()) = tokio::try_join!(work, all_started)?;
     let all_answer = async || {

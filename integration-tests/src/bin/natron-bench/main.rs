@@ -12,8 +12,11 @@ mod openstack;
 mod peers;
 mod profiles;
 mod provisioning;
+mod rules;
 mod scale;
+mod serving;
 mod stand_in;
+mod wide;
 mod writes;
 
 use std::path::PathBuf;
@@ -69,6 +72,13 @@ enum Case {
     Streams,
     Openstack,
     Profiles,
+    Serving,
+    Wide,
+    Quota,
+    Memory,
+    Timers,
+    Kills,
+    Tracing,
 }
 
 #[tokio::main]
@@ -103,6 +113,13 @@ async fn main() -> Result<()> {
             Case::Sync => writes::cost_of_sync().await?,
             Case::Plans => day_two::plans().await?,
             Case::Update => day_two::update().await?,
+            Case::Serving => serving::until_it_answers(with_peers).await?,
+            Case::Wide => wide::every_command().await?,
+            Case::Quota => day_two::quota().await?,
+            Case::Memory => rules::rate().await?,
+            Case::Timers => rules::timers().await?,
+            Case::Kills => rules::kills().await?,
+            Case::Tracing => rules::tracing().await?,
             Case::Backup => day_two::backup().await?,
             Case::Guests => guests::until_all_answer(guests, keysize, with_peers).await?,
         }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use natron_lab::{sim::Sim, stack::Stack};
+use natron_lab::{query::Query, sim::Sim, stack::Stack};
 
 use crate::{
     meter::{measure, megabytes, megabytes_exchanged},
@@ -34,6 +34,7 @@ pub async fn machines() -> Result<()> {
                 median_seconds_for(&stack, line).await?
             );
         }
+        println!("         the same pages    {:.3} s, fetched and discarded", fetch_pages(&sim).await?);
         per_machine.push((cost.seconds / total as f64, peak / total as f64));
     }
     if let [small, large] = per_machine[..] {
@@ -62,4 +63,21 @@ pub async fn coordinators() -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// The floor of `ls`: the median of five.
+async fn fetch_pages(sim: &Sim) -> Result<f64> {
+    let fetch = async |number: usize| {
+        let ec2 = Query::new(&sim.endpoint(), "us-east-1")?
+            .with_key(&sim.add_account(&format!("{:012}", number + 1)));
+        ec2.call("DescribeInstances", &[("MaxResults", "1000")]).await
+    };
+    let mut seconds = [0.0; 5];
+    for one in &mut seconds {
+        let began = std::time::Instant::now();
+        try_join_all((0..ACCOUNTS).map(fetch)).await?;
+        *one = began.elapsed().as_secs_f64();
+    }
+    seconds.sort_by(f64::total_cmp);
+    Ok(seconds[2])
 }

@@ -12,7 +12,7 @@ use natron_lab::{
 
 use super::{Receiver, endings, settled, write_rules};
 
-fn install(stack: &Stack, example: &str) -> Result<()> {
+pub fn install(stack: &Stack, example: &str) -> Result<()> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/examples/reactor");
     stack.write(&format!("natron.reactor.d/{example}"), &fs::read_to_string(folder.join(example))?)
 }
@@ -44,6 +44,83 @@ async fn a_vanished_machine_is_replaced_and_a_failure_is_posted() -> Result<()> 
     assert_eq!(endings(&settled(&bus, "webhook-on-failure", 1).await?), ["done"]);
     let text = receiver.calls_to("/alerts")[0].body["text"].to_string();
     assert!(text.contains("worker-1 failed in job reactor-"), "{text}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_halted_fleet_is_told_in_a_chat_and_a_typo_is_not() -> Result<()> {
+    let (sim, receiver) = (Sim::start()?, Receiver::start().await?);
+    let mut stack = Stack::plain(&sim)?;
+    stack.write("cloud", "osenv: {driver: env}\nnatron: {sweep_seconds: 2}")?;
+    stack.set_env("ALERT_URL", format!("{}/alerts", receiver.url));
+    install(&stack, "chat-alert.conf")?;
+    install(&stack, "webhook-on-failure.conf")?;
+    write_rules(
+        &stack,
+        "news: {on: [natron/fleet-*, natron/member-*, natron/refused], do: {publish: {subject: x}}}",
+    )?;
+    stack.start_bus().await?;
+    let (_services, bus) = (stack.up().await?, stack.bus().await?);
+    stack.run("destroy -y wbe1").await?.fails_with(&[]);
+    stack.write("web.fleet", "web: {profile: web, count: 1, names: 'web{n}'}")?;
+    stack.run("fleet apply -y web.fleet").await?.ok();
+    sim.deny("DescribeInstances");
+    settled(&bus, "chat-alert", 1).await?;
+    sim.heal();
+    crate::fleets::await_status(&stack, "steady").await?;
+    stack.run("fleet destroy web -y").await?.ok();
+
+    let mut tags = Vec::from_iter(
+        settled(&bus, "news", 7).await?.into_iter().map(|firing| firing.tag.replace("natron/", "")),
+    );
+    tags.sort();
+    assert_eq!(
+        tags.join(" "),
+        "fleet-destroyed fleet-halted fleet-resumed fleet-steady fleet-steady member-healthy refused"
+    );
+    let [alert] = &receiver.calls_to("/alerts")[..] else { panic!("the typo has raised an alert") };
+    assert!(alert.body["text"].as_str().unwrap().starts_with("web: fleet-halted: nothing is repaired"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_timed_list_tries_office_hours_and_a_minion_that_does_not_return() -> Result<()> {
+    let sim = Sim::start()?;
+    let stack = Stack::plain(&sim)?;
+    install(&stack, "office-hours.conf")?;
+    install(&stack, "never-came-back.conf")?;
+    // Summer time begins that weekend. Windows has saved the file.
+    let list = "\u{feff}- at: 2027-03-26T12:00:00Z\r\n\
+                - {at: 1m, tag: salt/myapp/rebooting, sender: a}\r\n\
+                - {tag: salt/myapp/rebooting, sender: b}\r\n\
+                - {at: 3m, tag: salt/minion/a/start, sender: a}\r\n\
+                - at: 2027-03-29T12:00:00+02:00\r\n";
+    stack.write("events.yaml", list)?;
+    let results =
+        stack.run("reactor test --events events.yaml --out json").await?.ok().json()["results"].take();
+    let line = |it: &serde_json::Value| {
+        format!("{} {} {}", &it["time"].as_str().unwrap()[8..16], it["rule"], it["verdict"]).replace('"', "")
+    };
+    assert_eq!(
+        Vec::from_iter(results.as_array().unwrap().iter().map(line)),
+        [
+            "26T12:01 never-came-back waits",
+            "26T12:01 never-came-back waits",
+            "26T12:03 never-came-back calls_off",
+            "26T12:06 never-came-back fires",
+            "26T18:00 evening fires",
+            "29T05:00 morning fires",
+        ]
+    );
+    assert_eq!(results[3]["actions"][0]["webhook"]["body"]["text"], "b has not come back from its reboot");
+    for (list, cause) in [
+        ("- at: 5m\n- at: 1m", "events.yaml:2: this is earlier"),
+        ("- {at: soon}", "`at` is written"),
+        ("- {tga: x}", "a mapping of"),
+    ] {
+        stack.write("events.yaml", list)?;
+        stack.run("reactor test --events events.yaml").await?.fails_with(&[cause]);
+    }
     Ok(())
 }
 

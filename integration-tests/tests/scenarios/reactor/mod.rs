@@ -2,6 +2,8 @@
 
 mod examples;
 mod guarantees;
+mod hooks;
+mod time;
 
 use std::{
     sync::{Arc, Mutex},
@@ -49,7 +51,7 @@ pub async fn settled(bus: &Bus, rule: &str, count: usize) -> Result<Vec<Firing>>
 }
 
 /// `done`, or the code of what went wrong, for each.
-fn endings(firings: &[Firing]) -> Vec<String> {
+pub fn endings(firings: &[Firing]) -> Vec<String> {
     firings
         .iter()
         .map(|firing| firing.error.as_ref().map_or("done".into(), |error| error.code.to_string()))

@@ -59,7 +59,7 @@ async fn bus_of(stack: &Stack, user: &str) -> Result<Bus> {
         inbox_prefix: Some(natron_runtime::permissions::inbox_prefix(user)),
         ..Address::default()
     };
-    Ok(Bus::connect(&address, "test").await?.speaking_as(user))
+    Ok(Bus::connect(&address, "test").await?.speaking_as(user.to_owned().leak()))
 }
 
 /// A plain NATS client, which hears the server's refusals.
@@ -140,6 +140,34 @@ async fn a_minions_whole_life_needs_no_more_than_each_service_is_granted() -> Re
     stack.run("destroy -y web1").await?.ok();
 
     assert!(testbed.sim.live_instances().is_empty() && testbed.master.accepted_keys().is_empty());
+    for log in processes.iter().map(Process::stderr) {
+        assert!(!log.contains("the bus says"), "{log}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_job_whose_roster_is_stored_apart_and_a_timer_need_no_more_either() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    let rule = "late: {on: natron/finished, unless: {on: natron/vanished, within: 1s}, do: {publish: {subject: natron.rules.late}}}";
+    stack.write("natron.reactor.d/late.conf", rule)?;
+    stack.write("cloud", "natron: {ec2_pacing: false}")?;
+    lock_down(&mut stack).await?;
+    let mut processes = serve(&mut stack, &["coordinator"]).await?;
+    let others =
+        ["config-resolver", "credential-broker", "inventory", "ec2-executor", "reactor", "fleet-controller"];
+    processes.extend(serve(&mut stack, &others).await?);
+    let listener = User::connect(&stack, "reader").await?;
+    let mut told = listener.client.subscribe("natron.rules.late").await?;
+    let mut steady = listener.client.subscribe("natron.v1.event._system.fleet-steady").await?;
+    log_in(&mut stack, "client");
+    stack.write(
+        "web.fleet",
+        &format!("web: {{profile: web, count: 100, names: '{}-{{id}}'}}", "w".repeat(45)),
+    )?;
+    stack.run("fleet apply -y web.fleet").await?.ok();
+    tokio::time::timeout(TIMEOUT, futures::future::join(told.next(), steady.next())).await?;
     for log in processes.iter().map(Process::stderr) {
         assert!(!log.contains("the bus says"), "{log}");
     }

@@ -212,6 +212,6 @@ async fn schemathesis_finds_nothing_against_the_description() -> Result<()> {
         .finish()
         .await?
         .ok();
-    assert!(ran.stdout.contains("Tested: 38"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("Tested: 43"), "{}", ran.stdout);
     Ok(())
 }

@@ -136,6 +136,16 @@ def team(browser, url, hostile):
         click(page, f"{verb}…")
         click(page, f"{verb} db2")
         ends(page, "ok")
+    page.goto(f"{url}/jobs/asked")
+    click(page, "Review…", "link")
+    expect(page.get_by_role("region", name="Plan")).to_contain_text("granted")
+    look(page, "approval")
+    click(page, "Approve this plan")
+    ends(page, "ok")
+    expect(page.locator("main")).to_contain_text("Approved by ada@example.org")
+
+    click(page, "Rules", "link")
+    expect(page.get_by_role("region", name="Pending")).to_contain_text("1 of 2 events within 1h")
     for name, text in [("Rules", "natron/ready"), ("Jobs", "ada@example.org"), ("History", "fleet:shop")]:
         click(page, name, "link")
         expect(page.locator("main table").last).to_contain_text(text)

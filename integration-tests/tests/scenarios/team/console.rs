@@ -54,6 +54,10 @@ async fn people_sign_in_with_a_provider_and_change_what_their_groups_may() -> Re
         "natron.reactor.d/tell.conf",
         "tell:\n  on: natron/ready\n  do:\n    - publish: {subject: natron.rules.ready}\n",
     )?;
+    crate::reactor::write_rules(
+        stack,
+        "twice: {on: natron/ready, after: {count: 2, within: 1h, key: '{{ data.machine }}'}, do: {publish: {subject: x}}}",
+    )?;
     stack.add_provider("europe", "location: eu-west-1")?;
     stack.add_profile("db", "europe", "size: m5.large")?;
     stack.write("shop.fleet", "shop: {profile: web, count: 3, names: 'shop{n}'}")?;
@@ -68,8 +72,10 @@ async fn people_sign_in_with_a_provider_and_change_what_their_groups_may() -> Re
     stack.run("create web doomed").await?.fails_with(&[]);
     sim.behave(|cloud| cloud.boot_time = Duration::from_secs(6));
 
+    let request = serde_json::json!({"job": "asked", "profile": "web", "names": ["granted", "web3"]});
+    team.caller("junior").await?.post("/v1/requests/provision", request).await?;
     browse(stack, &["team", &team.url, HOSTILE]).await?;
-    assert_eq!(living(sim), [HOSTILE, "db1", "db2", "doomed", "shop1", "shop2", "web2"]);
+    assert_eq!(living(sim), [HOSTILE, "db1", "db2", "doomed", "granted", "shop1", "shop2", "web2", "web3"]);
     let history = stack.run("history web1 --out json").await?.ok().json();
     assert_eq!(
         (&history["entries"][1]["actor"], &history["entries"][1]["kind"]),

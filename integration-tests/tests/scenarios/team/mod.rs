@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod approvals;
 mod console;
 mod history;
 
@@ -13,15 +14,22 @@ use natron_lab::{
 
 use crate::bus_api::Served;
 
+pub fn own_user() -> String {
+    nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name
+}
+
 /// Whoever runs the tests is in the first rule, as `*` is not.
 fn rules() -> String {
-    let own = nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name;
+    let own = own_user();
     format!(
         "  access:
     - {{who: [{own}, admin, 'group:ops'], may: all}}
     - {{who: [ci-dev], may: [read, create, destroy], profiles: ['dev-*'], names: ['dev-*'], at_most: 3}}
     - {{who: [power], may: [act, protect, adopt], profiles: ['dev-*']}}
     - {{who: ['*@example.org'], may: [read]}}
+    - {{who: [junior], may: [read, create], profiles: [web], at_most: 1}}
+    - {{who: [junior, lead, 'rule:grow'], may: all, approved_by: [lead, 'group:ops']}}
+    - {{who: [hasty], may: [create], approved_by: lead, approve_within: 2s}}
 "
     )
 }

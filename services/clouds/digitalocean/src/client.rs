@@ -16,7 +16,6 @@ use natron_schemas::{Code, Digest, Failure, Placement, Site, internal::broker::C
 use reqwest::Url;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tracing::Instrument;
 
 use crate::{error::DIGITALOCEAN, limits::Limits};
 
@@ -141,8 +140,6 @@ impl Api {
             let reply = sending.send().await.inspect(|reply| limits.observe(reply.status(), reply.headers()));
             DIGITALOCEAN.read(request, &asked, reply).await
         };
-        let action = request.action();
-        let span = tracing::info_span!("digitalocean", action);
-        self.clients.connector.measure(&action, exchange.instrument(span)).await
+        self.clients.connector.measure(&self.account, &request.action(), exchange).await
     }
 }

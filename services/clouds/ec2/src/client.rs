@@ -19,7 +19,7 @@ use futures::{FutureExt, future::BoxFuture};
 use natron_cloud::{Class, Cloud, Connector, Repeat, Session};
 use natron_runtime::Context;
 use natron_schemas::{Call, Failure, Placement, Site, internal::broker::CloudCredentials};
-use tracing::{Dispatch, Instrument, instrument::WithSubscriber, subscriber::NoSubscriber};
+use tracing::{Dispatch, instrument::WithSubscriber, subscriber::NoSubscriber};
 
 use crate::{
     error::{self, classify},
@@ -194,7 +194,7 @@ impl Ec2 {
             let reply = send(C::of(self, session)).with_subscriber(SILENCE.clone());
             reply.map(|reply| reply.map_err(|error| error::from_sdk(action, &self.placement, &error))).boxed()
         };
-        self.persist(action, &attempt).instrument(tracing::info_span!("ec2", action)).await
+        self.persist(action, &attempt).await
     }
 
     /// As [`Ec2::call`], and also returns the XML of the reply, from which salt-cloud's results are shaped.
@@ -239,11 +239,12 @@ impl Ec2 {
         attempt: &(dyn Fn(Session<Client>) -> BoxFuture<'a, Result<T, Failure>> + Sync),
     ) -> Result<T, Failure> {
         let (Clients { connector, pacer, .. }, placement) = (&*self.clients, &self.placement);
+        let in_full = action;
         let action = action.rsplit(':').next().unwrap_or(action);
         let paced = |session: Session<Client>| {
             async move {
                 pacer.take_call(placement, action).await;
-                let outcome = connector.measure(action, attempt(session)).await;
+                let outcome = connector.measure(placement, in_full, attempt(session)).await;
                 if outcome.as_ref().is_err_and(|failure| classify(failure) == Class::Throttled) {
                     pacer.throttled(placement, action).await;
                 }

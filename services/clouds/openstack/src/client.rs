@@ -15,7 +15,6 @@ use reqwest::{Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tracing::Instrument;
 
 use crate::{
     error::{OPENSTACK, mistake},
@@ -189,9 +188,7 @@ impl Api {
         let provider = &self.placement.provider;
         let asked = format!("{} ({service}, provider {provider})", request.describe());
         let exchange = async { OPENSTACK.read(request, &asked, sending.send().await).await };
-        let action = request.action();
-        let span = tracing::info_span!("openstack", action);
-        self.clients.connector.measure(&action, exchange.instrument(span)).await
+        self.clients.connector.measure(&self.placement, &request.action(), exchange).await
     }
 }
 

@@ -28,6 +28,8 @@ pub async fn answer(context: &Context, coordinator: &Coordinator) -> Result<(), 
     let this = coordinator.clone();
     context.answer_signed(move |actor, asked| this.clone().manage_tokens(actor, asked)).await?;
     let this = coordinator.clone();
+    context.answer_signed(move |actor, asked| this.clone().decide(actor, asked)).await?;
+    let this = coordinator.clone();
     context.answer(move |question| this.clone().authenticate(question)).await?;
     let this = coordinator.clone();
     context.answer(move |change| this.clone().change_session(change)).await

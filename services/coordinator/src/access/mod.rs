@@ -1,11 +1,12 @@
 //! The one place where the access rules are enforced: between a plan and its job.
 
+mod approval;
 mod credentials;
 mod operations;
 mod quota;
 mod rules;
 
-use natron_access::{Access, Operation};
+use natron_access::{Access, Approval, Operation};
 use natron_schemas::{
     Code, Failure, JobId, MachineName, Time,
     access::{Actor, CanI, Intent, Right, Verdict},
@@ -14,26 +15,38 @@ use natron_schemas::{
     request::Submission,
 };
 
-pub use self::{
-    credentials::answer,
-    rules::{Rules, until_cloud_file_is_replaced},
-};
 use crate::{
     Coordinator,
     plan::{Plan, Purpose},
 };
 
+pub use self::{
+    credentials::answer,
+    rules::{Rules, until_cloud_file_is_replaced},
+};
+
 /// For one refusal, so that someone who may do nothing cannot fill the history.
 const MAX_ENTRIES: usize = 20;
 
+pub enum Admission {
+    Runs(Box<Plan>),
+    /// The rules allow these only once someone has approved them.
+    Waits(Vec<Operation>),
+}
+
 impl Coordinator {
     /// The request's plan, if the actor may run it. What it adds is then reserved under each `at_most`.
-    pub(crate) async fn admit(&self, actor: &Actor, request: &Submission) -> Result<Plan, Failure> {
+    pub(crate) async fn admit(
+        &self,
+        actor: &Actor,
+        request: &Submission,
+        approver: Option<&Actor>,
+    ) -> Result<Admission, Failure> {
         let mut concerned = operations::names_in(request);
         let admitted = async {
             let access = &*self.rules.for_request(actor).await?;
             if !access.limits(actor) {
-                return self.plan(request, Purpose::Run).await;
+                return Ok(Admission::Runs(self.plan(request, Purpose::Run).await?.into()));
             }
             // Before any cloud is asked, and before a plan's errors can tell anything.
             self.check_kind(access, actor, request).await?;
@@ -43,9 +56,11 @@ impl Coordinator {
             if !refused.is_empty() {
                 concerned = refused;
             }
-            self.check_operations(access, actor, &operations, Some(request.job())).await.map(|()| plan)
+            let waits =
+                self.judge(access, actor, request, &operations, approver, Some(request.job())).await?;
+            Ok(if waits { Admission::Waits(operations) } else { Admission::Runs(plan.into()) })
         };
-        let admitted = admitted.await;
+        let admitted: Result<_, Failure> = admitted.await;
         if let Err(failure) = &admitted
             && failure.is(Code::Forbidden)
         {
@@ -54,36 +69,42 @@ impl Coordinator {
         admitted
     }
 
-    /// What [`Coordinator::admit`] would say of a plan. It reserves nothing.
+    /// What [`Coordinator::admit`] would say of a plan. It reserves nothing. True if the job would wait for approval.
     pub(crate) async fn review(
         &self,
         actor: &Actor,
         request: &Submission,
         plan: &Plan,
-    ) -> Result<(), Failure> {
+    ) -> Result<bool, Failure> {
         let access = &*self.rules.for_request(actor).await?;
         if !access.limits(actor) {
-            return Ok(());
+            return Ok(false);
         }
         self.check_kind(access, actor, request).await?;
-        self.check_operations(access, actor, &self.operations(request, plan).await?, None).await
+        self.judge(access, actor, request, &self.operations(request, plan).await?, None, None).await
     }
 
     pub(crate) async fn can_i(self, CanI { actor, what }: CanI) -> Result<Verdict, Failure> {
         let access = &*self.rules.for_request(&actor).await?;
+        let mut needs_approval = false;
         let judged = async {
             match what {
                 _ if !access.limits(&actor) => Ok(()),
-                Intent::Right(right) => access.check_right(&actor, right),
+                Intent::Right(right) => {
+                    let alone = access.check(&actor, &[Operation::new(right)], Approval::None);
+                    needs_approval = alone.is_err() && right != natron_schemas::access::Right::Read;
+                    access.check_right(&actor, right)
+                }
                 Intent::Profile(profile) => {
-                    let operation = Operation { profile: Some(profile), ..Operation::new(Right::Create) };
-                    access.check(&actor, &[operation]).map(drop)
+                    let operations = [Operation { profile: Some(profile), ..Operation::new(Right::Create) }];
+                    needs_approval = access.check(&actor, &operations, Approval::None).is_err();
+                    access.check(&actor, &operations, Approval::Assumed).map(drop)
                 }
                 Intent::Request(request) => {
                     request.check()?;
                     self.check_kind(access, &actor, &request).await?;
                     let plan = self.plan(&request, Purpose::Show).await?;
-                    self.review(&actor, &request, &plan).await?;
+                    needs_approval = self.review(&actor, &request, &plan).await?;
                     let guarded = plan.guarded.keys().next();
                     guarded.map_or(Ok(()), |name| {
                         Err(Failure::new(Code::Forbidden, protection_of(name).message))
@@ -93,7 +114,12 @@ impl Coordinator {
             }
         };
         let reason = refusal_in(judged.await)?.map(|refusal| refusal.message);
-        Ok(Verdict { actor: actor.name, allowed: reason.is_none(), reason })
+        Ok(Verdict {
+            actor: actor.name,
+            allowed: reason.is_none(),
+            needs_approval: needs_approval && reason.is_none(),
+            reason,
+        })
     }
 
     async fn check_kind(&self, access: &Access, actor: &Actor, request: &Submission) -> Result<(), Failure> {
@@ -105,15 +131,32 @@ impl Coordinator {
         operations::rights_for(request).iter().try_for_each(|right| access.check_right(actor, *right))
     }
 
-    async fn check_operations(
+    /// True if the operations are allowed only with an approval that they do not have yet.
+    async fn judge(
         &self,
         access: &Access,
         actor: &Actor,
+        request: &Submission,
         operations: &[Operation],
+        approver: Option<&Actor>,
         reserve_for: Option<&JobId>,
-    ) -> Result<(), Failure> {
-        let limits = access.check(actor, operations)?;
-        if limits.is_empty() { Ok(()) } else { self.check_limits(actor, &limits, reserve_for).await }
+    ) -> Result<bool, Failure> {
+        if operations.is_empty() {
+            return Ok(false);
+        }
+        let rights = Vec::from_iter(operations::rights_for(request).iter().copied().map(Operation::new));
+        let check = async |approval, reserve_for| {
+            access.check(actor, &rights, approval)?;
+            let limits = access.check(actor, operations, approval)?;
+            if limits.is_empty() { Ok(()) } else { self.check_limits(actor, &limits, reserve_for).await }
+        };
+        let may_ask = approver.is_none() && access.approvers(actor, operations).is_some();
+        match check(approver.map_or(Approval::None, Approval::By), reserve_for).await {
+            Err(refusal) if refusal.is(Code::Forbidden) && may_ask => {
+                check(Approval::Assumed, None).await.map(|()| true)
+            }
+            outcome => outcome.map(|()| false),
+        }
     }
 
     async fn record_refusal(
@@ -135,7 +178,9 @@ impl Coordinator {
 }
 
 fn names_refused(access: &Access, actor: &Actor, operations: &[Operation]) -> Vec<MachineName> {
-    let refused = operations.iter().filter(|it| access.check(actor, std::slice::from_ref(it)).is_err());
+    let refused = operations
+        .iter()
+        .filter(|it| access.check(actor, std::slice::from_ref(it), Approval::Assumed).is_err());
     refused.filter(|it| it.fleet.is_none()).filter_map(|it| it.name.as_ref().map(Into::into)).collect()
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use natron_schemas::{
     Code, Failure, JobId, MachineName, Time,
+    access::Actor,
     event::{Counts, Event, Kind},
     internal::{
         fact::{JobFact, MachineFact, Member},
@@ -13,7 +14,7 @@ use natron_schemas::{
 };
 
 use super::{Lifecycle, REMIND_EVERY, next_beat};
-use crate::record::{Command, Effect, Job, JobPhase, Tell};
+use crate::record::{Approval, Command, Effect, Job, JobPhase, Tell};
 
 /// Only a request that the bus has lost midway takes this long. Actions are run while the job is dispatched.
 const MAX_PLANNING_MINUTES: u32 = 30;
@@ -25,6 +26,12 @@ impl Lifecycle for Job {
     type Fact = JobFact;
 
     const TICK: JobFact = JobFact::Tick;
+    const NAME: &str = "job";
+    const TAG: &str = "natron.job";
+
+    fn as_job(&self) -> Option<&Job> {
+        Some(self)
+    }
 
     fn step(id: &JobId, job: Option<Job>, fact: JobFact, now: Time) -> (Option<Job>, Vec<Effect>) {
         let mut effects = Vec::new();
@@ -47,6 +54,7 @@ impl Lifecycle for Job {
                 awaited: None,
                 delegate: None,
                 rollout: Default::default(),
+                approval: None,
                 error: None,
             }),
             (Some(mut job), fact) if job.phase != JobPhase::Finished => {
@@ -62,7 +70,8 @@ impl Lifecycle for Job {
     }
 
     fn due(&self, now: Time) -> Option<Time> {
-        (self.phase != JobPhase::Finished).then(|| next_beat(self.created, REMIND_EVERY, now))
+        self.awaits_approval()
+            .or((self.phase != JobPhase::Finished).then(|| next_beat(self.created, REMIND_EVERY, now)))
     }
 
     fn id(&self) -> JobId {
@@ -98,6 +107,32 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
         (JobPhase::Planning, JobFact::Refused(failure)) => {
             (job.phase, job.error) = (JobPhase::Running, Some(failure))
         }
+        (JobPhase::Planning, JobFact::NeedsApproval { proposal, summary, expires })
+            if job.approval.is_none() =>
+        {
+            job.phase = JobPhase::AwaitingApproval;
+            job.approval = Some(Approval { proposal, expires, by: None });
+            let event = Event::new(job.id.clone(), Kind::AwaitingApproval, now);
+            let event =
+                Event { actor: job.actor.clone(), message: Some(summary), expires: Some(expires), ..event };
+            effects.push(Effect::Event(Box::new(event)));
+        }
+        (JobPhase::AwaitingApproval, _) if job.awaits_approval().is_some_and(|expires| expires <= now) => {
+            let why = Failure::new(Code::Timeout, "nobody has approved the job in time");
+            reject(job, Actor::NATRON.into(), why, now, effects);
+        }
+        (JobPhase::AwaitingApproval, JobFact::Approved(approver)) => {
+            let event = Event {
+                actor: Some(approver.name.clone()),
+                ..Event::new(job.id.clone(), Kind::Approved, now)
+            };
+            job.approval.iter_mut().for_each(|approval| approval.by = Some(approver.clone()));
+            (job.phase, job.reminders) = (JobPhase::Planning, 0);
+            effects.extend([Effect::Event(Box::new(event)), Effect::Resubmit(job.id.clone())]);
+        }
+        (JobPhase::AwaitingApproval, JobFact::Rejected { by, why }) => reject(job, by, why, now, effects),
+        (JobPhase::AwaitingApproval, JobFact::Tick) => {}
+        (_, JobFact::NeedsApproval { .. } | JobFact::Approved(_) | JobFact::Rejected { .. }) => {}
         (JobPhase::Dispatching, JobFact::Dispatched) => {
             job.phase = JobPhase::Running;
             release(job, |_| true, effects);
@@ -152,6 +187,16 @@ fn take(job: &mut Job, fact: JobFact, now: Time, effects: &mut Vec<Effect>) {
         (_, JobFact::Open { .. } | JobFact::Planned { .. } | JobFact::Refused(_) | JobFact::Dispatched) => {}
         (_, JobFact::Delegated(_) | JobFact::UnderWay | JobFact::Concluded(_)) => {}
     }
+}
+
+fn reject(job: &mut Job, by: String, why: Failure, now: Time, effects: &mut Vec<Effect>) {
+    let event = Event {
+        actor: Some(by),
+        error: Some(why.clone()),
+        ..Event::new(job.id.clone(), Kind::Rejected, now)
+    };
+    effects.push(Effect::Event(Box::new(event)));
+    (job.phase, job.error) = (JobPhase::Running, Some(why));
 }
 
 fn inquire(job: &Job, effects: &mut Vec<Effect>) {
@@ -301,6 +346,9 @@ pub fn summary(job: &Job) -> JobView {
         error: job.error.clone(),
         actor: job.actor.clone(),
         target: target(job),
+        awaits_approval: job.awaits_approval(),
+        approved_by: job.approver().map(|approver| approver.name.clone()),
+        trace: None,
     }
 }
 

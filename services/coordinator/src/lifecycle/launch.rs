@@ -17,6 +17,8 @@ impl Lifecycle for Launch {
     type Fact = LaunchFact;
 
     const TICK: LaunchFact = LaunchFact::Tick;
+    const NAME: &str = "launch";
+    const TAG: &str = "natron.launch";
 
     fn step(
         id: &LaunchId,

@@ -25,6 +25,13 @@ pub trait Lifecycle: Message + Clone + PartialEq {
 
     /// The fact that [`Lifecycle::due`] has come.
     const TICK: Self::Fact;
+    /// What spans call it, and the attribute that has its id.
+    const NAME: &str;
+    const TAG: &str;
+
+    fn as_job(&self) -> Option<&crate::record::Job> {
+        None
+    }
 
     /// The record after the fact, and what follows from it. None is no record.
     fn step(id: &Self::Id, state: Option<Self>, fact: Self::Fact, now: Time) -> (Option<Self>, Vec<Effect>);

@@ -170,8 +170,7 @@ impl Plan {
         Digest::of(&self.tasks.iter().map(essence).collect::<Vec<_>>())
     }
 
-    /// What is left to run, if this is the plan that the request has confirmed.
-    pub fn for_running(mut self, request: &Submission) -> Result<Self, Failure> {
+    pub fn check_confirmed(&self, request: &Submission) -> Result<(), Failure> {
         if request
             .clone()
             .confirmed_mut()
@@ -182,6 +181,12 @@ impl Plan {
                 "the machines or the configuration changed after the plan was shown; run the command again";
             return Err(Failure::new(Code::PlanChanged, message));
         }
+        Ok(())
+    }
+
+    /// What is left to run, if this is the plan that the request has confirmed.
+    pub fn for_running(mut self, request: &Submission) -> Result<Self, Failure> {
+        self.check_confirmed(request)?;
         // Protection is stored in a record, so a kept machine that is to be protected must get one.
         let can_run = |create: &Create| create.order.launch.is_some() || create.unprepared.is_none();
         for (name, create) in

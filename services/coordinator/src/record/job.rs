@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use natron_schemas::{
     Content, Digest, Failure, Instance, JobId, MachineName, Time,
+    access::Actor,
     event::Kind,
     internal::{fact::Member, fleets::Delegate},
     is_default,
@@ -53,6 +54,16 @@ pub struct Job {
     /// Why the job as a whole was refused or stopped.
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<Failure>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<Approval>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Approval {
+    /// The request, and the plan that is shown.
+    pub proposal: Content,
+    pub expires: Time,
+    pub by: Option<Actor>,
 }
 
 /// A job's members, in the order of their names.
@@ -115,6 +126,17 @@ impl Outcomes {
 }
 
 impl Job {
+    /// Until when.
+    pub fn awaits_approval(&self) -> Option<Time> {
+        self.approval
+            .as_ref()
+            .filter(|_| self.phase == JobPhase::AwaitingApproval)
+            .map(|approval| approval.expires)
+    }
+
+    pub fn approver(&self) -> Option<&Actor> {
+        self.approval.as_ref()?.by.as_ref()
+    }
     /// Those that have not ended, each with its position.
     pub fn open_members(&self) -> impl Iterator<Item = (usize, &MachineName, &Member)> {
         let all =
@@ -132,6 +154,7 @@ impl Job {
 #[serde(rename_all = "snake_case")]
 pub enum JobPhase {
     Planning,
+    AwaitingApproval,
     /// The members are fixed, and are being told.
     Dispatching,
     Running,

@@ -8,6 +8,6 @@ mod launch;
 mod outbox;
 
 pub use due::Due;
-pub use job::{Job, JobPhase, Outcomes, Roster};
+pub use job::{Approval, Job, JobPhase, Outcomes, Roster};
 pub use launch::{Launch, LaunchMember, LaunchPhase};
 pub use outbox::{Command, Effect, Outgoing, Record, Tell};

@@ -25,9 +25,9 @@ pub struct Record<T> {
     /// When any replica should look at the record again.
     #[serde(default, skip_serializing_if = "is_default")]
     pub due: Option<Time>,
-    /// The `traceparent` of the job at work.
+    /// That of the job at work.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub trace: Option<String>,
+    pub trace: Option<natron_bus::trace::Parent>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -46,6 +46,8 @@ pub enum Effect {
     Enqueue(Box<Enqueue>),
     Fact(Fact),
     Tell(Tell),
+    /// The job has been approved, so its request is to be sent again.
+    Resubmit(natron_schemas::JobId),
 }
 
 /// What a job has to say to many of its members.
@@ -74,7 +76,7 @@ impl Tell {
 impl Effect {
     /// Whether it is for another of the coordinator's own records.
     pub fn is_internal(&self) -> bool {
-        matches!(self, Self::Fact(_) | Self::Tell(_) | Self::Enqueue(_))
+        matches!(self, Self::Fact(_) | Self::Tell(_) | Self::Enqueue(_) | Self::Resubmit(_))
     }
 }
 

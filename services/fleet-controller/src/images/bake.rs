@@ -8,7 +8,7 @@ use natron_schemas::{
     event::{Event, Kind},
     internal::{
         bridge::RunJob,
-        images::{CaptureImage, InspectBuilder, Inspection, MARK_FILE, RenewWish},
+        images::{BUILDER_CONFIG, CaptureImage, InspectBuilder, Inspection, MARK_FILE, RenewWish},
     },
     request::{Action, Apply, Cancel, Destroy, MapEntry, Submission},
 };
@@ -23,6 +23,9 @@ use crate::health_check::Reachable;
 
 const CAPTURE_TIMEOUT: Duration = Duration::from_hours(6);
 const SHORT_JOB_SECONDS: u64 = 300;
+/// With a `file_client` that is neither `remote` nor `local`, Salt takes files from the master and compiles the pillar
+/// on the minion, where there is none. So not even an external pillar reaches the states. Each bake checks that.
+const STATES_CONFIG: &str = "file_client: natron-builder\npillar: {}\nssh_merge_pillar: False\n";
 
 pub struct Baker<'a> {
     pub images: &'a Images,
@@ -87,14 +90,9 @@ impl Baker<'_> {
     async fn configure(&self) -> Result<Contents, Failure> {
         let recipe = &self.slot.wish.recipe;
         let minion = self.minion().await?;
-        let Inspection { pillar, grains, .. } = self.inspect(&minion).await?;
-        if !pillar.is_empty() {
-            let message = format!(
-                "the builder has a pillar of its own ({}), which must not be baked",
-                pillar.join(", ")
-            );
-            return Err(Failure::new(Code::BadConfig, message));
-        }
+        let config = json!({"fun": "file.managed", "name": BUILDER_CONFIG, "contents": STATES_CONFIG, "makedirs": true, "queue": true});
+        self.salt(&minion, "state.single", config, SHORT_JOB_SECONDS).await?;
+        let grains = self.inspect(&minion).await?.grains;
         let given = self.images.ingredients(&self.slot.wish, &grains, Vec::new()).await?;
         if let Some(key) = recipe.pillar.iter().find(|key| !given.pillar.contains_key(*key)) {
             let profile = &self.slot.wish.profile;
@@ -108,8 +106,7 @@ impl Baker<'_> {
             self.salt(&minion, "saltutil.clear_cache", json!({}), SHORT_JOB_SECONDS).await?;
             self.salt(&minion, "saltutil.sync_all", json!({}), SHORT_JOB_SECONDS).await?;
             let pillar = nested(&given.pillar);
-            let arguments =
-                json!({"mods": recipe.states, "pillar": pillar, "queue": true, "state_events": true});
+            let arguments = json!({"mods": recipe.states, "pillar": pillar, "queue": true, "state_events": true, "localconfig": BUILDER_CONFIG});
             self.salt(&minion, "state.sls", arguments, self.images.state_timeout.as_secs()).await?;
             fetched = self.inspect(&minion).await?.files;
         }
@@ -176,7 +173,13 @@ impl Baker<'_> {
 
     async fn inspect(&self, minion: &Reachable) -> Result<Inspection, Failure> {
         let master = minion.masters.each().into_iter().next().unwrap_or_default();
-        self.images.bus.call(&InspectBuilder { master, minion: minion.id.clone() }).await
+        let found = self.images.bus.call(&InspectBuilder { master, minion: minion.id.clone() }).await?;
+        if !found.pillar.is_empty() {
+            let keys = found.pillar.join(", ");
+            let message = format!("the builder's states see a pillar ({keys}), which must not be baked");
+            return Err(Failure::new(Code::BadConfig, message));
+        }
+        Ok(found)
     }
 
     /// It runs once for each bake. The first job that waits is shown the profile's states.
@@ -190,7 +193,7 @@ impl Baker<'_> {
         let shown_to = self.slot.waiting.first().filter(|_| function == "state.sls");
         let job = RunJob {
             kwargs: arguments.as_object().cloned().unwrap_or_default(),
-            once: Some(Digest::of(&("bake", &self.bake.id, function))),
+            once: Some(Digest::of(&("bake", &self.bake.id, function, &arguments["fun"]))),
             report_to: shown_to.map(|job| (job.clone(), self.bake.machine())),
             ..RunJob::on(vec![minion.id.clone()], function, seconds)
         };

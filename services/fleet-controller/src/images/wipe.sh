@@ -21,7 +21,7 @@ in_memory() {
 }
 
 rm -rf /var/cache/salt/minion/files /var/cache/salt/minion/extrn_files
-in_memory /etc/salt pki/minion minion minion_id grains minion.d/_schedule.conf 'minion.d/zz-natron-*'
+in_memory /etc/salt natron-builder pki/minion minion minion_id grains minion.d/_schedule.conf 'minion.d/zz-natron-*'
 in_memory /var/cache/salt minion
 in_memory /var/log/salt '*'
 # With no settings it would call whichever host is named `salt`. Enrolment enables it again.

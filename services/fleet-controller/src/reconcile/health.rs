@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use natron_schemas::{Code, Failure, MachineName, fleet::OnFailure};
+use natron_schemas::{Code, Failure, MachineName, event::Kind, fleet::OnFailure};
 
 use super::{
     pass::{Condition, Pass, pause_after},
@@ -59,6 +59,7 @@ impl Pass<'_> {
                     continue;
                 }
                 Outcome::Failed(why) => {
+                    self.fleet.tell_of_member(Kind::MemberFailed, &name, Some(&why), self.now);
                     if member.is_spot && why.code.is_lack_of_spot() {
                         spot_shortage = Some(why);
                     } else if why.is(Code::BalancerFailed) && is_rolling_out {
@@ -75,6 +76,7 @@ impl Pass<'_> {
                         self.back_off();
                     }
                     lost.push(name.clone());
+                    self.fleet.tell_of_member(Kind::MemberLost, &name, None, self.now);
                     State::Discarded(self.now)
                 }
                 Outcome::NotDrained(why) => {
@@ -82,6 +84,7 @@ impl Pass<'_> {
                     State::Healthy
                 }
                 Outcome::NotReplaced(old, why) => {
+                    self.fleet.tell_of_member(Kind::MemberFailed, &name, Some(&why), self.now);
                     if member.is_spot && why.code.is_lack_of_spot() {
                         spot_shortage = Some(why);
                     } else if why.is(Code::DrainFailed)
@@ -116,9 +119,22 @@ impl Pass<'_> {
             };
             match (&before, &member.state) {
                 (_, State::Discarded(_)) if machine.is_none() => continue,
-                (_, State::Healthy) if before.is_arriving() && !is_put_back => arrived.push(name.clone()),
+                (_, State::Healthy) if before.is_arriving() && !is_put_back => {
+                    arrived.push(name.clone());
+                    self.fleet.tell_of_member(Kind::MemberHealthy, &name, None, self.now);
+                }
+                (State::Unhealthy { .. }, State::Healthy) if !member.is_being_updated() => {
+                    self.fleet.tell_of_member(Kind::MemberHealthy, &name, None, self.now);
+                }
                 (State::Healthy, State::Unhealthy { why, .. }) if !member.is_being_updated() => {
-                    self.notes.push(format!("{name} is unhealthy: {why}"))
+                    self.notes.push(format!("{name} is unhealthy: {why}"));
+                    let why = Failure::new(Code::Unhealthy, why);
+                    self.fleet.tell_of_member(Kind::MemberUnhealthy, &name, Some(&why), self.now);
+                    if self.fleet.revision_of(&member).template.has_minions
+                        && machine.is_some_and(|it| it.is_silent())
+                    {
+                        self.fleet.tell_of_member(Kind::MinionSilent, &name, Some(&why), self.now);
+                    }
                 }
                 _ => {}
             }
@@ -262,6 +278,7 @@ impl Pass<'_> {
                 let why = why
                     .context(format!("revision {revision} failed, and is rolled back to {}", stable.number));
                 self.notes.push(why.message.clone());
+                self.fleet.tell(Kind::FleetRolledBack, Some(why.clone()), self.now);
                 let waiting = self.fleet.jobs.iter_mut().filter(|job| !job.has_ended);
                 waiting.for_each(|job| job.error = Some(why.clone()));
                 self.fleet.aim_at(stable, self.now);

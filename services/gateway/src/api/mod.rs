@@ -1,6 +1,7 @@
 //! The routes below `/v1`.
 
 pub mod events;
+pub mod hooks;
 mod openapi;
 mod queries;
 pub mod requests;
@@ -39,6 +40,7 @@ pub fn routes() -> Router<Arc<App>> {
     Router::new()
         .route("/requests/{kind}", post(requests::post))
         .route("/queries/{name}", post(queries::post))
+        .route("/hooks/{name}", post(hooks::post))
         .route("/jobs", get(jobs))
         .route("/jobs/{job}", get(job))
         .route("/jobs/{job}/events", get(events::get))
@@ -59,10 +61,14 @@ pub fn text_of(segment: Segment) -> Result<String, Failure> {
 
 /// Whatever its content type says. No body at all is `{}`.
 async fn read_json(body: Body) -> Result<Value, Failure> {
-    match read_body(body, MAX_BODY).await? {
-        body if body.is_empty() => Ok(serde_json::json!({})),
-        body if codec::is_json(&body) => codec::decode(&body),
-        body => serde_json::from_slice(&body)
+    parse_json(&read_body(body, MAX_BODY).await?)
+}
+
+fn parse_json(body: &[u8]) -> Result<Value, Failure> {
+    match body {
+        [] => Ok(serde_json::json!({})),
+        body if codec::is_json(body) => codec::decode(body),
+        body => serde_json::from_slice(body)
             .map_err(|error| bad_request(format!("the body is not JSON: {error}"))),
     }
 }

@@ -27,6 +27,7 @@ pub static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     description.add_requests();
     description.add_listings();
     description.add_queries();
+    description.add_hook();
     let error = description.schema::<ErrorBody>();
     let refusal = |(status, meaning): (&str, &str)| {
         (status.into(), json!({"description": meaning, "content": as_json(&error)}))
@@ -109,6 +110,18 @@ impl Description {
             "The data of each is an `Event`. Those named `note` and `lost` hold a `Failure`: why the job \
                                  waits, or why it cannot be followed."
                 .into();
+    }
+
+    fn add_hook(&mut self) {
+        let stored = as_json(&self.schema::<super::hooks::StoredHook>());
+        let hook =
+            self.add("post", "hooks/{name}", "Give the reactor's rules the event hook/NAME", "202", stored);
+        let name = json!({"type": "string", "pattern": "^[A-Za-z0-9._-]{1,64}$"});
+        hook["parameters"] = json!([{"name": "name", "in": "path", "required": true, "schema": name}]);
+        hook["requestBody"] = json!({"content": as_json(&json!({}))});
+        hook["description"] = "It takes a token with the right `hook`, or `X-Hub-Signature-256`. A repeated \
+            `Idempotency-Key` or `X-GitHub-Delivery` is the same event."
+            .into();
     }
 
     fn add_queries(&mut self) {

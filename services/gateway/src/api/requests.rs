@@ -122,7 +122,11 @@ pub async fn refusal_of(caller: &Caller, request: &Submission) -> Result<Option<
     let planned = async {
         loop {
             match follower.next().await? {
-                Step::Event { event, .. } if event.kind == Kind::Accepted => return Ok(None),
+                Step::Event { event, .. }
+                    if matches!(event.kind, Kind::Accepted | Kind::AwaitingApproval) =>
+                {
+                    return Ok(None);
+                }
                 Step::Event { event, .. } if event.kind == Kind::Finished => return Ok(event.error),
                 _ => {}
             }

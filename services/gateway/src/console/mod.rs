@@ -1,5 +1,6 @@
 //! The web console: pages rendered here, and a little script that keeps them up to date.
 
+mod approvals;
 mod changes;
 mod jobs;
 mod login;
@@ -34,6 +35,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/jobs", get(jobs::list))
         .route("/jobs/{job}", get(jobs::show))
         .route("/jobs/{job}/live", get(jobs::live))
+        .route("/jobs/{job}/approval", get(approvals::show).post(approvals::decide))
         .route("/fleets", get(overviews::fleets))
         .route("/fleets/{name}", get(overviews::fleet))
         .route("/rules", get(overviews::rules))

@@ -36,7 +36,9 @@ pub async fn rules(visitor: Visitor) -> Page {
         let firings =
             Firings { rule: visitor.query.optional("rule"), limit: Some(100), ..Firings::default() };
         let (rules, fired) = tokio::try_join!(visitor.caller.read(Rules {}), visitor.caller.read(firings))?;
-        Ok(json!({"rules": rules, "fired": fired}))
+        let pending =
+            natron_schemas::reactor::Pending { rule: visitor.query.optional("rule"), limit: Some(100) };
+        Ok(json!({"rules": rules, "fired": fired, "held": visitor.caller.read(pending).await?}))
     };
     visitor.show("rules", context).await
 }

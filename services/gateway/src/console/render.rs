@@ -15,7 +15,7 @@ macro_rules! templates {
 }
 
 const TEMPLATES: &[(&str, &str)] = &templates!(
-    "base" "parts" "error" "login" "machines" "machine" "jobs" "job" "job-summary" "job-row" "fleets" "fleet" "rules"
+    "base" "parts" "error" "login" "machines" "machine" "jobs" "job" "job-summary" "job-row" "approval" "changes" "fleets" "fleet" "rules"
     "history" "new" "plan"
 );
 

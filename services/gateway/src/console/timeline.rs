@@ -20,6 +20,7 @@ pub struct Timeline {
     outcomes: BTreeMap<MachineName, Kind>,
     total: Option<u32>,
     notes: Vec<String>,
+    awaits_approval: bool,
     end: Option<(u64, bool, Option<Failure>)>,
 }
 
@@ -56,6 +57,7 @@ struct State {
 #[derive(Serialize)]
 pub struct Summary<'a> {
     status: &'static str,
+    awaits_approval: bool,
     total: Option<u32>,
     done: usize,
     counts: String,
@@ -76,6 +78,15 @@ impl Timeline {
         let Some(name) = &event.machine else {
             match event.kind {
                 Kind::Accepted => self.total = event.total,
+                Kind::AwaitingApproval => {
+                    self.awaits_approval = true;
+                    self.note(event.message.clone()?);
+                }
+                Kind::Approved => {
+                    self.awaits_approval = false;
+                    self.note(format!("Approved by {}", event.actor.as_ref()?));
+                }
+                Kind::Rejected => {}
                 Kind::Finished => self.end = Some((at, event.ok == Some(true), event.error.clone())),
                 _ => self.note(event.message.clone().or_else(|| Some(event.error.clone()?.message))?),
             }
@@ -122,6 +133,7 @@ impl Timeline {
             self.total.filter(|_| is_cut).map_or(0, |total| (total as usize).saturating_sub(self.rows.len()));
         Summary {
             status,
+            awaits_approval: self.awaits_approval && self.end.is_none(),
             total: self.total,
             done: self.outcomes.len(),
             counts,
@@ -202,7 +214,14 @@ mod tests {
 
     #[test]
     fn steps_become_bars_and_states_become_rows_whatever_repeats() {
-        let state = Some(StateResult { number: 1, of: None, id: "motd".into(), sls: None, ok: true });
+        let state = Some(StateResult {
+            number: 1,
+            of: None,
+            id: "motd".into(),
+            sls: None,
+            ok: true,
+            milliseconds: 0,
+        });
         let mut timeline = Timeline::since(Time(1000));
         for event in [
             event("web1", Kind::Progress, Some("launching"), 10),

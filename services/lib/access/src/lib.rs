@@ -9,7 +9,7 @@ mod scope;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use natron_schemas::{
     Code, Failure,
@@ -19,6 +19,7 @@ use natron_schemas::{
 use serde_json::Value;
 
 use crate::rule::{Globs, Rule};
+
 pub use crate::{
     operation::{Holding, Operation},
     scope::Scope,
@@ -27,6 +28,15 @@ pub use crate::{
 /// With no rules at all, everyone may do everything.
 #[derive(Debug, Default)]
 pub struct Access(Option<Vec<Rule>>);
+
+/// Which of the rules with `approved_by` hold.
+#[derive(Debug, Clone, Copy)]
+pub enum Approval<'a> {
+    None,
+    /// All: what could be done if the right person said yes.
+    Assumed,
+    By(&'a Actor),
+}
 
 /// An `at_most` that a request is held to, and what the request adds to it.
 #[derive(Debug)]
@@ -65,18 +75,62 @@ impl Access {
 
     /// The actor with only the aliases that some rule goes by, since they must fit in a subject.
     pub fn trimmed(&self, mut actor: Actor) -> Actor {
-        actor.aliases.retain(|alias| self.0.iter().flatten().any(|rule| rule.knows(alias)));
+        let lists = || self.0.iter().flatten().flat_map(|rule| rule.approved_by.iter().chain([&rule.who]));
+        actor.aliases.retain(|alias| lists().any(|list| list.knows(alias)));
         actor
     }
 
     /// Whether the actor has the right for any machine at all.
     pub fn check_right(&self, actor: &Actor, right: Right) -> Result<(), Failure> {
-        self.check(actor, &[Operation::new(right)]).map(drop)
+        self.check(actor, &[Operation::new(right)], Approval::Assumed).map(drop)
+    }
+
+    /// Who can approve these operations, and how long they have. None if no rule of the actor has `approved_by`.
+    pub fn approvers(&self, actor: &Actor, operations: &[Operation]) -> Option<(String, Duration)> {
+        let mut rules = self.rules_of(actor)?;
+        rules.retain(|rule| rule.approved_by.is_some());
+        let is_needed = |rule: &&Rule| operations.iter().any(|operation| rule.objection(operation).is_none());
+        if rules.iter().any(is_needed) {
+            rules.retain(is_needed);
+        }
+        let lists = rules.iter().flat_map(|rule| &rule.approved_by).map(Globs::to_string);
+        let approvers = Vec::from_iter(lists.collect::<std::collections::BTreeSet<_>>()).join(", ");
+        Some((approvers, rules.iter().map(|rule| rule.approve_within).min()?))
+    }
+
+    /// Whether the approver's word is enough for all of the actor's operations.
+    pub fn check_approver(
+        &self,
+        actor: &Actor,
+        operations: &[Operation],
+        approver: &Actor,
+    ) -> Result<(), Failure> {
+        let refuse =
+            |why: String| Err(Failure::new(Code::Forbidden, format!("{approver} may not approve it: {why}")));
+        if approver.name == actor.name {
+            return refuse("nobody approves their own job".into());
+        }
+        if Actor::check_name(&approver.name).is_err() {
+            return refuse("only a person or a token can".into());
+        }
+        let rules = self.rules_of(actor).unwrap_or_default();
+        let is_listed = rules.iter().flat_map(|rule| &rule.approved_by).any(|list| list.name(approver));
+        match self.approvers(actor, operations) {
+            _ if is_listed && self.check(actor, operations, Approval::By(approver)).is_ok() => Ok(()),
+            Some((approvers, _)) => refuse(format!("it needs one of {approvers}")),
+            None => refuse(format!("no access rule of {actor} has `approved_by` any more")),
+        }
     }
 
     /// Refuses all the operations if one is not allowed. The limits that it returns are yet to be checked.
-    pub fn check(&self, actor: &Actor, operations: &[Operation]) -> Result<Vec<Limit<'_>>, Failure> {
-        let Some(rules) = self.rules_of(actor) else { return Ok(Vec::new()) };
+    pub fn check(
+        &self,
+        actor: &Actor,
+        operations: &[Operation],
+        approval: Approval,
+    ) -> Result<Vec<Limit<'_>>, Failure> {
+        let Some(mut rules) = self.rules_of(actor) else { return Ok(Vec::new()) };
+        rules.retain(|rule| rule.holds_with(approval));
         let mut limits = BTreeMap::new();
         let mut refusals = Vec::new();
         for operation in operations {
@@ -96,9 +150,8 @@ impl Access {
 
     /// None if no rule binds it. The reactor's rules are the operator's own, so they are bound only if named.
     fn rules_of(&self, actor: &Actor) -> Option<Vec<&Rule>> {
-        let names = || [&actor.name].into_iter().chain(&actor.aliases);
         let all = self.0.as_ref().filter(|_| !actor.is_controller())?;
-        let own: Vec<_> = all.iter().filter(|rule| names().any(|name| rule.knows(name))).collect();
+        let own: Vec<_> = all.iter().filter(|rule| rule.who.name(actor)).collect();
         Some(own).filter(|own| !(own.is_empty() && actor.is_rule()))
     }
 }

@@ -6,7 +6,7 @@ use natron_schemas::access::Right;
 use serde::{Deserialize, Serialize};
 
 /// What is None is not asked about.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Operation {
     pub right: Right,
     pub name: Option<String>,

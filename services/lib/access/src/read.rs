@@ -1,14 +1,18 @@
 //! Rules as people write them. Whatever is unclear is refused, since a slip must not widen a rule.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use glob::Pattern;
-use natron_schemas::access::Right;
+use natron_schemas::{Span, access::Right};
 use serde_json::Value;
 
 use crate::rule::{Globs, Rule};
 
-const KEYS: [&str; 7] = ["who", "may", "profiles", "names", "overrides", "actions", "at_most"];
+const KEYS: [&str; 9] =
+    ["who", "may", "profiles", "names", "overrides", "actions", "at_most", "approved_by", "approve_within"];
+const USUAL_WAIT: Duration = Duration::from_secs(24 * 3600);
+/// A waiting job's request is stored for a week.
+const LONGEST_WAIT: Duration = Duration::from_secs(6 * 24 * 3600);
 
 pub fn rules(written: &Value) -> Result<Vec<Rule>, String> {
     let list = written.as_array().ok_or(match written {
@@ -38,9 +42,17 @@ fn rule(written: &Value, number: usize) -> Result<Rule, String> {
         overrides: globs("overrides")?,
         actions: globs("actions")?,
         at_most: fields.get("at_most").map(count).transpose()?,
+        approved_by: globs("approved_by")?,
+        approve_within: fields.get("approve_within").map_or(Ok(USUAL_WAIT), wait)?,
     };
-    // With either of these, its holder could reach past the limits.
-    let is_too_wide = |right: &Right| rule.is_limited() && matches!(right, Right::Admin | Right::Cancel);
+    if rule.approved_by.as_ref().map_or(fields.contains_key("approve_within"), |who| who.0.is_empty()) {
+        return Err("`approved_by` should name someone".into());
+    }
+    // With any of these, its holder could reach past the limits, or act with no job to approve.
+    let is_too_wide = |right: &Right| {
+        (rule.is_limited() || rule.approved_by.is_some())
+            && matches!(right, Right::Admin | Right::Cancel | Right::Hook)
+    };
     let mut rights = BTreeSet::new();
     for word in may.iter().flat_map(|words| words.split([',', ' '])).filter(|word| !word.is_empty()) {
         match word.parse() {
@@ -48,7 +60,9 @@ fn rule(written: &Value, number: usize) -> Result<Rule, String> {
                 rights.extend(Right::ALL.iter().filter(|it| !is_too_wide(it)))
             }
             Ok(right) if is_too_wide(&right) => {
-                return Err(format!("`{right}` cannot be limited; give it a rule of its own"));
+                return Err(format!(
+                    "`{right}` cannot be limited or wait for approval; give it a rule of its own"
+                ));
             }
             right => drop(rights.insert(right.map_err(|why| format!("{why}, and all"))?)),
         }
@@ -88,4 +102,10 @@ fn globs(key: &str, words: &[String]) -> Result<Globs, String> {
 fn count(value: &Value) -> Result<usize, String> {
     let text = value.as_str().map_or_else(|| value.to_string(), String::from);
     text.trim().parse().map_err(|_| "`at_most` should be a number of machines".into())
+}
+
+fn wait(value: &Value) -> Result<Duration, String> {
+    let wait = value.as_str().and_then(|text| Span::parse(text).ok());
+    let wait = wait.filter(|wait| !wait.is_zero() && *wait <= LONGEST_WAIT);
+    wait.ok_or_else(|| "`approve_within` is written like 30m or 4h, and is at most 6d".into())
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt};
 use glob::Pattern;
 use natron_schemas::access::{Actor, Right};
 
-use crate::{Holding, Operation};
+use crate::{Approval, Holding, Operation};
 
 /// These change neither what a machine costs, nor what it runs, nor what it can reach in the cloud.
 const USUAL_OVERRIDES: [&str; 5] = ["deploy", "grains", "keep_tmp", "on_failure", "requires"];
@@ -24,6 +24,9 @@ pub struct Rule {
     pub overrides: Option<Globs>,
     pub actions: Option<Globs>,
     pub at_most: Option<usize>,
+    /// It holds only for a job that one of these has approved.
+    pub approved_by: Option<Globs>,
+    pub approve_within: std::time::Duration,
 }
 
 #[derive(Debug, Clone)]
@@ -32,6 +35,18 @@ pub struct Globs(pub Vec<Pattern>);
 impl Globs {
     fn has(&self, text: &str) -> bool {
         self.0.iter().any(|glob| glob.matches(text))
+    }
+    /// A wildcard stands for people alone: a group, a rule or `anonymous` must be asked for.
+    pub fn knows(&self, name: &str) -> bool {
+        let kind = |text: &str| text.split_once(':').map(|(kind, _)| kind.to_owned());
+        self.0.iter().any(|glob| match name {
+            Actor::ANONYMOUS => glob.as_str() == name,
+            _ => glob.matches(name) && kind(glob.as_str()) == kind(name),
+        })
+    }
+
+    pub fn name(&self, actor: &Actor) -> bool {
+        [&actor.name].into_iter().chain(&actor.aliases).any(|name| self.knows(name))
     }
 }
 
@@ -42,17 +57,16 @@ impl fmt::Display for Globs {
 }
 
 impl Rule {
-    /// A wildcard stands for people alone: a group, a rule or `anonymous` must be asked for.
-    pub fn knows(&self, name: &str) -> bool {
-        let kind = |text: &str| text.split_once(':').map(|(kind, _)| kind.to_owned());
-        self.who.0.iter().any(|glob| match name {
-            Actor::ANONYMOUS => glob.as_str() == name,
-            _ => glob.matches(name) && kind(glob.as_str()) == kind(name),
+    pub fn holds_with(&self, approval: Approval) -> bool {
+        self.approved_by.as_ref().is_none_or(|approvers| match approval {
+            Approval::None => false,
+            Approval::Assumed => true,
+            Approval::By(approver) => approvers.name(approver),
         })
     }
 
     pub fn allows_everything(&self) -> bool {
-        !self.is_limited() && self.may.len() == Right::ALL.len()
+        self.approved_by.is_none() && !self.is_limited() && self.may.len() == Right::ALL.len()
     }
 
     pub fn is_limited(&self) -> bool {

@@ -21,7 +21,11 @@ fn create(name: &str, profile: &str, overrides: &[&str]) -> Operation {
 }
 
 fn refusal(who: &str, operation: Operation) -> String {
-    team().check(&Actor::named(who), &[operation]).err().map(|failure| failure.message).unwrap_or_default()
+    team()
+        .check(&Actor::named(who), &[operation], Approval::None)
+        .err()
+        .map(|failure| failure.message)
+        .unwrap_or_default()
 }
 
 #[test]
@@ -65,7 +69,7 @@ fn at_most_counts_what_its_rule_covers_once() {
     let ci = Actor::named("ci");
     let fits = |wanted: &[Operation], held: &[Operation]| {
         let held: Vec<_> = held.iter().filter_map(Operation::holding).collect();
-        access.check(&ci, wanted).unwrap().iter().all(|limit| limit.check(&ci, &held).is_ok())
+        access.check(&ci, wanted, Approval::None).unwrap().iter().all(|limit| limit.check(&ci, &held).is_ok())
     };
     let dev = |number: u8| create(&format!("dev-{number}"), "dev-small", &[]);
     let fleet = |count| Operation { fleet: Some("f".into()), count, ..dev(0) };

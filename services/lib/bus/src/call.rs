@@ -11,8 +11,13 @@ use backon::Retryable;
 use futures::StreamExt;
 use natron_schemas::{Call, Code, Failure, MasterName, calls::Service, codec, query::Reply};
 use tokio::time::Instant;
+use tracing::Instrument;
 
-use crate::{Bus, pauses, trace, unavailable};
+use crate::{
+    Bus, pauses,
+    trace::{self, Tags},
+    unavailable,
+};
 
 pub const FRAMES: &str = "Natron-Frames";
 /// On a frame: how many bytes come before it. Absent on a sign of life.
@@ -44,8 +49,10 @@ impl Bus {
             .when(|cause| {
                 cause != REFUSED && first_failure.get_or_insert_with(Instant::now).elapsed() < patience
             });
-        let reply =
-            reply.await.map_err(|cause| unavailable(format!("reach {}", responder(question)), cause))?;
+        let span = trace::client(self.service, &subject);
+        let reply = reply.instrument(span.clone()).await;
+        let reply = reply.map_err(|cause| unavailable(format!("reach {}", responder(question)), cause));
+        let reply = reply.inspect_err(|failure| span.fail(failure))?;
         match codec::decode(&reply).map_err(|failure| failure.context(format!("the reply on {subject}")))? {
             Reply::Ok(reply) => Ok(reply),
             Reply::Error(failure) => Err(failure),

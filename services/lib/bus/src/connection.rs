@@ -86,6 +86,8 @@ pub struct Bus {
     pub(crate) keyring: Arc<Keyring>,
     /// Whose subjects this handle speaks on, if it is a worker's.
     pub(crate) worker: Option<Worker>,
+    /// As its spans name it.
+    pub(crate) service: &'static str,
     pub(crate) actor: Arc<Actor>,
     /// The subjects on which the server has just refused to let us publish.
     pub(crate) refusals: broadcast::Sender<String>,
@@ -136,6 +138,7 @@ impl Bus {
             client,
             keyring: Arc::default(),
             worker: None,
+            service: "cli",
             actor: Arc::default(),
             refusals,
             store_to_sync,
@@ -143,8 +146,12 @@ impl Bus {
     }
 
     /// The same connection, speaking on this service's own subjects.
-    pub fn speaking_as(self, service: &str) -> Self {
-        Self { worker: Worker::named(service), ..self }
+    pub fn speaking_as(self, service: &'static str) -> Self {
+        Self { worker: Worker::named(service), service, ..self }
+    }
+
+    pub fn service(&self) -> &'static str {
+        self.service
     }
 
     /// The same connection, sending requests under this name. It is for the server's permissions to hold a user to its own.

@@ -8,6 +8,7 @@ mod bucket;
 pub mod call;
 pub mod compression;
 mod connection;
+pub mod discovery;
 mod format;
 mod machines;
 pub mod masters;

@@ -13,11 +13,13 @@ use async_nats::{
 use backon::Retryable;
 use natron_schemas::{
     Code, Failure, JobId, MachineName, Stored, codec,
-    event::Event,
+    event::{Attributes, Event},
     internal::fact::{Answer, Fact, MachineFact},
     request::Submission,
     subject,
 };
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use tracing::Instrument;
 
 use crate::{Bus, pauses, server, trace, unavailable};
 
@@ -30,21 +32,22 @@ const SAME_KEY_IN_FLIGHT: ErrorCode = ErrorCode(10164);
 impl Bus {
     /// Returns once the stream has the message.
     pub async fn publish<T: Stored>(&self, message: &T) -> Result<(), Failure> {
-        self.publish_as_self(message.subject(), message.id(), codec::encode(message)).await
+        self.publish_as_self(message.id(), message).await
     }
 
     /// As [`Bus::publish`], dropping repeats by this id.
     pub async fn publish_once<T: Stored>(&self, id: String, message: &T) -> Result<(), Failure> {
-        self.publish_as_self(message.subject(), Some(id), codec::encode(message)).await
+        self.publish_as_self(Some(id), message).await
     }
 
     /// A worker's facts go on its own subjects. An answer that is too large fails its step, which else would wait.
-    async fn publish_as_self(
-        &self,
-        subject: String,
-        id: Option<String>,
-        body: Vec<u8>,
-    ) -> Result<(), Failure> {
+    async fn publish_as_self<T: Stored>(&self, id: Option<String>, message: &T) -> Result<(), Failure> {
+        let subject = message.subject();
+        let body = codec::encode(message);
+        if let Some(attributes) = message.attributes() {
+            let id = id.unwrap_or_else(crate::unique_id);
+            return self.store_message(&subject, cloud_event_headers(&id, attributes), id, body).await;
+        }
         let Some(worker) = self.worker.filter(|_| subject.starts_with(subject::FACT)) else {
             return self.publish_bytes(subject, id, body).await;
         };
@@ -88,19 +91,34 @@ impl Bus {
         id: Option<String>,
         body: Vec<u8>,
     ) -> Result<(), Failure> {
+        let id = id.unwrap_or_else(crate::unique_id);
+        // Only work has a span for its sending. Events and logs are many, and nobody waits for them.
+        let is_work =
+            [subject::REQUEST, subject::COMMAND, subject::FACT].iter().any(|it| subject.starts_with(it));
+        let span = if is_work { trace::producer(self.service, &subject) } else { tracing::Span::current() };
+        let headers = span.in_scope(trace::headers);
+        self.store_message(&subject, headers, id, body).instrument(span).await
+    }
+
+    async fn store_message(
+        &self,
+        subject: &str,
+        mut headers: HeaderMap,
+        id: String,
+        body: Vec<u8>,
+    ) -> Result<(), Failure> {
         use PublishErrorKind::{MaxPayloadExceeded, Other};
         // Enough to see a cluster through the election of a new leader.
         const RETRIES: usize = 5;
-        let mut headers = trace::headers();
-        headers.insert(async_nats::header::NATS_MESSAGE_ID, id.unwrap_or_else(crate::unique_id));
+        headers.insert(async_nats::header::NATS_MESSAGE_ID, id);
         let body = bytes::Bytes::from(body);
-        let sent = (|| self.send(subject.clone(), headers.clone(), body.clone()))
+        let sent = (|| self.send(subject.into(), headers.clone(), body.clone()))
             .retry(pauses(Duration::from_millis(200), Duration::from_secs(3)).take(RETRIES))
             .when(|error| {
                 !matches!(error.kind(), MaxPayloadExceeded | Other)
                     || code_of(error) == Some(SAME_ID_IN_FLIGHT)
             });
-        sent.await.map(drop).map_err(|error| not_stored(&subject, error))
+        sent.await.map(drop).map_err(|error| not_stored(subject, error))
     }
 
     /// The sequence number that the stream gave the message.
@@ -175,4 +193,22 @@ fn short_answer(fact: &[u8], too_large: &Failure) -> Option<Fact> {
         _ => too_large.clone(),
     };
     Some(Fact::answer(step_id, Answer::Failed(failure)))
+}
+
+/// The binary mode of CloudEvents' binding for NATS, which leaves the body as it is.
+fn cloud_event_headers(id: &str, Attributes { kind, source, subject, time }: Attributes) -> HeaderMap {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
+    let mut headers = trace::headers();
+    let required = [
+        ("ce-specversion", "1.0".into()),
+        ("ce-id", id.into()),
+        ("ce-type", kind),
+        ("ce-source", source),
+        ("ce-time", time.to_string()),
+        ("ce-datacontenttype", "application/msgpack".into()),
+    ];
+    for (name, value) in required.into_iter().chain(subject.map(|subject| ("ce-subject", subject))) {
+        headers.insert(name, utf8_percent_encode(&value, ESCAPED).to_string());
+    }
+    headers
 }

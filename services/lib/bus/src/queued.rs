@@ -21,16 +21,28 @@ impl Bus {
                 sequence: message.sequence,
                 stored: std::time::SystemTime::from(message.time).into(),
                 hint: None,
+                trace: None,
             })),
             Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
             Err(error) => Err(unavailable(format!("read {}", stream.name()), error)),
         }
     }
 
+    /// How many messages a stream holds on each subject that matches.
+    pub async fn count_by_subject(
+        &self,
+        stream: Stream,
+        filter: &str,
+    ) -> Result<Vec<(String, usize)>, Failure> {
+        let failed = |error: &dyn std::fmt::Display| unavailable(format!("read {}", stream.name()), error);
+        let handle = self.handle(stream).await?;
+        let subjects = handle.info_with_subjects(filter).await.map_err(|error| failed(&error))?;
+        subjects.try_collect().await.map_err(|error| failed(&error))
+    }
+
     /// The subjects that have commands waiting, if that can be told.
     pub async fn subjects_with_work(&self, filter: &str) -> Option<Vec<String>> {
-        let commands = self.jetstream.get_stream(Stream::Commands.name()).await.ok()?;
-        let subjects = commands.info_with_subjects(filter).await.ok()?;
-        subjects.map_ok(|(subject, _count)| subject).try_collect().await.ok()
+        let counts = self.count_by_subject(Stream::Commands, filter).await.ok()?;
+        Some(counts.into_iter().map(|(subject, _)| subject).collect())
     }
 }

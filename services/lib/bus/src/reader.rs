@@ -8,7 +8,7 @@ use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pu
 use futures::StreamExt;
 use natron_schemas::{Failure, Message, Time, codec};
 
-use crate::{Bus, Stream, backoff, origin, unavailable};
+use crate::{Bus, Stream, backoff, origin, trace::Parent, unavailable};
 
 pub const PULL_EXPIRES: Duration = Duration::from_secs(3);
 pub(crate) const HINT: &str = "Natron-Hint";
@@ -33,6 +33,7 @@ pub struct Item {
     pub stored: Time,
     /// What its writer said of it to those who read [`Reader::without_bodies`].
     pub hint: Option<String>,
+    pub trace: Option<Parent>,
 }
 
 impl Item {
@@ -205,6 +206,7 @@ impl Session {
             subject: message.subject.to_string(),
             body: message.payload.clone(),
             sequence: info.stream_sequence,
+            trace: Parent::of_message(message.headers.as_ref()),
             hint: message.headers.as_ref().and_then(|headers| headers.get(HINT)).map(ToString::to_string),
             stored: std::time::SystemTime::from(info.published).into(),
         }))

@@ -30,6 +30,7 @@ pub enum Stream {
     Events,
     Logs,
     Salt,
+    Hooks,
     DeadLetters,
     History,
     /// What lies under a bucket.
@@ -54,7 +55,7 @@ pub enum Bucket {
     Pace,
     /// Which further Salt tags the bridge relays.
     Relay,
-    /// The reactor's limits and history. Entries last a week.
+    /// The reactor's limits, counts, timers and history. Entries last a week.
     Reactor,
     /// The fleet-controller's records.
     Fleets,
@@ -117,21 +118,22 @@ impl Bucket {
 }
 
 impl Stream {
-    pub const PLAIN: [Self; 8] = [
+    pub const PLAIN: [Self; 9] = [
         Self::Requests,
         Self::Commands,
         Self::Facts,
         Self::Events,
         Self::Logs,
         Self::Salt,
+        Self::Hooks,
         Self::DeadLetters,
         Self::History,
     ];
 
     /// In the order in which work flows.
     pub const WORK_QUEUES: [Self; 3] = [Self::Requests, Self::Commands, Self::Facts];
-    pub const WITH_DURABLE_CONSUMERS: [Self; 5] =
-        [Self::Requests, Self::Commands, Self::Facts, Self::Events, Self::Salt];
+    pub const WITH_DURABLE_CONSUMERS: [Self; 6] =
+        [Self::Requests, Self::Commands, Self::Facts, Self::Events, Self::Salt, Self::Hooks];
 
     /// With those under the buckets.
     pub fn all() -> impl Iterator<Item = Self> {
@@ -175,6 +177,7 @@ impl Stream {
             Self::Events => history("EVENTS", subject::EVENT, WEEK, 256),
             Self::Logs => history("LOGS", subject::LOG, WEEK, 128),
             Self::Salt => history("SALT", subject::SALT, DAY, 128),
+            Self::Hooks => Config { duplicate_window: DAY, ..history("HOOKS", subject::HOOK, DAY, 32) },
             Self::DeadLetters => history("DEAD_LETTERS", subject::DEAD_LETTER, 30 * DAY, 32),
             Self::History => history("HISTORY", subject::HISTORY, 365 * DAY, 256),
             // Spelled out, because the client's `create_key_value` fails on nats-server 2.9.

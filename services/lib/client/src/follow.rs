@@ -113,6 +113,7 @@ async fn look_after_silence(bus: &Bus, job: &JobId, seen: Seen) -> Finding {
                 ..Event::new(job, Kind::Finished, time)
             }))
         }
+        Ok(Some(JobView { awaits_approval: Some(_), .. })) => Finding::UnderWay,
         Ok(None) if seen == Seen::Accepted => Finding::Lost,
         // A request stays in its queue until its job has been planned.
         Ok(None | Some(JobView { total: 0, .. }))

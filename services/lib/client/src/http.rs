@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use eventsource_stream::Eventsource;
 use futures::{StreamExt, stream::BoxStream};
-use natron_bus::XKey;
+use natron_bus::{XKey, trace::Parent};
 use natron_schemas::{Call, Code, Failure, JobId, Message, Secret, codec, request::Submission};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 
@@ -105,8 +105,8 @@ impl Gateway {
         loop {
             tries += 1;
             let mut request = self.http.request(method.clone(), url.clone()).bearer_auth(self.token.expose());
-            if let Some(traceparent) = natron_bus::trace::current() {
-                request = request.header("traceparent", traceparent);
+            for (name, value) in Parent::current().iter().flat_map(Parent::headers) {
+                request = request.header(name, value);
             }
             let (refusal, is_passing) = match fill(request).send().await {
                 Ok(response) if response.status().is_success() => return Ok(response),

@@ -7,13 +7,17 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use natron_bus::{Bus, backoff, lock};
+use natron_bus::{
+    Bus, backoff, lock,
+    trace::{self, SpanKind, Tags},
+};
 use natron_runtime::metrics;
 use natron_schemas::{
     Audience, Code, Failure, Placement, Site, Time,
     internal::broker::{CloudCredentials, Want},
 };
 use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 
 use crate::{
     class::Class,
@@ -116,11 +120,14 @@ impl<C: Clone> Connector<C> {
     /// Records how long one exchange with the cloud takes, and how it ends.
     pub async fn measure<T>(
         &self,
+        placement: &Placement,
         action: &str,
         exchange: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let sent = Instant::now();
-        let outcome = exchange.await;
+        let span = self.span(placement, action);
+        let outcome = exchange.instrument(span.clone()).await.inspect_err(|failure| span.fail(failure));
+        let action = action.rsplit(':').next().unwrap_or(action);
         let ending = match outcome.as_ref().map_err(self.cloud.classify) {
             Ok(_) => "ok",
             Err(Class::Throttled) => "throttled",
@@ -129,6 +136,29 @@ impl<C: Clone> Connector<C> {
         let driver = self.cloud.driver.to_string();
         metrics::CLOUD_CALL_SECONDS.record([&driver, action, ending], sent.elapsed().as_secs_f64());
         outcome
+    }
+
+    /// An action is `METHOD PATH`, or one of AWS's as a policy names it.
+    fn span(&self, placement: &Placement, action: &str) -> tracing::Span {
+        let client = |name: &str| trace::span(self.bus.service(), SpanKind::Client, name);
+        let span = if let Some((method, path)) = action.split_once(' ') {
+            let span = client(action);
+            span.tag("http.request.method", method);
+            span.tag("url.template", path);
+            span.tag("cloud.provider", placement.driver);
+            span
+        } else {
+            let (service, method) = action.split_once(':').unwrap_or(("ec2", action));
+            let span = client(&format!("{service}.{method}"));
+            span.tag("rpc.system", "aws-api");
+            span.tag("rpc.service", service);
+            span.tag("rpc.method", method);
+            span.tag("cloud.provider", "aws");
+            span
+        };
+        span.tag("cloud.region", &placement.region);
+        span.tag("cloud.account.id", &placement.account);
+        span
     }
 
     /// One task at a time asks the broker about a site, and the others share its answer.

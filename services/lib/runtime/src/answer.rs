@@ -8,18 +8,22 @@ use natron_bus::{
     Bucket, Bus,
     call::{FRAMES, LENGTH, OFFSET},
     reseal::Judge,
-    trace, unavailable,
+    trace::{self, Tags},
+    unavailable,
 };
 use natron_schemas::{
-    Call, Code, Failure, MasterName,
+    Call, Code, Failure, MasterName, Time,
     access::Actor,
     codec,
-    internal::broker::{ResealRecords, Resealed},
+    internal::{
+        broker::{ResealRecords, Resealed},
+        firing::ServingSince,
+    },
     query::Reply,
 };
 use tracing::Instrument;
 
-use crate::{Context, permissions};
+use crate::{Context, discovery::Endpoint, permissions};
 
 const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
 
@@ -77,6 +81,12 @@ impl Context {
         self.listen(format!("{subject}.>"), handle).await
     }
 
+    /// For a service whose events a rule can wait for.
+    pub async fn answer_serving_since(&self) -> Result<(), Failure> {
+        let since = Time::now();
+        self.answer(move |_: ServingSince| std::future::ready(Ok(since))).await
+    }
+
     /// For a service that stores sealed values in these buckets.
     pub async fn answer_reseal(&self, buckets: &'static [(Bucket, Judge)]) -> Result<(), Failure> {
         let bus = self.bus.clone();
@@ -106,10 +116,12 @@ impl Context {
         let mut questions = subscribed.map_err(|error| unavailable(format!("listen on {subject}"), error))?;
         let context = self.clone();
         let handle = Arc::new(handle);
+        let endpoint = self.endpoints.add(&subject, self.service);
         let listen = async move {
             while let Some(question) = questions.next().await {
-                let span = trace::span(context.service, &question.subject, question.headers.as_ref());
-                let reply = reply_to(context.bus.clone(), question, handle.clone()).instrument(span);
+                let span = trace::server(context.service, &question);
+                let reply = reply_to(context.bus.clone(), question, endpoint.clone(), handle.clone())
+                    .instrument(span);
                 context.tasks.spawn(context.abandon.clone().run_until_cancelled_owned(reply));
             }
         };
@@ -118,8 +130,12 @@ impl Context {
     }
 }
 
-async fn reply_to<Q, F>(bus: Bus, question: async_nats::Message, handle: Arc<impl Fn(&str, Q) -> F>)
-where
+async fn reply_to<Q, F>(
+    bus: Bus,
+    question: async_nats::Message,
+    endpoint: Endpoint,
+    handle: Arc<impl Fn(&str, Q) -> F>,
+) where
     Q: Call,
     F: Future<Output = Result<Q::Reply, Failure>>,
 {
@@ -135,10 +151,15 @@ where
             let _ = bus.core().publish(to.clone(), bytes::Bytes::new()).await;
         }
     };
+    let began = std::time::Instant::now();
     let outcome = tokio::select! {
         outcome = async { handle(&question.subject, codec::decode(body)?).await } => outcome,
         never = signs_of_life, if framed => never,
     };
+    endpoint.count(began.elapsed(), outcome.as_ref().err());
+    if let Err(failure) = &outcome {
+        tracing::Span::current().fail(failure);
+    }
     let encode = |reply: Reply<Q::Reply>| {
         if codec::is_json(body) {
             serde_json::to_vec(&reply).unwrap_or_default()

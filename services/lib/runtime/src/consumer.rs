@@ -7,13 +7,16 @@ use async_nats::jetstream::{
     consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull},
 };
 use futures::{FutureExt, StreamExt};
+use natron_bus::{
+    PULL_EXPIRES, Stream, backoff, origin, shortened,
+    trace::{self, Tags},
+    unavailable,
+};
 use natron_schemas::{Bytes, Code, Failure, Message, Time, codec, event::DeadLetter, subject};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use natron_bus::{PULL_EXPIRES, Stream, backoff, origin, shortened, trace, unavailable};
-
-use crate::{Context, metrics};
+use crate::{Context, discovery::Endpoint, metrics};
 
 /// How long a dead replica's work waits before another takes it.
 const ACK_WAIT: Duration = Duration::from_secs(8);
@@ -109,7 +112,8 @@ impl Context {
     {
         let handle: Handler = Arc::new(move |delivery| handle(delivery).boxed());
         let slots = Arc::new(Semaphore::new(queue.concurrency));
-        self.spawn(Arc::new(Worker { context: self.clone(), queue, handle, slots }).run());
+        let endpoint = self.endpoints.add(&queue.filter, &queue.name);
+        self.spawn(Arc::new(Worker { context: self.clone(), queue, handle, slots, endpoint }).run());
     }
 }
 
@@ -124,6 +128,7 @@ struct Worker {
     queue: Queue,
     handle: Handler,
     slots: Arc<Semaphore>,
+    endpoint: Endpoint,
 }
 
 impl Worker {
@@ -177,7 +182,7 @@ impl Worker {
             let message = message.map_err(|error| failed(&error))?;
             let worker = self.clone();
             let slot = self.slots.clone().acquire_owned().await;
-            let span = trace::span(self.context.service, &message.subject, message.headers.as_ref());
+            let span = trace::consumer(self.context.service, &self.queue.name, &message);
             let work = async move {
                 worker.process(message).await;
                 drop(slot);
@@ -210,6 +215,7 @@ impl Worker {
                 let _ = message.ack_with(AckKind::Progress).await;
             }
         };
+        let began = std::time::Instant::now();
         let outcome = tokio::select! {
             outcome = AssertUnwindSafe(async { (self.handle)(delivery).await }).catch_unwind() => outcome,
             () = self.context.abandon.cancelled() => Ok(Err(HandlerError::Later(Duration::ZERO))),
@@ -223,12 +229,14 @@ impl Worker {
                 HandlerError::Permanent(failure)
             })
         });
-        let ending = match &outcome {
-            Ok(()) => "done",
-            Err(HandlerError::Later(_)) => "later",
-            Err(HandlerError::Retry(_)) => "retry",
-            Err(HandlerError::Permanent(_)) => "dead",
+        let (ending, failure) = match &outcome {
+            Ok(()) => ("done", None),
+            Err(HandlerError::Later(_)) => ("later", None),
+            Err(HandlerError::Retry(failure)) => ("retry", Some(failure)),
+            Err(HandlerError::Permanent(failure)) => ("dead", Some(failure)),
         };
+        self.endpoint.count(began.elapsed(), failure);
+        failure.inspect(|failure| tracing::Span::current().fail(failure));
         metrics::MESSAGES.add([self.context.service, ending], 1);
         let retry = |failure: Failure| {
             tracing::warn!(queue = self.queue.name, tries, "will try again: {failure}");

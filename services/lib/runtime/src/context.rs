@@ -2,10 +2,11 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use natron_bus::{Bus, ReadSettings, Settings};
 use natron_schemas::{Code, Failure};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use natron_bus::{Bus, ReadSettings, Settings};
+use crate::discovery::Endpoints;
 
 /// Under Kubernetes' default grace period of 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
@@ -69,6 +70,7 @@ pub struct Context {
     /// Cancelled when draining has taken too long.
     pub(crate) abandon: CancellationToken,
     pub(crate) tasks: TaskTracker,
+    pub(crate) endpoints: Endpoints,
 }
 
 impl std::ops::Deref for Context {
@@ -90,6 +92,7 @@ impl Context {
             serving,
             abandon,
             tasks: TaskTracker::new(),
+            endpoints: Endpoints::default(),
         }
     }
 
@@ -110,6 +113,7 @@ impl Context {
 
     /// Reports the service as ready. On shutdown, lets work in hand end, and gives back what does not end in time.
     pub async fn serve_until_stopped(&self) -> anyhow::Result<()> {
+        self.answer_discovery().await?;
         self.serving.cancel();
         self.shutdown.cancelled().await;
         self.tasks.close();

@@ -13,6 +13,7 @@
 mod answer;
 mod consumer;
 mod context;
+mod discovery;
 pub mod health;
 mod lease;
 mod machines;

@@ -15,6 +15,7 @@ use natron_schemas::{
     Driver,
     access::Actor,
     calls::{self, Route, Service},
+    event::Kind,
     internal::{Worker, fleets},
     subject::{self, COMMAND, DEAD_LETTER, EVENT, FACT, LOG, REQUEST, SALT, overlap},
 };
@@ -85,11 +86,12 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
             .writes([Pace])
             .leases(&[&cloud])
     };
-    let histories = [Stream::Events, Stream::Logs, Stream::Salt, Stream::DeadLetters];
+    let histories = [Stream::Events, Stream::Logs, Stream::Salt, Stream::Hooks, Stream::DeadLetters];
     let reader = Role { name: "reader".into(), is_client: true, ..Role::default() }
         .calls(Service::Reader, clouds)
         // Unless an account imports this, the server answers all its JetStream requests with "not enabled".
         .publishes(["$JS.API.INFO"])
+        .publishes([below(natron_bus::discovery::PREFIX)])
         .publishes(
             histories
                 .iter()
@@ -98,7 +100,7 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
         )
         .reads(histories)
         .gets([Machines])
-        .listens([below(EVENT), below(LOG), below(SALT), RULE_OUTPUT.into()]);
+        .listens([below(EVENT), below(LOG), below(SALT), below(subject::HOOK), RULE_OUTPUT.into()]);
     let before_executors = [
         service(Service::Resolver)
             .reads([Templates, Machines].map(Stream::Of))
@@ -108,7 +110,7 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
         service(Service::Coordinator)
             .consumes(Stream::Requests, "coordinator", below(REQUEST))
             .consumes(Stream::Facts, "coordinator", below(FACT))
-            .publishes([below(COMMAND), below(FACT), below(EVENT), below(subject::HISTORY)])
+            .publishes([below(REQUEST), below(COMMAND), below(FACT), below(EVENT), below(subject::HISTORY)])
             .publishes(Stream::WORK_QUEUES.map(Stream::name).iter().flat_map(|stream| {
                 [format!("$JS.API.STREAM.MSG.GET.{stream}"), format!("$JS.API.STREAM.MSG.DELETE.{stream}")]
             }))
@@ -116,9 +118,9 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
                 [format!("$JS.API.CONSUMER.LIST.{stream}"), format!("$JS.API.CONSUMER.DELETE.{stream}.*")]
             }))
             .publishes(each_stream("CREATE").chain(each_stream("UPDATE")))
-            .writes([Jobs, Machines, Launches, Access, Store, Fleets])
+            .writes([Jobs, Machines, Launches, Access, Store, Fleets, Blobs])
             .reads([Jobs, Machines, Launches, Access, Fleets].map(Stream::Of))
-            .reads([Stream::History])
+            .reads([Stream::History, Stream::Events])
             .leases(&["session"]),
         worker(Service::Inventory, Worker::Inventory)
             .consumes_partitions(subject::INVENTORY_QUEUE)
@@ -152,14 +154,17 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
             .consumes_commands("reactor")
             .consumes(Stream::Events, "reactor-events", below(EVENT))
             .consumes(Stream::Salt, "reactor-salt", below(SALT))
+            .consumes(Stream::Hooks, "reactor-hooks", below(subject::HOOK))
             .publishes([below(REQUEST), subject::queue("reactor"), RULE_OUTPUT.into()])
-            .reads([Stream::Events, Stream::Salt, Stream::Of(Reactor)])
-            .writes([Reactor, Relay]),
+            .reads([Stream::Events, Stream::Salt, Stream::Hooks, Stream::Of(Reactor)])
+            .writes([Reactor, Relay])
+            .leases(&["reactor"]),
         worker(Service::FleetController, Worker::FleetController)
             .consumes_commands(fleets::QUEUE)
             .consumes_commands(fleets::MEMBER_QUEUE)
             .publishes([below(REQUEST)])
             .publishes(events(&["progress", "interrupting"]))
+            .publishes(events(&Kind::of_fleets().map(Kind::name).collect::<Vec<_>>()))
             .gets([Machines])
             .reads([
                 Stream::Events,
@@ -171,7 +176,7 @@ fn roles(clouds: &[Driver], people: &[String]) -> Vec<Role> {
             .writes([Fleets, Images])
             .leases(&["fleet", "groups", "image", "notice"]),
         service(Service::Gateway)
-            .publishes([below(REQUEST)])
+            .publishes([below(REQUEST), below(subject::HOOK)])
             .reads([Stream::Events, Stream::Logs])
             .gets([Machines]),
     ];
@@ -206,7 +211,8 @@ fn names_of(services: &[Service], clouds: &[Driver]) -> Vec<String> {
 
 impl Role {
     fn service(service: Service, name: &str, clouds: &[Driver]) -> Self {
-        let mut role = Self { name: name.into(), ..Self::default() };
+        let mut role =
+            Self { name: name.into(), answers: crate::discovery::subjects(name).into(), ..Self::default() };
         for route in calls::ALL.iter().filter(|route| route.responders.contains(&service)) {
             role.answers
                 .extend(names_of(route.callers, clouds).iter().map(|caller| route.between(caller, name)));

@@ -42,12 +42,14 @@ impl Drop for Telemetry {
 
 /// Call it before any async runtime starts: the exporter has a blocking HTTP client of its own.
 pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> {
+    let [traces, metrics] = ["TRACES", "METRICS"].map(is_exported);
     let mut provider = SdkTracerProvider::builder();
-    if is_exported("TRACES") {
+    if traces == Ok(true) {
         let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
         provider = provider.with_batch_exporter(ByService(exporter.into()));
     }
     let provider = provider.build();
+    opentelemetry::global::set_tracer_provider(provider.clone());
     let spans = tracing_opentelemetry::layer()
         .with_tracer(provider.tracer("natron"))
         .with_location(false)
@@ -77,14 +79,39 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
         }
     };
     tracing_subscriber::registry().with(spans).with(logs).try_init()?;
-    Ok(Telemetry(provider, is_exported("METRICS").then(export_metrics).transpose()?))
+    [&traces, &metrics]
+        .into_iter()
+        .filter_map(|it| it.as_ref().err())
+        .for_each(|why| tracing::warn!("{why}"));
+    Ok(Telemetry(provider, (metrics == Ok(true)).then(export_metrics).transpose()?))
 }
 
-fn is_exported(signal: &str) -> bool {
-    let value = |name: String| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let endpoint = value(format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT"))
-        .or(value("OTEL_EXPORTER_OTLP_ENDPOINT".into()));
-    endpoint.is_some() && value(format!("OTEL_{signal}_EXPORTER")).is_none_or(|exporter| exporter != "none")
+/// By OpenTelemetry's standard variables. The error is why it is not, although they ask for it.
+fn is_exported(signal: &str) -> Result<bool, String> {
+    let value =
+        |name: &str| Some(std::env::var(name).ok()?.trim().to_lowercase()).filter(|value| !value.is_empty());
+    let option = |name: &str| {
+        value(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}")).or(value(&format!("OTEL_EXPORTER_OTLP_{name}")))
+    };
+    let exporter = value(&format!("OTEL_{signal}_EXPORTER"));
+    let is_disabled = value("OTEL_SDK_DISABLED").is_some_and(|word| word == "true");
+    if is_disabled || exporter.as_ref().map_or(option("ENDPOINT").is_none(), |exporter| exporter == "none") {
+        return Ok(false);
+    }
+    for (what, chosen, known) in [
+        ("exporter", exporter, &["otlp"][..]),
+        ("protocol", option("PROTOCOL"), &["http/protobuf", "http/json"]),
+        ("compression", option("COMPRESSION"), &["gzip", "none"]),
+    ] {
+        if let Some(chosen) = chosen.filter(|chosen| !known.contains(&chosen.as_str())) {
+            let signal = signal.to_lowercase();
+            return Err(format!(
+                "no {signal} are sent: Natron has no {what} `{chosen}`; use {}",
+                known.join(" or ")
+            ));
+        }
+    }
+    Ok(true)
 }
 
 fn export_metrics() -> anyhow::Result<SdkMeterProvider> {
@@ -121,7 +148,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat
         let mut own = String::new();
         context.format_fields(Writer::new(&mut own), event)?;
         add(&own);
-        line.shift_remove("otel.name");
+        line.retain(|key, _| !key.starts_with("otel."));
         writeln!(writer, "{}", Value::Object(line))
     }
 }
@@ -148,11 +175,7 @@ impl SpanExporter for ByService {
     }
 }
 
-/// From the span's own field or, for a span within a service, from the crate that opened it.
 fn service_of(span: &SpanData) -> String {
-    let attribute =
-        |key| span.attributes.iter().find(|pair| pair.key.as_str() == key).map(|pair| pair.value.to_string());
-    let from_crate =
-        || Some(attribute("target")?.split("::").next()?.strip_prefix("natron_")?.replace('_', "-"));
-    attribute("service").or_else(from_crate).unwrap_or_else(|| "cli".into())
+    let service = span.attributes.iter().find(|pair| pair.key.as_str() == "service");
+    service.map_or_else(|| "cli".into(), |pair| pair.value.to_string())
 }

@@ -61,6 +61,9 @@ impl CanI {
             output => output.print(&verdict)?,
         }
         verdict.reason.iter().for_each(|reason| eprintln!("natron: {}", crate::progress::printable(reason)));
+        if verdict.needs_approval {
+            eprintln!("note: the job would wait for approval");
+        }
         Ok(verdict.allowed)
     }
 

@@ -1,11 +1,14 @@
 //! `natron doctor`: proof that each part works, from the running services themselves. It changes no machine.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, future::join_all, stream};
-use natron_bus::{Bus, Stream, server::ServerVersion};
+use natron_bus::{Bus, Stream, discovery::Replica, server::ServerVersion};
 use natron_schemas::{
-    Call, Code, Failure, JobId, MasterName,
+    Code, Failure, JobId, MasterName,
     internal::{
         bridge::DescribeMaster,
         broker::{CheckRotation, Rotation},
@@ -13,7 +16,7 @@ use natron_schemas::{
         groups::{Check, CheckGroups},
         resolve::{ListMasters, Sites},
     },
-    query::{Config, Jobs, Machines, Plan, SealingKey},
+    query::{Config, Plan},
     request::{Provision, Submission},
 };
 use serde::Serialize;
@@ -112,17 +115,32 @@ async fn examine(bus: &Bus, has_groups: bool, is_named: bool) -> anyhow::Result<
     Ok(findings)
 }
 
-async fn services(bus: &Bus) -> [Finding; 4] {
-    async fn answers(bus: &Bus, service: &str, question: impl Call) -> Finding {
-        Finding::new(service, bus.call_within(&question, TIMEOUT).await.map(|_| "answers".into()))
+/// Others may be left out of an installation. Those that its files need have checks of their own.
+const NEEDED: [&str; 4] = ["config-resolver", "credential-broker", "coordinator", "inventory"];
+
+async fn services(bus: &Bus) -> Vec<Finding> {
+    let deadline = tokio::time::Instant::now() + TIMEOUT;
+    let mut versions = BTreeMap::<_, Vec<_>>::from(NEEDED.map(|service| (service.to_owned(), Vec::new())));
+    while versions.values().any(Vec::is_empty) && tokio::time::Instant::now() < deadline {
+        versions.values_mut().for_each(Vec::clear);
+        for Replica { name, version } in bus.running_services().await.unwrap_or_default() {
+            if let Some(service) = name.strip_prefix("natron-") {
+                versions.entry(service.to_owned()).or_default().push(version);
+            }
+        }
     }
-    tokio::join!(
-        answers(bus, "config-resolver", Config {}),
-        answers(bus, "credential-broker", SealingKey {}),
-        answers(bus, "coordinator", Jobs { limit: Some(1), ..Jobs::default() }),
-        answers(bus, "inventory", Machines { records_only: true, limit: Some(1), ..Machines::default() }),
-    )
-    .into()
+    let all: BTreeSet<_> = versions.values().flatten().collect();
+    let finding = |(service, own): (&String, &Vec<String>)| {
+        let own_versions = Vec::from_iter(BTreeSet::from_iter(own.iter().map(String::as_str))).join(" and ");
+        let outcome = match own.len() {
+            0 => Err("no replica is running".to_owned()),
+            _ if all.len() > 1 => Err(format!("version {own_versions}; all services must have one version")),
+            1 => Ok(format!("1 replica, version {own_versions}")),
+            count => Ok(format!("{count} replicas, version {own_versions}")),
+        };
+        Finding::new(service, outcome)
+    };
+    versions.iter().map(finding).collect()
 }
 
 async fn sealing_keys(bus: &Bus) -> Finding {

@@ -25,8 +25,8 @@ use crate::{
 pub async fn list(setup: &Setup, job: Option<JobId>) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
     let list = JobList { jobs: client.jobs(job.clone()).await? };
-    if let Some(job) = job.filter(|_| list.jobs.is_empty()) {
-        return Err(unknown(&job));
+    if let Some(job) = job.as_ref().filter(|_| list.jobs.is_empty()) {
+        return Err(unknown(job));
     }
     let row = |job: &JobView| {
         let actor = &job.actor;
@@ -34,6 +34,7 @@ pub async fn list(setup: &Setup, job: Option<JobId>) -> anyhow::Result<bool> {
             Some(true) => "ok",
             Some(false) => "failed",
             None if job.error.as_ref().is_some_and(|error| error.is(Code::DamagedRecord)) => "unknown",
+            None if job.awaits_approval.is_some() => "awaiting-approval",
             None => "running",
         };
         let took = job.finished.map(|finished| format!("{:.1}s", finished.since(job.created).as_secs_f64()));
@@ -54,6 +55,9 @@ pub async fn list(setup: &Setup, job: Option<JobId>) -> anyhow::Result<bool> {
     // Scripts count on the other columns, so the actor and the target are for a terminal and for JSON.
     let headings = ["JOB", "KIND", "STATUS", "STARTED", "TOOK", "MACHINES", "ACTOR", "TARGET", "OUTCOME"];
     setup.output().print_with_table(&list, headings, list.jobs.iter().map(row))?;
+    if let Some(trace) = job.and(list.jobs.first()).and_then(|job| job.trace.as_ref()) {
+        eprintln!("Trace: {trace}");
+    }
     Ok(true)
 }
 

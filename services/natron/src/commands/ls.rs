@@ -65,7 +65,7 @@ pub struct Ls {
     /// Only in this region, even if no profile names it
     #[arg(short = 'L', long, value_name = "REGION")]
     location: Option<String>,
-    /// Include instances that have ended but are still listed
+    /// Include instances that have ended but are still listed, and look for a name's namesakes everywhere
     #[arg(short, long)]
     all: bool,
     /// Ask no cloud: show Natron's own records as they stand
@@ -135,6 +135,7 @@ impl Ls {
             location: self.location.clone(),
             terminated: self.all,
             records_only: self.records,
+            where_recorded: !self.all && self.provider.is_none() && self.location.is_none(),
             details,
             ..Machines::default()
         };

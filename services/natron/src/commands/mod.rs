@@ -2,6 +2,7 @@
 
 pub mod amend;
 pub mod apply;
+pub mod approval;
 pub mod backup;
 pub mod can_i;
 pub mod check;

@@ -53,7 +53,7 @@ pub async fn run(
         // A job that is refused, or has a protected machine in it, does nothing.
         if plan.has_work() && !plan.is_held_up() && plan.refusal.is_none() {
             plan.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-            eprint!("{}", output::table(HEADINGS, plan.changes.iter().map(row)));
+            eprint!("{}", table(&plan));
             ask()?;
         }
         request.confirmed_mut().into_iter().for_each(|confirmed| *confirmed = Some(plan.digest.clone()));
@@ -105,6 +105,10 @@ fn note_refusal(change: &mut Change) {
     if let Some(Value::String(reason)) = refusal {
         change.error = Some(Failure::new(Code::Unsupported, reason));
     }
+}
+
+pub fn table(plan: &PlanPage) -> String {
+    output::table(HEADINGS, plan.changes.iter().map(row))
 }
 
 pub fn ask() -> anyhow::Result<()> {

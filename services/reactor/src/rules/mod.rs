@@ -5,9 +5,11 @@ mod comparison;
 mod condition;
 mod number;
 mod rule;
+mod tags;
 mod template;
 #[cfg(test)]
 mod tests;
+mod wait;
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +22,10 @@ use std::{
 use natron_salt_config::{Node, Problem, file, yaml};
 
 pub use self::number::parse_duration;
-pub(crate) use self::rule::{Reaction, Rule};
+pub(crate) use self::{
+    rule::{Reaction, Rule},
+    wait::{Unless, Wait},
+};
 use crate::Trigger;
 
 const FOLDER: &str = "natron.reactor.d";
@@ -107,6 +112,11 @@ impl Rules {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Rule> {
         self.all.values().map(|(_, rule)| &**rule)
+    }
+
+    /// Those with `after` or `unless`.
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = (&Rule, &Wait)> {
+        self.iter().filter_map(|rule| Some((rule, rule.wait.as_ref()?)))
     }
 
     pub(crate) fn matching(&self, trigger: &Trigger) -> impl Iterator<Item = &Rule> {

@@ -2,21 +2,20 @@
 
 use std::time::Duration;
 
-use glob::Pattern;
 use natron_salt_config::{Node, Origin, Problem};
-use natron_schemas::{Code, Digest, Failure, Time, reactor::RuleView, subject};
+use natron_schemas::{Code, Digest, Failure, Time, cron::Schedule, reactor::RuleView, subject};
 
 use super::{
     Fields,
     action_template::ActionTemplate,
     condition::Condition,
     number::{count, duration, parse_duration},
-    template::{Guard, Scope, Template},
+    tags::{self, Tags},
+    template::{Scope, Template},
+    wait::{self, Wait},
 };
-use crate::{Trigger, action::Actions, gate::Gate, trigger::OWN_TAGS};
+use crate::{Trigger, action::Actions, gate::Gate, memory::Sighting, trigger::Source};
 
-const OWN_KINDS: &str = "accepted progress state ready exists destroyed acted adopted failed finished refused \
-                         vanished interrupting interrupted orphan";
 const MAX_AGE: Duration = Duration::from_secs(3600);
 const MAX_HOPS: u32 = 8;
 /// A limit's passes are one value in the bucket.
@@ -27,7 +26,9 @@ pub struct Rule {
     pub origin: Origin,
     pub max_age: Duration,
     pub max_hops: u32,
-    on: Vec<Pattern>,
+    pub schedule: Option<Schedule>,
+    pub wait: Option<Wait>,
+    on: Tags,
     when: Option<Condition>,
     limit: Option<(usize, Duration)>,
     debounce: Option<(Option<Template>, Duration)>,
@@ -42,16 +43,27 @@ pub struct Reaction {
 
 impl Rule {
     pub fn parse(name: &str, node: &Node) -> Result<Self, Problem> {
-        let fields =
-            Fields::new(node, "a rule", &["on", "when", "limit", "debounce", "max_age", "max_hops", "do"])?;
+        let fields = Fields::new(
+            node,
+            "a rule",
+            &["on", "when", "after", "unless", "limit", "debounce", "max_age", "max_hops", "do"],
+        )?;
         let some_of = |key| match fields.require(key)? {
             list if list.items().is_empty() => Err(Problem::at(&list.origin, format!("`{key}` is empty"))),
             list => Ok(list.items().iter()),
         };
+        let on = fields.require("on")?;
+        let schedule = on.as_map().map(|_| tags::schedule(on)).transpose()?;
+        let wait = Wait::parse(&fields)?;
+        if schedule.is_some() && wait.is_some() {
+            return Err(Problem::at(&on.origin, "a rule with `cron` cannot have `after` or `unless`"));
+        }
         Ok(Self {
             name: name.to_owned(),
             origin: node.key_origin().clone(),
-            on: some_of("on")?.map(pattern).collect::<Result<_, _>>()?,
+            on: if schedule.is_some() { Tags::default() } else { Tags::parse(on)? },
+            schedule,
+            wait,
             when: fields.get("when").map(Condition::compile).transpose()?,
             limit: fields.get("limit").map(limit).transpose()?,
             debounce: fields.get("debounce").map(debounce).transpose()?,
@@ -65,18 +77,46 @@ impl Rule {
         RuleView {
             name: self.name.clone(),
             origin: self.origin.to_string(),
-            on: self.on.iter().map(Pattern::to_string).collect(),
+            on: self
+                .on
+                .globs()
+                .map(String::from)
+                .chain(self.schedule.iter().map(|it| format!("cron {it}")))
+                .collect(),
+            waits: self.wait.as_ref().map(Wait::in_words),
+            next: self.schedule.as_ref().and_then(|schedule| schedule.next_after(Time::now())),
+            skipped: None,
             actions: self.templates.iter().map(|template| template.kind.into()).collect(),
         }
     }
 
+    /// Under another, it is a new rule, for which earlier events and times do not count.
+    pub fn identity(&self) -> String {
+        self.schedule
+            .as_ref()
+            .map_or_else(|| self.name.clone(), |schedule| format!("{} at {schedule}", self.name))
+    }
+
+    fn tags(&self) -> impl Iterator<Item = &Tags> {
+        self.wait.iter().flat_map(|wait| &wait.unless).map(|unless| &unless.on).chain([&self.on])
+    }
+
+    /// By its `on`, or by that of its `unless`.
     pub fn matches(&self, trigger: &Trigger) -> bool {
-        let mut globs = self.on.iter().filter(|glob| glob.as_str().starts_with(OWN_TAGS) == trigger.own);
-        globs.any(|glob| glob.matches(&trigger.tag))
+        self.tags().any(|tags| tags.matches(trigger))
     }
 
     pub fn salt_tags(&self) -> impl Iterator<Item = &str> {
-        self.on.iter().map(Pattern::as_str).filter(|glob| !glob.starts_with(OWN_TAGS))
+        self.tags().flat_map(Tags::globs).filter(|glob| Source::of_tag(glob) == Source::Salt)
+    }
+
+    /// What an event means to a rule that waits. None if it means nothing.
+    pub fn sight(&self, wait: &Wait, trigger: &Trigger) -> Result<Option<Sighting>, Failure> {
+        let scope = Scope::new(&self.name, trigger);
+        let counts =
+            self.on.matches(trigger) && self.when.as_ref().map_or(Ok(true), |when| when.holds(&scope))?;
+        let calls_off = wait.is_called_off_by(&scope)?;
+        (counts || calls_off).then(|| Ok(Sighting { key: wait.key(&scope)?, counts, calls_off })).transpose()
     }
 
     pub fn runs_salt_function(&self, function: &str) -> bool {
@@ -121,20 +161,6 @@ impl Rule {
     }
 }
 
-fn pattern(node: &Node) -> Result<Pattern, Problem> {
-    let wrong = |why: &str| Problem::at(&node.origin, format!("`on` should be a glob over tags: {why}"));
-    let text = node.text().ok_or_else(|| wrong("this is no text"))?;
-    // As in Salt, `*` crosses slashes, so `**` means nothing more.
-    let pattern = Pattern::new(&text.replace("**", "*")).map_err(|error| wrong(error.msg))?;
-    if text.starts_with(OWN_TAGS)
-        && !OWN_KINDS.split(' ').any(|kind| pattern.matches(&format!("{OWN_TAGS}{kind}")))
-    {
-        let problem = Problem::at(&node.origin, format!("Natron has no event `{text}`"));
-        return Err(problem.help(format!("its kinds are {}", OWN_KINDS.replace(' ', ", "))));
-    }
-    Ok(pattern)
-}
-
 fn limit(node: &Node) -> Result<(usize, Duration), Problem> {
     let text = node.text().unwrap_or_default();
     let parsed = text.split_once(" per ").and_then(|(most, window)| {
@@ -150,10 +176,5 @@ fn debounce(node: &Node) -> Result<(Option<Template>, Duration), Problem> {
         return Ok((None, duration(node)?));
     }
     let fields = Fields::new(node, "`debounce`", &["key", "for"])?;
-    let key = fields.get("key").map(|key| Template::compile(key, Guard::Free)).transpose()?;
-    if let Some(key) = fields.get("key").filter(|_| key.as_ref().is_some_and(Template::is_literal)) {
-        let problem = Problem::at(&key.origin, "this key is the same for every event");
-        return Err(problem.help("write it as a template, such as \"{{ sender }}\""));
-    }
-    Ok((key, duration(fields.require("for")?)?))
+    Ok((fields.get("key").map(wait::key).transpose()?, duration(fields.require("for")?)?))
 }

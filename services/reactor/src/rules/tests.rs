@@ -21,7 +21,10 @@ fn render(action: &str, value: impl Into<Value>) -> Result<Value, Failure> {
 }
 
 fn verdicts(dry_run: &mut DryRun, trigger: &Trigger) -> String {
-    let words = dry_run.play(trigger).into_iter().map(|(_, verdict)| match verdict {
+    let words = dry_run.play(trigger).into_iter().map(|outcome| match outcome.verdict {
+        Verdict::Counts { count, .. } => format!("counts {count}"),
+        Verdict::Waits { .. } => "waits".into(),
+        Verdict::CallsOff { .. } => "calls off".into(),
         Verdict::Fires { .. } => "fires".into(),
         Verdict::Skipped => "skipped".into(),
         Verdict::Dropped { error } | Verdict::Fails { error } => error.code.to_string(),
@@ -158,7 +161,9 @@ fn a_broken_edit_leaves_the_last_good_rule_and_a_removal_does_not() {
 fn a_minion_cannot_pose_as_natron() {
     let rules = Rules::default().reloaded(&files("r: {on: natron/*, do: {destroy: {names: w}}}"));
     let own = Trigger::imagined("natron/vanished".into(), json!({}), None);
-    assert!(rules.listen_for(&own) && !rules.listen_for(&Trigger { own: false, ..own }));
+    assert!(
+        rules.listen_for(&own) && !rules.listen_for(&Trigger { source: crate::trigger::Source::Salt, ..own })
+    );
 }
 
 #[test]
@@ -180,4 +185,60 @@ fn when_debounce_and_limit_apply_in_that_order() {
     assert_eq!(at(11, json!("c")), "fires", "what the limit stopped does not count as a repeat");
     assert_eq!(at(60, json!("a")), "debounce");
     assert_eq!(at(61, json!("a")), "fires");
+}
+
+/// The verdicts on each event, which is `SECOND TAG SENDER`.
+fn play(rule: &str, events: &[&str]) -> Vec<String> {
+    let rules = Rules::default().reloaded(&files(&format!("r: {{{rule}, do: {{publish: {{subject: s}}}}}}")));
+    assert!(rules.problems.is_empty(), "{:?}", rules.problems);
+    let mut dry_run = DryRun::new(&rules);
+    let verdict = |line: &&str| {
+        let [second, tag, sender] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let time = Time(1_800_000_000_000 + second.parse::<u64>().unwrap() * 1000);
+        verdicts(
+            &mut dry_run,
+            &Trigger { time, ..Trigger::imagined(tag.into(), json!({}), Some(sender.into())) },
+        )
+    };
+    events.iter().map(verdict).collect()
+}
+
+#[test]
+fn after_counts_each_key_in_a_sliding_window_and_starts_again_when_it_has_fired() {
+    let rule = "on: t, after: {count: 3, within: 10s, key: '{{ sender }}'}";
+    let verdicts = play(rule, &["0 t a", "1 t b", "5 t a", "10 t a", "11 t a", "12 t a"]);
+    assert_eq!(verdicts, ["counts 1", "counts 1", "counts 2", "counts 2", "fires", "counts 1"]);
+}
+
+#[test]
+fn unless_fires_for_a_silent_key_alone_and_a_heartbeat_starts_the_time_anew() {
+    let rule = "on: down, unless: {on: up, within: 10s, key: '{{ sender }}'}";
+    let verdicts = play(rule, &["0 down a", "0 down b", "9 up a", "9 down b", "10 other a", "99 up b"]);
+    assert_eq!(verdicts, ["waits", "waits", "calls off", "waits", "fires", ""]);
+    let verdicts =
+        play("on: beat, unless: {on: beat, within: 10s}", &["0 beat a", "9 beat b", "18 x a", "19 x a"]);
+    assert_eq!(verdicts, ["waits", "waits", "", "fires"]);
+}
+
+#[test]
+fn a_rule_keeps_the_keys_that_it_has_when_it_is_flooded() {
+    let flood = Vec::from_iter((0..40_000).chain([0]).map(|number| format!("0 t k{number}")));
+    let flood = Vec::from_iter(flood.iter().map(String::as_str));
+    let verdicts = play("on: t, after: {count: 2, within: 10s, key: '{{ sender }}'}", &flood);
+    let kept = verdicts.iter().take_while(|verdict| *verdict == "counts 1").count();
+    assert!(kept > 25_000 && verdicts[39_999] == "memory_full" && verdicts[40_000] == "fires", "{kept}");
+    assert_eq!(
+        play("on: t, after: {count: 2, within: 1s, key: '{{ sender * 300 }}'}", &["0 t a"]),
+        ["bad_event"]
+    );
+}
+
+#[test]
+fn a_minion_cannot_pass_for_a_hook() {
+    let rules = Rules::default().reloaded(&files("r: {on: hook/*, do: {publish: {subject: s}}}"));
+    let posted = Trigger::imagined("hook/deploy".into(), json!({}), None);
+    assert!(
+        rules.listen_for(&posted)
+            && !rules.listen_for(&Trigger { source: crate::trigger::Source::Salt, ..posted })
+    );
 }

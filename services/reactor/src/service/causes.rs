@@ -9,7 +9,7 @@ use natron_schemas::{Failure, JobId, MachineName, Time, reactor::Firing, subject
 use serde::{Deserialize, Serialize};
 
 use super::Reactor;
-use crate::Trigger;
+use crate::{Trigger, trigger::Source};
 
 const JOB_PREFIX: &str = "reactor-";
 /// A machine that starts or vanishes later than this does so for reasons of its own.
@@ -32,7 +32,10 @@ pub fn job_id(firing: &Firing, index: usize) -> Result<JobId, Failure> {
 impl Reactor {
     pub(super) async fn hops(&self, trigger: &Trigger) -> Result<u32, HandlerError> {
         let Trigger { tag, data, .. } = trigger;
-        if trigger.own {
+        if matches!(trigger.source, Source::Hook | Source::Clock) {
+            return Ok(0);
+        }
+        if trigger.source == Source::Natron {
             return match (data["job"].as_str().unwrap_or_default(), data["machine"].as_str()) {
                 (job, Some(machine)) if job == JobId::system().as_str() => {
                     self.machine_hops(machine, trigger).await

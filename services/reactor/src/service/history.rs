@@ -5,10 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use natron_bus::{Bucket, Start, Stream, Written};
 use natron_schemas::{
     Code, Failure, Time,
-    reactor::{Firing, FiringPage, FiringStatus, Firings, Replay},
+    reactor::{Firing, FiringPage, FiringStatus, Firings, Pending, PendingPage, Replay},
 };
 
-use super::{Reactor, firing_key, intake::reports};
+use super::{
+    Reactor, firing_key,
+    intake::reports,
+    keeper::{PARTS_FILTER, Part},
+};
 use crate::Trigger;
 
 const PAGE: u32 = 50;
@@ -44,6 +48,26 @@ impl Reactor {
         })
     }
 
+    /// As they were last saved, which is at most a second ago.
+    pub(super) async fn pending(self: Arc<Self>, query: Pending) -> Result<PendingPage, Failure> {
+        let in_force = self.in_force();
+        let mut by_part = BTreeMap::new();
+        let mut reader = self.store::<Part>().reader(PARTS_FILTER);
+        while let Some(item) = reader.next_stored().await? {
+            if let Ok(Part { rule, memory, .. }) = item.decode()
+                && query.rule.as_ref().is_none_or(|asked| *asked == rule)
+                && let Some(wait) = in_force.rules.get(&rule).and_then(|rule| rule.wait.as_ref())
+            {
+                by_part.insert(item.subject, memory.pending(&rule, wait, Time::now()));
+            }
+        }
+        let mut pending: Vec<_> = by_part.into_values().flatten().collect();
+        let total = pending.len() as u64;
+        pending.sort_by_key(|one| one.until);
+        pending.truncate(query.limit.unwrap_or(PAGE) as usize);
+        Ok(PendingPage { pending, total })
+    }
+
     pub(super) async fn replay(self: Arc<Self>, replay: Replay) -> Result<(), Failure> {
         let key = firing_key(&replay.id);
         loop {
@@ -66,7 +90,7 @@ impl Reactor {
             |why: &str| Failure::new(Code::BadRequest, format!("cannot replay {}: {why}", firing.id));
         let data = firing.data.clone().ok_or_else(|| match firing.status {
             FiringStatus::Done => refuse("it has succeeded"),
-            _ => refuse("its event was too large to keep"),
+            _ => refuse("its event was not kept"),
         })?;
         let in_force = self.in_force();
         let rule = in_force.rules.get(&firing.rule).ok_or_else(|| refuse("its rule no longer exists"))?;

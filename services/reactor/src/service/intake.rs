@@ -7,14 +7,18 @@ use std::{
 };
 
 use futures::future::join_all;
-use natron_bus::{Stream, Written};
+use natron_bus::{
+    Stream, Written,
+    trace::{self, SpanKind, Tags},
+};
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
     Code, Failure, Sealed, Time,
     internal::firing::RunFiring,
-    reactor::{ActionReport, Firing, FiringStatus},
+    reactor::{ActionReport, Firing, FiringStatus, Skipped},
 };
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
 use super::{Reactor, firing_key, runner::note};
 use crate::{
@@ -22,6 +26,7 @@ use crate::{
     action::{Action, Actions},
     gate::{Gate, Passes},
     rules::{Reaction, Rule},
+    trigger::Source,
 };
 
 const WAIT_FOR_A_TURN: Duration = Duration::from_millis(200);
@@ -33,21 +38,69 @@ impl Reactor {
         event: Delivery<bytes::Bytes>,
     ) -> Result<(), HandlerError> {
         let trigger = Trigger::decode(stream, &event.body, event.stored).map_err(HandlerError::Permanent)?;
-        // The Salt stream drops copies itself. Natron's events can repeat at any time.
-        let may_be_known = event.tries > 1 || trigger.own;
+        // The Salt stream drops copies itself. Other events can repeat at any time.
+        let may_be_known = event.tries > 1 || trigger.source != Source::Salt;
         let in_force = self.in_force();
         let mut firings = Vec::new();
-        for rule in in_force.rules.iter().filter(|rule| rule.matches(&trigger)) {
-            if in_force.since.get(&rule.name).is_some_and(|since| trigger.time >= *since) {
-                firings.push(self.fire(rule, &trigger, may_be_known));
-            }
+        for rule in
+            in_force.rules.iter().filter(|rule| rule.wait.is_none() && in_force.applies(rule, &trigger))
+        {
+            let span = trace::span("reactor", SpanKind::Internal, &format!("rule {}", rule.name));
+            firings.push(self.fire(rule, &trigger, may_be_known).instrument(span));
         }
         join_all(firings).await.into_iter().collect()
     }
 
+    /// For an event that no stream delivers again. It is for the caller to try again.
+    pub(super) async fn fire_held(&self, rule: &Rule, trigger: &Trigger) -> Result<(), Failure> {
+        let span = trace::span_in(
+            "reactor",
+            SpanKind::Internal,
+            &format!("rule {}", rule.name),
+            trigger.trace.as_ref(),
+        );
+        self.fire(rule, trigger, true).instrument(span).await.or_else(|error| match error {
+            HandlerError::Retry(failure) => Err(failure),
+            HandlerError::Later(_) => Err(Failure::new(Code::Unavailable, "its cause is not known yet")),
+            HandlerError::Permanent(failure) => {
+                tracing::error!(rule = rule.name, "a firing is lost: {failure}");
+                Ok(())
+            }
+        })
+    }
+
+    /// Of an event that a rule could not count or wait for.
+    pub(super) async fn record_refusal(
+        &self,
+        rule: String,
+        trigger: Trigger,
+        why: Failure,
+    ) -> Result<(), Failure> {
+        let mut firing = new_firing(&rule, &trigger);
+        let status = if why.is(Code::MemoryFull) { FiringStatus::Dropped } else { FiringStatus::Failed };
+        // A replay would act at once, without the wait.
+        (firing.status, firing.error, firing.data) = (status, Some(why.clone()), None);
+        if let Written::At(_) = self.firings().update(&firing_key(&firing.id), &firing, 0).await? {
+            tracing::warn!(rule, firing = firing.id, "{why}");
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_skipped(&self, rule: &Rule, trigger: &Trigger) {
+        let mut skipped = natron_bus::lock(&self.skipped);
+        let count = skipped.get(&rule.name).map_or(1, |before| before.count + 1);
+        skipped.insert(rule.name.clone(), Skipped { tag: trigger.tag.clone(), time: trigger.time, count });
+    }
+
     async fn fire(&self, rule: &Rule, trigger: &Trigger, may_be_known: bool) -> Result<(), HandlerError> {
-        let Some(reaction) = rule.react(trigger, Time::now()).transpose() else { return Ok(()) };
-        let mut firing = new_firing(rule, trigger);
+        let Some(reaction) = rule.react(trigger, Time::now()).transpose() else {
+            self.note_skipped(rule, trigger);
+            return Ok(());
+        };
+        let mut firing = new_firing(&rule.name, trigger);
+        let span = tracing::Span::current();
+        span.tag("natron.firing", &firing.id);
+        span.tag("natron.tag", &trigger.tag);
         if may_be_known && let Some(known) = self.firings().get(&firing_key(&firing.id)).await?.value {
             return Ok(self.dispatch(&known).await?);
         }
@@ -198,10 +251,10 @@ impl Reactor {
     }
 }
 
-fn new_firing(rule: &Rule, trigger: &Trigger) -> Firing {
+fn new_firing(rule: &str, trigger: &Trigger) -> Firing {
     Firing {
-        id: trigger.firing_id(&rule.name),
-        rule: rule.name.clone(),
+        id: trigger.firing_id(rule),
+        rule: rule.into(),
         tag: trigger.tag.clone(),
         sender: trigger.sender.clone(),
         time: trigger.time,
@@ -225,6 +278,7 @@ pub(super) fn reports(plan: &Actions) -> Vec<ActionReport> {
 pub(super) fn end(firing: &mut Firing, status: FiringStatus, error: Option<Failure>) {
     if let Some(error) = error.as_ref().filter(|_| status == FiringStatus::Failed) {
         tracing::warn!(rule = firing.rule, firing = firing.id, "{error}");
+        tracing::Span::current().fail(error);
     }
     firing.data.take_if(|_| status == FiringStatus::Done);
     (firing.status, firing.error, firing.plan) = (status, error, None);

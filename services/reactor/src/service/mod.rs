@@ -1,27 +1,34 @@
 //! The running service.
 
 mod causes;
+mod clock;
 mod effects;
+mod feed;
+mod hearing;
 mod history;
 mod intake;
+mod keeper;
 mod reload;
 mod runner;
 mod webhook;
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+};
 
 use natron_bus::{Bucket, Store, lock, reseal::Need};
 use natron_runtime::{Context, Delivery, Queue};
 use natron_schemas::{
     Message, codec,
     internal::firing::{self, RunFiring},
-    reactor::{self, Firing, Firings, Replay},
+    reactor::{self, Firing, Firings, Pending, Replay, RuleView, Skipped},
     subject,
 };
 use tokio::sync::Semaphore;
 
 use self::reload::{InForce, Reloader};
-use crate::{rules::Rule, trigger::SOURCES};
+use crate::{rules::Rule, trigger::STREAMS};
 
 const EVENTS_AT_ONCE: usize = 256;
 /// Most of them only wait for a job to end.
@@ -35,20 +42,22 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         gatekeepers: Default::default(),
         first_tries,
         http: Default::default(),
+        skipped: Default::default(),
     });
     let mut reloader = Reloader::new(reactor.clone());
     reloader.refresh().await?;
     context.spawn(reloader.run());
+    context.spawn(reactor.clone().keep_time());
+    context.finish(reactor.clone().keep_memories());
+    let this = reactor.clone();
+    context.answer(move |query: Pending| this.clone().pending(query)).await?;
 
     let this = reactor.clone();
     context.answer(move |query: Firings| this.clone().history(query)).await?;
     let this = reactor.clone();
     context.answer(move |replay: Replay| this.clone().replay(replay)).await?;
     let this = reactor.clone();
-    let rules = move |reactor::Rules {}| {
-        std::future::ready(Ok(this.in_force().rules.iter().map(Rule::view).collect()))
-    };
-    context.answer(rules).await?;
+    context.answer(move |reactor::Rules {}| std::future::ready(Ok(this.views()))).await?;
     context.answer_reseal(&[(Bucket::Reactor, need_of)]).await?;
     let firings = Queue::commands(firing::QUEUE, FIRINGS_AT_ONCE);
     context.consume(firings, move |work: Delivery<RunFiring>| reactor.clone().run(work.body));
@@ -67,18 +76,26 @@ struct Reactor {
     /// Firings of one replica queue up here for a gate, so that only replicas race for its revision.
     gatekeepers: [tokio::sync::Mutex<()>; 32],
     first_tries: Semaphore,
+    /// By rule.
+    skipped: Mutex<HashMap<String, Skipped>>,
     /// Made on first use: loading the system's certificates takes a while.
     http: OnceLock<reqwest::Result<reqwest::Client>>,
 }
 
 impl Reactor {
     fn listen(self: &Arc<Self>) {
-        for (stream, prefix) in SOURCES {
+        for stream in STREAMS {
             let name = format!("reactor-{}", stream.name().trim_start_matches("NATRON_").to_lowercase());
-            let queue = Queue::new(stream, name, format!("{prefix}.>"), EVENTS_AT_ONCE);
+            let queue = Queue::new(stream, name, stream.subjects(), EVENTS_AT_ONCE);
             let this = self.clone();
             self.context.consume_bytes(queue, move |event| this.clone().take_in(stream, event));
         }
+    }
+
+    fn views(&self) -> Vec<RuleView> {
+        let view =
+            |rule: &Rule| RuleView { skipped: lock(&self.skipped).get(&rule.name).cloned(), ..rule.view() };
+        self.in_force().rules.iter().map(view).collect()
     }
 
     fn in_force(&self) -> Arc<InForce> {

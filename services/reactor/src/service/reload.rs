@@ -10,6 +10,7 @@ use super::Reactor;
 use crate::{
     Rules,
     rules::{Files, Rule},
+    trigger::Trigger,
 };
 
 /// Polled, because a Kubernetes volume changes by a swap of links that file watchers miss.
@@ -19,13 +20,23 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(300);
 const SINCE_KEY: &str = "rules";
 const WISH_KEY: &str = "reactor";
 
-/// When any replica first saw each rule. Events from before are not for it.
+/// When any replica first saw each rule, by its identity. Events from before are not for it.
 type Since = BTreeMap<String, Time>;
 
 #[derive(Default)]
 pub struct InForce {
     pub rules: Rules,
-    pub since: Since,
+    since: Since,
+}
+
+impl InForce {
+    pub fn since_of(&self, rule: &Rule) -> Option<Time> {
+        self.since.get(&rule.identity()).copied()
+    }
+
+    pub fn applies(&self, rule: &Rule, trigger: &Trigger) -> bool {
+        rule.matches(trigger) && self.since_of(rule).is_some_and(|since| trigger.time >= since)
+    }
 }
 
 pub struct Reloader {
@@ -87,8 +98,9 @@ impl Reloader {
             let entry = store.get(SINCE_KEY).await?;
             let mut since = entry.value.unwrap_or_default();
             // A rule that is absent only because its file is broken has not been removed.
-            since.retain(|name, _| rules.get(name).is_some() || !rules.problems.is_empty());
-            for name in rules.names() {
+            let names: std::collections::BTreeSet<_> = rules.iter().map(Rule::identity).collect();
+            since.retain(|name, _| names.contains(name) || !rules.problems.is_empty());
+            for name in &names {
                 since
                     .entry(name.into())
                     .or_insert_with(|| remembered.get(name).copied().unwrap_or_else(Time::now));

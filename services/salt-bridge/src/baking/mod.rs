@@ -5,7 +5,9 @@ use natron_schemas::{
     Code, Digest, Failure,
     internal::{
         bridge::RunJob,
-        images::{FingerprintStates, Ingredients, InspectBuilder, Inspection, ReadIngredients},
+        images::{
+            BUILDER_CONFIG, FingerprintStates, Ingredients, InspectBuilder, Inspection, ReadIngredients,
+        },
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -18,6 +20,11 @@ const ANSWER_SECONDS: u64 = 120;
 const LIST_FETCHED: &str =
     "cd '{{ opts.cachedir }}/files' 2>/dev/null || exit 0; find . -type f -exec sha256sum {} +";
 
+/// A state whose name is the keys of the pillar that states would see, by each way of asking.
+const LIST_PILLAR: &str = "#!jinja|yaml\n\
+    {% set keys = pillar.keys() | list + salt['pillar.raw']().keys() | list + salt['pillar.items']().keys() | list %}\n\
+    keys: {test.nop: [name: {{ (['keys'] + keys) | unique | join(' ') | json }}]}";
+
 impl Bridge {
     pub async fn inspect_builder(
         &self,
@@ -25,14 +32,19 @@ impl Bridge {
     ) -> Result<Inspection, Failure> {
         let listing = json!({"cmd": LIST_FETCHED, "template": "jinja", "python_shell": true});
         let (pillar, grains, files) = tokio::try_join!(
-            self.returned_by(&minion, "pillar.items", Value::Null),
+            self.returned_by(
+                &minion,
+                "state.template_str",
+                json!({"tem": LIST_PILLAR, "localconfig": BUILDER_CONFIG, "queue": true})
+            ),
             self.returned_by(&minion, "grains.items", Value::Null),
             self.returned_by(&minion, "cmd.run", listing),
         )?;
         let unreadable = || Failure::new(Code::StateFailed, format!("the pillar of {minion} cannot be read"));
+        let keys = pillar.as_object().and_then(|states| states.values().next()?["name"].as_str());
         let lines = files.as_str().unwrap_or_default().lines().filter_map(|line| line.split_once("  ./"));
         Ok(Inspection {
-            pillar: pillar.as_object().ok_or_else(unreadable)?.keys().cloned().collect(),
+            pillar: keys.ok_or_else(unreadable)?.split_whitespace().skip(1).map(String::from).collect(),
             grains,
             files: lines.map(|(digest, name)| (name.into(), digest.into())).collect(),
         })

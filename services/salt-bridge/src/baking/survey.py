@@ -11,11 +11,12 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-import salt.fileserver  # type: ignore[import-not-found]
-import salt.pillar  # type: ignore[import-not-found]
-import salt.utils.data  # type: ignore[import-not-found]
-import salt.utils.minions  # type: ignore[import-not-found]
-import salt.version  # type: ignore[import-not-found]
+# The renderer overwrites the global `salt`.
+from salt import version  # type: ignore[import-not-found]
+from salt.fileserver import Fileserver  # type: ignore[import-not-found]
+from salt.pillar import Pillar  # type: ignore[import-not-found]
+from salt.utils.data import traverse_dict_and_list  # type: ignore[import-not-found]
+from salt.utils.minions import get_minion_data  # type: ignore[import-not-found]
 
 Mapping = dict[str, Any]
 
@@ -23,7 +24,7 @@ Mapping = dict[str, Any]
 def run() -> Mapping:
     # The renderer puts both among this module's globals.
     opts, asked = globals()["__opts__"], json.loads(globals()["asked"])
-    server = salt.fileserver.Fileserver(opts)
+    server = Fileserver(opts)
     if "minion" in asked:
         return {"fingerprint": fingerprint(opts, server, asked)}
     return ingredients(opts, server, asked)
@@ -32,10 +33,10 @@ def run() -> Mapping:
 def ingredients(opts: Mapping, server: Any, asked: Mapping) -> Mapping:
     pillar = compile_pillar(opts, asked["id"], asked["grains"], asked) if asked["pillar"] else {}
     absent = object()
-    values = {key: salt.utils.data.traverse_dict_and_list(pillar, key, absent) for key in asked["pillar"]}
+    values = {key: traverse_dict_and_list(pillar, key, absent) for key in asked["pillar"]}
     digests = {name: file_digest(server, *name.split("/", 1)) for name in asked["files"]}
     return {
-        "salt_version": salt.version.__version__,
+        "salt_version": version.__version__,
         "pillar": {key: value for key, value in values.items() if value is not absent},
         "files": {name: digest for name, digest in digests.items() if digest},
         "folders": folder_digests(server, asked["files"]),
@@ -43,7 +44,7 @@ def ingredients(opts: Mapping, server: Any, asked: Mapping) -> Mapping:
 
 
 def fingerprint(opts: Mapping, server: Any, asked: Mapping) -> str:
-    _, grains, _ = salt.utils.minions.get_minion_data(asked["minion"], opts)
+    _, grains, _ = get_minion_data(asked["minion"], opts)
     if not grains:
         raise LookupError("the master has no grains of this minion")
     key = Path(opts["pki_dir"], "master.pem").read_bytes()
@@ -51,12 +52,14 @@ def fingerprint(opts: Mapping, server: Any, asked: Mapping) -> str:
     digest.update(repr(compile_pillar(opts, asked["minion"], grains, asked)).encode())
     for environment in [asked["saltenv"]] if asked["saltenv"] else sorted(server.envs()):
         for path in file_list(server, environment):
-            digest.update(repr((environment, path, server.file_hash({"path": path, "saltenv": environment}))).encode())
+            digest.update(
+                repr((environment, path, server.file_hash({"path": path, "saltenv": environment}))).encode()
+            )
     return digest.hexdigest()
 
 
 def compile_pillar(opts: Mapping, minion: str, grains: Mapping, asked: Mapping) -> Any:
-    pillar = salt.pillar.Pillar(opts, grains, minion, asked["saltenv"], pillarenv=asked["pillarenv"]).compile_pillar()
+    pillar = Pillar(opts, grains, minion, asked["saltenv"], pillarenv=asked["pillarenv"]).compile_pillar()
     if "_errors" in pillar:
         raise ValueError("the pillar does not render; the master's log says why")
     return pillar
@@ -75,8 +78,17 @@ def file_list(server: Any, environment: str) -> list[str]:
 
 def folder_digests(server: Any, fetched: list[str]) -> dict[str, str]:
     """A state can copy a whole folder, so a new file beside one that was fetched is a change."""
-    folders = {posixpath.dirname(name) for name in fetched if not name.endswith(".sls") and name.count("/") > 1}
+    folders = {
+        posixpath.dirname(name) for name in fetched if not name.endswith(".sls") and name.count("/") > 1
+    }
     environments = {folder.split("/")[0] for folder in folders}
-    names = [f"{one}/{path}" for one in environments for path in file_list(server, one) if not path.endswith(".sls")]
+    names = [
+        f"{one}/{path}"
+        for one in environments
+        for path in file_list(server, one)
+        if not path.endswith(".sls")
+    ]
     listings = {folder: sorted(name for name in names if name.startswith(f"{folder}/")) for folder in folders}
-    return {folder: hashlib.sha256(repr(listing).encode()).hexdigest() for folder, listing in listings.items()}
+    return {
+        folder: hashlib.sha256(repr(listing).encode()).hexdigest() for folder, listing in listings.items()
+    }

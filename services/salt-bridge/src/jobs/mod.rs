@@ -8,10 +8,10 @@ mod shared;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::atomic::{AtomicI64, Ordering},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
-use natron_bus::{Bucket, Store, Written};
+use natron_bus::{Bucket, Store, Written, trace::Past};
 use natron_schemas::{
     Code, Digest, Failure, JobId, MachineName, Time,
     event::{Event, Kind, StateResult},
@@ -23,8 +23,9 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use self::shared::Share;
-pub use self::shared::SharedJobs;
 use crate::{Bridge, master::Subscription};
+
+pub use self::shared::SharedJobs;
 
 /// After this long with no event, the job is looked into: its return may have come while nobody listened.
 const QUIET: Duration = Duration::from_secs(30);
@@ -185,8 +186,7 @@ impl Bridge {
         self.master.open_event_socket().await?;
         let load = json!({
             "cmd": "publish", "tgt": target, "tgt_type": kind, "fun": job.function, "arg": args, "ret": "", "jid": jid,
-            // A pillar that is asked for here must not stay in the master's job cache.
-            "kwargs": if job.function == "pillar.items" { json!({"nocache": true}) } else { json!({}) },
+
         });
         let reply = self.master.request(load).await?;
         Deserialize::deserialize(&reply["load"]["minions"])
@@ -282,13 +282,26 @@ impl Run<'_> {
         self.replies.insert(minion.into(), reply);
     }
 
+    /// Salt gives a state's start with no date or zone, so they are laid end to end, up to now.
+    fn trace(&self, minion: &str, states: &[StateResult]) {
+        let mut ended = SystemTime::now();
+        for StateResult { id, sls, ok, milliseconds, .. } in states.iter().rev() {
+            let began = ended - Duration::from_millis(*milliseconds).min(MAX_JOB_TIME);
+            let mut tags = vec![("natron.minion", minion.into()), ("salt.jid", self.jid.clone())];
+            tags.extend(sls.clone().map(|sls| ("salt.sls", sls)));
+            let failure = (!ok).then(|| Failure::new(Code::StateFailed, format!("{id} failed")));
+            Past { name: format!("state {id}"), began, ended, tags, failure }.record("salt-bridge");
+            ended = began;
+        }
+    }
+
     async fn report(&mut self, minion: &str, states: impl IntoIterator<Item = StateResult>) {
+        let mut states = Vec::from_iter(states);
+        states.retain(|state| self.reported.insert((minion.into(), state.number)));
+        self.trace(minion, &states);
         let Some((job, machine)) = &self.report_to else { return };
         let machine = machine.clone().unwrap_or_else(|| minion.into());
         for state in states {
-            if !self.reported.insert((minion.into(), state.number)) {
-                continue;
-            }
             let id = format!(
                 "state:{job}:{}:{}:{}",
                 self.jid,

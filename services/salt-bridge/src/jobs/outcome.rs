@@ -132,6 +132,7 @@ fn state_result(key: &str, state: &Value, total: Option<u64>) -> Option<StateRes
         id: id_of(key, state),
         sls: state["__sls__"].as_str().map(brief),
         ok: state["result"] != false,
+        milliseconds: state["duration"].as_f64().unwrap_or_default() as u64,
     })
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use natron_bus::{backoff, lock};
-use natron_schemas::{Code, Digest, Failure};
+use natron_schemas::{Code, Digest, Failure, Time};
 use serde_json::Value;
 use tokio::{
     io::AsyncReadExt,
@@ -52,6 +52,8 @@ struct Subscriber {
 pub(super) struct Subscribers {
     subscribers: Mutex<Vec<Subscriber>>,
     cloud_events: Mutex<VecDeque<Digest>>,
+    /// Since when no event has been missed. None while the master cannot be heard.
+    whole_since: Mutex<Option<Time>>,
 }
 
 impl Subscribers {
@@ -74,6 +76,9 @@ impl Subscribers {
                     tracing::warn!("{BACKLOG} of the master's events are waiting, so newer ones are dropped");
                 }
                 subscriber.overflowing = full;
+                if full {
+                    *lock(&self.whole_since) = Some(Time::now());
+                }
             }
             !subscriber.events.is_closed()
         });
@@ -92,6 +97,10 @@ impl Master {
         subscription
     }
 
+    pub fn heard_since(&self) -> Option<Time> {
+        *lock(&self.subscribers.whole_since)
+    }
+
     pub async fn open_event_socket(&self) -> Result<EventSocket, Failure> {
         self.config().await?.connect_to_events(End::Read).await
     }
@@ -105,9 +114,11 @@ impl Master {
                 Ok(socket) => {
                     tracing::info!("listening to the salt-master's events");
                     (failures, last_told) = (0, None);
+                    *lock(&self.subscribers.whole_since) = Some(Time::now());
                     if let Err(error) = self.read_events(socket).await {
                         tracing::warn!("lost the salt-master's events: {error}");
                     }
+                    *lock(&self.subscribers.whole_since) = None;
                     // It may come back as another release.
                     *lock(&self.version) = None;
                 }

@@ -10,18 +10,25 @@ use std::{
 
 use futures::{StreamExt, stream};
 use glob::Pattern;
-use natron_bus::{Bucket, Bus, Item, Reader, backoff, lock};
+use natron_bus::{
+    Bucket, Bus, Item, Reader, backoff, lock,
+    trace::{self, SpanKind, Tags},
+};
 use natron_schemas::{Code, Failure, MasterName, Time, internal::bridge::RelayRequest, salt::SaltEvent};
+use tokio::sync::broadcast;
+use tracing::Instrument;
 
 use crate::{
     cloud_events,
-    master::{MasterEvent, Subscription},
+    master::{Master, MasterEvent, Subscription},
 };
 
 const LIFE_CYCLE: [&str; 4] = ["salt/minion/*/start", "salt/auth", "salt/key", "salt/presence/change"];
 
 /// Publishes that wait for the stream's word at once. They share a connection, so they keep their order.
 const IN_FLIGHT: usize = 256;
+const PROBE: &str = "natron/probe/";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_TAG_BYTES: usize = 1024;
 
 pub struct Relay {
@@ -30,6 +37,8 @@ pub struct Relay {
     always: Vec<Pattern>,
     /// By their subject in the bucket.
     filters: Mutex<HashMap<String, TagFilter>>,
+    /// The tag of each probe, once all that came before it is stored.
+    passed: broadcast::Sender<String>,
 }
 
 struct TagFilter {
@@ -47,7 +56,7 @@ impl Relay {
     /// `tags` is the setting `natron.relay`.
     pub fn new(bus: Bus, master: Option<MasterName>, tags: &[String]) -> Self {
         let always = LIFE_CYCLE.into_iter().chain(tags.iter().map(String::as_str)).map(pattern).collect();
-        Self { bus, master, always, filters: Mutex::default() }
+        Self { bus, master, always, filters: Mutex::default(), passed: broadcast::Sender::new(1024) }
     }
 
     /// Takes in the filters stored so far, so that no wanted event is missed at the start.
@@ -59,9 +68,31 @@ impl Relay {
         Ok(filters)
     }
 
-    pub async fn run(self, events: Subscription, mut filters: Reader) {
+    /// Sends a probe through the master and this relay, since an open socket alone does not prove that events flow.
+    pub async fn hearing_since(&self, master: &Master) -> Result<Time, Failure> {
+        let deaf = || Failure::new(Code::Unavailable, "the salt-master's events are not being heard");
+        master.heard_since().ok_or_else(deaf)?;
+        let tag = format!("{PROBE}{}", natron_bus::unique_id());
+        let mut passed = self.passed.subscribe();
+        let round_trip = async {
+            master.fire(&tag, &serde_json::json!({"_stamp": crate::master::stamp(Time::now())})).await?;
+            while passed.recv().await.as_ref() != Ok(&tag) {}
+            master.heard_since().ok_or_else(deaf)
+        };
+        tokio::time::timeout(PROBE_TIMEOUT, round_trip).await.map_err(|_| deaf())?
+    }
+
+    pub async fn run(self: Arc<Self>, events: Subscription, mut filters: Reader) {
         let events = stream::unfold(events, async |mut events| Some((events.recv().await?, events)));
-        let forward = events.map(|event| self.forward(event)).buffered(IN_FLIGHT).collect::<()>();
+        let forwarded = events.map(async |event| {
+            self.forward(&event).await;
+            event
+        });
+        let forward = forwarded.buffered(IN_FLIGHT).for_each(async |event| {
+            if event.tag.starts_with(PROBE) {
+                let _ = self.passed.send(event.tag.clone());
+            }
+        });
         let watch = async {
             loop {
                 self.update(filters.next().await);
@@ -87,9 +118,9 @@ impl Relay {
         self.always.iter().chain(wanted).any(|pattern| pattern.matches(tag))
     }
 
-    async fn forward(&self, heard: Arc<MasterEvent>) {
+    async fn forward(&self, heard: &MasterEvent) {
         let tag = &heard.tag;
-        if tag.len() > MAX_TAG_BYTES || tag.starts_with("natron/probe/") || !self.wants(tag) {
+        if tag.len() > MAX_TAG_BYTES || tag.starts_with(PROBE) || !self.wants(tag) {
             return;
         }
         let data = heard.data();
@@ -106,8 +137,11 @@ impl Relay {
             time: Time::now(),
             id: heard.digest(),
         };
+        let span = trace::span_in("salt-bridge", SpanKind::Producer, "relay a Salt event", None);
+        span.tag("natron.tag", tag);
+        event.sender.iter().for_each(|sender| span.tag("natron.minion", sender));
         let mut failures = 0;
-        while let Err(failure) = self.bus.publish(&event).await {
+        while let Err(failure) = self.bus.publish(&event).instrument(span.clone()).await {
             if !failure.is(Code::Unavailable) {
                 return tracing::warn!(tag, "an event was not relayed: {failure}");
             }

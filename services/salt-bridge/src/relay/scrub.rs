@@ -139,10 +139,11 @@ fn summary(data: Value) -> Value {
     fields.into_iter().filter(short).take(100).chain([("_truncated".into(), true.into())]).collect()
 }
 
-/// The minion that the master names as the sender.
+/// The minion that the master names as the sender. A beacon has no envelope, so its tag and its data must agree.
 pub fn sender(tag: &str, data: &Value) -> Option<String> {
     let id = data["id"].as_str()?;
-    let vouched = match data["cmd"].as_str()? {
+    let vouched = match data["cmd"].as_str().unwrap_or_default() {
+        "" => tag.starts_with(&format!("salt/beacon/{id}/")),
         "_minion_event" => data["tag"] == tag,
         "_return" => tag.starts_with("salt/job/") && tag.ends_with(&format!("/ret/{id}")),
         _ => false,
@@ -200,5 +201,7 @@ mod tests {
             Some("web".into())
         );
         assert_eq!(sender(tag, &json!({"id": "victim"})), None);
+        assert_eq!(sender("salt/beacon/web/load/", &json!({"id": "web"})), Some("web".into()));
+        assert_eq!(sender("salt/beacon/web/load/", &json!({"id": "victim"})), None);
     }
 }

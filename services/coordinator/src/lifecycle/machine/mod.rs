@@ -46,6 +46,8 @@ impl Lifecycle for MachineRecord {
     type Fact = MachineFact;
 
     const TICK: MachineFact = MachineFact::Tick;
+    const NAME: &str = "machine";
+    const TAG: &str = "natron.machine";
 
     fn step(
         name: &MachineName,

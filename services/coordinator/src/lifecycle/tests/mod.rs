@@ -113,7 +113,7 @@ fn kind_of(message: &Effect) -> String {
         Effect::Command(Command::Registrar(command)) => variant(command),
         Effect::Command(command) => variant(command),
         Effect::Enqueue(_) => "Enqueue".into(),
-        Effect::Event(_) | Effect::Tell(_) => unreachable!(),
+        Effect::Event(_) | Effect::Tell(_) | Effect::Resubmit(_) => unreachable!(),
     }
 }
 

@@ -340,7 +340,7 @@ impl World {
                 let answer = self.cloud.work(command, luck);
                 self.bus.extend(answer.map(Effect::Fact));
             }
-            Effect::Event(_) | Effect::Tell(_) => unreachable!(),
+            Effect::Event(_) | Effect::Tell(_) | Effect::Resubmit(_) => unreachable!(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! `fleet`.
 
-mod plans;
+pub mod plans;
 mod show;
 
 use std::{path::PathBuf, time::Duration};

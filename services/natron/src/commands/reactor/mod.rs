@@ -1,25 +1,37 @@
-//! `reactor test`, `history` and `replay`.
+//! `reactor history`, `pending` and `replay`.
+
+mod test;
 
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
-use natron_reactor::{DryRun, Rules, Trigger, Verdict, parse_duration};
+use natron_reactor::parse_duration;
 use natron_schemas::{
     Time,
-    reactor::{Firing, FiringStatus, Firings, Replay},
+    reactor::{Firing, FiringStatus, Firings, Pending, PendingKey, Replay},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     client::{Client, UNPAGED},
+    progress::printable,
     setup::Setup,
 };
 
 #[derive(Debug, Subcommand)]
 pub enum Reactor {
     /// Show what the rules would do with an event, or with the stored ones, and do nothing
-    Test(Test),
+    Test(test::Test),
+    /// Show the counts and timers that rules with `after` or `unless` hold
+    Pending {
+        /// Only those of this rule
+        #[arg(long)]
+        rule: Option<String>,
+        /// How many to show
+        #[arg(long, default_value_t = 50, value_name = "N")]
+        limit: u32,
+    },
     /// Show what fired and how it ended, newest first
     History(History),
     /// Run failed or dropped firings again with today's rules, and wait for them
@@ -34,20 +46,6 @@ pub enum Reactor {
         #[arg(long, conflicts_with = "ids")]
         rule: Option<String>,
     },
-}
-
-#[derive(Debug, Args)]
-pub struct Test {
-    /// The event's tag; without one, the stored events are tried
-    tag: Option<String>,
-    /// The event's data, as JSON or YAML
-    data: Option<String>,
-    /// The minion that sent it, if not the `id` in its data
-    #[arg(long, requires = "tag", value_name = "ID")]
-    sender: Option<String>,
-    /// How far back to take stored events
-    #[arg(long, conflicts_with = "tag", default_value = "1h", value_name = "TIME", value_parser = parse_duration)]
-    since: Duration,
 }
 
 #[derive(Debug, Args)]
@@ -72,62 +70,25 @@ impl Reactor {
     pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
         match self {
             Self::Test(test) => test.run(setup).await,
+            Self::Pending { rule, limit } => pending(setup, Pending { rule, limit: Some(limit) }).await,
             Self::History(history) => history.run(setup).await,
             Self::Replay { ids, rule, .. } => replay(setup, ids, rule).await,
         }
     }
 }
 
-impl Test {
-    async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
-        let rules = Rules::load(&setup.config_dir);
-        rules.problems.iter().for_each(|problem| eprintln!("natron: {problem}"));
-        if rules.names().next().is_none() {
-            bail!("there is no usable rule in {}/natron.reactor.d/*.conf", setup.config_dir.display());
-        }
-        let triggers = match self.tag {
-            Some(tag) => vec![imagined(tag, self.data, self.sender)?],
-            None => {
-                let client = Client::connect(setup).await?;
-                Trigger::stored(client.bus()?, ago(self.since), |trigger| rules.listen_for(trigger)).await?
-            }
-        };
-        let mut dry_run = DryRun::new(&rules);
-        let mut ok = rules.problems.is_empty();
-        let mut results = Vec::new();
-        let mut rows = Vec::new();
-        for trigger in &triggers {
-            for (rule, verdict) in dry_run.play(trigger) {
-                ok &= !matches!(verdict, Verdict::Fails { .. });
-                rows.push([trigger.time.to_string(), trigger.tag.clone(), rule.into(), verdict.to_string()]);
-                let mut result = json!(verdict);
-                (result["rule"], result["tag"], result["time"]) =
-                    (json!(rule), json!(trigger.tag), json!(trigger.time));
-                results.push(result);
-            }
-        }
-        if rows.is_empty() {
-            eprintln!("No event matches a rule's `on`");
-        }
-        setup.output().print_with_table(
-            &json!({"results": results}),
-            ["TIME", "TAG", "RULE", "WOULD"],
-            rows,
-        )?;
-        Ok(ok)
+async fn pending(setup: &Setup, query: Pending) -> anyhow::Result<bool> {
+    let page = Client::connect(setup).await?.query(&query).await?;
+    let row = |it: &PendingKey| [it.rule.clone(), printable(&it.key), it.until.to_string(), it.why.clone()];
+    setup.output().print_with_table(
+        &page,
+        ["RULE", "KEY", "UNTIL", "WHY IT HAS NOT FIRED"],
+        page.pending.iter().map(row),
+    )?;
+    if page.total > page.pending.len() as u64 {
+        eprintln!("{} of {} are shown; see --limit", page.pending.len(), page.total);
     }
-}
-
-fn imagined(tag: String, data: Option<String>, sender: Option<String>) -> anyhow::Result<Trigger> {
-    let mut data =
-        natron_salt_config::yaml::parse("the data", data.unwrap_or_else(|| "{}".into()))?.to_json();
-    let fields =
-        data.as_object_mut().context("the data should be a mapping, such as '{\"id\": \"web1\"}'")?;
-    if let Some(sender) = sender {
-        fields.insert("id".into(), sender.into());
-    }
-    let sender = fields.get("id").and_then(Value::as_str).map(String::from);
-    Ok(Trigger::imagined(tag, data, sender))
+    Ok(true)
 }
 
 fn ago(time: Duration) -> Time {

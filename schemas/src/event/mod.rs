@@ -4,54 +4,16 @@ use std::fmt;
 
 use crate::prelude::*;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// The job is planned. `total` says how many machines it has.
-    Accepted,
-    /// A machine, or the job itself, has reached `step`.
-    Progress,
-    /// One state of a highstate has run: see `state`.
-    State,
-    /// The six ways in which a machine ends within a job.
-    Ready,
-    Exists,
-    Destroyed,
-    Acted,
-    Adopted,
-    Failed,
-    /// The job's last event.
-    Finished,
-    /// A request was turned away and no job ended: it was unreadable, or it reused a running job's id.
-    Refused,
-    /// A machine ended behind Natron's back. Its key and record are gone, and its name is free.
-    Vanished,
-    /// As `vanished`, and sent before it, when the cloud took back a spot instance.
-    Interrupted,
-    /// The cloud has given notice of a machine. [`crate::interruption::Interrupting`] has its further fields.
-    Interrupting,
-    /// An instance carries this installation's tags but no record holds it.
-    Orphan,
-    /// A kind from a later release.
-    #[serde(other)]
-    #[schemars(skip)]
-    Unknown,
-}
+mod kind;
 
-impl fmt::Display for Kind {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(&wire_name(self))
-    }
-}
+pub use self::kind::Kind;
 
-impl Kind {
-    /// Whether a job has nothing more to say about the machine.
-    pub fn ends_machine(self) -> bool {
-        matches!(
-            self,
-            Self::Ready | Self::Exists | Self::Destroyed | Self::Acted | Self::Adopted | Self::Failed
-        )
-    }
+/// CloudEvents' `type`, `source`, `subject` and `time`.
+pub struct Attributes {
+    pub kind: String,
+    pub source: String,
+    pub subject: Option<String>,
+    pub time: Time,
 }
 
 /// The steps that the coordinator announces, in order. Workers announce finer ones in between.
@@ -136,6 +98,13 @@ pub struct Event {
     pub ok: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub counts: Option<Counts>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fleet: Option<String>,
+    /// Who has asked for approval, or has given or refused it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub actor: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires: Option<Time>,
 }
 
 impl Event {
@@ -159,6 +128,9 @@ impl Event {
             total: None,
             ok: None,
             counts: None,
+            fleet: None,
+            actor: None,
+            expires: None,
         }
     }
 
@@ -179,6 +151,15 @@ impl Event {
 impl Stored for Event {
     fn subject(&self) -> String {
         format!("{}.{}.{}", subject::EVENT, self.job, self.kind)
+    }
+
+    fn attributes(&self) -> Option<Attributes> {
+        Some(Attributes {
+            kind: format!("natron.{}", self.kind),
+            source: format!("/natron/jobs/{}", self.job),
+            subject: self.machine.as_ref().map(MachineName::to_string).or_else(|| self.fleet.clone()),
+            time: self.time,
+        })
     }
 }
 
@@ -239,6 +220,9 @@ pub struct StateResult {
     #[serde(default, skip_serializing_if = "is_default")]
     pub sls: Option<String>,
     pub ok: bool,
+    /// How long it ran.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub milliseconds: u64,
 }
 
 /// Redacted output from a machine, on `natron.v1.log.<machine>`.
