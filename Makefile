@@ -70,11 +70,11 @@ chaos:
 	cargo build --workspace
 	@$(or $(CARGO_TARGET_DIR),target)/debug/natron-chaos $(CHAOS)
 
-# Takes about an hour, and needs micromamba. BENCH names some of the cases: see its --help.
+# Takes over an hour, and needs micromamba and root on Debian 12. BENCH names some of the cases: see its --help.
 bench:
-	@scripts/setup salt-3007 salt-3008 terraform web chromium gnuplot nats
+	@scripts/setup salt-3007 salt-3008 terraform tools web chromium gnuplot nats stock
 	cargo build --workspace --release
-	@$(or $(CARGO_TARGET_DIR),target)/release/natron-bench $(BENCH)
+	@integration-tests/stock/run $(or $(CARGO_TARGET_DIR),target)/release/natron-bench $(BENCH)
 
 bench-openstack:
 	@scripts/setup openstack nats
@@ -83,7 +83,7 @@ bench-openstack:
 	@integration-tests/openstack/run $(or $(CARGO_TARGET_DIR),target)/release/natron-bench openstack
 
 schemas:
-	NATRON_REGENERATE=1 cargo test --workspace --lib generated_files
+	NATRON_REGENERATE=1 cargo test --workspace --lib --bins generated_files
 
 bench-reactor:
 	@scripts/setup salt-3008 nats
@@ -101,6 +101,8 @@ lint:
 # What is shipped. NATRON names a binary to pack in place of a release build.
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release/natron
 DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
+# The last release's binary and deployments, to upgrade from.
+RELEASED := $(DEBUG)/released
 NATRON ?= $(RELEASE)
 IMAGE ?= natron
 
@@ -136,6 +138,11 @@ test-deploy: build licences
 	@scripts/setup salt-3008 nats kubernetes
 	deploy/monitoring/test
 	deploy/helm/cluster deploy/helm/test
-	deploy/debian/test "$$(deploy/debian/build $(DEBUG)/natron $(DEBUG))" $(DEBUG)/natron-sim
+	rm -rf $(RELEASED) && mkdir -p $(RELEASED) && git archive 2a75550 deploy LICENSE | tar -x -C $(RELEASED)
+	cp "$$(scripts/build-release 2a75550)" $(RELEASED)/natron
+	cargo build --workspace
+	deploy/debian/test "$$(deploy/debian/build $(DEBUG)/natron $(DEBUG))" $(DEBUG)/natron-sim \
+		"$$($(RELEASED)/deploy/debian/build $(RELEASED)/natron $(RELEASED))"
 	cargo test --workspace --test scenarios packaging::compose -- --ignored
-	deploy/helm/cluster cargo test --workspace --test scenarios packaging::kubernetes -- --ignored
+	NATRON_RELEASED=$(abspath $(RELEASED)) deploy/helm/cluster \
+		cargo test --workspace --test scenarios packaging:: -- --ignored --skip compose --test-threads 1

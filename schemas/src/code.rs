@@ -6,16 +6,23 @@ use crate::prelude::*;
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display, strum::EnumString)]
 #[serde(from = "String", into = "String")]
 #[strum(serialize_all = "snake_case")]
+#[cfg_attr(test, derive(strum::EnumIter, strum::EnumMessage))]
 pub enum Code {
     /// The request cannot be decoded, or asks for something impossible.
     BadRequest,
+    /// A name has a character that it may not have, is too long, or is given twice.
     BadName,
+    /// A request, a file or a reply is over a limit. The message gives the limit.
     TooLarge,
+    /// The job's id has been used for another request.
     JobConflict,
+    /// No file defines that profile.
     UnknownProfile,
+    /// No file defines that provider.
     UnknownProvider,
     /// A mistake in the files or overrides.
     BadConfig,
+    /// A file that the settings name cannot be read.
     UnreadableFile,
     /// The asker may not have or set this.
     Forbidden,
@@ -27,9 +34,11 @@ pub enum Code {
     Protected,
     /// A fleet has been paused, or has stopped by itself. The message says why.
     Halted,
+    /// A machine fails its fleet's health check.
     Unhealthy,
     /// A person has stopped a fleet's member, so the fleet leaves it as it is.
     Stopped,
+    /// Natron, or this cloud's driver, cannot do that.
     Unsupported,
     /// A later release has written the store, so this one does not start.
     NeedsUpgrade,
@@ -43,6 +52,7 @@ pub enum Code {
     DrainFailed,
     /// A balancer or a DNS zone could not be asked or changed. That says nothing of the machine.
     BalancerFailed,
+    /// The provider's credentials cannot be had, or the cloud does not take them.
     Credentials,
     /// The provider's credentials now lead to another account than the machine's.
     WrongAccount,
@@ -50,35 +60,49 @@ pub enum Code {
     Busy,
     /// Every place to look has answered, and none has it.
     NotFound,
+    /// Several machines have that name. Give an instance id, a provider or a region.
     Ambiguous,
     /// The cloud shows a machine under another name than Natron knows it by.
     Renamed,
+    /// Another installation of Natron has made the machine.
     OtherInstallation,
     /// What would run is no longer what was confirmed.
     PlanChanged,
+    /// A machine that this one requires, or that came before it in a rollout, has failed.
     RequirementFailed,
+    /// Someone has cancelled the job.
     Cancelled,
     /// The job needed approval, and someone has said no.
     Rejected,
     /// A destroy overtook this create.
     Superseded,
+    /// What was awaited has not happened in time.
     Timeout,
+    /// The instance ended before it was ready.
     InstanceDied,
+    /// The login or the installer has failed. `natron logs NAME` has the output.
     EnrolmentFailed,
+    /// The master has a key for this minion that Natron did not issue.
     KeyConflict,
+    /// A Salt state or function has failed.
     StateFailed,
     /// The action changes something or yields a secret, so it must be a job.
     NotReadOnly,
     /// A part of Natron or the bus did not answer. Trying again later can help.
     Unavailable,
+    /// A fault in Natron. Please report it, with the message.
     Internal,
 
     // Of a rule's firing.
     /// The event lacks a value that the rule needs, or has one that cannot be used.
     BadEvent,
+    /// The rule has fired for the same key within its `debounce`.
     Debounce,
+    /// The rule has reached its `limit`.
     Limit,
+    /// The event is older than the rule's `max_age`.
     MaxAge,
+    /// More firings in a row than `max_hops` have led to the event, so rules may be feeding each other.
     MaxHops,
     /// The rule holds as many keys as it can, or the event is too large to hold.
     MemoryFull,
@@ -94,6 +118,7 @@ pub enum Code {
     Unreachable,
     /// The cloud does not show yet, or has not finished, what it has accepted.
     NotVisibleYet,
+    /// The cloud is throttling requests.
     TooManyRequests,
     /// The cloud's limit on requests will not lift for minutes.
     RateLimitSpent,
@@ -165,6 +190,28 @@ impl From<Code> for String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn generated_files_list_every_code() {
+        use strum::{EnumMessage, IntoEnumIterator};
+
+        let row = |code: Code| {
+            format!("| `{code}` | {} |\n", code.get_documentation().expect("a code needs a doc comment"))
+        };
+        let mut rows = Vec::from_iter(Code::iter().filter(|code| code.of_cloud().is_none()).map(row));
+        rows.sort();
+        let page = format!(
+            "# Error codes\n\nEvery error is `{{code, message}}`. Programs should go by the code, and show people the message. A code that is \
+             not here,\nsuch as `InsufficientInstanceCapacity`, is the cloud's own. `make schemas` writes this page.\n\n\
+             | Code | Meaning |\n|---|---|\n{}",
+            rows.concat()
+        );
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/errors.md");
+        if std::env::var_os("NATRON_REGENERATE").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page, "run `make schemas`");
+    }
     use crate::codec;
 
     #[test]

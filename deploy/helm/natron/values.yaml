@@ -17,8 +17,8 @@ config:
   # Your Secret of SSH keys, in /etc/salt/keys. The broker reads them, and the resolver checks that they exist.
   keysSecret: ""
 
-# Your Secret with `sealing.key` and a password under each bus user's name. By default the chart makes one and
-# keeps it. Name your own if the chart is rendered away from the cluster, as by Argo CD.
+# Your Secret with `sealing.key` and a password under each bus user's name. By default a hook makes
+# <release>-secrets in the cluster. No render, upgrade or uninstall changes what it holds.
 existingSecret: ""
 
 # For every service. Each entry of `services` can override any of it.
@@ -64,6 +64,8 @@ gateway:
   tlsSecret: ""
   # A Secret with the key client-secret, for settings.http.oidc.
   oidcSecret: ""
+  # A Secret whose keys appear in /etc/salt/hooks, for `secret_file: hooks/KEY` under settings.http.hooks.
+  hooksSecret: ""
   service: {type: ClusterIP, annotations: {}}
   # Without `tlsSecret`, the controller must have a certificate of its own for the host.
   ingress: {enabled: false, host: "", className: "", tlsSecret: "", annotations: {}}
@@ -94,11 +96,19 @@ nats:
   # addresses, by which the bridge and other clients outside the cluster reach it.
   outsideNames: []
   # Your own, each a Secret with tls.crt, tls.key and ca.crt. The first is for <release>-nats and any outside name. The
-  # second is for *.<release>-routes, as server and client. Name both if the chart is rendered away from the cluster.
+  # second is for *.<release>-routes, as server and client.
   tlsSecret: ""
   routeTlsSecret: ""
   # The bridge, and any client outside the cluster, needs a way in.
   service: {type: ClusterIP, annotations: {}}
+
+# Runs `natron backup` as the bus user admin. A backup can be restored only with the sealing key, so keep a copy of that too.
+backup:
+  # In cron's five fields. Empty means never.
+  schedule: ""
+  # Your PersistentVolumeClaim, which gets a file for each backup.
+  claim: ""
+  keep: 14
 
 networkPolicy:
   enabled: true

@@ -1,6 +1,7 @@
 //! `make demo`: three real minions of a real salt-master, made and destroyed on a simulated EC2; then a fleet
-//! that replaces a terminated member. With `--console` it then stays, and serves the web console.
+//! that makes up for a lost member with a spare, and fires a rule.
 
+use clap::Parser;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -16,7 +17,9 @@ use tokio::process::Command;
 const NAMES: [&str; 3] = ["web1", "web2", "web3"];
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
-const FLEET: &str = "shop:\n  profile: web\n  count: 2\n  names: shop{n}\n";
+const FLEET: &str =
+    "shop:\n  profile: web\n  count: 2\n  names: shop-{id}\n  spares: {count: 1, state: running}\n";
+const RULE: &str = "tell:\n  on: natron/member-lost\n  do: [{publish: {subject: natron.rules.lost}}]\n";
 const STATES: &str = "\
 motd:
   file.managed:
@@ -30,9 +33,17 @@ open for business:
     - name: sleep 1
 ";
 
+/// Shows Natron at work on a simulated EC2, with a real salt-master and real minions.
+#[derive(Parser)]
+struct Options {
+    /// Stay afterwards, and serve the web console
+    #[arg(long)]
+    console: bool,
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
-    let stays = std::env::args().any(|argument| argument == "--console");
+    let stays = Options::parse().console;
     // Dropping the demo ends its processes and removes its files.
     tokio::select! {
         outcome = demo(stays) => outcome,
@@ -71,20 +82,21 @@ async fn demo(stays: bool) -> Result<()> {
     shell
         .natron(&["fleet", "apply", "-y", &master.config_dir().join("shop.fleet").to_string_lossy()])
         .await?;
-    let victim = cloud.named("shop2").pop().context("shop2 has no instance")?.id;
-    println!("\nTerminating shop2 ({victim}) behind Natron's back, and waiting for it to return.");
+    let victim = cloud
+        .live_instances()
+        .into_iter()
+        .find(|instance| !instance.tags.values().any(|value| value.contains("spare")));
+    let victim = victim.context("the fleet has no member")?.id;
+    println!(
+        "\nTerminating a member ({victim}) behind Natron's back. The spare takes its place, and a rule is told."
+    );
     cloud.terminate(&victim);
-    let answers = async || {
-        cloud.named("shop2").pop()?;
-        master.salt(&["shop2", "test.ping"]).await.ok().filter(|answers| answers["shop2"] == true)
-    };
-    eventually("shop2 to return", answers).await?;
     let log = master.root().join("natron.log");
     let is_steady =
-        async || fs::read_to_string(&log).ok().filter(|said| said.matches("steady at revision").count() == 2);
+        async || fs::read_to_string(&log).ok().filter(|said| said.matches("steady at revision").count() >= 2);
     eventually("the fleet to be steady", is_steady).await?;
     shell.natron(&["fleet", "show", "shop"]).await?;
-    println!("\nshop2 is back, on {}.", cloud.named("shop2").pop().context("shop2 has no instance")?.id);
+    shell.natron(&["reactor", "history"]).await?;
     if !stays {
         return Ok(());
     }
@@ -110,6 +122,7 @@ fn write_files(master: &Master, guests: &Guests) -> Result<()> {
     master.write("etc/salt/cloud", &master.cloud_settings())?;
     master.write("etc/salt/cloud.conf.d/natron.conf", "natron: {sweep_seconds: 15}")?;
     master.write("etc/salt/shop.fleet", FLEET)?;
+    master.write("etc/salt/natron.reactor.d/tell.conf", RULE)?;
     master.write("etc/salt/cloud.providers", &provider)?;
     master.write("etc/salt/cloud.profiles", &profile)?;
     master.write("srv/salt/top.sls", "base:\n  '*': [web]\n")?;

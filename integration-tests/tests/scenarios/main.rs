@@ -25,6 +25,7 @@ mod fleets;
 mod golden;
 mod groups;
 mod guarantees;
+mod how_tos;
 mod images;
 mod inputs;
 mod large_requests;

@@ -205,3 +205,25 @@ pub fn sounds_secret(key: &str) -> bool {
     let folded = key.to_lowercase().replace(['_', '-', '.'], "");
     ENDINGS.iter().any(|ending| folded.ends_with(ending))
 }
+
+/// Every key with its drivers, if only some have it, and with where it counts. For the manual's index.
+pub fn index() -> std::collections::BTreeMap<String, (String, String)> {
+    let entry = |(key, kind): (&'static str, Kind)| {
+        let is_shared = TABLE.iter().any(|(_, keys)| keys.split_whitespace().any(|own| own == key));
+        let clouds =
+            clouds::all().filter(|cloud| !is_shared && (cloud.has_key(key) || cloud.has_provider_key(key)));
+        let place = match kind {
+            Kind::Launch | Kind::Deploy => "Anywhere".into(),
+            Kind::Trusted => "The operator's own files".into(),
+            Kind::Provider => "A provider".into(),
+            Kind::Global => "The `cloud` file".into(),
+            Kind::Ignored(why) => format!("Ignored: {why}"),
+            Kind::Refused(advice) => format!("Refused: {advice}"),
+        };
+        (key.to_owned(), (Vec::from_iter(clouds.map(|cloud| cloud.title)).join(", "), place))
+    };
+    let local =
+        clouds::all().flat_map(|cloud| cloud.local_provider_keys).flat_map(|keys| keys.split_whitespace());
+    let own = natron().map(|key| (format!("natron.{key}"), (String::new(), "The `cloud` file".into())));
+    local.map(|key| (key, Kind::Provider)).chain(all()).map(entry).chain(own).collect()
+}

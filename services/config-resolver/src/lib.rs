@@ -54,3 +54,5 @@ pub use service::serve;
 
 #[cfg(test)]
 mod tests;
+
+pub use keys::index as settings_index;

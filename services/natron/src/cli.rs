@@ -119,8 +119,11 @@ pub enum Command {
     Export(commands::export::Export),
     /// Save Natron's records, templates and history, while the services run
     Backup {
-        /// The file to write
+        /// The file to write, or a folder in which to write one that is named by the time
         file: PathBuf,
+        /// With a folder: remove all but this many of the backups there
+        #[arg(long, value_name = "N")]
+        keep: Option<std::num::NonZeroUsize>,
     },
     /// Put a backup on this bus, and bring it in line with the cloud
     Restore(commands::backup::Restore),
@@ -155,6 +158,9 @@ pub enum Command {
     },
     /// Print the manual page
     Man,
+    /// Make the Secrets that the chart needs, where they are lacking
+    #[command(hide = true)]
+    ChartSecrets(commands::chart_secrets::ChartSecrets),
     /// Become a program that ends when its parent does
     #[command(hide = true)]
     Tied {

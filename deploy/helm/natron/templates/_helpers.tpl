@@ -1,4 +1,4 @@
-{{/* The next three take (list $ COMPONENT). */}}
+{{/* The next four take (list $ COMPONENT). */}}
 {{- define "natron.selector" -}}
 app.kubernetes.io/name: natron
 app.kubernetes.io/instance: {{ (first .).Release.Name }}
@@ -10,6 +10,13 @@ app.kubernetes.io/component: {{ . }}
 {{- define "natron.metadata" -}}
 name: {{ (first .).Release.Name }}-{{ last . }}
 labels: {{- include "natron.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "natron.hookMetadata" -}}
+{{ include "natron.metadata" . }}
+annotations:
+  helm.sh/hook: pre-install,pre-upgrade
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 
 {{- define "natron.pod" -}}
@@ -140,6 +147,9 @@ rules: {path: /etc/salt/natron.reactor.d, configMap: {name: {{ .Release.Name }}-
 {{- if and (eq $name "gateway") .Values.gateway.tlsSecret }}
 tls: {path: /etc/natron/tls, secret: {secretName: {{ .Values.gateway.tlsSecret }}, defaultMode: 0440}}
 {{- end }}
+{{- if and (eq $name "gateway") .Values.gateway.hooksSecret }}
+hooks: {path: /etc/salt/hooks, secret: {secretName: {{ .Values.gateway.hooksSecret }}, defaultMode: 0440}}
+{{- end }}
 {{- if $broker }}
 sealing:
   path: /var/lib/natron
@@ -155,6 +165,25 @@ creds:
     secretName: {{ required "bus.auth: creds needs existingSecret" .Values.existingSecret }}
     defaultMode: 0440
     items: [{key: {{ $name }}.creds, path: user.creds}]
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* How a pod reaches the bus. It takes (list $ USER). */}}
+{{- define "natron.busEnv" -}}
+{{- $name := last . }}
+{{- $mounts := include "natron.mounts" . | fromYaml }}
+{{- with $top := first . -}}
+- {name: NATS_URL, value: {{ $top.Values.bus.url | default (printf "nats://%s-nats:4222" $top.Release.Name) | quote }}}
+{{- if eq $top.Values.bus.auth "password" }}
+- {name: NATS_USER, value: {{ $name }}}
+- {name: NATS_PASSWORD, valueFrom: {secretKeyRef: {name: {{ include "natron.secret" $top }}, key: {{ $name }}}}}
+{{- end }}
+{{- with $mounts.creds }}
+- {name: NATS_CREDS, value: {{ .path }}/user.creds}
+{{- end }}
+{{- with $mounts.ca }}
+- {name: NATS_CA, value: {{ .path }}/ca.crt}
 {{- end }}
 {{- end }}
 {{- end }}

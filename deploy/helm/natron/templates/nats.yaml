@@ -61,7 +61,7 @@ spec:
           resources: {{ toJson .Values.nats.resources }}
           securityContext: {{ include "natron.containerSecurity" . }}
           {{- if .Values.existingSecret }}
-          envFrom: [{secretRef: {name: {{ .Release.Name }}-unused-passwords}}]
+          envFrom: [{secretRef: {name: {{ .Release.Name }}-spare-passwords}}]
           {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

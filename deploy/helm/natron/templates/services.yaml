@@ -51,17 +51,7 @@ spec:
           securityContext: {{ include "natron.containerSecurity" . }}
           envFrom: {{ toJson $service.envFrom }}
           env:
-            - {name: NATS_URL, value: {{ $.Values.bus.url | default (printf "nats://%s-nats:4222" $.Release.Name) | quote }}}
-            {{- if eq $.Values.bus.auth "password" }}
-            - {name: NATS_USER, value: {{ $name }}}
-            - {name: NATS_PASSWORD, valueFrom: {secretKeyRef: {name: {{ include "natron.secret" $ }}, key: {{ $name }}}}}
-            {{- end }}
-            {{- with $mounts.creds }}
-            - {name: NATS_CREDS, value: {{ .path }}/user.creds}
-            {{- end }}
-            {{- with $mounts.ca }}
-            - {name: NATS_CA, value: {{ .path }}/ca.crt}
-            {{- end }}
+            {{- include "natron.busEnv" $this | nindent 12 }}
             {{- if and (eq $name "gateway") $.Values.gateway.oidcSecret }}
             - {name: NATRON_OIDC_CLIENT_SECRET, valueFrom: {secretKeyRef: {name: {{ $.Values.gateway.oidcSecret }}, key: client-secret}}}
             {{- end }}

@@ -1,6 +1,6 @@
 //! What a destroy does on the master: which key goes, and the session key after it.
 
-use std::{fs, os::unix::net::UnixStream, path::PathBuf, time::Duration};
+use std::{fs, os::unix::net::UnixStream, path::PathBuf};
 
 use anyhow::Result;
 use natron_lab::{
@@ -57,10 +57,10 @@ async fn one_rotation_cuts_off_a_removed_batch_and_spares_an_enrolment_under_way
 
     // The two keys go at different times, and the master looks in between.
     let terminations = sim.hold_before("TerminateInstances");
-    let destroying = stack.spawn(&["destroy", "-y", "old", "web1"])?;
-    eventually("the first key to go", async || (master.accepted_keys().len() == 2).then_some(())).await?;
-    tokio::time::sleep(Duration::from_secs(3)).await;
-    assert_eq!(events.rotations(), 0);
+    let mut destroying = stack.spawn(&["destroy", "-y", "old", "web1"])?;
+    destroying.says(": destroyed").await?;
+    let is_asked_to_rotate = master.root().join("var/cache/salt/master/.dfn").exists();
+    assert_eq!((master.accepted_keys().len(), is_asked_to_rotate, events.rotations()), (2, false, 0));
     terminations.release();
     destroying.finish().await?.ok();
     eventually("the rotation", async || (events.rotations() > 0).then_some(())).await?;

@@ -170,7 +170,12 @@ async fn nothing_is_repaired_in_an_outage() -> Result<()> {
             .unwrap()
             .starts_with("2 of 4 members are unhealthy")
     );
-    tokio::time::sleep(Duration::from_secs(6)).await;
+    // Looks are a second apart, so these outlast `repair.after`.
+    let looks = sim.calls_to("DescribeInstances").len();
+    eventually("further looks", async || {
+        (sim.calls_to("DescribeInstances").len() > looks + 10).then_some(())
+    })
+    .await?;
     assert_eq!(sim.instances().len(), 4);
     stack.run("start web1").await?.ok();
     await_status(stack, "steady").await?;

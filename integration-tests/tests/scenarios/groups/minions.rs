@@ -1,5 +1,6 @@
 //! Members that run the printed user data under Debian's cloud-init, with a real master.
 
+use natron_lab::sim::Calls;
 use std::{fs, time::Duration};
 
 use anyhow::Result;
@@ -62,7 +63,7 @@ async fn a_member_serves_only_once_configured_and_is_drained_and_an_outsider_is_
     sim.send_message(Sim::spot_warning(&ids[0]));
     eventually("the drain", async || guests.read(&ids[0], "/drained").ok()).await?;
     for id in &ids {
-        let completions = sim.hold_before("CompleteLifecycleAction");
+        let completions = sim.hold_before(end_of_termination_hook(id));
         sim.scale_in(GROUP, id);
         completions.reached().await;
         assert_eq!(guests.read(id, "/drained")?, "drained\n");
@@ -104,7 +105,7 @@ async fn a_member_with_a_new_root_volume_is_enrolled_again_before_it_serves() ->
     let (name, key) = (format!("web-{id}"), || guests.read(&id, "/etc/salt/pki/minion/minion.pub"));
     let (old_key, host) = (key()?, testbed.host(&name).unwrap());
 
-    let completions = sim.hold_before("CompleteLifecycleAction");
+    let completions = sim.hold_before(end_of_termination_hook(&id));
     sim.replace_root_volume(GROUP, &id);
     completions.reached().await;
     guests.read(&id, "/drained")?;
@@ -118,4 +119,11 @@ async fn a_member_with_a_new_root_volume_is_enrolled_again_before_it_serves() ->
     assert_ne!(key()?, old_key);
     assert_eq!(master.salt(&[&name, "test.ping"]).await?, serde_json::json!({&name: true}));
     Ok(())
+}
+
+/// Another hook's completion can come late, or twice.
+fn end_of_termination_hook(instance: &str) -> Calls {
+    Calls::to("CompleteLifecycleAction")
+        .with("InstanceId", instance)
+        .with("LifecycleHookName", "natron-terminate")
 }

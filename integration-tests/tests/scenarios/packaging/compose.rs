@@ -1,5 +1,6 @@
 //! The Compose file, with every service in a container of its own.
 
+use natron_lab::gateway::Caller;
 use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Command};
 
 use anyhow::Result;
@@ -47,7 +48,8 @@ async fn compose_provisions_a_minion() -> Result<()> {
     let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
     let (folder, name) = (testbed.stack.root().to_owned(), format!("natron-test-{}", std::process::id()));
     let mut images = Images::default();
-    let (natron, nats) = (images.natron().await?, images.of(&Nats::program()?).await?);
+    let (natron, nats) =
+        (images.natron(&natron_lab::stack::binary()).await?, images.of(&Nats::program()?).await?);
     let project = Project { folder: folder.clone(), name };
     assert_eq!(docker(&["inspect", "--format={{.Config.User}}", &natron])?, "65532:65532");
 
@@ -65,10 +67,9 @@ async fn compose_provisions_a_minion() -> Result<()> {
 
     let login = format!("private_key: /etc/natron/keys/ops\nssh_port: {}", testbed.guests.ssh_port());
     testbed.stack.add_provider("aws", &format!("location: us-east-1\n{login}"))?;
-    testbed.stack.write(
-        "cloud",
-        &format!("minion: {{master: 127.0.0.1, master_port: {}}}\n", testbed.master.port()),
-    )?;
+    let http = free_port()?;
+    let minion = format!("minion: {{master: 127.0.0.1, master_port: {}}}", testbed.master.port());
+    testbed.stack.write("cloud", &format!("{minion}\nnatron: {{http: {{listen: {http}}}}}\n"))?;
     run(Command::new("cp").arg("-r").arg(testbed.stack.etc()).arg(folder.join("config")))?;
     run(Command::new(deploy("compose/init")).current_dir(&folder).env("NATRON_IMAGE", &natron))?;
     fs::copy(testbed.guests.private_key(), folder.join("keys/ops"))?;
@@ -84,7 +85,8 @@ async fn compose_provisions_a_minion() -> Result<()> {
     testbed.stack.run("doctor").await?.ok();
     testbed.stack.run("create web web1").await?.ok();
     assert_eq!(testbed.master.salt(&["*", "test.ping"]).await?, json!({"web1": true}));
-    testbed.stack.run("destroy -y web1").await?.ok();
+    let caller = Caller::new(&testbed.stack, &format!("http://127.0.0.1:{http}"), "ci").await?;
+    crate::team::spawn_as(&testbed.stack, &caller, "destroy -y web1")?.finish().await?.ok();
     assert!(testbed.sim.live_instances().is_empty() && testbed.master.accepted_keys().is_empty());
     Ok(())
 }

@@ -3,10 +3,7 @@
 use std::{fs, path::Path, process::Command};
 
 use anyhow::Result;
-use natron_lab::{
-    docker::{self, docker},
-    stack,
-};
+use natron_lab::docker::{self, docker};
 use testcontainers::Image as _;
 
 use super::{deploy, run};
@@ -21,11 +18,11 @@ impl Images {
     }
 
     /// The shipped image, on a stand-in for distroless: the libraries that Natron links, and CA certificates.
-    pub async fn natron(&mut self) -> Result<String> {
+    pub async fn natron(&mut self, binary: &Path) -> Result<String> {
         let (context, name) =
             (tempfile::tempdir()?, format!("natron-test-{}", &natron_bus::unique_id()[..8]));
         let program = context.path().join("natron");
-        run(Command::new("strip").arg("-o").arg(&program).arg(stack::binary()))?;
+        run(Command::new("strip").arg("-o").arg(&program).arg(binary))?;
         let libraries = self.of(&program).await?;
         fs::copy("/etc/ssl/certs/ca-certificates.crt", context.path().join("roots"))?;
         let declaration = format!("FROM {libraries}\nCOPY roots /etc/ssl/certs/ca-certificates.crt\n");

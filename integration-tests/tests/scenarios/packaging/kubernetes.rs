@@ -1,73 +1,22 @@
 //! The chart in real pods. It runs under `deploy/helm/cluster`.
 
-use std::{collections::BTreeSet, fs, net::SocketAddr, process::Command};
+use super::cluster::{address_of, secret};
+use std::{fs, process::Command};
 
-use anyhow::{Context, Result};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::Result;
 use natron_lab::{
     guests::{Guests, Image, PASSWORD},
     master::{Master, Salt},
     stack::{Nats, eventually},
     testbed::Testbed,
 };
-use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
+use serde_json::json;
 
-use super::{deploy, images::Images, run};
+use super::{images::Images, run};
 
-fn kubectl(line: &str) -> Result<String> {
-    run(Command::new("kubectl").args(line.split(' ')))
-}
-
-fn load_into_node(image: &str) -> Result<()> {
-    run(Command::new("sh").args(["-c", r#"docker save "$0" | ctr images import -"#, image])).map(drop)
-}
-
-/// Returns once every pod is ready and no old one is left.
-fn release(values: &Value) -> Result<()> {
-    let file = tempfile::NamedTempFile::new()?;
-    fs::write(&file, values.to_string())?;
-    let mut helm = Command::new("helm");
-    helm.args(["upgrade", "--install", "--wait", "--timeout=8m", "--values"]).arg(file.path());
-    run(helm.arg("natron").arg(deploy("helm/natron"))).map(drop)
-}
-
-fn pod_ids() -> Result<BTreeSet<String>> {
-    Ok(kubectl("get pods --output jsonpath={.items[*].metadata.uid}")?.split(' ').map(Into::into).collect())
-}
-
-fn bus_url(user: &str) -> Result<String> {
-    let password = kubectl(&format!("get secret natron-secrets --output jsonpath={{.data.{user}}}"))?;
-    let host = kubectl("get service natron-nats --output jsonpath={.spec.clusterIP}")?;
-    Ok(format!("nats://{user}:{}@{host}:4222", String::from_utf8(BASE64_STANDARD.decode(password)?)?))
-}
-
-/// A pod has a loopback of its own, so what listens on ours is offered to it on the node's address.
-async fn offer_to_pods(target: String) -> Result<SocketAddr> {
-    let node = std::env::var("NODE_IP").context("this test runs under deploy/helm/cluster")?;
-    let listener = TcpListener::bind((node, 0)).await?;
-    let address = listener.local_addr()?;
-    tokio::spawn(async move {
-        while let Ok((mut pod, _)) = listener.accept().await {
-            let target = target.clone();
-            tokio::spawn(async move {
-                tokio::io::copy_bidirectional(&mut pod, &mut TcpStream::connect(target).await?).await
-            });
-        }
-    });
-    Ok(address)
-}
-
-struct PodsOnFailure;
-
-impl Drop for PodsOnFailure {
-    fn drop(&mut self) {
-        let logs = "logs --prefix --tail 15 --selector app.kubernetes.io/name=natron";
-        for line in ["get pods", "get events", logs].into_iter().filter(|_| std::thread::panicking()) {
-            eprintln!("{}", kubectl(line).unwrap_or_else(|error| error.to_string()));
-        }
-    }
-}
+use super::cluster::{
+    PodsOnFailure, bus_url, kubectl, load_into_node, offer_to_pods, pod_ids, release, use_namespace,
+};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a cluster"]
@@ -77,6 +26,7 @@ async fn jobs_outlast_an_upgrade_that_replaces_every_pod() {
 }
 
 async fn provision_through_an_upgrade() -> Result<()> {
+    use_namespace("natron")?;
     let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
     let gateway = Guests::new(Image::bare(Salt::V3008).user("jump"))?;
     gateway.start("gateway", &[[127, 0, 0, 1].into()])?;
@@ -84,7 +34,8 @@ async fn provision_through_an_upgrade() -> Result<()> {
     let cloud = format!("http://{}", offer_to_pods(testbed.sim.endpoint().replace("http://", "")).await?);
 
     let mut images = Images::default();
-    let (natron, nats) = (images.natron().await?, images.of(&Nats::program()?).await?);
+    let (natron, nats) =
+        (images.natron(&natron_lab::stack::binary()).await?, images.of(&Nats::program()?).await?);
     load_into_node(&natron)?;
     load_into_node(&nats)?;
 
@@ -115,11 +66,9 @@ async fn provision_through_an_upgrade() -> Result<()> {
     });
     release(&values)?;
     // The bridge is outside the cluster, and so needs the bus's address in the certificate.
-    let address = kubectl("get service natron-nats --output jsonpath={.spec.clusterIP}")?;
-    values["nats"]["outsideNames"] = json!([address]);
+    fs::write(etc.join("ca.crt"), secret("natron-tls", "ca.crt")?)?;
+    values["nats"]["outsideNames"] = json!([address_of("natron-nats")?]);
     release(&values)?;
-    let authority = kubectl(r"get secret natron-tls --output jsonpath={.data.ca\.crt}")?;
-    fs::write(etc.join("ca.crt"), BASE64_STANDARD.decode(authority)?)?;
     testbed.stack.set_env("NATS_CA", etc.join("ca.crt"));
     testbed.stack.set_env("NATS_URL", bus_url("salt-bridge")?);
     let _bridge = testbed.stack.serve(&["salt-bridge"]).await?;
@@ -166,5 +115,5 @@ async fn provision_through_an_upgrade() -> Result<()> {
 
     stack.run(&format!("destroy -y web1 new1 {}", names.join(" "))).await?.ok();
     assert!(sim.live_instances().is_empty() && master.accepted_keys().is_empty());
-    Ok(())
+    run(Command::new("helm").args(["uninstall", "natron"])).map(drop)
 }

@@ -1,8 +1,10 @@
 //! The image, the Compose file and the chart. `make test-deploy` runs what is ignored here.
 
+mod cluster;
 mod compose;
 mod images;
 mod kubernetes;
+mod recovery;
 
 use std::{
     fs,

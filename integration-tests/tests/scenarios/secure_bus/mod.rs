@@ -175,6 +175,24 @@ async fn a_job_whose_roster_is_stored_apart_and_a_timer_need_no_more_either() ->
 }
 
 #[tokio::test]
+async fn the_openstack_executor_needs_no_more_either() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::new(sim.env())?;
+    let project = natron_lab::openstack::Project::plain(&sim, &stack, "")?;
+    lock_down(&mut stack).await?;
+    let services = ["coordinator", "config-resolver", "credential-broker", "inventory", "openstack-executor"];
+    let processes = serve(&mut stack, &services).await?;
+    log_in(&mut stack, "client");
+    for line in ["create srv srv1", "stop -y srv1", "protect srv1", "unprotect srv1", "destroy -y srv1"] {
+        stack.run(line).await?.ok();
+    }
+    assert!(
+        project.is_empty()? && !processes.iter().any(|process| process.stderr().contains("the bus says"))
+    );
+    Ok(())
+}
+
+#[tokio::test]
 async fn nobody_can_do_anothers_work() -> Result<()> {
     let sim = Sim::start()?;
     let mut stack = Stack::plain(&sim)?;

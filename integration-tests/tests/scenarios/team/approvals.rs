@@ -43,7 +43,7 @@ async fn a_job_waits_through_a_crash_and_runs_exactly_what_was_approved() -> Res
         "no answer",
     ]);
     assert_eq!(
-        lead.post("/v1/queries/approval", json!({"approve": {"job": job, "digest": "0"}})).await?.0,
+        lead.post("/v1/queries/access-approval", json!({"approve": {"job": job, "digest": "0"}})).await?.0,
         409
     );
     assert_eq!(team.sim.instances().len(), 1);
@@ -91,13 +91,16 @@ async fn a_fleets_change_and_a_rules_job_wait_too() -> Result<()> {
         Some(jobs.as_array()?.iter().find(|job| job["awaits_approval"].is_string())?["job"].clone())
     };
     let job = eventually("the rule's job", waiting).await?;
-    let proposal = lead.post("/v1/queries/approval", json!({"show": job})).await?.1;
+    let proposal = lead.post("/v1/queries/access-approval", json!({"show": job})).await?.1;
     assert_eq!((&proposal["actor"], &proposal["fleet"]["create"]), (&json!("rule:grow"), &json!(1)));
     assert_eq!(team.sim.instances().len(), 2);
     assert_eq!(
-        lead.post("/v1/queries/approval", json!({"approve": {"job": job, "digest": proposal["digest"]}}))
-            .await?
-            .0,
+        lead.post(
+            "/v1/queries/access-approval",
+            json!({"approve": {"job": job, "digest": proposal["digest"]}})
+        )
+        .await?
+        .0,
         200
     );
     assert_eq!(

@@ -1,5 +1,6 @@
 //! Logs, traces and the export of metrics.
 
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use std::{collections::HashMap, time::Duration};
 
 use opentelemetry::trace::TracerProvider;
@@ -42,10 +43,11 @@ impl Drop for Telemetry {
 
 /// Call it before any async runtime starts: the exporter has a blocking HTTP client of its own.
 pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> {
-    let [traces, metrics] = ["TRACES", "METRICS"].map(is_exported);
+    let [traces, metrics] = ["TRACES", "METRICS"].map(export_protocol);
     let mut provider = SdkTracerProvider::builder();
-    if traces == Ok(true) {
-        let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
+    if let Ok(Some(protocol)) = traces {
+        let exporter =
+            opentelemetry_otlp::SpanExporter::builder().with_http().with_protocol(protocol).build()?;
         provider = provider.with_batch_exporter(ByService(exporter.into()));
     }
     let provider = provider.build();
@@ -83,11 +85,11 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
         .into_iter()
         .filter_map(|it| it.as_ref().err())
         .for_each(|why| tracing::warn!("{why}"));
-    Ok(Telemetry(provider, (metrics == Ok(true)).then(export_metrics).transpose()?))
+    Ok(Telemetry(provider, metrics.ok().flatten().map(export_metrics).transpose()?))
 }
 
-/// By OpenTelemetry's standard variables. The error is why it is not, although they ask for it.
-fn is_exported(signal: &str) -> Result<bool, String> {
+/// By OpenTelemetry's standard variables. The error is why nothing is sent, although they ask for it.
+fn export_protocol(signal: &str) -> Result<Option<Protocol>, String> {
     let value =
         |name: &str| Some(std::env::var(name).ok()?.trim().to_lowercase()).filter(|value| !value.is_empty());
     let option = |name: &str| {
@@ -96,7 +98,7 @@ fn is_exported(signal: &str) -> Result<bool, String> {
     let exporter = value(&format!("OTEL_{signal}_EXPORTER"));
     let is_disabled = value("OTEL_SDK_DISABLED").is_some_and(|word| word == "true");
     if is_disabled || exporter.as_ref().map_or(option("ENDPOINT").is_none(), |exporter| exporter == "none") {
-        return Ok(false);
+        return Ok(None);
     }
     for (what, chosen, known) in [
         ("exporter", exporter, &["otlp"][..]),
@@ -111,11 +113,14 @@ fn is_exported(signal: &str) -> Result<bool, String> {
             ));
         }
     }
-    Ok(true)
+    // The library's own default is JSON, and the standard's is protobuf.
+    let is_json = option("PROTOCOL").is_some_and(|protocol| protocol == "http/json");
+    Ok(Some(if is_json { Protocol::HttpJson } else { Protocol::HttpBinary }))
 }
 
-fn export_metrics() -> anyhow::Result<SdkMeterProvider> {
-    let exporter = opentelemetry_otlp::MetricExporter::builder().with_http().build()?;
+fn export_metrics(protocol: Protocol) -> anyhow::Result<SdkMeterProvider> {
+    let exporter =
+        opentelemetry_otlp::MetricExporter::builder().with_http().with_protocol(protocol).build()?;
     // Replicas count apart, so a collector must be able to tell them apart.
     let instance = opentelemetry::KeyValue::new("service.instance.id", natron_bus::unique_id());
     let resource = Resource::builder().with_service_name(name_prefix()).with_attribute(instance).build();

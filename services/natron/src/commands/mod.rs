@@ -5,6 +5,7 @@ pub mod apply;
 pub mod approval;
 pub mod backup;
 pub mod can_i;
+pub mod chart_secrets;
 pub mod check;
 pub mod cloud;
 pub mod console;

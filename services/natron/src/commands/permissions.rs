@@ -18,9 +18,7 @@ pub struct Permissions {
     /// How users prove who they are
     #[arg(long, default_value = "password")]
     auth: Auth,
-    /// Has no effect, since one version runs at a time
-    #[arg(long = "upgrade", hide = true)]
-    _upgrade: bool,
+
     /// Add a client that can send requests only under this name; may be repeated
     #[arg(long = "user", value_name = "NAME", value_parser = person)]
     people: Vec<String>,

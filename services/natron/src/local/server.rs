@@ -117,10 +117,14 @@ async fn version_of(program: &Path) -> anyhow::Result<ServerVersion> {
     Ok(ServerVersion::parse(&String::from_utf8_lossy(&output.stdout)))
 }
 
-/// Debian installs it in /usr/sbin, which is not on an ordinary user's path.
+/// The one that the package or the tarball has brought, or else the host's. Debian's is not on an ordinary user's path.
 fn program() -> anyhow::Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let folders = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/usr/local/bin".into()]);
+    let beside = std::env::current_exe()?.with_file_name("");
+    let folders = [beside.join("../lib/natron"), beside]
+        .into_iter()
+        .chain(std::env::split_paths(&path))
+        .chain(["/usr/sbin".into(), "/usr/local/bin".into()]);
     folders.map(|folder| folder.join("nats-server")).find(|program| program.is_file()).context(
         "nats-server is not installed. Install it (on Debian and Ubuntu: apt-get install nats-server), \
          or name a bus with NATS_URL",

@@ -2,6 +2,7 @@
 
 mod file;
 
+use std::num::NonZeroUsize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
@@ -44,14 +45,41 @@ const WRITES_AT_ONCE: usize = 64;
 
 #[derive(Debug, Args)]
 pub struct Restore {
-    /// What `natron backup` has written
+    /// What `natron backup` has written. Of a folder, the latest backup is taken.
     file: PathBuf,
     /// Restore though the bus has machines or fleets. It keeps those, and gets the rest.
     #[arg(long)]
     force: bool,
 }
 
-pub async fn save(setup: &Setup, path: &Path) -> anyhow::Result<bool> {
+pub async fn run(setup: &Setup, path: &Path, keep: Option<NonZeroUsize>) -> anyhow::Result<bool> {
+    if !path.is_dir() {
+        anyhow::ensure!(keep.is_none(), "--keep needs a folder, and {} is none", path.display());
+        return save(setup, path).await;
+    }
+    save(setup, &path.join(format!("natron-{}.backup", Time::now()))).await?;
+    for old in series_in(path)?.iter().rev().skip(keep.map_or(usize::MAX, NonZeroUsize::get)) {
+        std::fs::remove_file(old).with_context(|| format!("cannot remove {}", old.display()))?;
+    }
+    Ok(true)
+}
+
+/// The backups that are named by their times, oldest first.
+fn series_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let time_of = |path: &Path| {
+        path.file_name()?.to_str()?.strip_prefix("natron-")?.strip_suffix(".backup")?.parse::<Time>().ok()
+    };
+    let mut series: Vec<_> = folder
+        .read_dir()?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| time_of(path).is_some())
+        .collect();
+    series.sort_by_key(|path| time_of(path));
+    Ok(series)
+}
+
+async fn save(setup: &Setup, path: &Path) -> anyhow::Result<bool> {
     let client = Client::connect(setup).await?;
     let bus = client.bus()?;
     let sealing_key = client.query(&SealingKey {}).await?;
@@ -78,7 +106,12 @@ pub async fn save(setup: &Setup, path: &Path) -> anyhow::Result<bool> {
 }
 
 impl Restore {
-    pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
+    pub async fn run(mut self, setup: &Setup) -> anyhow::Result<bool> {
+        if self.file.is_dir() {
+            self.file = series_in(&self.file)?
+                .pop()
+                .with_context(|| format!("{} holds no backup", self.file.display()))?;
+        }
         let damaged = || format!("{} is not a whole backup, so nothing was restored", self.file.display());
         let (header, entries) = file::read(&self.file).with_context(damaged)?;
         let client = Client::connect(setup).await?;
