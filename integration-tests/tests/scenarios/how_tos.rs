@@ -18,7 +18,7 @@ async fn every_command_of_the_how_tos_and_of_backups_runs() -> Result<()> {
     stack.write("backups/notes.txt", "")?;
     stack.run("fleet apply -y web.fleet").await?.ok();
     stack.run("apply -y shop.map").await?.ok();
-    stack.run("backup saved").await?.ok();
+    stack.run("backup natron.backup").await?.ok();
     let pages = [include_str!("../../../docs/how-to.md"), include_str!("../../../docs/backup.md")];
     // The installer's mirror is not there to ask, and its command has a scenario of its own.
     let lines =
@@ -52,15 +52,16 @@ async fn every_command_of_the_how_tos_and_of_backups_runs() -> Result<()> {
         }
         let words = [
             ("JOB", &*job),
-            ("FILE", "saved"),
+            ("FILE", "natron.backup"),
             ("NAME", "shop"),
             ("/etc/salt/", ""),
             ("/var/backups/natron", "backups"),
         ];
-        stack
-            .run(&words.iter().fold(line.to_owned(), |line, (word, value)| line.replace(word, value)))
-            .await?
-            .ok();
+        let line = words.iter().fold(line.to_owned(), |line, (word, value)| line.replace(word, value));
+        // A reader answers the question.
+        let asks = ["stop", "start", "inventory", "fleet"].iter().any(|command| line.starts_with(command));
+        let yes = if asks { " -y" } else { "" };
+        stack.run(&format!("{line}{yes}")).await?.ok();
         drop(held);
     }
     for _ in 0..3 {

@@ -7,6 +7,7 @@ use natron_lab::{
     sim::Sim,
     stack::{Stack, events_of, eventually},
 };
+use natron_schemas::event::Event;
 use natron_schemas::{codec, internal::cloud::CloudCommand};
 
 /// The stream remembers the command's id for an hour, and the answer is the only copy.
@@ -57,6 +58,8 @@ async fn an_outcome_that_the_stream_has_lost_is_sent_again_before_its_job_ends()
     second.release();
     applying.finish().await?.ok();
     let mut stored = ready();
-    assert_eq!([stored.next().await, stored.next().await][1].body, lost.body);
+    let (lost, again): (Event, Event) =
+        (lost.decode()?, [stored.next().await, stored.next().await][1].decode()?);
+    assert_eq!(Event { time: lost.time, ..again }, lost);
     Ok(())
 }

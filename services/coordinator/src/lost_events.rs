@@ -1,6 +1,7 @@
 //! A bus that does not sync can acknowledge an event and then lose it. A rule must not miss how a machine or a job has
 //! ended, so the stream is held against the job's record, and what it lacks is sent again from the records.
 
+use crate::lifecycle::past_outcome;
 use std::{collections::BTreeSet, time::Duration};
 
 use natron_bus::{Bus, Start, Stream};
@@ -37,12 +38,11 @@ pub async fn send_outcomes_again(bus: &Bus, job: &Job) -> Result<(), Failure> {
             item.decode::<Event>().ok().and_then(|event| event.machine).map(|name| missing.remove(&name));
         }
         for name in missing {
-            let recorded = bus.machine(name).await.ok().flatten().and_then(|record| record.outcome);
+            let record = bus.machine(name).await.ok().flatten();
+            let recorded = record.and_then(|record| past_outcome(record, &job.id, Time::now()));
             let bare =
                 || Event { machine: Some(name.clone()), ..Event::new(job.id.clone(), kind, Time::now()) };
-            let event = recorded
-                .filter(|event| event.job == job.id && event.kind == kind)
-                .map_or_else(bare, |event| *event);
+            let event = recorded.filter(|event| event.kind == kind).unwrap_or_else(bare);
             tracing::warn!(job = %job.id, "the bus has lost the event `{kind}` of {name}; sending it again");
             bus.publish(&event).await?;
         }

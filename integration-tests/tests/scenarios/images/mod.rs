@@ -30,7 +30,7 @@ async fn testbed(salt: Salt) -> Result<Testbed> {
         "srv/salt/web/packages.sls",
         "install: {cmd.run: [name: 'echo {{ grains.id }} >/opt/package', creates: /opt/package]}\n\
          /etc/motd: {file.managed: [source: 'salt://web/files/motd']}\n\
-         /etc/seen: {file.managed: [contents: '{{ [pillar.get('web'), salt['pillar.items']().keys() | list] | json }}']}\n",
+         /etc/seen: {file.managed: [contents: '{{ [pillar.get('web'), salt['pillar.items']()] | json }}']}\n",
     )?;
     master.write("srv/salt/web/site.sls", "site: {cmd.run: [name: 'echo site >>/var/log/runs']}")?;
     let testbed = Testbed::new(master, Image::bare(salt))?;
@@ -88,7 +88,10 @@ async fn an_image_has_the_states_and_no_secret_and_its_machines_share_no_identit
     assert!(sim.live_instances().is_empty() && master.accepted_keys().is_empty());
     let disk = guests.path(&format!("image-{image}"), "/");
     assert_eq!(files_with(&disk, "canary|PRIVATE KEY"), "");
-    assert_eq!(std::fs::read_to_string(disk.join("etc/seen"))?, "[{\"version\": 1}, []]\n");
+    assert_eq!(
+        std::fs::read_to_string(disk.join("etc/seen"))?,
+        "[{\"version\": 1}, {\"web\": {\"version\": 1}}]\n"
+    );
     stack.run("bake web").await?.ok();
     assert_eq!(sim.instances().len(), 1);
 

@@ -9,7 +9,7 @@ pub mod tests;
 use std::{fmt::Display, hash::Hash, time::Duration};
 
 pub use job::{finished_event, summary};
-pub use machine::{NOTICE, stays_as_it_is};
+pub use machine::{NOTICE, past_outcome, stays_as_it_is};
 use natron_schemas::{JobId, Message, Time, subject};
 
 use crate::record::Effect;

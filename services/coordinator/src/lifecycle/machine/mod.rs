@@ -116,14 +116,24 @@ fn expiry(claim: &MachineRecord) -> Option<Time> {
     }
 }
 
+/// The event that has told `job` how this name has ended, made again from the record.
+pub fn past_outcome(mut claim: MachineRecord, job: &JobId, now: Time) -> Option<Event> {
+    let machine = claim.machine.take();
+    Transition::new(claim, now).past_outcome(machine.as_ref(), job)
+}
+
 impl Transition {
+    fn past_outcome(&self, machine: Option<&Machine>, job: &JobId) -> Option<Event> {
+        let past = self.claim.past.iter().find(|past| past.job == *job)?;
+        Some(match (past.outcome, machine) {
+            (Kind::Ready | Kind::Exists, Some(machine)) => self.event(machine, job, past.outcome),
+            // What the record holds now may be a later machine.
+            (outcome, _) => Event { error: past.error.clone(), ..self.bare_event(job, outcome) },
+        })
+    }
+
     fn take(&mut self, machine: Option<Machine>, fact: MachineFact) -> Option<Machine> {
-        if let Some(past) = fact.job().and_then(|job| self.claim.past.iter().find(|past| past.job == *job)) {
-            let event = match (past.outcome, &machine) {
-                (Kind::Ready | Kind::Exists, Some(machine)) => self.event(machine, &past.job, past.outcome),
-                // What the record holds now may be a later machine.
-                (outcome, _) => Event { error: past.error.clone(), ..self.bare_event(&past.job, outcome) },
-            };
+        if let Some(event) = fact.job().and_then(|job| self.past_outcome(machine.as_ref(), job)) {
             self.tell_job(event);
             return machine;
         }
