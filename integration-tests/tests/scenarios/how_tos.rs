@@ -64,6 +64,8 @@ async fn every_command_of_the_how_tos_and_of_backups_runs() -> Result<()> {
         stack.run(&format!("{line}{yes}")).await?.ok();
         drop(held);
     }
+    stack.run("backup web.fleet").await?.fails_with(&["is no backup"]);
+    stack.run("backup new/folder --keep 1").await?.ok();
     for _ in 0..3 {
         stack.run("backup backups --keep 2").await?.ok();
     }

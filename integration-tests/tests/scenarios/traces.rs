@@ -34,7 +34,7 @@ async fn the_trace_of_one_create_has_spans_from_every_service() -> Result<()> {
 
 fn check_whole(collector: &Collector) -> Result<()> {
     let spans = collector.spans()?;
-    let (_, root) = spans.iter().find(|(service, _)| service == "natron-cli").context("no root span")?;
+    let (_, root) = spans.iter().find(|(_, span)| span.name == "natron create").context("no root span")?;
     let trace: Vec<_> = spans.iter().filter(|(_, span)| span.trace_id == root.trace_id).collect();
     let services: BTreeSet<_> =
         trace.iter().filter_map(|(service, _)| service.strip_prefix("natron-")).collect();

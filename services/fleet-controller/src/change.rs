@@ -29,7 +29,7 @@ pub struct Resolved {
 /// What stands in a change's way.
 #[derive(Default)]
 pub struct Obstacles {
-    /// Members that are protected.
+    /// Members and spares that are protected.
     pub protected: BTreeSet<MachineName>,
     /// Members whose instances are stopped, which the fleet may not have noticed yet.
     pub stopped: BTreeSet<MachineName>,
@@ -41,6 +41,8 @@ pub struct Obstacles {
     pub assets: BTreeMap<MachineName, Vec<Asset>>,
     /// Machines that exist, and are to become members.
     pub found: BTreeMap<MachineName, Found>,
+    /// Its spares that its record has lost. They are made anew, since nothing says what states they have had.
+    pub stray_spares: BTreeSet<MachineName>,
 }
 
 pub struct Found {
@@ -71,7 +73,8 @@ pub fn apply(
             let health = resolved.health.clone();
             let spec =
                 FleetSpec { overrides: Default::default(), sealed_overrides: None, health, ..*spec.clone() };
-            let count = spec.count.after_apply(fleet.as_ref().map_or(0, |fleet| fleet.current.count));
+            let present = fleet.as_ref().map_or(0, |fleet| fleet.current.count);
+            let count = spec.count.after_apply(present.max(room_for(&obstacles.found, &spec)));
             let revision = Revision { number: 0, spec, count, template: resolved.template.clone() };
             let mut fleet =
                 revise(fleet.unwrap_or_else(|| new(name, revision.clone(), gone, now)), revision, now);
@@ -212,6 +215,16 @@ fn new(name: &str, current: Revision, gone: Option<Fleet>, now: Time) -> Fleet {
         halted: None,
         spares: Default::default(),
         jobs: gone.map(|fleet| fleet.jobs).unwrap_or_default(),
+    }
+}
+
+/// The count at which all of these have a place. Numbered names can have gaps.
+fn room_for(found: &BTreeMap<MachineName, Found>, spec: &FleetSpec) -> u32 {
+    let is_found = |number: &u32| found.contains_key(&spec.names.with(number));
+    if spec.names.are_numbered() && !found.is_empty() {
+        (1..=spec.count.bounds().1).rev().find(is_found).unwrap_or(0)
+    } else {
+        found.len() as u32
     }
 }
 
@@ -365,10 +378,22 @@ fn check(fleet: &Fleet, Obstacles { protected, strangers, .. }: &Obstacles) -> R
             || *position >= fleet.count()
             || fixed.as_ref().is_some_and(|all| !all.contains(*name))
     };
-    match guarded.enumerate().find(must_go) {
-        Some((_, (name, _))) => Err(protection_of(name).context("nothing was changed")),
+    let member = guarded.enumerate().find(must_go).map(|(_, (name, _))| name);
+    match member.or_else(|| guarded_spare(fleet, protected)) {
+        Some(name) => Err(protection_of(name).context("nothing was changed")),
         None => Ok(()),
     }
+}
+
+/// A protected spare that the change would end. One that is to go already holds up only the fleet's end.
+fn guarded_spare<'a>(fleet: &'a Fleet, protected: &'a BTreeSet<MachineName>) -> Option<&'a MachineName> {
+    let spares = fleet.spares.machines.iter().filter(|(name, spare)| {
+        protected.contains(*name) && (fleet.mode == Mode::Destroying || !spare.stage.is_leaving())
+    });
+    let mut spares = spares.enumerate();
+    let must_go =
+        spares.find(|(position, (_, spare))| *position >= fleet.wanted_spares() || !fleet.is_fit(spare));
+    must_go.map(|(_, (name, _))| name)
 }
 
 /// Data passes only to a successor of the same name.

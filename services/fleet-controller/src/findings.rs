@@ -34,6 +34,10 @@ pub fn sort_out<'a>(
             || instance.as_ref().is_some_and(|it| it.guards.spare && it.guards.owner == own);
         if is_spare && !fleet.is_some_and(|fleet| fleet.members.contains_key(&name)) {
             obstacles.assets.remove(&name);
+            let is_known = fleet.is_some_and(|fleet| fleet.spares.machines.contains_key(&name));
+            let is_alive = instance.as_ref().is_some_and(|it| !it.state.is_over());
+            obstacles.stray_spares.extend((is_alive && !is_known).then(|| name.clone()));
+            obstacles.protected.extend(protected.then_some(name));
             continue;
         }
         let is_known =

@@ -175,8 +175,10 @@ impl Memory {
             is_up(timer)
         });
         // `max_age` and `debounce` count from the end of the silence.
-        let at_its_end =
-            |timer: Timer| Some(Trigger { time: timer.since + unless.within, ..timer.event.unpack().ok()? });
+        let at_its_end = |timer: Timer| {
+            let event: Trigger = timer.event.unpack().ok()?;
+            Some(Trigger { time: timer.since + unless.within, waiting_since: Some(event.time), ..event })
+        };
         self.due.extend(ended.filter_map(|(_, timer)| at_its_end(timer)).map(|trigger| Packed::of(&trigger)));
         has_changed
     }

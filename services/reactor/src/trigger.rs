@@ -50,6 +50,9 @@ pub struct Trigger {
     /// The master that a Salt event comes from, or those of the machine that Natron's is about.
     pub masters: Masters,
     pub time: Time,
+    /// When its event came, if `time` is the end of a timer that this began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Time>,
     pub source: Source,
     /// The same for every copy of the event.
     pub identity: Digest,
@@ -58,7 +61,17 @@ pub struct Trigger {
 
 impl Trigger {
     fn new(source: Source, tag: String, data: Value, identity: Digest, time: Time) -> Self {
-        Self { tag, data, sender: None, masters: Masters::default(), time, source, identity, trace: None }
+        Self {
+            tag,
+            data,
+            sender: None,
+            masters: Masters::default(),
+            time,
+            waiting_since: None,
+            source,
+            identity,
+            trace: None,
+        }
     }
 
     /// An event that someone makes up to try the rules on.

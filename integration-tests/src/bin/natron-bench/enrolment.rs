@@ -1,4 +1,4 @@
-//! How soon enrolment can begin, and how it scales.
+//! How soon enrolment can begin.
 
 use std::{
     collections::BTreeSet,
@@ -6,13 +6,8 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use futures::future::try_join_all;
 use natron_bus::{Start, Stream};
-use natron_lab::{
-    guests::Image,
-    master::{Master, Salt},
-    testbed::Testbed,
-};
+use natron_lab::master::{Master, Salt};
 use natron_schemas::{
     event::{Event, step},
     subject,
@@ -22,27 +17,6 @@ use crate::{
     names,
     provisioning::{natron, throttled},
 };
-
-pub async fn registrars() -> Result<()> {
-    println!("8 machines whose installation waits 15 s, one at a time for each registrar");
-    let mut seconds = Vec::new();
-    for replicas in [1, 4] {
-        let mut testbed = Testbed::new(Master::start(Salt::V3008).await?, Image::with_minion(Salt::V3008))?;
-        testbed.stack.write("cloud.conf.d/natron.conf", "natron: {enrol_concurrency: 1}")?;
-        testbed.add_profile("web", "preflight_cmds: [sleep 15]")?;
-        testbed.stack.start_bus().await?;
-        let _others = testbed.stack.serve_all_but(&["minion-registrar"]).await?;
-        let _registrars =
-            try_join_all((0..replicas).map(|_| testbed.stack.serve(&["minion-registrar"]))).await?;
-        let began = Instant::now();
-        natron(&testbed.stack, &format!("create web {}", names("web", 8).join(" "))).await?;
-        seconds.push(began.elapsed().as_secs_f64());
-    }
-    if let [one, four] = seconds[..] {
-        println!("  {one:.1} s with 1 replica, {four:.1} s with 4: {:.2} times the throughput", one / four);
-    }
-    Ok(())
-}
 
 pub async fn enrollable() -> Result<()> {
     const BOOT: Duration = Duration::from_secs(30);

@@ -12,6 +12,7 @@ mod openstack;
 mod peers;
 mod profiles;
 mod provisioning;
+mod replicas;
 mod rules;
 mod scale;
 mod serving;
@@ -54,7 +55,7 @@ enum Case {
     Scale,
     Coordinators,
     Neighbour,
-    Registrars,
+    Replicas,
     Guests,
     Writes,
     Sync,
@@ -97,7 +98,7 @@ async fn main() -> Result<()> {
             Case::Scale => scale::machines().await?,
             Case::Coordinators => scale::coordinators().await?,
             Case::Neighbour => provisioning::neighbour().await?,
-            Case::Registrars => enrolment::registrars().await?,
+            Case::Replicas => replicas::one_beside_four().await?,
             Case::FleetAtRest => fleets::at_rest("").await?,
             Case::Rollout => fleets::rollout().await?,
             Case::StateRollout => fleets::state_rollout().await?,

@@ -26,17 +26,17 @@ use crate::{
 
 const KEYS: usize = 10_000;
 
-struct Lab {
+pub struct Lab {
     bus: Bus,
     _others: Process,
-    stack: Stack,
+    pub stack: Stack,
     sim: Sim,
     _master: Master,
 }
 
 impl Lab {
     /// With every service but the reactor, and a master for the bridge to hear.
-    async fn start(rules: &str) -> Result<Self> {
+    pub async fn start(rules: &str) -> Result<Self> {
         let (sim, master) = (Sim::start()?, Master::start(Salt::V3008).await?);
         let mut stack = Stack::plain(&sim)?;
         stack.write("cloud", &(master.cloud_settings() + "natron: {ec2_pacing: false}"))?;
@@ -47,7 +47,7 @@ impl Lab {
     }
 
     /// An event from each of these minions, as the bridge stores it.
-    async fn send(&self, tag: &str, keys: impl Iterator<Item = usize>) -> Result<()> {
+    pub async fn send(&self, tag: &str, keys: impl Iterator<Item = usize>) -> Result<()> {
         let send = async |key: usize| {
             let sender = Some(format!("m{key}"));
             let id = Digest::of(&natron_bus::unique_id());

@@ -1,5 +1,6 @@
 //! Baked images, with a real master and guests whose disks are really copied.
 
+mod clouds;
 mod faults;
 mod spares;
 
@@ -155,23 +156,4 @@ async fn a_change_makes_an_image_stale_and_running_services_bake_one_more() -> R
 
     testbed.add_profile("web", "")?;
     eventually("the images to go", async || sim.images_and_snapshots().is_empty().then_some(())).await
-}
-
-#[tokio::test]
-async fn digitalocean_bakes_and_launches_a_snapshot() -> Result<()> {
-    let testbed = testbed(Salt::V3007).await?;
-    let Testbed { stack, sim, guests, .. } = &testbed;
-    sim.add_droplet_key("ops");
-    let login = format!("ssh_key_file: {}\nssh_port: {}", guests.private_key().display(), guests.ssh_port());
-    stack.add_digitalocean(
-        sim,
-        &format!("deploy: True\nssh_username: ec2-user\nssh_key_name: ops\nbake: True\n{login}"),
-    )?;
-    stack.run("bake drop").await?.ok();
-    assert!(sim.droplets().is_empty());
-    stack.write("site.map", "drop: [drop1]")?;
-    stack.run("apply -y site.map").await?.ok();
-    assert_eq!(sim.droplets()[0].host().image, current_image(stack).await?);
-    stack.run("plan site.map --detailed-exitcode").await?.ok();
-    Ok(())
 }

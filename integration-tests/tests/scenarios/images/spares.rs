@@ -96,3 +96,37 @@ async fn stopped_spares_stay_out_of_the_balancer_fill_a_gap_and_follow_the_revis
     assert_eq!((with_health(&stack, "healthy").await?, sim.live_instances().len()), (members, 4));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_spare_keeps_its_mark_and_its_protection_and_a_recovery_keeps_the_members() -> Result<()> {
+    let sim = Sim::start()?;
+    let stack = Stack::plain(&sim)?;
+    let web =
+        "web: {profile: web, count: {min: 1, max: 8}, names: 'web-{id}', spares: {count: 1, state: running}}";
+    let numbered = "db: {profile: web, count: {min: 1, max: 8}, names: 'db{n}'}";
+    stack.write("site.fleet", &format!("{web}\n{numbered}"))?;
+    let services = stack.up().await?;
+    for line in ["apply site.fleet", "scale web 3", "scale db 3", "pause db"] {
+        stack.run(&format!("fleet {line}{}", if line == "pause db" { "" } else { " -y" })).await?.ok();
+    }
+    let spare = spares(&stack, 1).await?.remove(0);
+    let members = with_health(&stack, "healthy").await?;
+    stack.run(&format!("replace -y {spare}")).await?.ok();
+    assert!(stack.run(&format!("ls {spare}")).await?.ok().stdout.contains("it is a spare"));
+
+    stack.run(&format!("protect {spare}")).await?.ok();
+    stack.run("fleet destroy web -y").await?.fails_with(&[&spare, "nothing was changed"]);
+    stack.run(&format!("unprotect {spare}")).await?.ok();
+
+    stack.run("destroy -y db2").await?.ok();
+    let last = sim.named("db3")[0].id.clone();
+    drop(services);
+    stack.local_leaves().await?;
+    std::fs::remove_dir_all(stack.state())?;
+    stack.run("inventory rebuild").await?.ok();
+    let plan = stack.run("fleet plan site.fleet").await?.ok().stdout;
+    assert!(plan.lines().any(|line| line.contains(&spare) && line.contains("destroy")), "{plan}");
+    stack.run("fleet apply -y site.fleet").await?.ok();
+    assert_eq!((with_health(&stack, "healthy").await?, &sim.named("db3")[0].id), (members, &last));
+    Ok(())
+}

@@ -134,3 +134,31 @@ async fn of_the_times_that_were_missed_the_last_fires_once_if_it_is_young_enough
     assert!(settled(&bus, "new", 0).await?.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_timer_destroys_the_machine_of_its_event_and_no_namesake() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    let wait = "unless: {on: natron/expiring, key: '{{ data.machine }}', within: 2s}";
+    write_rules(
+        &stack,
+        &format!("end: {{on: natron/ready, {wait}, do: {{destroy: {{names: '{{{{ data.machine }}}}'}}}}}}"),
+    )?;
+    stack.start_bus().await?;
+    let (_others, bus) = (stack.serve_all_but(&["reactor"]).await?, stack.bus().await?);
+    let reactor = stack.serve(&["reactor"]).await?;
+    eventually("the rule", async || bus.call(&natron_schemas::reactor::Rules {}).await.ok()?.pop()).await?;
+    stack.run("create web first").await?.ok();
+    assert_eq!(endings(&settled(&bus, "end", 1).await?), ["done"]);
+
+    // The timer cannot end before the namesake is there.
+    drop(reactor);
+    for line in ["create web second", "destroy -y second", "create web second"] {
+        stack.run(line).await?.ok();
+    }
+    let _reactor = stack.serve(&["reactor"]).await?;
+    let firings = settled(&bus, "end", 2).await?;
+    assert!(format!("{firings:?}").contains("second was made after the event"), "{firings:?}");
+    assert_eq!(sim.live_instances().len(), 1);
+    Ok(())
+}

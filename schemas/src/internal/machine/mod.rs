@@ -405,7 +405,11 @@ impl Spec {
             balancers: order.balancers.clone(),
             withdrawal: None,
             base_image: order.image.as_ref().map(|image| base_mark(&image.base)),
-            is_spare: order.spare == Some(SpareStep::Make),
+            is_spare: match order.spare {
+                Some(step) => step == SpareStep::Make,
+                // A person may replace or retry a spare, and only its fleet puts it into service.
+                None => earlier.is_some_and(|earlier| earlier.is_spare),
+            },
         }
     }
 

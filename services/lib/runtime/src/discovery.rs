@@ -27,6 +27,8 @@ struct Counts {
     /// In nanoseconds.
     processing_time: u64,
     average_processing_time: u64,
+    /// The API's place for a service's own figures. Natron has none, and nats-py needs the field.
+    data: (),
 }
 
 #[derive(Clone)]
@@ -105,7 +107,7 @@ impl Context {
         match verb {
             "PING" => {}
             "INFO" => {
-                let brief = |it: Counts| json!({"name": it.name, "subject": it.subject, "queue_group": it.queue_group});
+                let brief = |it: Counts| json!({"name": it.name, "subject": it.subject, "queue_group": it.queue_group, "metadata": {}});
                 answer["description"] = format!("Natron's {}", self.service).into();
                 answer["endpoints"] = self.endpoints.counts().into_iter().map(brief).collect();
             }

@@ -1,6 +1,7 @@
 //! `approve` and `reject`.
 
 use clap::Args;
+use natron_schemas::Code;
 use natron_schemas::{
     JobId,
     approval::{Decide, Proposal},
@@ -52,6 +53,16 @@ impl Approve {
         client.query(&Decide::Approve { job: job.clone(), digest: proposal.digest }).await?;
         eprintln!("Approved the job {job}");
         if no_wait {
+            return Ok(true);
+        }
+        let visible =
+            client.query(&natron_schemas::query::Jobs { job: Some(job.clone()), ..Default::default() }).await;
+        let is_hidden = match visible {
+            Ok(listed) => listed.jobs.is_empty(),
+            Err(failure) => failure.is(Code::NotFound) || failure.is(Code::Forbidden),
+        };
+        if is_hidden {
+            eprintln!("Your access rules do not let you read the job, so it is not followed.");
             return Ok(true);
         }
         report::print(&setup.output(), &client.follow(&job).await?)

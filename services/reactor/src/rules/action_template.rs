@@ -198,13 +198,19 @@ impl Field {
     fn finish(&self, value: Value, target_type: &str) -> Result<Value, Problem> {
         let text = value.as_str().unwrap_or_default();
         let checked = match (self.shape, &self.template) {
+            (Shape::Names | Shape::Target, Template::List(_)) if has_list_in_it(&value) => {
+                Err("has a list where the rule has one name".into())
+            }
             (Shape::Names, _) => return names(&value).map(Value::from).map_err(|why| self.wrong(why)),
             (Shape::Number, _) => {
                 let number = value
                     .as_i64()
                     .or_else(|| text.trim().parse().ok())
                     .filter(|it| *it >= 0 || self.name == "by");
-                return number.map(Value::from).ok_or_else(|| self.wrong("should be a whole number".into()));
+                let least = if self.name == "by" { "" } else { ", and not negative" };
+                return number
+                    .map(Value::from)
+                    .ok_or_else(|| self.wrong(format!("should be a whole number{least}")));
             }
             (Shape::Target, _) => {
                 return target(&value, target_type)
@@ -235,6 +241,10 @@ impl Field {
     fn wrong(&self, why: String) -> Problem {
         Problem::at(&self.origin, format!("`{}` {why}", self.name))
     }
+}
+
+fn has_list_in_it(list: &Value) -> bool {
+    list.as_array().is_some_and(|items| items.iter().any(Value::is_array))
 }
 
 fn flatten(value: &Value) -> Vec<&str> {

@@ -56,6 +56,17 @@ fn an_event_cannot_widen_a_name_a_target_or_a_subject() {
 }
 
 #[test]
+fn an_event_gives_a_list_of_names_only_where_the_rule_has_left_the_whole_list_to_it() {
+    let both = json!(["a", "b"]);
+    assert_eq!(render(r#"destroy: {names: "{{ data.x }}"}"#, both.clone()).unwrap()["names"], both);
+    for action in
+        [r#"destroy: {names: ["{{ data.x }}"]}"#, r#"salt: {target: ["{{ data.x }}"], function: f}"#]
+    {
+        assert!(render(action, both.clone()).unwrap_err().message.contains("where the rule has one name"));
+    }
+}
+
+#[test]
 fn the_rule_itself_may_write_globs_and_lists() {
     let target = |target: &str, value: Value| {
         render(&format!("salt: {{function: f, {target}}}"), value).unwrap()["target"].clone()
@@ -68,10 +79,7 @@ fn the_rule_itself_may_write_globs_and_lists() {
         expression(r"^a\.b.*", "pcre")
     );
     assert_eq!(target(r#"target: "{{ sender }}""#, json!(0)), json!({"minions": ["m"]}));
-    assert_eq!(
-        target(r#"target: [007, "{{ data.x }}"]"#, json!(["a", 1])),
-        json!({"minions": ["007", "a", "1"]})
-    );
+    assert_eq!(target(r#"target: [007, "{{ data.x }}"]"#, json!(1)), json!({"minions": ["007", "1"]}));
 }
 
 #[test]

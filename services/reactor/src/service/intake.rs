@@ -146,6 +146,8 @@ impl Reactor {
                 Code::MaxHops,
                 format!("{} firings in a row led to the event; is this a loop?", firing.hops),
             ))
+        } else if let Some(namesake) = self.namesake(&plan, trigger).await? {
+            Some(namesake)
         } else {
             self.pass(&gates, &firing.id).await?
         };
@@ -162,6 +164,24 @@ impl Reactor {
             }
         }
         Ok(())
+    }
+
+    /// An event says nothing about a machine that has been made since, although that has the same name.
+    async fn namesake(&self, plan: &Actions, trigger: &Trigger) -> Result<Option<Failure>, Failure> {
+        let happened = trigger.waiting_since.unwrap_or(trigger.time);
+        let destroys = plan.0.iter().filter(|step| matches!(step.action, Action::Destroy { .. }));
+        for name in Vec::from_iter(destroys.flat_map(|step| step.action.machines())) {
+            let record = match self.context.bus.machine(name).await {
+                // The job says what is wrong with such a record.
+                Err(failure) if failure.is(Code::DamagedRecord) => None,
+                record => record?,
+            };
+            if record.is_some_and(|record| record.machine.is_some() && record.created() > happened) {
+                let message = format!("{name} was made after the event, so it is not destroyed");
+                return Ok(Some(Failure::new(Code::Superseded, message)));
+            }
+        }
+        Ok(None)
     }
 
     /// A lone webhook's first try needs no sealed plan and no turn in the queue: after a crash, the event comes again.

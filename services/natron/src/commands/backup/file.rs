@@ -54,6 +54,11 @@ impl Writer {
     }
 }
 
+pub fn is_backup(path: &Path) -> bool {
+    File::open(path)
+        .is_ok_and(|file| rmp_serde::from_read::<_, Header>(GzDecoder::new(BufReader::new(file))).is_ok())
+}
+
 pub fn read(path: &Path) -> anyhow::Result<(Header, Vec<Entry>)> {
     let mut content = BufReader::new(GzDecoder::new(BufReader::new(File::open(path)?)));
     let header: Header = rmp_serde::from_read(&mut content)?;

@@ -53,8 +53,17 @@ pub struct Restore {
 }
 
 pub async fn run(setup: &Setup, path: &Path, keep: Option<NonZeroUsize>) -> anyhow::Result<bool> {
+    if keep.is_some() {
+        std::fs::create_dir_all(path)
+            .with_context(|| format!("--keep needs the folder {}", path.display()))?;
+    }
     if !path.is_dir() {
-        anyhow::ensure!(keep.is_none(), "--keep needs a folder, and {} is none", path.display());
+        let has_content = path.metadata().is_ok_and(|file| file.len() > 0);
+        anyhow::ensure!(
+            !has_content || file::is_backup(path),
+            "{} exists and is no backup, so it is left as it is; give another name",
+            path.display()
+        );
         return save(setup, path).await;
     }
     save(setup, &path.join(format!("natron-{}.backup", Time::now()))).await?;
