@@ -17,7 +17,11 @@ impl Caller {
     /// With a new token for `who`.
     pub async fn new(stack: &Stack, url: &str, who: &str) -> Result<Self> {
         let created = stack.run(&format!("token create {who} --out json")).await?.ok().json();
-        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build()?;
+        // A refusal closes its connection if it has left the body unread, so none is used twice.
+        let http = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_max_idle_per_host(0)
+            .build()?;
         Ok(Self { http, url: url.into(), token: created["token"].as_str().context("no token")?.into() })
     }
 

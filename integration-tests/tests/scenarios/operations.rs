@@ -105,7 +105,8 @@ async fn metrics_and_logs_tell_what_happened() -> Result<()> {
     let log = services.stderr();
     let lines = log.lines().filter(|line| *line != "natron: ready").map(serde_json::from_str);
     let lines: Vec<Value> = lines.collect::<Result<_, _>>()?;
-    let retry = lines.iter().find(|line| line["action"] == "RunInstances").expect(&log);
+    let is_retry = |line: &&Value| line["message"].as_str().unwrap().contains("try again: RunInstances");
+    let retry = lines.iter().find(is_retry).expect(&log);
     assert_eq!((&retry["service"], &retry["trace_id"]), (&"ec2-executor".into(), &TRACE.into()), "{retry}");
     Ok(())
 }

@@ -1,17 +1,12 @@
-//! Each cloud's own way to make, find and remove an image.
+//! Bakes on the clouds other than EC2.
 
 use anyhow::Result;
 use natron_lab::{
     master::Salt,
-    moto::Moto,
     openstack::Project,
     sim::{Host, Hosts},
-    stack::{Stack, eventually},
+    stack::eventually,
     testbed::Testbed,
-};
-use natron_schemas::{
-    Placement,
-    internal::images::{CaptureImage, DescribeImage, NamedImage, RemoveImage},
 };
 use reqwest::Method;
 use serde_json::Value;
@@ -64,33 +59,5 @@ async fn openstack_bakes_into_glance_and_boots_from_there() -> Result<()> {
     let server = get(&format!("compute/v2.1/servers/{}", boot().await?.id))?;
     creating.finish().await?.ok();
     assert_eq!(server["server"]["image"]["id"], current_image(stack).await?);
-    Ok(())
-}
-
-/// No guest runs behind moto's addresses, so the executor is asked as a bake would ask it.
-#[tokio::test]
-async fn on_moto_an_image_is_made_once_and_removed_alone() -> Result<()> {
-    let moto = Moto::start().await?;
-    let mut stack = Stack::new(moto.env())?;
-    stack.write("cloud.providers", "aws: {driver: ec2, id: testing, key: testing, location: us-east-1}")?;
-    let base = moto.create("us-east-1", "RegisterImage", &[("Name", "base")], "imageId").await?;
-    stack.add_profile("web", "aws", &format!("image: {base}\nsecuritygroup: default"))?;
-    stack.start_bus().await?;
-    let (_services, bus) = (stack.up().await?, stack.bus().await?);
-    stack.run("create web builder").await?.ok();
-    stack.run("stop -y builder").await?.ok();
-    let machine = bus.machine(&"builder".into()).await?.unwrap().machine.unwrap();
-    let placement: Placement = machine.spec.placement;
-    let instance = machine.status.assets().unwrap().into_parts().0.unwrap().id;
-
-    let image = NamedImage { placement, name: "natron-web-0123".into() };
-    let capture = CaptureImage { image: image.clone(), instance };
-    let id = bus.call(&capture).await?.unwrap();
-    assert_eq!(bus.call(&capture).await?.unwrap(), id);
-    assert_eq!(bus.call(&DescribeImage(image.clone())).await?.unwrap(), id);
-    bus.call(&RemoveImage(image.clone())).await?;
-    assert_eq!(bus.call(&DescribeImage(image)).await?, None);
-    let left = moto.ec2("us-east-1", "DescribeImages", &[("Owner.1", "self")]).await?;
-    assert!(left.contains(&base) && !left.contains(&id), "{left}");
     Ok(())
 }

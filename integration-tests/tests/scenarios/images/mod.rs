@@ -116,7 +116,7 @@ async fn an_image_has_the_states_and_no_secret_and_its_machines_share_no_identit
     stack.local_leaves().await?;
     std::fs::remove_dir_all(stack.state())?;
     stack.run("inventory rebuild").await?.ok();
-    assert!(!stack.run("plan site.map --out json").await?.stdout.contains("replace\""));
+    stack.run("plan site.map --detailed-exitcode").await?.ok();
     Ok(())
 }
 

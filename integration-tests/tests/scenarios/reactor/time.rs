@@ -139,7 +139,7 @@ async fn of_the_times_that_were_missed_the_last_fires_once_if_it_is_young_enough
 async fn a_timer_destroys_the_machine_of_its_event_and_no_namesake() -> Result<()> {
     let sim = Sim::start()?;
     let mut stack = Stack::plain(&sim)?;
-    let wait = "unless: {on: natron/expiring, key: '{{ data.machine }}', within: 2s}";
+    let wait = "unless: {on: natron/vanished, key: '{{ data.machine }}', within: 2s}";
     write_rules(
         &stack,
         &format!("end: {{on: natron/ready, {wait}, do: {{destroy: {{names: '{{{{ data.machine }}}}'}}}}}}"),
