@@ -21,8 +21,8 @@ async def ask(bus, subject, question):
 
 async def run_example(bus):
     """The request at the top of the page, and the headers of its events."""
-    events = await bus.subscribe(re.search(r"^nats sub '(.*)'", MANUAL, re.M)[1])
-    subject, body = re.search(r"^nats request (\S+) '(.*)'", MANUAL, re.M).groups()
+    events = await bus.subscribe(re.search(r"^nats sub '(.*)'", MANUAL, re.MULTILINE)[1])
+    subject, body = re.search(r"^nats request (\S+) '(.*)'", MANUAL, re.MULTILINE).groups()
     await bus.request(subject, body.encode(), timeout=60)
     async for message in events.messages:
         event, headers = msgpack.unpackb(message.data), message.headers
@@ -37,7 +37,9 @@ async def run_example(bus):
 
 async def ask_every_query(bus):
     """Each row has a question as JSON, and then names fields of the reply or of its items."""
-    rows = re.findall(r"^\| `([a-z-]+)` \| `(\{.*?\})`.*? \| (.*) \|$", MANUAL.split("## Queries")[1], re.M)
+    rows = re.findall(
+        r"^\| `([a-z-]+)` \| `(\{.*?\})`.*? \| (.*) \|$", MANUAL.split("## Queries")[1], re.MULTILINE
+    )
     assert len(rows) == 16, rows
     for name, question, described in rows:
         reply = await ask(bus, f"natron.v1.query.{name}", question)
