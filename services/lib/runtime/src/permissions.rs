@@ -391,7 +391,8 @@ mod tests {
 
     #[test]
     fn a_client_sends_under_no_name_but_its_own() {
-        let services = ["reactor", "fleet-controller", "gateway"];
+        // The coordinator sends a request again, under its own actor, once it has been approved.
+        let services = ["reactor", "fleet-controller", "gateway", "coordinator"];
         let clients =
             |subject| who_may_publish(subject).into_iter().filter(|name| !services.contains(&name.as_str()));
         assert!(clients("natron.v1.request.destroy.ada").eq(["ada"]));

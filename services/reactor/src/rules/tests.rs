@@ -181,7 +181,8 @@ fn when_debounce_and_limit_apply_in_that_order() {
     let rules = Rules::default().reloaded(&files(rule));
     let mut dry_run = DryRun::new(&rules);
     let mut at = |second: u64, key: Value| {
-        let trigger = Trigger { time: Time(second * 1000), ..event(json!({"key": key, "at": second})) };
+        let identity = natron_schemas::Digest::of(&(second, &key));
+        let trigger = Trigger { time: Time(second * 1000), identity, ..event(json!({"key": key})) };
         verdicts(&mut dry_run, &trigger)
     };
     assert_eq!(at(0, Value::Null), "skipped");
