@@ -158,10 +158,12 @@ async fn install_runner(stack: &mut Stack) -> Result<Master> {
     pip.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/salt-extension"));
     Process::spawn(pip, "")?.finish().await?.ok();
     stack.set_env("PYTHONPATH", packages);
-    Master::configured(
-        Salt::V3008,
-        &format!("natron_command: {}\nnatron_config_dir: {}\n", binary().display(), stack.etc().display()),
-    )
+    let settings =
+        format!("natron_command: {}\nnatron_config_dir: {}\n", binary().display(), stack.etc().display());
+    let master = Master::configured(Salt::V3008, &settings)?;
+    // A master makes this when it starts, and here none runs.
+    std::fs::create_dir_all(master.root().join("var/cache/salt/master/proc"))?;
+    Ok(master)
 }
 
 /// Half of the machines are in one map, a fifth each in small maps and in other accounts, and a tenth in fleets.
