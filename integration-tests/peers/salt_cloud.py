@@ -1,9 +1,10 @@
 """Runs the real salt-cloud against a simulated cloud: salt_cloud.py ENDPOINT ARGUMENT...
 
 salt-cloud speaks only HTTPS to AWS's own host names. Here its requests go to ENDPOINT instead, signatures
-unchanged, and the process can reach nothing beyond loopback.
+unchanged, and the process can reach nothing beyond loopback and the stock guests.
 """
 
+import os
 import re
 import socket
 import sys
@@ -15,17 +16,19 @@ import requests  # type: ignore[import-untyped, import-not-found, unused-ignore]
 LOOK_UPS = ("socket.getaddrinfo", "socket.gethostby")
 
 
-def is_loopback(host: object) -> bool:
-    return re.fullmatch(r"127(\.\d+){3}", str(host)) is not None
+def is_local(host: object) -> bool:
+    # Stock guests have addresses of their own, in a network namespace that leads nowhere else.
+    is_guest = "STOCK_GUESTS" in os.environ and re.fullmatch(r"10\.222(\.\d+){2}", str(host)) is not None
+    return is_guest or re.fullmatch(r"127(\.\d+){3}", str(host)) is not None
 
 
-def confine_to_loopback() -> None:
+def confine() -> None:
     def check(event: str, details: tuple[Any, ...]) -> None:
         if event in ("socket.connect", "socket.sendto"):
             peer, address = details[:2]
-            if peer.family != socket.AF_UNIX and not is_loopback(address[0]):
+            if peer.family != socket.AF_UNIX and not is_local(address[0]):
                 raise PermissionError(f"{address} is neither the simulator nor one of its guests")
-        elif event.startswith(LOOK_UPS) and not is_loopback(details[0]):
+        elif event.startswith(LOOK_UPS) and not is_local(details[0]):
             raise socket.gaierror(socket.EAI_NONAME, "names are not looked up here")
 
     sys.addaudithook(check)
@@ -42,7 +45,7 @@ def redirect_to(endpoint: str) -> None:
 
 def main() -> None:
     endpoint = sys.argv.pop(1)
-    confine_to_loopback()
+    confine()
     redirect_to(endpoint)
 
     from salt.scripts import salt_cloud  # type: ignore[import-untyped, import-not-found, unused-ignore]

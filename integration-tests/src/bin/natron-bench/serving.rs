@@ -94,6 +94,7 @@ fn files(sim: &Sim, guests: &StockGuests, master: &Master) -> Result<Stack> {
     sim.add_key_pair("ops");
     sim.add_public_image(sim::IMAGE);
     let mut stack = Stack::new(sim.env())?;
+    stack.set_env("STOCK_GUESTS", "1");
     stack.set_env("SSL_CERT_FILE", &guests.authority);
     stack.write("cloud", &master.cloud_settings().replace("127.0.0.1", &OUTSIDE.to_string()))?;
     stack.write("cloud.deploy.d/bootstrap-salt.sh", &std::fs::read_to_string(SALT.bootstrap_script()?)?)?;

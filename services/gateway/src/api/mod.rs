@@ -110,8 +110,9 @@ async fn machines(
 
 async fn machine(caller: Caller, name: Segment) -> Answer<Row> {
     let name = text_of(name)?;
-    let mut page =
-        caller.machines(Machines { names: vec![name.as_str().into()], ..Machines::default() }).await?;
+    let question =
+        Machines { names: vec![name.as_str().into()], where_recorded: true, ..Machines::default() };
+    let mut page = caller.machines(question).await?;
     // Of namesakes, the one on record has the name.
     if page.machines.iter().any(|machine| machine.owner.is_some()) {
         page.machines.retain(|machine| machine.owner.is_some());

@@ -39,7 +39,8 @@ pub async fn show(setup: &Setup, name: String) -> anyhow::Result<bool> {
     let names: Vec<_> = fleet.members.iter().map(|member| member.name.clone()).collect();
     let mut page = MachinePage::default();
     if !names.is_empty() {
-        page = client.machines(Machines { names, terminated: true, ..Machines::default() }).await?;
+        let question = Machines { names, terminated: true, where_recorded: true, ..Machines::default() };
+        page = client.machines(question).await?;
     }
     let mut machines = Vec::new();
     for machine in page.machines.into_iter().filter(|machine| machine.owner.is_some()) {
