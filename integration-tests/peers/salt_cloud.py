@@ -18,7 +18,7 @@ LOOK_UPS = ("socket.getaddrinfo", "socket.gethostby")
 
 def is_local(host: object) -> bool:
     # Stock guests have addresses of their own, in a network namespace that leads nowhere else.
-    is_guest = "STOCK_GUESTS" in os.environ and re.fullmatch(r"10\.222(\.\d+){2}", str(host)) is not None
+    is_guest = "STOCK_GUESTS" in os.environ and re.fullmatch(r"10(\.\d+){3}", str(host)) is not None
     return is_guest or re.fullmatch(r"127(\.\d+){3}", str(host)) is not None
 
 
