@@ -7,6 +7,8 @@ use crate::{fleet::PlannedFleet, prelude::*, query::PlanPage};
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Decide {
     Show(JobId),
+    /// As `show`, for a caller who means to approve. One who may not is refused, and the history says so.
+    Review(JobId),
     Approve {
         job: JobId,
         /// That of the plan which the approver has read.
@@ -22,7 +24,7 @@ pub enum Decide {
 impl Decide {
     pub fn job(&self) -> &JobId {
         match self {
-            Self::Show(job) | Self::Approve { job, .. } | Self::Reject { job, .. } => job,
+            Self::Show(job) | Self::Review(job) | Self::Approve { job, .. } | Self::Reject { job, .. } => job,
         }
     }
 }

@@ -44,7 +44,7 @@ pub enum Code {
     NeedsUpgrade,
     /// A record cannot be read. That costs only its own machine or job.
     DamagedRecord,
-    /// A replacement could not carry a data disk or a lasting address. `discard_data` allows that.
+    /// A replacement could not carry a data disk or a static address. `discard_data` allows that.
     WouldLoseData,
     /// The machine belongs to another map, fleet or group.
     OwnedByAnother,

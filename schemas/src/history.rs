@@ -8,6 +8,9 @@ use crate::prelude::*;
 pub struct Entry {
     pub time: Time,
     pub actor: String,
+    /// Who has let the actor do it, if the job waited for that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approved_by: Option<String>,
     pub job: JobId,
     pub kind: Kind,
     /// The machine, `fleet:NAME` or `token:WHO`. None for a refusal that concerns none.
@@ -37,6 +40,7 @@ impl Entry {
             job,
             kind,
             name,
+            approved_by: None,
             request: Default::default(),
             profile: Default::default(),
             placement: Default::default(),

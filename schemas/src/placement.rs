@@ -155,7 +155,7 @@ pub struct Instance {
     pub details: Option<Value>,
 }
 
-/// A data disk or a lasting address.
+/// A data disk or a static address.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Asset {
     pub kind: AssetKind,

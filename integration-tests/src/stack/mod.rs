@@ -191,6 +191,17 @@ impl Stack {
         self.natron(&line.split_whitespace().collect::<Vec<_>>()).await
     }
 
+    /// For the Salt that runs with this stack's environment.
+    pub async fn install_salt_extension(&mut self) -> Result<()> {
+        let packages = self.root().join("site-packages");
+        let mut pip = self.command(crate::cache::venv("tools").join("bin/pip"));
+        pip.args(["install", "--no-index", "--no-build-isolation", "--target"]).arg(&packages);
+        pip.arg(std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/salt-extension"));
+        Process::spawn(pip, "")?.finish().await?.ok();
+        self.set_env("PYTHONPATH", packages);
+        Ok(())
+    }
+
     pub async fn start_bus(&mut self) -> Result<()> {
         self.use_bus(Nats::start(1).await?);
         Ok(())

@@ -1,10 +1,7 @@
 //! Salt's stock `cloud.*` states and its own reactor, through the installed extension.
 
-use std::path::Path;
-
 use anyhow::Result;
 use natron_lab::{
-    cache::venv,
     child_guard::ChildGuard,
     master::{Master, Salt},
     sim::{Calls, IMAGE, Sim},
@@ -47,12 +44,7 @@ struct Site {
 impl Site {
     async fn new(salt: Salt, sim: &Sim) -> Result<Self> {
         let mut stack = Stack::plain(sim)?;
-        let packages = stack.root().join("site-packages");
-        let mut pip = stack.command(venv("tools").join("bin/pip"));
-        pip.args(["install", "--no-index", "--no-build-isolation", "--target"]).arg(&packages);
-        pip.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/salt-extension"));
-        Process::spawn(pip, "")?.finish().await?.ok();
-        stack.set_env("PYTHONPATH", packages);
+        stack.install_salt_extension().await?;
         stack.start_bus().await?;
 
         let natron =

@@ -238,11 +238,21 @@ impl Names {
 
     /// Whether the pattern could have made this name.
     pub fn fit(&self, name: &MachineName) -> bool {
-        let part = name.as_str().strip_prefix(&self.before).and_then(|rest| rest.strip_suffix(&self.after));
-        part.is_some_and(|part| match self.digits {
-            Some(_) => part.parse::<u32>().is_ok_and(|number| number > 0 && self.with(number) == *name),
-            None => part.len() == 6 && part.bytes().all(|byte| byte.is_ascii_hexdigit()),
-        })
+        match self.digits {
+            Some(_) => self.number_in(name).is_some(),
+            None => self
+                .part_of(name)
+                .is_some_and(|id| id.len() == 6 && id.bytes().all(|byte| byte.is_ascii_hexdigit())),
+        }
+    }
+
+    /// The number from which the pattern makes this name.
+    pub fn number_in(&self, name: &MachineName) -> Option<u32> {
+        self.part_of(name)?.parse().ok().filter(|number| *number > 0 && self.with(number) == *name)
+    }
+
+    fn part_of<'a>(&self, name: &'a MachineName) -> Option<&'a str> {
+        name.as_str().strip_prefix(&self.before)?.strip_suffix(&self.after)
     }
 
     /// With a member's number or id filled in.

@@ -63,7 +63,7 @@ pub struct Prepared {
     pub handover: Option<Handover>,
 }
 
-/// What becomes of the data disks and lasting addresses of an instance that gives way to another.
+/// What becomes of the data disks and static addresses of an instance that gives way to another.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Handover {
     pub carried: Vec<Asset>,

@@ -19,8 +19,15 @@ const MAX_LIMIT: u32 = 100_000;
 #[derive(Clone)]
 pub struct Recorder {
     bus: Bus,
-    /// Each job's actor and kind.
-    jobs: moka::future::Cache<JobId, Option<(String, String)>>,
+    jobs: moka::future::Cache<JobId, Origin>,
+}
+
+/// What each entry tells of its job. It is empty if the job has no record.
+#[derive(Clone, Default)]
+struct Origin {
+    actor: Option<String>,
+    request: Option<String>,
+    approved_by: Option<String>,
 }
 
 impl Recorder {
@@ -36,14 +43,21 @@ impl Recorder {
         else {
             return Ok(());
         };
-        let (actor, request) = self.origin_of(&event.job).await?.unzip();
+        // Until a job touches a machine, it may yet be approved.
+        let Origin { actor, request, approved_by } = if event.machine.is_some() {
+            let origin = self.jobs.try_get_with_by_ref(&event.job, self.origin_of(&event.job));
+            origin.await.map_err(Arc::<Failure>::unwrap_or_clone)?
+        } else {
+            Origin { approved_by: None, ..self.origin_of(&event.job).await? }
+        };
         let Event { job, time, machine, step, message, profile, placement, instance, error, .. } =
             event.clone();
         let actor = event.actor.clone().or(actor);
         let entry = Entry::new(actor.unwrap_or_else(|| Actor::NATRON.into()), job, kind, machine, time);
         let instance = instance.map(|instance| instance.id);
         let message = message.or(step);
-        self.write(Entry { request, profile, placement, instance, message, error, ..entry }).await
+        self.write(Entry { request, approved_by, profile, placement, instance, message, error, ..entry })
+            .await
     }
 
     pub async fn write(&self, entry: Entry) -> Result<(), Failure> {
@@ -67,18 +81,17 @@ impl Recorder {
         self.write(Entry { request: Some(job.kind.clone()), error: Some(failure), ..entry }).await
     }
 
-    async fn origin_of(&self, id: &JobId) -> Result<Option<(String, String)>, Failure> {
-        let read = async {
-            let job =
-                self.bus.store::<Record<Job>>(Bucket::Jobs).record(&subject::token(id.as_str())).await?;
-            Ok(job.map(|Record { state, .. }| {
-                (state.actor.unwrap_or_else(|| Actor::ANONYMOUS.into()), state.kind)
-            }))
+    async fn origin_of(&self, id: &JobId) -> Result<Origin, Failure> {
+        let job = match self.bus.store::<Record<Job>>(Bucket::Jobs).record(&subject::token(id.as_str())).await
+        {
+            Err(failure) if failure.is(Code::DamagedRecord) => None,
+            job => job?,
         };
-        match self.jobs.try_get_with_by_ref(id, read).await.map_err(Arc::<Failure>::unwrap_or_clone) {
-            Err(failure) if failure.is(Code::DamagedRecord) => Ok(None),
-            outcome => outcome,
-        }
+        Ok(job.map_or_else(Origin::default, |Record { state: job, .. }| Origin {
+            approved_by: job.approver().map(|approver| approver.name.clone()),
+            actor: Some(job.actor.unwrap_or_else(|| Actor::ANONYMOUS.into())),
+            request: Some(job.kind),
+        }))
     }
 
     pub async fn read(self, History { name, actor, since, limit }: History) -> Result<HistoryPage, Failure> {

@@ -171,7 +171,9 @@ impl Coordinator {
                 Submission::Bake(bake) => (self.hand_over_bake(bake).await?, "bake".into()),
                 _ => return Err(Failure::new(Code::Internal, "no other service takes such a job")),
             };
-            self.history.write(delegation_entry(actor, request, &delegate, change)).await?;
+            let approved_by = job.approver().map(|approver| approver.name.clone());
+            let entry = delegation_entry(actor, request, &delegate, change);
+            self.history.write(history::Entry { approved_by, ..entry }).await?;
             Ok(JobFact::Delegated(delegate))
         };
         self.conclude_planning(id, stored.await, tries).await

@@ -149,20 +149,7 @@ impl<L: Lifecycle> Writer<L> {
 
                 let mut outbox = record.outbox.clone();
                 outbox.retain(|outgoing| !lock(&self.sent).contains_key(&outgoing.id));
-                let span = match &record.trace {
-                    Some(trace) if !outbox.is_empty() => {
-                        let span = trace::span_in(
-                            "coordinator",
-                            SpanKind::Internal,
-                            &format!("step of a {}", L::NAME),
-                            Some(trace),
-                        );
-                        span.tag(L::TAG, id);
-                        record.state.job().inspect(|job| span.tag("natron.job", job));
-                        span
-                    }
-                    _ => tracing::Span::current(),
-                };
+                let span = span_of_step(id, &record, &outbox);
                 span.in_scope(|| measure(&record, step_before, carried));
                 self.send(id, outbox, Some(&record.state)).instrument(span).await?;
                 return Ok(Some(record.state));
@@ -260,6 +247,18 @@ impl<L: Lifecycle> Writer<L> {
         }
         Ok(())
     }
+}
+
+/// A step has a span of its own if it gives another service work, or if its cause was in another job's trace.
+fn span_of_step<L: Lifecycle>(id: &L::Id, record: &Record<L>, outbox: &[Outgoing]) -> tracing::Span {
+    let has_command = outbox.iter().any(|outgoing| matches!(outgoing.effect, Effect::Command(_)));
+    let needs_span = |trace: &&Parent| !outbox.is_empty() && (has_command || !trace.is_in_current_trace());
+    let Some(trace) = record.trace.as_ref().filter(needs_span) else { return tracing::Span::current() };
+    let span =
+        trace::span_in("coordinator", SpanKind::Internal, &format!("step of a {}", L::NAME), Some(trace));
+    span.tag(L::TAG, id);
+    record.state.job().inspect(|job| span.tag("natron.job", job));
+    span
 }
 
 /// Counts the step that has ended, and the events that are new in the outbox.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use natron_bus::{Bucket, Bus, CancellationToken, Listed, Store, Unreadable, Written, trace::Parent};
 use natron_client::Client;
-use natron_runtime::Shared;
+use natron_runtime::{MachineWatch, Shared};
 use natron_schemas::{
     Code, Failure, JobId, MachineName, Owner, Site, TemplateId, Time,
     fleet::{
@@ -22,7 +22,7 @@ use natron_schemas::{
 
 use crate::{
     change::{self, Found, Obstacles, Resolved},
-    findings::{sort_out, with_findings},
+    findings::{names_of_concern, sort_out, with_findings},
     health_check::{self, Reachable},
     plan,
     record::{Fleet, Job, Mode, Revision, State, Template},
@@ -32,6 +32,7 @@ use crate::{
 
 /// Keeps a plan's request small.
 const MEMBERS_PER_PLAN: usize = 250;
+const NAMES_PER_QUESTION: usize = 2000;
 
 /// Two, so that a setting which only one machine can have is found out.
 const SAMPLES: [&str; 2] = ["natron-sample-1", "natron-sample-2"];
@@ -44,18 +45,20 @@ pub struct Calls {
     /// Cancelled once the services act. A local stack that only answers questions looks after no fleet.
     awake: CancellationToken,
     state_timeout: Duration,
-    /// By site, or with none from the records alone. A file's fleets are planned together, and each needs both.
-    listings: Shared<Option<Site>, Arc<MachinePage>>,
+    records: MachineWatch,
+    /// A file's fleets are planned together, and most are in one site.
+    listings: Shared<Site, Arc<MachinePage>>,
 }
 
 impl Calls {
-    pub fn new(bus: &Bus, awake: CancellationToken, state_timeout: Duration) -> Self {
+    pub fn new(bus: &Bus, records: MachineWatch, awake: CancellationToken, state_timeout: Duration) -> Self {
         Self {
             bus: bus.clone(),
             client: Client::on(bus.clone()),
             store: bus.store(Bucket::Fleets),
             awake,
             state_timeout,
+            records,
             listings: Shared::default(),
         }
     }
@@ -206,9 +209,14 @@ impl Calls {
             FleetChange::Pause => return Ok((None, Obstacles::default())),
             _ => None,
         };
-        let mut pages = vec![self.machines(None).await?];
+        let mut pages = Vec::new();
+        let names = names_of_concern(&*self.records.current().await?, fleet, request);
+        for some in names.chunks(NAMES_PER_QUESTION) {
+            let question = Machines { names: some.to_vec(), records_only: true, ..Machines::default() };
+            pages.push(Arc::new(self.client.machines(question).await?));
+        }
         if let Some(resolved) = &resolved {
-            let page = self.machines(Some(resolved.template.site.clone())).await?;
+            let page = self.machines_in(resolved.template.site.clone()).await?;
             // A damaged record holds up only its own name.
             Failure::join(page.unreadable.iter().filter(|it| !it.is(Code::DamagedRecord)).cloned())
                 .map_or(Ok(()), Err)?;
@@ -222,11 +230,10 @@ impl Calls {
         Ok((resolved, obstacles))
     }
 
-    async fn machines(&self, site: Option<Site>) -> Result<Arc<MachinePage>, Failure> {
+    async fn machines_in(&self, site: Site) -> Result<Arc<MachinePage>, Failure> {
         let question = Machines {
-            provider: site.as_ref().map(|site| site.provider.clone()),
-            location: site.as_ref().map(|site| site.region.clone()),
-            records_only: site.is_none(),
+            provider: Some(site.provider.clone()),
+            location: Some(site.region.clone()),
             ..Machines::default()
         };
         self.listings

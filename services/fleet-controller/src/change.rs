@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
     Asset, Code, Failure, JobId, MachineName, Time,
-    fleet::{Count, FleetChange, FleetRequest, FleetSpec, Health, Outcome, RollAction},
+    fleet::{Count, FleetChange, FleetRequest, FleetSpec, Health, Names, Outcome, RollAction},
     internal::{fleets::Review, machine::protection_of},
     query::Drift,
 };
@@ -37,7 +37,7 @@ pub struct Obstacles {
     pub created: BTreeMap<MachineName, Time>,
     /// Machines that are not the fleet's, each with what it is.
     pub strangers: BTreeMap<MachineName, String>,
-    /// Its machines that have data disks or lasting addresses.
+    /// Its machines that have data disks or static addresses.
     pub assets: BTreeMap<MachineName, Vec<Asset>>,
     /// Machines that exist, and are to become members.
     pub found: BTreeMap<MachineName, Found>,
@@ -174,6 +174,11 @@ pub fn review(fleet: Option<Fleet>, change: &FleetChange, name: &str) -> Result<
     })
 }
 
+/// The pattern that a change other than an apply leaves the fleet with. None if the change is refused.
+pub fn names_after(fleet: &Fleet, change: &FleetChange) -> Option<Names> {
+    Some(adjust(fleet.clone(), change, Time::default()).ok()?.current.spec.names)
+}
+
 /// Whoever may scale a fleet need not be allowed to pause it.
 pub fn cancel(fleet: &mut Fleet, job: &JobId) {
     if let Some(scale) = fleet.jobs.iter_mut().find(|it| it.id == *job && it.is_scale) {
@@ -220,9 +225,9 @@ fn new(name: &str, current: Revision, gone: Option<Fleet>, now: Time) -> Fleet {
 
 /// The count at which all of these have a place. Numbered names can have gaps.
 fn room_for(found: &BTreeMap<MachineName, Found>, spec: &FleetSpec) -> u32 {
-    let is_found = |number: &u32| found.contains_key(&spec.names.with(number));
-    if spec.names.are_numbered() && !found.is_empty() {
-        (1..=spec.count.bounds().1).rev().find(is_found).unwrap_or(0)
+    if spec.names.are_numbered() {
+        let numbers = found.keys().filter_map(|name| spec.names.number_in(name));
+        numbers.filter(|number| *number <= spec.count.bounds().1).max().unwrap_or(0)
     } else {
         found.len() as u32
     }
@@ -386,14 +391,13 @@ fn check(fleet: &Fleet, Obstacles { protected, strangers, .. }: &Obstacles) -> R
 }
 
 /// A protected spare that the change would end. One that is to go already holds up only the fleet's end.
-fn guarded_spare<'a>(fleet: &'a Fleet, protected: &'a BTreeSet<MachineName>) -> Option<&'a MachineName> {
-    let spares = fleet.spares.machines.iter().filter(|(name, spare)| {
-        protected.contains(*name) && (fleet.mode == Mode::Destroying || !spare.stage.is_leaving())
-    });
-    let mut spares = spares.enumerate();
-    let must_go =
-        spares.find(|(position, (_, spare))| *position >= fleet.wanted_spares() || !fleet.is_fit(spare));
-    must_go.map(|(_, (name, _))| name)
+fn guarded_spare<'a>(fleet: &'a Fleet, protected: &BTreeSet<MachineName>) -> Option<&'a MachineName> {
+    let must_go = if fleet.mode == Mode::Destroying {
+        fleet.spares.machines.keys().collect()
+    } else {
+        fleet.unwanted_spares(|name| protected.contains(name))
+    };
+    must_go.into_iter().find(|name| protected.contains(*name))
 }
 
 /// Data passes only to a successor of the same name.

@@ -1,17 +1,38 @@
 //! What the answers of the inventory and the resolver mean for a change to a fleet. Pure.
 
+use natron_bus::Records;
 use natron_schemas::{
-    Owner,
+    MachineName, Owner,
     fleet::{FleetChange, FleetRequest},
-    internal::balancer::Balancer,
+    internal::{balancer::Balancer, machine::MachineRecord},
     query::{Difference, Drift, MachineStatus, MachineView},
 };
 
 use crate::{
-    change::{Found, Obstacles},
+    change::{self, Found, Obstacles},
     observe,
     record::{Fleet, Template},
 };
+
+/// The names on record that can bear on a change: the fleet's own machines, and those with a name that it could want.
+pub fn names_of_concern(
+    records: &Records,
+    fleet: Option<&Fleet>,
+    request: &FleetRequest,
+) -> Vec<MachineName> {
+    let own = Owner::fleet(&request.name);
+    let wanted = match (&request.change, fleet) {
+        (FleetChange::Apply(spec), _) => Some(spec.names.clone()),
+        (change, Some(fleet)) => change::names_after(fleet, change),
+        (_, None) => None,
+    };
+    let is_of_concern = |record: &&MachineRecord| {
+        record.owner() == own
+            || fleet.is_some_and(|fleet| fleet.knows(&record.name))
+            || wanted.as_ref().is_some_and(|names| names.fit(&record.name))
+    };
+    records.values().filter(is_of_concern).map(|record| record.name.clone()).collect()
+}
 
 pub fn sort_out<'a>(
     machines: impl Iterator<Item = &'a MachineView>,
@@ -30,13 +51,14 @@ pub fn sort_out<'a>(
             obstacles.assets.insert(name.clone(), instance.assets.clone());
         }
         // The fleet takes its spares in by itself, and they hold no data that has served.
-        let is_spare = fleet.is_some_and(|fleet| fleet.spares.machines.contains_key(&name))
-            || instance.as_ref().is_some_and(|it| it.guards.spare && it.guards.owner == own);
+        let is_known_spare = fleet.is_some_and(|fleet| fleet.spares.machines.contains_key(&name));
+        let is_spare =
+            is_known_spare || instance.as_ref().is_some_and(|it| it.guards.spare && it.guards.owner == own);
         if is_spare && !fleet.is_some_and(|fleet| fleet.members.contains_key(&name)) {
             obstacles.assets.remove(&name);
-            let is_known = fleet.is_some_and(|fleet| fleet.spares.machines.contains_key(&name));
+
             let is_alive = instance.as_ref().is_some_and(|it| !it.state.is_over());
-            obstacles.stray_spares.extend((is_alive && !is_known).then(|| name.clone()));
+            obstacles.stray_spares.extend((is_alive && !is_known_spare).then(|| name.clone()));
             obstacles.protected.extend(protected.then_some(name));
             continue;
         }

@@ -55,8 +55,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
     let settings = Arc::new(Settings::read(&context.settings)?);
-    let calls = Calls::new(&context.bus, context.awake.clone(), settings.state_timeout);
     let records = MachineWatch::new(&context.bus);
+    let calls = Calls::new(&context.bus, records.clone(), context.awake.clone(), settings.state_timeout);
     let images = images::Images::start(&context, &settings, records.clone()).await?;
     let both = (calls.clone(), images.clone());
     context

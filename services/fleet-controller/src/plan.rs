@@ -148,7 +148,7 @@ pub fn plan(
     let planned =
         |actions: &[MemberAction]| members.iter().filter(|it| actions.contains(&it.action)).count() as u32;
     let restart = planned(&[MemberAction::Restart, MemberAction::Reboot]);
-    let spares = if is_paused { Vec::new() } else { spares(after, &obstacles.stray_spares) };
+    let spares = if is_paused { Vec::new() } else { spares(after, obstacles) };
     let of_spares = |action| spares.iter().filter(|spare| spare.action == action).count() as u32;
     let basis = before.map(|fleet| (fleet.created, fleet.current.number));
     PlannedFleet {
@@ -177,16 +177,16 @@ pub fn plan(
 }
 
 /// The spares that go, and those that are made. One that is taken is made again, and so counts as the member that it becomes.
-fn spares(fleet: &Fleet, strays: &BTreeSet<MachineName>) -> Vec<PlannedMember> {
+fn spares(fleet: &Fleet, obstacles: &Obstacles) -> Vec<PlannedMember> {
     let planned = |name, action| PlannedMember { name, action, changes: vec!["spare".into()] };
-    let staying = fleet.spares.machines.iter().filter(|(_, spare)| !spare.stage.is_leaving());
-    let (mut fit, mut unwanted): (Vec<_>, Vec<_>) = staying.partition(|(_, spare)| fleet.is_fit(spare));
-    unwanted.extend(fit.drain(fleet.wanted_spares().min(fit.len())..));
-    let new = (fit.len()..fleet.wanted_spares())
+    let unwanted = fleet.unwanted_spares(|name| obstacles.protected.contains(name));
+    let kept =
+        fleet.spares.machines.values().filter(|spare| !spare.stage.is_leaving()).count() - unwanted.len();
+    let new = (kept..fleet.wanted_spares())
         .map(|_| planned(fleet.current.spec.names.with("{id}"), MemberAction::Create));
-    unwanted.extend(fleet.spares.machines.iter().filter(|(_, spare)| spare.stage == SpareStage::Discarded));
-    let unwanted = unwanted.into_iter().map(|(name, _)| name).chain(strays);
-    unwanted.map(|name| planned(name.clone(), MemberAction::Destroy)).chain(new).collect()
+    let discarded = fleet.spares.machines.iter().filter(|(_, spare)| spare.stage == SpareStage::Discarded);
+    let going = unwanted.into_iter().chain(discarded.map(|(name, _)| name)).chain(&obstacles.stray_spares);
+    going.map(|name| planned(name.clone(), MemberAction::Destroy)).chain(new).collect()
 }
 
 /// The members that stay and are current, and yet are replaced to bring the share of spot instances about.

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use natron_schemas::{Bytes, Code, Failure, Masters, Span, Time, codec, reactor::PendingKey};
+use natron_schemas::{Bytes, Code, Failure, Masters, Span, Time, codec, hook, reactor::PendingKey};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -16,7 +16,9 @@ use crate::{
 pub const PARTS: u8 = 64;
 const MAX_KEYS: usize = 512;
 const MAX_BYTES: usize = 768 * 1024;
-const MAX_EVENT_BYTES: usize = 128 * 1024;
+/// The largest body of a hook, with what a trigger adds to it.
+const MAX_EVENT_BYTES: usize = hook::MAX_BYTES + 16 * 1024;
+const BACKED_UP_BYTES: usize = 128 * 1024;
 /// What an entry takes when it is stored, beside its key and its event.
 const BYTES_PER_KEY: usize = 96;
 const BYTES_PER_COUNT: usize = 20;
@@ -146,7 +148,7 @@ impl Memory {
 
     /// Whether what is due should be fired before more events come in.
     pub fn is_backed_up(&self) -> bool {
-        self.due_bytes() > MAX_EVENT_BYTES
+        self.due_bytes() > BACKED_UP_BYTES
     }
 
     /// When each timer is up, with the masters of its event.

@@ -1,15 +1,14 @@
 //! Every ordinary command through each interface, on two estates that differ tenfold in each of their dimensions.
 
-use std::{path::Path, time::Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use natron_lab::{
-    cache::venv,
     gateway::Caller,
     master::{Master, Salt},
     sim::Sim,
-    stack::{Process, Stack, binary, free_port},
+    stack::{Stack, binary, free_port},
 };
 use serde_json::{Value, json};
 
@@ -152,12 +151,7 @@ async fn time_all(machines: usize) -> Result<Vec<(String, f64)>> {
 }
 
 async fn install_runner(stack: &mut Stack) -> Result<Master> {
-    let packages = stack.root().join("site-packages");
-    let mut pip = stack.command(venv("tools").join("bin/pip"));
-    pip.args(["install", "--no-index", "--no-build-isolation", "--target"]).arg(&packages);
-    pip.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy/salt-extension"));
-    Process::spawn(pip, "")?.finish().await?.ok();
-    stack.set_env("PYTHONPATH", packages);
+    stack.install_salt_extension().await?;
     let settings =
         format!("natron_command: {}\nnatron_config_dir: {}\n", binary().display(), stack.etc().display());
     let master = Master::configured(Salt::V3008, &settings)?;

@@ -130,3 +130,23 @@ async fn a_spare_keeps_its_mark_and_its_protection_and_a_recovery_keeps_the_memb
     assert_eq!((with_health(&stack, "healthy").await?, &sim.named("db3")[0].id), (members, &last));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_lower_count_of_spares_keeps_the_protected_one() -> Result<()> {
+    let sim = Sim::start()?;
+    let stack = Stack::plain(&sim)?;
+    let declare = |count: usize| {
+        let spares = format!("spares: {{count: {count}, state: running}}");
+        stack.write("web.fleet", &format!("web: {{profile: web, count: 0, names: 'web-{{id}}', {spares}}}"))
+    };
+    let _services = stack.up().await?;
+    declare(3)?;
+    stack.run("fleet apply -y web.fleet").await?.ok();
+    let last = spares(&stack, 3).await?.into_iter().max().unwrap();
+    stack.run(&format!("protect {last}")).await?.ok();
+
+    declare(1)?;
+    stack.run("fleet apply -y web.fleet").await?.ok();
+    assert_eq!(spares(&stack, 1).await?, [last]);
+    Ok(())
+}

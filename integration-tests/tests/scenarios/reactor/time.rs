@@ -140,9 +140,13 @@ async fn a_timer_destroys_the_machine_of_its_event_and_no_namesake() -> Result<(
     let sim = Sim::start()?;
     let mut stack = Stack::plain(&sim)?;
     let wait = "unless: {on: natron/vanished, key: '{{ data.machine }}', within: 2s}";
+    let names = "names: '{{ data.machine }}'";
     write_rules(
         &stack,
-        &format!("end: {{on: natron/ready, {wait}, do: {{destroy: {{names: '{{{{ data.machine }}}}'}}}}}}"),
+        &format!(
+            "end: {{on: natron/ready, {wait}, do: {{destroy: {{{names}}}}}}}
+halt: {{on: natron/ready, when: data.machine == 'second', {wait}, do: {{action: {{action: stop, {names}}}}}}}"
+        ),
     )?;
     stack.start_bus().await?;
     let (_others, bus) = (stack.serve_all_but(&["reactor"]).await?, stack.bus().await?);
@@ -157,8 +161,22 @@ async fn a_timer_destroys_the_machine_of_its_event_and_no_namesake() -> Result<(
         stack.run(line).await?.ok();
     }
     let _reactor = stack.serve(&["reactor"]).await?;
-    let firings = settled(&bus, "end", 2).await?;
-    assert!(format!("{firings:?}").contains("second was made after the event"), "{firings:?}");
+    for (rule, count) in [("end", 2), ("halt", 1)] {
+        let firings = settled(&bus, rule, count).await?;
+        assert!(format!("{firings:?}").contains("second was made after the event"), "{firings:?}");
+    }
     assert_eq!(sim.live_instances().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_timer_holds_the_largest_body_that_a_hook_takes() -> Result<()> {
+    let mut stack = Stack::plain(&Sim::start()?)?;
+    write_rules(&stack, "late: {on: big, unless: {on: never, within: 1h}, do: {publish: {subject: late}}}")?;
+    stack.start_bus().await?;
+    let (_services, bus) = (stack.up().await?, stack.bus().await?);
+    eventually("the rule", async || bus.call(&natron_schemas::reactor::Rules {}).await.ok()?.pop()).await?;
+    fire(&bus, "big", json!({"text": "x".repeat(natron_schemas::hook::MAX_BYTES)})).await?;
+    pending(&bus, "the timer", |keys| keys.len() == 1).await?;
     Ok(())
 }

@@ -68,9 +68,16 @@ async fn a_job_waits_through_a_crash_and_runs_exactly_what_was_approved() -> Res
     let history = team.stack.run("history --out json").await?.ok().json();
     let entries = history["entries"].as_array().unwrap().iter();
     let told = Vec::from_iter(entries.map(|it| format!("{} {}", it["actor"], it["kind"]).replace('"', "")));
-    for entry in ["junior asked", "lead approved", "lead rejected", "natron rejected"] {
+    for entry in ["junior asked", "admin refused", "lead approved", "lead rejected", "natron rejected"] {
         assert!(told.iter().any(|line| line == entry), "{told:?}");
     }
+    assert!(team.stack.run("history web2").await?.ok().stdout.contains("approved by lead"));
+
+    // The job's end is not for an approver who may not read it, and that is no failure.
+    let (asking, job) = team.ask(&team.caller("guest").await?, "create web web3").await?;
+    let approved = team.run_as(&team.caller("doorman").await?, &format!("approve -y {job}")).await?.ok();
+    assert!(approved.stderr.contains("not followed"), "{}", approved.stderr);
+    asking.finish().await?.ok();
     Ok(())
 }
 

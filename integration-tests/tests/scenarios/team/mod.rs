@@ -29,6 +29,8 @@ fn rules() -> String {
     - {{who: ['*@example.org'], may: [read]}}
     - {{who: [junior], may: [read, create], profiles: [web], at_most: 1}}
     - {{who: [junior, lead, 'rule:grow'], may: all, approved_by: [lead, 'group:ops']}}
+    - {{who: [guest], may: [read, create], approved_by: doorman}}
+    - {{who: [doorman], may: [read], names: ['dev-*']}}
     - {{who: [hasty], may: [create], approved_by: lead, approve_within: 2s}}
 "
     )

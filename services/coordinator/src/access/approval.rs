@@ -78,7 +78,8 @@ impl Coordinator {
         let held = self.held(job.as_ref()).await?.ok_or_else(waits_not)?;
         let access = self.rules.for_request(&caller).await?;
         let objection = access.check_approver(&held.actor, &held.operations, &caller).err();
-        let may_go_on = caller.name == held.actor.name && !matches!(asked, Decide::Approve { .. });
+        let may_go_on =
+            caller.name == held.actor.name && matches!(asked, Decide::Show(_) | Decide::Reject { .. });
         if let Some(refusal) = objection.clone().filter(|_| !may_go_on) {
             if !matches!(asked, Decide::Show(_)) {
                 let entry = Entry::new(&caller.name, id.clone(), Kind::Refused, None, Time::now());
@@ -87,7 +88,7 @@ impl Coordinator {
             return Err(refusal);
         }
         match &asked {
-            Decide::Show(_) => {}
+            Decide::Show(_) | Decide::Review(_) => {}
             Decide::Approve { digest, .. } if *digest != held.digest => {
                 return Err(Failure::new(Code::PlanChanged, "that is not the digest of this job's plan"));
             }

@@ -35,6 +35,14 @@ impl Fleet {
             .filter(|(_, spare)| spare.stage == SpareStage::Ready && self.is_fit(spare))
     }
 
+    /// Those that have no place, and are not leaving yet. The places go first to protected spares, and then to ready ones.
+    pub fn unwanted_spares(&self, is_protected: impl Fn(&MachineName) -> bool) -> Vec<&MachineName> {
+        let staying = self.spares.machines.iter().filter(|(_, spare)| !spare.stage.is_leaving());
+        let (mut fit, unfit): (Vec<_>, Vec<_>) = staying.partition(|(_, spare)| self.is_fit(spare));
+        fit.sort_by_key(|(name, spare)| (!is_protected(name), spare.stage != SpareStage::Ready));
+        unfit.into_iter().chain(fit.into_iter().skip(self.wanted_spares())).map(|(name, _)| name).collect()
+    }
+
     pub fn has_its_spares(&self) -> bool {
         self.spares.machines.len() == self.wanted_spares()
             && self.ready_spares().count() == self.wanted_spares()
@@ -190,18 +198,15 @@ impl Pass<'_> {
     }
 
     fn discard_unwanted_spares(&mut self) {
-        let mut places = self.fleet.wanted_spares();
-        let mut spares = std::mem::take(&mut self.fleet.spares.machines);
-        let mut staying = Vec::from_iter(spares.values_mut().filter(|spare| !spare.stage.is_leaving()));
-        staying.sort_by_key(|spare| spare.stage != SpareStage::Ready);
-        for spare in staying {
-            if self.fleet.is_fit(spare) && places > 0 {
-                places -= 1;
-            } else if spare.stage.job().is_none() {
+        let is_protected =
+            |name: &MachineName| self.seen.machines.get(name).is_some_and(|it| it.is_protected);
+        for name in Vec::from_iter(self.fleet.unwanted_spares(is_protected).into_iter().cloned()) {
+            if let Some(spare) =
+                self.fleet.spares.machines.get_mut(&name).filter(|it| it.stage.job().is_none())
+            {
                 spare.stage = SpareStage::Discarded;
             }
         }
-        self.fleet.spares.machines = spares;
     }
 
     fn make_spares(&mut self, number: usize) {

@@ -53,6 +53,10 @@ impl Parent {
         self.0.split('-').nth(1).map(String::from)
     }
 
+    pub fn is_in_current_trace(&self) -> bool {
+        self.trace_id() == Some(trace_id_of(&Span::current()))
+    }
+
     fn context(&self) -> opentelemetry::Context {
         let carrier: HashMap<_, _> =
             self.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -67,8 +71,12 @@ pub fn span_in(service: &str, kind: SpanKind, name: &str, parent: Option<&Parent
         // This fails only when nothing records spans.
         let _ = span.set_parent(parent.context());
     }
-    span.record("trace_id", span.context().span().span_context().trace_id().to_string());
+    span.record("trace_id", trace_id_of(&span));
     span
+}
+
+fn trace_id_of(span: &Span) -> String {
+    span.context().span().span_context().trace_id().to_string()
 }
 
 /// A span below the current one.

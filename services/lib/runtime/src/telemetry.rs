@@ -8,7 +8,7 @@ use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
     metrics::SdkMeterProvider,
-    trace::{SdkTracerProvider, SpanData, SpanExporter},
+    trace::{BatchConfig, BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter},
 };
 use serde_json::{Map, Value};
 use tracing::{Level, Subscriber, level_filters::LevelFilter};
@@ -48,7 +48,8 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
     if let Ok(Some(protocol)) = traces {
         let exporter =
             opentelemetry_otlp::SpanExporter::builder().with_http().with_protocol(protocol).build()?;
-        provider = provider.with_batch_exporter(ByService(exporter.into()));
+        let batches = BatchSpanProcessor::builder(ByService(exporter.into())).with_batch_config(batching());
+        provider = provider.with_span_processor(batches.build());
     }
     let provider = provider.build();
     opentelemetry::global::set_tracer_provider(provider.clone());
@@ -56,6 +57,7 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
         .with_tracer(provider.tracer("natron"))
         .with_location(false)
         .with_threads(false)
+        .with_target(false)
         .with_tracked_inactivity(false)
         .with_filter(Targets::new().with_target("natron", Level::INFO));
     // Below warnings, the SDK and the SSH client log what they send, secrets included.
@@ -86,6 +88,16 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
         .filter_map(|it| it.as_ref().err())
         .for_each(|why| tracing::warn!("{why}"));
     Ok(Telemetry(provider, metrics.ok().flatten().map(export_metrics).transpose()?))
+}
+
+/// A large job makes spans in bursts, which would overflow the library's queue of 2,048.
+fn batching() -> BatchConfig {
+    let size =
+        |name: &str, usual| std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(usual);
+    BatchConfigBuilder::default()
+        .with_max_queue_size(size("OTEL_BSP_MAX_QUEUE_SIZE", 16_384))
+        .with_max_export_batch_size(size("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 2048))
+        .build()
 }
 
 /// By OpenTelemetry's standard variables. The error is why nothing is sent, although they ask for it.
@@ -166,8 +178,11 @@ struct ByService(tokio::sync::Mutex<opentelemetry_otlp::SpanExporter>);
 impl SpanExporter for ByService {
     async fn export(&self, spans: Vec<SpanData>) -> OTelSdkResult {
         let mut by_service: HashMap<String, Vec<SpanData>> = HashMap::new();
-        for span in spans {
-            by_service.entry(service_of(&span)).or_default().push(span);
+        for mut span in spans {
+            let service = service_of(&span);
+            // The log needs these as fields. A span has them in its resource and its context.
+            span.attributes.retain(|pair| !["service", "trace_id"].contains(&pair.key.as_str()));
+            by_service.entry(service).or_default().push(span);
         }
         let prefix = name_prefix();
         let mut exporter = self.0.lock().await;

@@ -107,11 +107,26 @@ step_has_minion() { have salt-minion || exit 3; }
 step_is_baked() { [ "$(cat "$1" 2>/dev/null)" = "$2" ] || exit 3; }
 step_is_linux() { [ "$(uname)" = Linux ] || exit 3; }
 
+# Salt's own OpenSSL is newer than most systems', and makes a key in a third of the time.
+make_key_with_salt() {
+  /opt/saltstack/salt/bin/python3 -I - "$@" 2>/dev/null <<'PYTHON'
+import sys
+from pathlib import Path
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+stem, key = sys.argv[1], rsa.generate_private_key(65537, int(sys.argv[2]))
+Path(stem + ".pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()))
+Path(stem + ".pub").write_bytes(key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+PYTHON
+}
+
 # make_key NAME BITS. It prints the public half. Where there is no openssl there is ssh-keygen, as we have come by SSH.
 step_make_key() {
   umask 077
   key=$dir/$1
-  if have openssl; then
+  if make_key_with_salt "$key" "$2"; then
+    :
+  elif have openssl; then
     openssl genrsa -out "$key.pem" "$2" 2>/dev/null
     openssl rsa -in "$key.pem" -pubout -out "$key.pub" 2>/dev/null
   else

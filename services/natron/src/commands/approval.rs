@@ -34,8 +34,8 @@ impl Approve {
     pub async fn run(self, setup: &Setup) -> anyhow::Result<bool> {
         let Self { job, consent, no_wait } = self;
         let client = Client::connect(setup).await?;
-        let proposal = client.query(&Decide::Show(job.clone())).await?;
         if consent.dry_run {
+            let proposal = client.query(&Decide::Show(job)).await?;
             let output = setup.output();
             let printed = if output.format == Format::Table {
                 output.write(&text(&proposal))
@@ -44,7 +44,7 @@ impl Approve {
             };
             return printed.map(|()| true);
         }
-        proposal.objection.clone().map_or(Ok(()), Err)?;
+        let proposal = client.query(&Decide::Review(job.clone())).await?;
         eprint!("{}", text(&proposal));
         if !consent.yes {
             plan::ask()?;

@@ -31,10 +31,14 @@ impl History {
             .await?
             .query(&history::History { name, actor, since, limit: Some(limit) })
             .await?;
-        let row = |history::Entry { time, actor, job, kind, name, instance, message, error, .. }: &history::Entry| {
-            let detail = error.as_ref().map(ToString::to_string).or(message.clone()).unwrap_or_default();
+        let row = |entry: &history::Entry| {
+            let history::Entry { time, actor, job, kind, name, instance, .. } = entry;
+            let what = entry.error.as_ref().map(ToString::to_string).or(entry.message.clone());
+            let approval = entry.approved_by.as_ref().map(|who| format!("approved by {who}"));
+            let detail = Vec::from_iter(what.into_iter().chain(approval)).join("; ");
             let name = name.as_ref().map(ToString::to_string).unwrap_or_default();
-            [time.to_string(), actor.clone(), kind.to_string(), name, job.to_string(), instance.clone().unwrap_or_default(), detail]
+            let instance = instance.clone().unwrap_or_default();
+            [time.to_string(), actor.clone(), kind.to_string(), name, job.to_string(), instance, detail]
         };
         let headings = ["TIME", "ACTOR", "KIND", "NAME", "JOB", "INSTANCE", "DETAIL"];
         setup.output().print_with_table(&page, headings, page.entries.iter().map(row))?;

@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::join_all;
 use natron_bus::{
-    Stream, Written,
+    Records, Stream, Written,
     trace::{self, SpanKind, Tags},
 };
 use natron_runtime::{Delivery, HandlerError};
@@ -169,19 +169,20 @@ impl Reactor {
     /// An event says nothing about a machine that has been made since, although that has the same name.
     async fn namesake(&self, plan: &Actions, trigger: &Trigger) -> Result<Option<Failure>, Failure> {
         let happened = trigger.waiting_since.unwrap_or(trigger.time);
-        let destroys = plan.0.iter().filter(|step| matches!(step.action, Action::Destroy { .. }));
-        for name in Vec::from_iter(destroys.flat_map(|step| step.action.machines())) {
-            let record = match self.context.bus.machine(name).await {
-                // The job says what is wrong with such a record.
-                Err(failure) if failure.is(Code::DamagedRecord) => None,
-                record => record?,
-            };
-            if record.is_some_and(|record| record.machine.is_some() && record.created() > happened) {
-                let message = format!("{name} was made after the event, so it is not destroyed");
-                return Ok(Some(Failure::new(Code::Superseded, message)));
-            }
-        }
-        Ok(None)
+        let actions = plan.0.iter().map(|step| &step.action);
+
+        let changes =
+            actions.filter(|action| matches!(action, Action::Destroy { .. } | Action::Machine { .. }));
+        let names = changes.flat_map(Action::machines).cloned().collect();
+        // A damaged record is left to the job, which says what is wrong with it.
+        let records = Records::named(&self.context.bus, names).await?;
+        let newer = records.values().find(|record| record.machine.is_some() && record.created() > happened);
+        Ok(newer.map(|record| {
+            Failure::new(
+                Code::Superseded,
+                format!("{} was made after the event, so it is left alone", record.name),
+            )
+        }))
     }
 
     /// A lone webhook's first try needs no sealed plan and no turn in the queue: after a crash, the event comes again.
