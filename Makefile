@@ -135,7 +135,7 @@ licences:
 
 # Needs root, Docker, and the tools that docs/deployment.md lists.
 test-deploy: build licences
-	@scripts/setup salt-3008 nats kubernetes
+	@scripts/setup salt-3008 nats compose kubernetes
 	deploy/monitoring/test
 	deploy/helm/cluster deploy/helm/test
 	rm -rf $(RELEASED) && mkdir -p $(RELEASED) && git archive 2a75550 deploy LICENSE | tar -x -C $(RELEASED)

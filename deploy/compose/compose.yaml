@@ -134,7 +134,7 @@ services:
       <<: *bus
       NATS_USER: salt-bridge
       NATS_PASSWORD: ${NATRON_PASSWORD_SALT_BRIDGE}
-      SALT_CONFIG_DIR: /etc/natron/config
+      SALT_CLOUD_CONFIG: /etc/natron/config/cloud
       SALT_MASTER_CONFIG: ${SALT_ROOT:-}/etc/salt/master
     # It writes the master's keys, as whichever user the master runs as. SALT_ROOT is the master's root_dir.
     user: "0:0"

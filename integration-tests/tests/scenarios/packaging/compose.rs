@@ -23,10 +23,9 @@ struct Project {
 
 impl Project {
     fn compose(&self, line: &str) -> Result<String> {
-        let has_plugin = docker(&["compose", "version"]).is_ok();
-        let mut command = Command::new(if has_plugin { "docker" } else { "docker-compose" });
-        command.args(has_plugin.then_some("compose")).args(["--project-name", &self.name]);
-        run(command.args(line.split(' ')).current_dir(&self.folder).env("COMPOSE_HTTP_TIMEOUT", "300"))
+        let mut command = Command::new(natron_lab::cache::path("compose/bin/docker-compose"));
+        command.args(["--project-name", &self.name]);
+        run(command.args(line.split(' ')).current_dir(&self.folder))
     }
 }
 
