@@ -62,7 +62,7 @@ impl Coordinator {
                     .await
             }
             Effect::Enqueue(entry) => self.enqueue(*entry).await,
-            Effect::Resubmit(job) => self.submit_approved(&job).await,
+            Effect::Resubmit(job) => Box::pin(self.submit_approved(&job)).await,
             Effect::Command(_) | Effect::Event(_) => Ok(()),
         }
     }
@@ -75,7 +75,7 @@ impl Coordinator {
     /// A fact that cannot be applied now goes on the bus after all, to be retried or end as a dead letter.
     async fn hand_over(&self, fact: Fact) -> Result<(), Failure> {
         let _slot = self.slots.acquire().await;
-        if self.apply(fact.clone()).await.is_ok() { Ok(()) } else { self.bus.publish(&fact).await }
+        if self.apply(fact.clone()).await.is_ok() { Ok(()) } else { Box::pin(self.bus.publish(&fact)).await }
     }
 
     async fn apply(&self, fact: Fact) -> Result<(), Failure> {

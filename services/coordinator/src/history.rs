@@ -46,7 +46,7 @@ impl Recorder {
         // Until a job touches a machine, it may yet be approved.
         let Origin { actor, request, approved_by } = if event.machine.is_some() {
             let origin = self.jobs.try_get_with_by_ref(&event.job, self.origin_of(&event.job));
-            origin.await.map_err(Arc::<Failure>::unwrap_or_clone)?
+            Box::pin(origin).await.map_err(Arc::<Failure>::unwrap_or_clone)?
         } else {
             Origin { approved_by: None, ..self.origin_of(&event.job).await? }
         };

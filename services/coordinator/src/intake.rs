@@ -130,11 +130,12 @@ impl Coordinator {
                 Ok(tasks) => tasks.remove(name).ok_or_else(changed),
                 Err(failure) => Err(failure.clone()),
             };
-            work.push(self.dispatch(actor, request, name.clone(), reconcile(request, member, task)));
+            work.push((name.clone(), reconcile(request, member, task)));
         }
         // An action mostly waits for its machine, and limits its own calls.
         let at_once = if matches!(request, Submission::Action(_)) { usize::MAX } else { MEMBERS_AT_ONCE };
-        stream::iter(work).buffer_unordered(at_once).try_collect::<()>().await?;
+        let dispatched = stream::iter(work).map(|(name, task)| self.dispatch(actor, request, name, task));
+        dispatched.buffer_unordered(at_once).try_collect::<()>().await?;
         self.tell_job(id, JobFact::Dispatched).await.map(drop)
     }
 
@@ -229,7 +230,7 @@ impl Coordinator {
                 let &Submission::Amend(Amend { protect, lifetime, .. }) = request else { return Ok(()) };
                 MachineFact::Amend { job, target, protect, lifetime }
             }
-            Task::Act(subject) => return self.act(request, name, subject).await,
+            Task::Act(subject) => return Box::pin(self.act(request, name, subject)).await,
             Task::Absent => MachineFact::Withdraw { job, why: changed(), if_unknown: true },
             // An earlier try may have admitted it, and only its record knows.
             Task::Fail(why) => MachineFact::Withdraw { job, why, if_unknown: true },
@@ -239,6 +240,8 @@ impl Coordinator {
                 return self.tell_job(&job, JobFact::Settled(Box::new(kept))).await.map(drop);
             }
         };
+        // Many jobs at once would otherwise hold a write in memory for each of their members.
+        let _slot = self.slots.acquire().await;
         match self.machines.apply(name.clone(), fact).await {
             Err(failure) if is_permanent(&failure) => self.fail_member(request.job(), name, failure).await,
             outcome => outcome.map(drop),

@@ -68,7 +68,7 @@ struct Coordinator {
     all_machines: MachineWatch,
     launches: Records<Launch>,
     launch_queue: LaunchQueue,
-    /// Bounds the facts that go from one record to another at once.
+    /// Bounds the facts that go from a request or a record to a record at once.
     slots: Arc<Semaphore>,
     /// Bounds the calls that actions make at once.
     action_slots: Arc<Semaphore>,

@@ -46,8 +46,10 @@ impl Rosters {
         let read =
             async { Ok(Arc::new(codec::decode::<BTreeMap<_, _>>(&self.bus.fetch(content).await?)?.into())) };
         let roster = match Bus::id_of(content) {
-            Some(id) => self.known.try_get_with(id, read).await.map_err(Arc::<Failure>::unwrap_or_clone),
-            None => read.await,
+            Some(id) => {
+                Box::pin(self.known.try_get_with(id, read)).await.map_err(Arc::<Failure>::unwrap_or_clone)
+            }
+            None => Box::pin(read).await,
         };
         roster
             .or_else(|failure| if failure.is(Code::Unavailable) { Err(failure) } else { Ok(Arc::default()) })

@@ -224,7 +224,7 @@ impl<L: Lifecycle> Writer<L> {
         let publish = async |Outgoing { id, effect }: &Outgoing| match effect {
             Effect::Event(event) if event.kind == Kind::Finished => {
                 if let Some(job) = state.and_then(L::as_job) {
-                    lost_events::send_outcomes_again(bus, job).await?;
+                    Box::pin(lost_events::send_outcomes_again(bus, job)).await?;
                 }
                 bus.publish_once(id.clone(), &**event).await
             }

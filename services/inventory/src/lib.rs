@@ -20,9 +20,8 @@ use natron_schemas::{
 };
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
-    let names = names::Names::new(&context);
-
     let watch = MachineWatch::new(&context.bus);
+    let names = names::Names::new(&context, watch.clone());
     if !context.on_demand {
         context.spawn(keep_fresh(watch.clone()));
     }

@@ -1,10 +1,13 @@
 //! Is a name free? Questions about one placement are merged into one listing.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use natron_bus::Records;
 use natron_bus::{Batcher, Bus, Window};
-use natron_runtime::Context;
+use natron_runtime::{Context, MachineWatch};
 use natron_schemas::{
     Code, Failure, Instance, MachineName, Placement, Time,
     event::step,
@@ -17,22 +20,33 @@ use natron_schemas::{
 
 use crate::absence;
 
-/// EC2 takes 200 values in the filters of one call.
+/// One listing for each placement runs at a time, and its executor splits it into the calls that the cloud takes.
 const WINDOW: Window =
-    Window { quiet: Duration::from_millis(15), longest: Duration::from_millis(300), size: 200 };
+    Window { quiet: Duration::from_millis(15), longest: Duration::from_millis(300), size: 2000 };
 const TRIES: u32 = 6;
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Sought {
     Name(MachineName),
     Id(String),
 }
 
-impl Sought {
-    fn is(&self, instance: &Instance) -> bool {
-        match self {
-            Self::Name(name) => instance.name.as_ref() == Some(name),
-            Self::Id(id) => instance.id == *id,
+/// Listed instances, under both their names and their ids.
+#[derive(Default)]
+struct Found(HashMap<Sought, Vec<Instance>>);
+
+impl Found {
+    fn add(&mut self, instances: Vec<Instance>) {
+        for instance in instances {
+            if let Some(name) = instance.name.clone() {
+                self.0.entry(Sought::Name(name)).or_default().push(instance.clone());
+            }
+            self.0.entry(Sought::Id(instance.id.clone())).or_default().push(instance);
         }
+    }
+
+    fn of(&self, sought: &Sought) -> &[Instance] {
+        self.0.get(sought).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -43,12 +57,14 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn new(context: &Context) -> Self {
+    pub fn new(context: &Context, records: MachineWatch) -> Self {
         let bus = context.bus.clone();
         let context = context.clone();
         Self {
             bus,
-            lists: Batcher::new(WINDOW, move |placement, sought| find(context.clone(), placement, sought)),
+            lists: Batcher::new(WINDOW, move |placement, sought| {
+                find(context.clone(), records.clone(), placement, sought)
+            }),
         }
     }
 
@@ -123,22 +139,23 @@ fn own(instance: Instance) -> NameStatus {
 
 async fn find(
     context: Context,
+    records: MachineWatch,
     placement: Placement,
     sought: Vec<Sought>,
 ) -> Result<Vec<Result<Vec<Instance>, Failure>>, Failure> {
-    let mut listed = list(&context.bus, &placement, &sought).await?;
+    let mut listed = Found::default();
+    listed.add(list(&context.bus, &placement, &sought).await?);
     // One reply can leave an instance out.
     let is_unanswered = |one: &&Sought| match one {
-        Sought::Name(_) => !listed.iter().any(|instance| one.is(instance) && !instance.state.is_over()),
-        Sought::Id(_) => !listed.iter().any(|instance| one.is(instance)),
+        Sought::Name(_) => listed.of(one).iter().all(|instance| instance.state.is_over()),
+        Sought::Id(_) => listed.of(one).is_empty(),
     };
     let unanswered: Vec<_> = sought.iter().filter(is_unanswered).collect();
     if !unanswered.is_empty() {
         tokio::time::sleep(absence::SECOND_LOOK_AFTER).await;
-        listed.extend(list(&context.bus, &placement, unanswered).await?);
+        listed.add(list(&context.bus, &placement, unanswered).await?);
     }
-    let found = |one: &Sought| listed.iter().filter(|instance| one.is(instance)).cloned().collect::<Vec<_>>();
-    let found: Vec<_> = sought.iter().map(found).collect();
+    let found = Vec::from_iter(sought.iter().map(|one| listed.of(one).to_vec()));
 
     // A name can be on another of Natron's machines, whose tag somebody has changed.
     let is_ours = |instance: &Instance| {
@@ -146,11 +163,8 @@ async fn find(
     };
     let is_suspect =
         |(one, found): (&Sought, &Vec<Instance>)| matches!(one, Sought::Name(_)) && found.iter().any(is_ours);
-    let records = if sought.iter().zip(&found).any(is_suspect) {
-        Records::all(&context.bus).await?
-    } else {
-        Records::default()
-    };
+    let records =
+        if sought.iter().zip(&found).any(is_suspect) { records.current().await? } else { Arc::default() };
     let holders = records.by_instance();
     let mismatch =
         |instance: &Instance| holders.get(instance.id.as_str())?.name_mismatch(instance, Time::now());

@@ -29,6 +29,9 @@ use crate::cli::{Cli, Command};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Unoptimised, a download from within an enrolment overflows Rust's usual 2 MiB. Only what is used takes memory.
+const STACK_BYTES: usize = 16 << 20;
+
 fn main() -> ExitCode {
     natron_config_resolver::register(clouds::CLOUDS.iter().map(|cloud| cloud.settings).collect());
     let cli = match Cli::from_arguments(std::env::args_os()) {
@@ -58,7 +61,8 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
         return local::exec_tied_to_parent(program, arguments);
     }
     let _telemetry = telemetry::init(cli.log_level(), cli.log_format())?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let span = if cli.command.is_server() {
         tracing::Span::none()
     } else {

@@ -19,9 +19,10 @@ const SALT: Salt = Salt::V3007;
 pub async fn until_all_answer(count: usize, keysize: u32, with_peers: bool) -> Result<()> {
     println!("{count} guests with keys of {keysize} bits, until all answer a ping");
     let names = names("web", count);
-    println!("  keys in place  {:5.1} s", with_no_provisioner(&names, keysize, true).await?);
-    let floor = with_no_provisioner(&names, keysize, false).await?;
+    println!("  keys in place  {:5.1} s", with_no_provisioner(&names, keysize, Keys::InPlace).await?);
+    let floor = with_no_provisioner(&names, keysize, Keys::ByTheMinion).await?;
     println!("  their own keys {floor:5.1} s, which is the floor");
+    println!("  keys by openssl {:4.1} s", with_no_provisioner(&names, keysize, Keys::ByOpenssl).await?);
     let mut cpu = Vec::new();
     for is_peer in [false, true].into_iter().take(1 + usize::from(with_peers)) {
         // salt-cloud uploads by SFTP.
@@ -56,7 +57,15 @@ pub async fn until_all_answer(count: usize, keysize: u32, with_peers: bool) -> R
     Ok(())
 }
 
-async fn with_no_provisioner(names: &[String], keysize: u32, has_keys: bool) -> Result<f64> {
+#[derive(Clone, Copy, PartialEq)]
+enum Keys {
+    InPlace,
+    ByTheMinion,
+    /// As a machine must whose key is needed before Salt is installed.
+    ByOpenssl,
+}
+
+async fn with_no_provisioner(names: &[String], keysize: u32, keys: Keys) -> Result<f64> {
     let mut master = Master::configured(SALT, "auto_accept: True")?;
     master.run().await?;
     let mut guests = Vec::new();
@@ -66,7 +75,14 @@ async fn with_no_provisioner(names: &[String], keysize: u32, has_keys: bool) -> 
         let mut image = Image::with_minion(SALT)
             .file("/etc/salt/minion", &settings)
             .file("/etc/rc.local", "salt-minion --daemon");
-        if has_keys {
+        if keys == Keys::ByOpenssl {
+            let boot = format!(
+                "mkdir -p /etc/salt/pki/minion && cd /etc/salt/pki/minion && openssl genrsa -out minion.pem {keysize} && \
+                 openssl rsa -in minion.pem -pubout -out minion.pub && salt-minion --daemon"
+            );
+            image = image.file("/etc/rc.local", &boot);
+        }
+        if keys == Keys::InPlace {
             let (private, public) = key_pair(keysize)?;
             master.write(&format!("etc/salt/pki/master/minions/{name}"), &public)?;
             image = image

@@ -166,27 +166,30 @@ wait: {on: gone, unless: {on: up, within: 3s, key: '{{ sender }}'}, do: {provisi
 }
 
 pub async fn tracing() -> Result<()> {
-    println!("The services' CPU for creating 1,000 machines, as the least of five runs");
+    const MACHINES: usize = 2000;
+    println!("The services' CPU for creating {MACHINES} machines, as the least of five runs");
     let collector = Collector::start().await?;
-    let mut least = [f64::MAX; 2];
-    for is_exported in [[false, true]; 5].concat() {
-        let (_sim, mut stack) = accounts()?;
-        stack.start_bus().await?;
-        if is_exported {
-            stack.set_env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint);
+    let ways = [
+        ("no span recorded", "OTEL_TRACES_SAMPLER", "always_off"),
+        ("none sent", "OTEL_TRACES_EXPORTER", "none"),
+        ("all sent", "OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint),
+    ];
+    let mut least = [f64::MAX; 3];
+    for _ in 0..5 {
+        for ((_, name, value), least) in ways.iter().zip(&mut least) {
+            let (_sim, mut stack) = accounts()?;
+            stack.start_bus().await?;
+            stack.set_env(name, value);
             stack.set_env("OTEL_BSP_SCHEDULE_DELAY", "500");
+            let services = stack.up().await?;
+            natron(&stack, &format!("create web {}", names("web", MACHINES).join(" "))).await?;
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            *least = least.min(cpu_seconds_of(services.id()));
         }
-        let services = stack.up().await?;
-        natron(&stack, &format!("create web {}", names("web", 1000).join(" "))).await?;
-        tokio::time::sleep(Duration::from_secs(3)).await;
-        let least = &mut least[usize::from(is_exported)];
-        *least = least.min(cpu_seconds_of(services.id()));
     }
-    let [plain, traced] = least;
-    let spans = collector.spans()?.len() / 5;
-    println!(
-        "  {plain:.2} s, and {traced:.2} s with {spans} spans sent: {:+.1}%",
-        (traced / plain - 1.0) * 100.0
-    );
+    for ((title, ..), seconds) in ways.iter().zip(least) {
+        println!("  {title:<16} {seconds:.2} s, {:+.1}%", (seconds / least[0] - 1.0) * 100.0);
+    }
+    println!("  {} spans for each machine", collector.spans()?.len() / 5 / MACHINES);
     Ok(())
 }

@@ -20,7 +20,7 @@ pub fn accounts() -> Result<(Sim, Stack)> {
 }
 
 pub async fn machines() -> Result<()> {
-    println!("50 accounts, no throttling, a job for each at once");
+    println!("50 accounts, no throttling, a job for each at once, on the local stack's bus, which syncs");
     let mut per_machine = Vec::new();
     for total in [1000, 10_000] {
         let (sim, stack) = accounts()?;
@@ -67,15 +67,16 @@ pub async fn coordinators() -> Result<()> {
 
 /// The floor of `ls`: the median of five.
 async fn fetch_pages(sim: &Sim) -> Result<f64> {
-    let fetch = async |number: usize| {
-        let ec2 = Query::new(&sim.endpoint(), "us-east-1")?
-            .with_key(&sim.add_account(&format!("{:012}", number + 1)));
-        ec2.call("DescribeInstances", &[("MaxResults", "1000")]).await
+    let client = |number: usize| {
+        let key = sim.add_account(&format!("{:012}", number + 1));
+        anyhow::Ok(Query::new(&sim.endpoint(), "us-east-1")?.with_key(&key))
     };
+    let clients = (0..ACCOUNTS).map(client).collect::<Result<Vec<_>>>()?;
+    let fetch = async |ec2: &Query| ec2.call("DescribeInstances", &[("MaxResults", "1000")]).await;
     let mut seconds = [0.0; 5];
     for one in &mut seconds {
         let began = std::time::Instant::now();
-        try_join_all((0..ACCOUNTS).map(fetch)).await?;
+        try_join_all(clients.iter().map(fetch)).await?;
         *one = began.elapsed().as_secs_f64();
     }
     seconds.sort_by(f64::total_cmp);

@@ -39,6 +39,7 @@ pub use self::{
     create::{Draft, Unlaunchable, as_map, check_resolved, to_resolve},
     drift::{DriftSearch, in_calls},
     effects::{Deed, KnownRecords, PlannedEffect},
+    look_up::LookUp,
     replace::Replacement,
 };
 

@@ -1,6 +1,6 @@
 //! What the resolver, the clouds and the inventory are asked about machines that are to be made.
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::try_join_all, stream};
 use natron_schemas::{
     Failure, JobId, MachineName,
     internal::{
@@ -15,7 +15,7 @@ use natron_schemas::{
 use super::AT_ONCE;
 use crate::{
     Coordinator,
-    plan::{Draft, NAMES_PER_CALL, Plan, Purpose, Task, Unlaunchable, check_resolved, to_resolve},
+    plan::{Draft, LookUp, NAMES_PER_CALL, Plan, Purpose, Task, Unlaunchable, check_resolved, to_resolve},
 };
 
 impl Coordinator {
@@ -127,11 +127,11 @@ impl Coordinator {
     pub(super) async fn predict_look_ups(&self, plan: &mut Plan) -> Result<(), Failure> {
         let records = self.records_of(plan.claimed_names()).await?;
         let look_ups = plan.predict_from_records(records);
-        for some in look_ups.chunks(NAMES_PER_CALL) {
-            let checks = CheckNames(some.iter().map(|look_up| look_up.check.clone()).collect());
-            for (look_up, status) in some.iter().zip(self.bus.call(&checks).await?) {
-                plan.predict_from_cloud(look_up, status);
-            }
+        let checks = |some: &[LookUp]| CheckNames(some.iter().map(|look_up| look_up.check.clone()).collect());
+        let questions = Vec::from_iter(look_ups.chunks(NAMES_PER_CALL).map(checks));
+        let answers = try_join_all(questions.iter().map(|question| self.bus.call(question))).await?;
+        for (look_up, status) in look_ups.iter().zip(answers.into_iter().flatten()) {
+            plan.predict_from_cloud(look_up, status);
         }
         Ok(())
     }

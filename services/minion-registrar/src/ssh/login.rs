@@ -29,6 +29,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(3);
+/// A try that finds no server costs nobody anything, and a long pause would be added to every boot.
+const PAUSES_WHILE_UNREACHABLE: (Duration, Duration) =
+    (Duration::from_millis(50), Duration::from_millis(500));
 
 pub struct Hop {
     pub host: String,
@@ -119,6 +122,11 @@ impl Destination {
                          group or firewall, `ssh_interface` and `ssh_port`"
                     );
                     return Err(Failure::new(Code::Timeout, message));
+                }
+                Err(LoginError::Unreachable(_)) if self.gateway.is_none() => {
+                    let (least, most) = PAUSES_WHILE_UNREACHABLE;
+                    sleep((started.elapsed() / 20).clamp(least, most)).await;
+                    continue;
                 }
                 Err(LoginError::Unreachable(_) | LoginError::HungUp(_)) => {}
                 Err(LoginError::Refused(why)) => {

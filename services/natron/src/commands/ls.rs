@@ -12,7 +12,7 @@ use natron_client::results::MachineList;
 use natron_schemas::{
     Failure, MachineName, MasterName, Time,
     internal::bridge::Ping,
-    query::{MachineView, Machines, Verb},
+    query::{MachineStatus, MachineView, Machines, Verb},
     request::{MAX_MACHINES, Retry, Submission},
 };
 use serde_json::Value;
@@ -140,22 +140,33 @@ impl Ls {
             ..Machines::default()
         };
         let client = Client::connect(setup).await?;
-        let mut page = client.machines(question).await?;
-        page.machines.retain(|machine| self.filter.iter().all(|it| it.admits_tags_of(machine)));
-        let mut rows: Vec<Row> = page.machines.into_iter().map(Row::from).collect();
-        if has_globs {
-            rows.retain(|row| self.names.iter().any(|name| globs::matches(name, &row.name)));
-        }
         let shown = self.shown_columns();
         let used = shown
             .iter()
             .copied()
             .chain(self.filter.iter().map(|it| it.column))
             .chain(self.sort.iter().map(|it| it.0));
-        let used: BTreeSet<_> = used.collect();
-        if used.contains("drift") {
-            page.unreadable
-                .extend(add_drift(&client, &mut rows).await.err().map(|it| it.context("drift is not known")));
+        let used = BTreeSet::from_iter(used);
+        let is_asked = |name: &str| !has_globs || self.names.iter().any(|glob| globs::matches(glob, name));
+        let drift = async {
+            if used.contains("drift") {
+                find_drift(&client, &question, is_asked).await
+            } else {
+                Ok(BTreeMap::new())
+            }
+        };
+        let (page, drift) = tokio::join!(client.machines(question.clone()), drift);
+        let mut page = page?;
+        page.machines.retain(|machine| self.filter.iter().all(|it| it.admits_tags_of(machine)));
+        let mut rows: Vec<Row> = page.machines.into_iter().map(Row::from).collect();
+        rows.retain(|row| is_asked(&row.name));
+        match drift {
+            Ok(mut drift) => {
+                for row in rows.iter_mut().filter(|row| row.owner.is_some() && row.status == "ready") {
+                    row.drift = drift.remove(&row.name);
+                }
+            }
+            Err(failure) => page.unreadable.push(failure.context("drift is not known")),
         }
         if used.contains("answers") {
             page.unreadable.extend(
@@ -261,19 +272,24 @@ fn age(seconds: u64) -> String {
 }
 
 /// From today's profiles, and the overrides that each machine was made with.
-async fn add_drift(client: &Client, rows: &mut [Row]) -> Result<(), Failure> {
-    let mut recorded: Vec<_> =
-        rows.iter_mut().filter(|row| row.owner.is_some() && row.status == "ready").collect();
-    for some in recorded.chunks_mut(MAX_MACHINES) {
-        let names = some.iter().map(|row| MachineName::from(&row.name)).collect();
-        let changes = client.plan(&Submission::Retry(Retry { job: new_job_id()?, names })).await?.changes;
-        for row in some {
-            let found =
-                changes.binary_search_by(|it| it.name.as_str().cmp(&row.name)).ok().map(|at| &changes[at]);
-            row.drift = found.filter(|it| it.verb == Verb::Keep).map(|it| plan::drift_document(&it.drift));
-        }
+async fn find_drift(
+    client: &Client,
+    listing: &Machines,
+    is_asked: impl Fn(&str) -> bool,
+) -> Result<BTreeMap<String, Value>, Failure> {
+    // The records have the names at once, so the plan need not wait for the clouds' listing.
+    let recorded =
+        client.machines(Machines { records_only: true, details: false, ..listing.clone() }).await?;
+    let ready = recorded.machines.into_iter().filter(|it| it.status == MachineStatus::Ready);
+    let names = Vec::from_iter(ready.map(|it| it.name).filter(|name| is_asked(name.as_str())));
+    let mut drift = BTreeMap::new();
+    for some in names.chunks(MAX_MACHINES) {
+        let planned =
+            client.plan(&Submission::Retry(Retry { job: new_job_id()?, names: some.into() })).await?;
+        let kept = planned.changes.iter().filter(|it| it.verb == Verb::Keep);
+        drift.extend(kept.map(|it| (it.name.to_string(), plan::drift_document(&it.drift))));
     }
-    Ok(())
+    Ok(drift)
 }
 
 /// A minion answers if any of its masters hears it.
