@@ -20,8 +20,8 @@ pub async fn one_beside_four() -> Result<()> {
     println!("One replica beside four");
     compare("minion-registrar: 8 installs that wait 15 s, one at a time", registrars).await?;
     compare("reactor: 8,192 webhooks that wait 2 s", reactors).await?;
-    compare("digitalocean-executor: 64 droplets, with 0.5 s for each call", digitalocean).await?;
-    compare("openstack-executor: 128 servers, with 0.5 s for each call", openstack).await
+    compare("digitalocean-executor: 1,000 droplets, with 3 s for each create of ten", digitalocean).await?;
+    compare("openstack-executor: 192 servers, with 2 s for each create", openstack).await
 }
 
 async fn compare(title: &str, seconds: impl AsyncFn(usize) -> Result<f64>) -> Result<()> {
@@ -44,6 +44,10 @@ async fn create(
 ) -> Result<f64> {
     stack.start_bus().await?;
     let _services = (stack.serve_all_but(&[service]).await?, serve(stack, service, replicas).await?);
+    // Executors join an account's queue at its first command, and whichever is first takes all that waits there.
+    if service.ends_with("executor") {
+        seconds_for(stack, &format!("create {profile} first")).await?;
+    }
     seconds_for(stack, &format!("create {profile} {}", names("web", count).join(" "))).await
 }
 
@@ -58,16 +62,16 @@ async fn digitalocean(replicas: usize) -> Result<f64> {
     let sim = Sim::start()?;
     let mut stack = Stack::new(sim.env())?;
     stack.add_digitalocean(&sim, "")?;
-    sim.answer_late(Calls::all(), Duration::from_millis(500));
-    create(&mut stack, "digitalocean-executor", replicas, "drop", 64).await
+    sim.answer_late(Calls::to("POST droplets"), Duration::from_secs(3));
+    create(&mut stack, "digitalocean-executor", replicas, "drop", 1000).await
 }
 
 async fn openstack(replicas: usize) -> Result<f64> {
     let sim = Sim::start()?;
     let mut stack = Stack::new(sim.env())?;
     let _project = Project::plain(&sim, &stack, "")?;
-    sim.answer_late(Calls::all(), Duration::from_millis(500));
-    create(&mut stack, "openstack-executor", replicas, "srv", 128).await
+    sim.answer_late(Calls::to("POST servers"), Duration::from_secs(2));
+    create(&mut stack, "openstack-executor", replicas, "srv", 192).await
 }
 
 async fn reactors(replicas: usize) -> Result<f64> {
