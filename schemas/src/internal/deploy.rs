@@ -19,6 +19,8 @@ pub mod step {
     pub const CONFIGURING: &str = "configuring";
     /// At any point: the bridge or its master is away.
     pub const AWAITING_MASTER: &str = "awaiting-master";
+    /// Of a spare that is being taken.
+    pub const AWAITING_MINION: &str = "awaiting-minion";
     /// At any point: the machine's console cannot be read, or has yet to show its host key.
     pub const AWAITING_CONSOLE: &str = "awaiting-console";
 }

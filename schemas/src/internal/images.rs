@@ -137,18 +137,25 @@ pub struct ReadIngredients {
     pub saltenv: Option<String>,
     pub pillarenv: Option<String>,
     pub pillar: Vec<String>,
+    /// They then stand in the master's job cache, so only a bake asks for them.
+    pub with_values: bool,
     pub files: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ingredients {
     pub salt_version: String,
-    /// By the keys that were asked for. One that the pillar lacks is left out.
-    pub pillar: BTreeMap<String, Value>,
+    /// A digest for each key that was asked for. One that the pillar lacks is left out.
+    pub pillar: BTreeMap<String, String>,
+    /// See [`ReadIngredients::with_values`]. They are never stored.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: BTreeMap<String, Value>,
     /// As [`Inspection::files`]. One that the master lacks is left out.
     pub files: BTreeMap<String, String>,
     /// A digest of the names in each folder that a state may have copied whole.
     pub folders: BTreeMap<String, String>,
+    /// State files that Salt would take in place of one in `files`.
+    pub shadows: Vec<String>,
 }
 
 /// A digest of the master's files and of the minion's pillar, which tells nothing of either.

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use natron_bus::{Bucket, Store};
 use natron_salt_config::{Node, yaml};
-use natron_schemas::{Digest, Failure, internal::images::FingerprintStates};
+use natron_schemas::{
+    Digest, Failure,
+    internal::{deploy::step, images::FingerprintStates},
+};
 
 use crate::{enrolment::Enrolment, first_run};
 
@@ -20,6 +23,8 @@ impl Enrolment<'_> {
 
     pub async fn take_spare(&self) -> Result<(), Failure> {
         let (notes, key) = self.states_note();
+        let message = format!("waiting for the minion {}", self.order.enrolment.minion);
+        self.announce(step::AWAITING_MINION, message, None).await;
         let (answered, now) = tokio::join!(self.await_minion(None, async { None }), self.fingerprint());
         answered?;
         if now.is_some() && notes.get(&key).await?.value.flatten() == now {

@@ -53,6 +53,17 @@ async fn a_bake_that_fails_or_is_cancelled_leaves_nothing_and_a_lost_image_is_no
     stack.run("bake web").await?.fails_with(&["state broken in web.packages"]);
     assert!(is_clean() && images(stack).await?[0].0.starts_with("failed: running the states"));
 
+    testbed.add_profile("web", "bake: {states: [web.pakages]}")?;
+    stack.run("bake web").await?.fails_with(&["'web.pakages'"]);
+
+    master.write("srv/salt/slow.sls", "slow: {cmd.run: [name: 'touch /begun; sleep 3000']}")?;
+    testbed.add_profile("web", "bake: {states: [slow]}")?;
+    let bake = stack.spawn(&["bake", "web"])?;
+    let builder = eventually("a builder", async || sim.live_instances().pop()?.tags.remove("Name")).await?;
+    testbed.await_file(&builder, "/begun").await?;
+    stack.run(&format!("destroy -y {builder}")).await?.ok();
+    bake.finish().await?.fails_with(&["has gone"]);
+
     testbed.add_profile("web", "bake: True")?;
     let hold = sim.hold_after("CreateImage");
     let bake = stack.spawn(&["bake", "web"])?;
@@ -97,6 +108,7 @@ async fn what_cannot_be_baked_safely_is_refused_before_anything_is_launched() ->
         [("may: [read]", "does not have `create`"), ("may: [create], profiles: [web]", "`bake` in `actions`")]
     {
         stack.write("cloud", &format!("natron: {{access: [{{who: ['*'], {rule}}}]}}"))?;
+        stack.run("can-i bake web").await?.fails_with(&[cause]);
         stack.run("bake web").await?.fails_with(&[cause]);
     }
     assert!(sim.instances().is_empty());

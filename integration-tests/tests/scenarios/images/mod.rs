@@ -108,6 +108,9 @@ async fn an_image_has_the_states_and_no_secret_and_its_machines_share_no_identit
         assert_ne!(testbed.read("web1", file)?, testbed.read("web2", file)?);
     }
 
+    master.write("srv/pillar/web.sls", "web: {version: 2, password: canary-pillar}")?;
+    assert_eq!(images(stack).await?[0].0, "stale: `web:version` has changed in the pillar");
+
     // Neither the next image nor the loss of the records makes a machine differ.
     master.write("srv/salt/web/files/motd", "goodbye\n")?;
     stack.run("bake web").await?.ok();
@@ -124,6 +127,9 @@ async fn an_image_has_the_states_and_no_secret_and_its_machines_share_no_identit
 async fn a_change_makes_an_image_stale_and_running_services_bake_one_more() -> Result<()> {
     let testbed = testbed(Salt::V3006).await?;
     let Testbed { stack, sim, master, .. } = &testbed;
+    let states = master.root().join("srv/salt/web");
+    std::fs::create_dir(states.join("packages"))?;
+    std::fs::rename(states.join("packages.sls"), states.join("packages/init.sls"))?;
     stack.run("bake web").await?.ok();
     let first = current_image(stack).await?;
     let status = async || anyhow::Ok(images(stack).await?.remove(0).0);
@@ -133,7 +139,14 @@ async fn a_change_makes_an_image_stale_and_running_services_bake_one_more() -> R
     assert_eq!(status().await?, "current");
     master.write("srv/pillar/web.sls", "web: {version: 2}")?;
     assert_eq!(status().await?, "stale: `web:version` has changed in the pillar");
+    master.write("srv/pillar/web.sls", "web: {version: never-baked}")?;
+    status().await?;
+    let cache = master.root().join("var/cache");
+    assert!(!Command::new("grep").args(["-rq", "-D", "skip", "never-baked"]).arg(cache).status()?.success());
     master.write("srv/pillar/web.sls", "web: {version: 1}")?;
+    master.write("srv/salt/web/packages.sls", "")?;
+    assert_eq!(status().await?, "stale: salt://web/packages.sls has taken the place of an init.sls");
+    std::fs::remove_file(master.root().join("srv/salt/web/packages.sls"))?;
     master.write("srv/salt/web/files/new", "")?;
     assert_eq!(status().await?, "stale: salt://web/files has other files");
     master.write("srv/salt/web/files/motd", "goodbye\n")?;

@@ -8,7 +8,10 @@ use natron_schemas::{
     event::{Event, Kind},
     internal::{
         bridge::RunJob,
-        images::{BUILDER_CONFIG, CaptureImage, InspectBuilder, Inspection, MARK_FILE, RenewWish},
+        images::{
+            BUILDER_CONFIG, CaptureImage, Ingredients, InspectBuilder, Inspection, MARK_FILE,
+            ReadIngredients, RenewWish,
+        },
     },
     request::{Action, Apply, Cancel, Destroy, MapEntry, Submission},
 };
@@ -16,13 +19,14 @@ use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::sleep};
 
 use super::{
-    Images,
-    record::{Bake, Contents, Slot, Step, change_between, without_values},
+    Images, ingredients_of,
+    record::{Bake, Contents, Slot, Step, change_between},
 };
 use crate::health_check::Reachable;
 
 const CAPTURE_TIMEOUT: Duration = Duration::from_hours(6);
 const SHORT_JOB_SECONDS: u64 = 300;
+const LOOK_FOR_BUILDER_EVERY: Duration = Duration::from_secs(2);
 /// With a `file_client` that is neither `remote` nor `local`, Salt takes files from the master and compiles the pillar
 /// on the minion, where there is none. So not even an external pillar reaches the states. Each bake checks that.
 const STATES_CONFIG: &str = "file_client: natron-builder\npillar: {}\nssh_merge_pillar: False\n";
@@ -93,7 +97,9 @@ impl Baker<'_> {
         let config = json!({"fun": "file.managed", "name": BUILDER_CONFIG, "contents": STATES_CONFIG, "makedirs": true, "queue": true});
         self.salt(&minion, "state.single", config, SHORT_JOB_SECONDS).await?;
         let grains = self.inspect(&minion).await?.grains;
-        let given = self.images.ingredients(&self.slot.wish, &grains, Vec::new()).await?;
+        let question = |files| ingredients_of(&self.slot.wish, &grains, files);
+        let with_values = !recipe.states.is_empty();
+        let given = self.images.bus.call(&ReadIngredients { with_values, ..question(Vec::new()) }).await?;
         if let Some(key) = recipe.pillar.iter().find(|key| !given.pillar.contains_key(*key)) {
             let profile = &self.slot.wish.profile;
             let message =
@@ -105,16 +111,19 @@ impl Baker<'_> {
             // The base image may have a cache of its own.
             self.salt(&minion, "saltutil.clear_cache", json!({}), SHORT_JOB_SECONDS).await?;
             self.salt(&minion, "saltutil.sync_all", json!({}), SHORT_JOB_SECONDS).await?;
-            let pillar = nested(&given.pillar);
+            let pillar = nested(&given.values);
             let arguments = json!({"mods": recipe.states, "pillar": pillar, "queue": true, "state_events": true, "localconfig": BUILDER_CONFIG});
             self.salt(&minion, "state.sls", arguments, self.images.state_timeout.as_secs()).await?;
             fetched = self.inspect(&minion).await?.files;
         }
-        let now =
-            self.images.ingredients(&self.slot.wish, &grains, fetched.keys().cloned().collect()).await?;
-        let mut ingredients = without_values(given);
-        (ingredients.files, ingredients.folders) = (fetched, now.folders.clone());
-        match change_between(&ingredients, &without_values(now), recipe.names_a_version) {
+        let now = self.images.bus.call(&question(fetched.keys().cloned().collect())).await?;
+        let ingredients = Ingredients {
+            salt_version: given.salt_version,
+            pillar: given.pillar,
+            files: fetched,
+            ..now.clone()
+        };
+        match change_between(&ingredients, &now, recipe.names_a_version) {
             Some(change) => Err(Failure::new(Code::Superseded, format!("while the states ran, {change}"))),
             None => Ok(Contents { grains, ingredients }),
         }
@@ -171,6 +180,17 @@ impl Baker<'_> {
             .ok_or_else(|| self.has_gone())
     }
 
+    /// Salt would wait for a minion that has been destroyed as for one that reboots.
+    async fn until_gone(&self) -> Failure {
+        loop {
+            sleep(LOOK_FOR_BUILDER_EVERY).await;
+            let record = self.images.bus.machine(&self.bake.machine()).await;
+            if record.is_ok_and(|record| record.is_none_or(|record| record.instance().is_none())) {
+                return self.has_gone();
+            }
+        }
+    }
+
     async fn inspect(&self, minion: &Reachable) -> Result<Inspection, Failure> {
         let master = minion.masters.each().into_iter().next().unwrap_or_default();
         let found = self.images.bus.call(&InspectBuilder { master, minion: minion.id.clone() }).await?;
@@ -197,7 +217,11 @@ impl Baker<'_> {
             report_to: shown_to.map(|job| (job.clone(), self.bake.machine())),
             ..RunJob::on(vec![minion.id.clone()], function, seconds)
         };
-        match minion.run(&self.images.bus, job).await? {
+        let returned = tokio::select! {
+            returned = minion.run(&self.images.bus, job) => returned?,
+            gone = self.until_gone() => return Err(gone),
+        };
+        match returned {
             Some(returned) if returned.ok => Ok(()),
             Some(returned) => Err(Failure::new(Code::StateFailed, returned.problem.unwrap_or_default())),
             None => Err(Failure::new(Code::Timeout, format!("waited {seconds} s for {function}"))),

@@ -18,14 +18,14 @@ use natron_schemas::{
     images::{self, ImageList, ImageStatus, ImageView},
     internal::{
         fact::{Fact, JobFact},
-        images::{AwaitImage, DescribeImage, FindImage, Ingredients, ReadIngredients, Wish},
+        images::{AwaitImage, DescribeImage, FindImage, ReadIngredients, Wish},
     },
 };
 use serde_json::Value;
 
 pub use self::record::Slot;
 use self::{
-    record::{Image, change_between, without_values},
+    record::{Image, change_between},
     sweep::Use,
 };
 use crate::settings::Settings;
@@ -102,7 +102,7 @@ impl Images {
     async fn find(self, FindImage { wish, may_bake }: FindImage) -> Result<Option<String>, Failure> {
         let key = wish.key();
         let image = if may_bake {
-            self.note_use(&wish, Time::now()).await?
+            self.note_use(&wish, Time::now(), true).await?
         } else {
             self.store.record(key.as_str()).await?.and_then(|slot| slot.image)
         };
@@ -111,10 +111,11 @@ impl Images {
     }
 
     /// Returns the image that there is, current or not.
-    async fn note_use(&self, wish: &Wish, time: Time) -> Result<Option<Image>, Failure> {
+    async fn note_use(&self, wish: &Wish, time: Time, is_wanted: bool) -> Result<Option<Image>, Failure> {
         let note = |slot: &mut Option<Slot>| {
             let slot = slot.get_or_insert_with(|| Slot::new(wish.clone()));
             slot.note_use(wish, time);
+            slot.is_wanted |= is_wanted;
             slot.image.clone()
         };
         self.store.modify(wish.key().as_str(), note).await
@@ -160,30 +161,10 @@ impl Images {
             name: name.clone(),
         };
         let described = DescribeImage(named);
-        let (shown, is) = tokio::try_join!(
-            self.bus.call(&described),
-            self.ingredients(wish, &contents.grains, was.files.keys().cloned().collect())
-        )?;
+        let question = ingredients_of(wish, &contents.grains, was.files.keys().cloned().collect());
+        let (shown, is) = tokio::try_join!(self.bus.call(&described), self.bus.call(&question))?;
         let has_gone = (shown.as_ref() != Some(id)).then(|| "the cloud no longer has it".into());
-        Ok(has_gone.or_else(|| change_between(was, &without_values(is), wish.recipe.names_a_version)))
-    }
-
-    async fn ingredients(
-        &self,
-        wish: &Wish,
-        grains: &Value,
-        files: Vec<String>,
-    ) -> Result<Ingredients, Failure> {
-        let question = ReadIngredients {
-            master: wish.masters.each().into_iter().next().unwrap_or_default(),
-            id: wish.profile.clone(),
-            grains: grains.clone(),
-            saltenv: wish.recipe.saltenv.clone(),
-            pillarenv: wish.recipe.pillarenv.clone(),
-            pillar: wish.recipe.pillar.clone(),
-            files,
-        };
-        self.bus.call(&question).await
+        Ok(has_gone.or_else(|| change_between(was, &is, wish.recipe.names_a_version)))
     }
 
     async fn list(self) -> Result<ImageList, Failure> {
@@ -250,6 +231,19 @@ impl Images {
             _ => {}
         }
         views
+    }
+}
+
+fn ingredients_of(wish: &Wish, grains: &Value, files: Vec<String>) -> ReadIngredients {
+    ReadIngredients {
+        master: wish.masters.each().into_iter().next().unwrap_or_default(),
+        id: wish.profile.clone(),
+        grains: grains.clone(),
+        saltenv: wish.recipe.saltenv.clone(),
+        pillarenv: wish.recipe.pillarenv.clone(),
+        pillar: wish.recipe.pillar.clone(),
+        with_values: false,
+        files,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use natron_schemas::{
-    Code, Digest, Failure, JobId, MachineName, Span, TemplateId, Time,
+    Code, Failure, JobId, MachineName, Span, TemplateId, Time,
     internal::images::{Builder, Ingredients, NamedImage, Wish},
 };
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,9 @@ pub struct Slot {
     /// The latest.
     pub wish: Wish,
     pub users: BTreeMap<TemplateId, User>,
+    /// Whether the services are to keep it current. A first bake that fails, or any that is cancelled, is not tried
+    /// again until a machine would use the image.
+    pub is_wanted: bool,
     pub image: Option<Image>,
     pub bake: Option<Bake>,
     /// Jobs that wait for a current image.
@@ -56,7 +59,7 @@ pub struct Image {
 pub struct Contents {
     /// The pillar is compiled with these again.
     pub grains: Value,
-    /// With a digest in place of each value of the pillar.
+
     pub ingredients: Ingredients,
 }
 
@@ -134,6 +137,7 @@ impl Slot {
         Self {
             wish,
             users: BTreeMap::new(),
+            is_wanted: false,
             image: None,
             bake: None,
             waiting: Vec::new(),
@@ -203,6 +207,7 @@ impl Slot {
                 self.retire_image();
                 self.image = Some(Image { id, name, created: now, contents: bake.contents, staleness: None });
                 self.has_baked = true;
+                self.is_wanted = true;
             }
             (id, failure) => {
                 self.retired.extend(has_captured.then_some(Retired { name, id, created: now }));
@@ -223,6 +228,7 @@ impl Slot {
     pub fn fail(&mut self, failure: Failure, now: Time) {
         let failure = failure.within(4096);
         self.end_jobs(&self.waiting.clone(), Some(&failure));
+        self.is_wanted &= !failure.is(Code::Cancelled);
         let count = self.setback.as_ref().map_or(1, |setback| setback.count + 1);
         self.setback = Some(Setback { failure, count, time: now });
     }
@@ -233,7 +239,12 @@ impl Slot {
             now.since(*time) >= (FIRST_PAUSE * (1 << (count - 1).min(10))).min(LONGEST_PAUSE)
         });
         let lacks_image = self.image.as_ref().is_none_or(|image| image.staleness.is_some());
-        lacks_image && has_paused && !self.users.is_empty() && self.bake.is_none() && self.waiting.is_empty()
+        self.is_wanted
+            && lacks_image
+            && has_paused
+            && !self.users.is_empty()
+            && self.bake.is_none()
+            && self.waiting.is_empty()
     }
 
     pub fn is_at_work(&self) -> bool {
@@ -249,19 +260,13 @@ impl Slot {
     }
 }
 
-/// So that no value of the pillar is stored.
-pub fn without_values(mut ingredients: Ingredients) -> Ingredients {
-    ingredients.pillar.values_mut().for_each(|value| *value = Digest::of(value).0.into());
-    ingredients
-}
-
 impl Image {
     pub fn excess_age(&self, max_age: Span, now: Time) -> Option<String> {
         (now.since(self.created) >= max_age.0).then(|| format!("it is older than `max_age` ({max_age})"))
     }
 }
 
-/// The first difference, in words. Both are [`without_values`].
+/// The first difference, in words.
 pub fn change_between(was: &Ingredients, is: &Ingredients, names_a_version: bool) -> Option<String> {
     fn differing<'a, V: PartialEq>(
         was: &'a BTreeMap<String, V>,
@@ -275,6 +280,10 @@ pub fn change_between(was: &Ingredients, is: &Ingredients, names_a_version: bool
     version
         .or_else(|| differing(&was.files, &is.files).map(|name| format!("{} has changed", in_tree(name))))
         .or_else(|| {
+            let new = is.shadows.iter().find(|name| !was.shadows.contains(name));
+            new.map(|name| format!("{} has taken the place of an init.sls", in_tree(name)))
+        })
+        .or_else(|| {
             differing(&was.folders, &is.folders).map(|name| format!("{} has other files", in_tree(name)))
         })
         .or_else(|| {
@@ -287,24 +296,42 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_bake_that_nobody_waits_for_is_not_repeated() {
+        let wish = serde_json::json!({
+            "profile": "web", "base": "ami-1", "masters": [], "builder": {"template": "a"},
+            "placement": {"driver": "ec2", "provider": "aws", "account": "1", "region": "here"},
+            "recipe": {"digest": "a", "states": [], "pillar": [], "max_age": "7d", "names_a_version": false, "is_overridden": false},
+        });
+        let wish: Wish = serde_json::from_value(wish).unwrap();
+        let is_repeated = |is_wanted, code| {
+            let mut slot = Slot { is_wanted, ..Slot::new(wish.clone()) };
+            slot.note_use(&wish, Time(0));
+            slot.fail(Failure::new(code, "it has ended"), Time(0));
+            slot.is_bake_due(Time(0) + FIRST_PAUSE)
+        };
+        assert!(is_repeated(true, Code::StateFailed));
+        assert!(!is_repeated(false, Code::StateFailed) && !is_repeated(true, Code::Cancelled));
+    }
+
+    #[test]
     fn each_ingredient_makes_an_image_stale_and_a_chosen_version_does_not_follow_the_master() {
         let was = Ingredients {
             salt_version: "3007.1".into(),
-            pillar: [("web:version".into(), 1.into())].into(),
+            pillar: [("web:version".into(), "a".into())].into(),
             files: [("base/web/init.sls".into(), "a".into())].into(),
             folders: [("base/web/files".into(), "a".into())].into(),
+            ..Ingredients::default()
         };
         let change = |edit: fn(&mut Ingredients), names_a_version| {
             let mut is = was.clone();
             edit(&mut is);
-            change_between(&without_values(was.clone()), &without_values(is), names_a_version)
-                .unwrap_or_default()
+            change_between(&was, &is, names_a_version).unwrap_or_default()
         };
         assert_eq!(change(|_| (), false), "");
         assert_eq!(change(|it| it.files.clear(), false), "salt://web/init.sls has changed");
         assert_eq!(change(|it| it.folders.clear(), false), "salt://web/files has other files");
         assert_eq!(
-            change(|it| it.pillar.values_mut().for_each(|it| *it = 2.into()), false),
+            change(|it| it.pillar.values_mut().for_each(|it| *it = "b".into()), false),
             "`web:version` has changed in the pillar"
         );
         assert_eq!(

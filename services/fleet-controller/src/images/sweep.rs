@@ -67,7 +67,7 @@ impl Images {
         for (template, user) in &slot.users {
             match self.use_by(slot, template, user).await? {
                 Use::Lasts(_) => continue,
-                Use::Moved(wish) => drop(self.note_use(&wish, user.asked).await?),
+                Use::Moved(wish) => drop(self.note_use(&wish, user.asked, slot.is_wanted).await?),
                 Use::Ended => {}
             }
             ended.push((template, user));

@@ -7,6 +7,7 @@ use clap::Args;
 use natron_schemas::{
     MachineName,
     access::{Intent, Right},
+    images::Bake,
     request::{Action, Adopt, Amend, Cancel, Destroy, Replace, Retry, Submission},
 };
 
@@ -25,7 +26,7 @@ use crate::{
   natron can-i apply site.map
   natron can-i stop dev-1")]
 pub struct CanI {
-    /// A right, such as read or create; or apply, replace, retry, start, stop or reboot
+    /// A right, such as read or create; or apply, replace, retry, bake, start, stop or reboot
     verb: String,
     /// What that command takes. With nothing, the question is whether you may for any machine at all
     #[arg(value_name = "ARGUMENT")]
@@ -75,7 +76,7 @@ impl CanI {
         let confirmed = None;
         let request = match (self.verb.as_str(), self.arguments.first()) {
             ("start" | "stop" | "reboot", None) => return Ok(Intent::Right(Right::Act)),
-            ("apply" | "retry", None) => return Ok(Intent::Right(Right::Create)),
+            ("apply" | "retry" | "bake", None) => return Ok(Intent::Right(Right::Create)),
             ("replace", None) => bail!("name the machines to replace"),
             (verb, None) => return Ok(Intent::Right(verb.parse().map_err(anyhow::Error::msg)?)),
             ("create", Some(profile)) => return Ok(Intent::Profile(profile.clone())),
@@ -83,6 +84,9 @@ impl CanI {
                 Submission::Destroy(Destroy { provider, location, confirmed, ..Destroy::new(job, names) })
             }
             ("replace", _) => Submission::Replace(Replace { job, names, discard_data: false, confirmed }),
+            ("bake", Some(profile)) => {
+                Submission::Bake(Bake { job, profile: profile.clone(), location, template: None })
+            }
             ("retry", _) => Submission::Retry(Retry { job, names }),
             ("protect", _) => Submission::Amend(Amend { job, names, protect: Some(true), lifetime: None }),
             ("adopt", _) => Submission::Adopt(Adopt { job, names, provider, foreign: true }),

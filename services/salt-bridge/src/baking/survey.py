@@ -1,7 +1,7 @@
 """What a minion would get from this master now.
 
-The master's `py` renderer runs this, and its result goes into the job cache. So of the pillar it returns only the
-keys that were asked for, or a digest that cannot be tested against a guess.
+The master's `py` renderer runs this, and its result goes into the job cache. So of the pillar it returns only
+digests that cannot be tested against a guess and, for a bake, the values that the builder is about to get.
 """
 
 import hashlib
@@ -34,12 +34,15 @@ def ingredients(opts: Mapping, server: Any, asked: Mapping) -> Mapping:
     pillar = compile_pillar(opts, asked["id"], asked["grains"], asked) if asked["pillar"] else {}
     absent = object()
     values = {key: traverse_dict_and_list(pillar, key, absent) for key in asked["pillar"]}
+    values = {key: value for key, value in values.items() if value is not absent}
     digests = {name: file_digest(server, *name.split("/", 1)) for name in asked["files"]}
     return {
         "salt_version": version.__version__,
-        "pillar": {key: value for key, value in values.items() if value is not absent},
+        "pillar": {key: keyed_digest(opts, repr(value)).hexdigest() for key, value in values.items()},
+        "values": values if asked["with_values"] else {},
         "files": {name: digest for name, digest in digests.items() if digest},
         "folders": folder_digests(server, asked["files"]),
+        "shadows": shadows(server, asked["files"]),
     }
 
 
@@ -47,15 +50,17 @@ def fingerprint(opts: Mapping, server: Any, asked: Mapping) -> str:
     _, grains, _ = get_minion_data(asked["minion"], opts)
     if not grains:
         raise LookupError("the master has no grains of this minion")
-    key = Path(opts["pki_dir"], "master.pem").read_bytes()
-    digest = hmac.new(key, digestmod="sha256")
-    digest.update(repr(compile_pillar(opts, asked["minion"], grains, asked)).encode())
+    digest = keyed_digest(opts, repr(compile_pillar(opts, asked["minion"], grains, asked)))
     for environment in [asked["saltenv"]] if asked["saltenv"] else sorted(server.envs()):
         for path in file_list(server, environment):
             digest.update(
                 repr((environment, path, server.file_hash({"path": path, "saltenv": environment}))).encode()
             )
     return digest.hexdigest()
+
+
+def keyed_digest(opts: Mapping, text: str) -> hmac.HMAC:
+    return hmac.new(Path(opts["pki_dir"], "master.pem").read_bytes(), text.encode(), "sha256")
 
 
 def compile_pillar(opts: Mapping, minion: str, grains: Mapping, asked: Mapping) -> Any:
@@ -74,6 +79,12 @@ def file_list(server: Any, environment: str) -> list[str]:
     # The master keeps this list for 20 s, and a file that has just been added must count.
     server.clear_file_list_cache({"saltenv": environment, "fsbackend": ["roots"]})
     return sorted(server.file_list({"saltenv": environment}))
+
+
+def shadows(server: Any, fetched: list[str]) -> list[str]:
+    """Salt prefers `web.sls` to `web/init.sls`."""
+    rivals = [f"{posixpath.dirname(name)}.sls" for name in fetched if name.endswith("/init.sls")]
+    return [name for name in rivals if "/" in name and file_digest(server, *name.split("/", 1))]
 
 
 def folder_digests(server: Any, fetched: list[str]) -> dict[str, str]:

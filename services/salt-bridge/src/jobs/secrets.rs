@@ -16,10 +16,13 @@ const PILLAR_SECONDS: u64 = 30;
 /// What a job's own arguments could give away. A state's name is no secret.
 pub fn in_arguments(job: &RunJob) -> Secrets {
     let mut secrets = Secrets::default();
-    secrets.add_all(&job.kwargs.clone().into());
-    if !job.function.starts_with("state.") {
+    let mut named = job.kwargs.clone();
+    if job.function.starts_with("state.") {
+        named.remove("mods");
+    } else {
         secrets.add_all(&job.args.clone().into());
     }
+    secrets.add_all(&named.into());
     secrets
 }
 
