@@ -1,16 +1,15 @@
 //! Finding instances.
 
-use std::{collections::HashSet, time::SystemTime};
+use std::collections::HashSet;
 
-use aws_sdk_ec2::types::{self, Filter, InstanceLifecycleType, InstanceStateName};
+use aws_sdk_ec2::types::{Filter, InstanceStateName};
 use futures::future::try_join_all;
-use natron_schemas::{
-    Asset, Failure, Guards, Instance, InstanceState, LaunchId, internal::cloud::Selection, tag,
-};
+use natron_schemas::{Asset, Failure, Instance, InstanceState, internal::cloud::Selection, tag};
 use serde_json::{Value, json};
 
 use crate::{
     client::Ec2,
+    instances_reply::InstancesReply,
     spec::{MetadataOptions, Tags},
     tags::{self, MAX_FILTER_VALUES},
     xml::into_items,
@@ -19,13 +18,12 @@ use crate::{
 pub const PAGE: i32 = 1000;
 
 /// An instance, with the details that only this crate needs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Described {
     pub instance: Instance,
     pub launch_index: i32,
     pub spot_request: Option<String>,
-    /// The value of [`tags::ON_DESTROY`].
-    on_destroy: String,
+
     pub interfaces: Vec<Interface>,
     pub volumes: Vec<Volume>,
     pub root_device: Option<String>,
@@ -65,11 +63,13 @@ impl AsRef<Instance> for Described {
 
 impl Described {
     pub fn asks_for(&self, step_on_destroy: &str) -> bool {
-        self.on_destroy.split(' ').any(|step| step == step_on_destroy)
+        self.tags
+            .get(tags::ON_DESTROY)
+            .is_some_and(|steps| steps.split(' ').any(|step| step == step_on_destroy))
     }
 
     /// Whether an address is elastic is in Natron's tag, since a listing does not say so.
-    fn assets(&self) -> Vec<Asset> {
+    pub fn assets(&self) -> Vec<Asset> {
         let data = self.volumes.iter().filter(|volume| Some(&volume.device) != self.root_device.as_ref());
         let volumes = data.map(|it| Asset::volume(&it.id, Some(it.device.clone()), it.delete_on_termination));
         let is_ours = self.asks_for(tags::RELEASE_ADDRESSES);
@@ -87,12 +87,8 @@ impl Described {
     }
 }
 
-fn text(value: Option<&str>) -> Option<String> {
-    value.filter(|text| !text.is_empty()).map(Into::into)
-}
-
-pub fn state(state: Option<&types::InstanceState>) -> InstanceState {
-    match state.and_then(types::InstanceState::name) {
+pub fn state(name: Option<&InstanceStateName>) -> InstanceState {
+    match name {
         Some(InstanceStateName::Running) => InstanceState::Running,
         Some(InstanceStateName::Stopping) => InstanceState::Stopping,
         Some(InstanceStateName::Stopped) => InstanceState::Stopped,
@@ -100,96 +96,6 @@ pub fn state(state: Option<&types::InstanceState>) -> InstanceState {
         Some(InstanceStateName::Terminated) => InstanceState::Terminated,
         _ => InstanceState::Pending,
     }
-}
-
-impl From<&types::Instance> for Described {
-    fn from(found: &types::Instance) -> Self {
-        let tag = |key| text(tags::value(found.tags(), key));
-        let instance = Instance {
-            id: found.instance_id().unwrap_or_default().into(),
-            state: state(found.state()),
-            image: found.image_id().unwrap_or_default().into(),
-            size: found.instance_type().map(|size| size.as_str().into()).unwrap_or_default(),
-            zone: text(found.placement().and_then(types::Placement::availability_zone)),
-            private_ips: text(found.private_ip_address()).into_iter().collect(),
-            public_ips: text(found.public_ip_address()).into_iter().collect(),
-            launched: found.launch_time().and_then(|time| SystemTime::try_from(*time).ok()).map(Into::into),
-            spot: found.instance_lifecycle() == Some(&InstanceLifecycleType::Spot),
-            state_reason: found
-                .state_reason()
-                .and_then(|reason| text(reason.message()).or(text(reason.code()))),
-            name: tag(tag::NAME).map(Into::into),
-            installation: tag(tag::INSTALLATION),
-            launch: tag(tag::LAUNCH).map(LaunchId),
-            profile: tag(tag::PROFILE),
-            minion: tag(tag::MINION),
-            guards: Guards::from_tag(&tag(tag::GUARDS).unwrap_or_default()),
-            group: tag("aws:autoscaling:groupName"),
-            assets: Vec::new(),
-            details: None,
-        };
-        let mut described = Self {
-            instance,
-            launch_index: found.ami_launch_index().unwrap_or_default(),
-            spot_request: text(found.spot_instance_request_id()),
-            on_destroy: tag(tags::ON_DESTROY).unwrap_or_default(),
-            interfaces: found.network_interfaces().iter().filter_map(interface).collect(),
-            volumes: found.block_device_mappings().iter().filter_map(volume).collect(),
-            root_device: text(found.root_device_name()),
-            subnet: text(found.subnet_id()),
-            vpc: text(found.vpc_id()),
-            metadata_options: found.metadata_options().map(metadata_options),
-            key_name: text(found.key_name()),
-            iam_profile: text(found.iam_instance_profile().and_then(|profile| profile.arn())),
-            security_groups: found.security_groups().iter().filter_map(group).collect(),
-            tags: found
-                .tags()
-                .iter()
-                .filter_map(|tag| Some((tag.key()?.into(), tag.value()?.into())))
-                .collect(),
-        };
-        described.instance.assets = described.assets();
-        described
-    }
-}
-
-fn metadata_options(found: &types::InstanceMetadataOptionsResponse) -> MetadataOptions {
-    MetadataOptions {
-        http_tokens: found.http_tokens().map(ToString::to_string),
-        http_endpoint: found.http_endpoint().map(ToString::to_string),
-        http_put_response_hop_limit: found
-            .http_put_response_hop_limit()
-            .and_then(|limit| limit.try_into().ok()),
-        http_protocol_ipv6: found.http_protocol_ipv6().map(ToString::to_string),
-        instance_metadata_tags: found.instance_metadata_tags().map(ToString::to_string),
-    }
-}
-
-fn interface(found: &types::InstanceNetworkInterface) -> Option<Interface> {
-    let primary = found.private_ip_address()?;
-    let all = found.private_ip_addresses().iter().filter_map(|entry| entry.private_ip_address());
-    Some(Interface {
-        id: found.network_interface_id()?.into(),
-        attachment: found.attachment()?.attachment_id().unwrap_or_default().into(),
-        device_index: found.attachment()?.device_index()?.try_into().ok()?,
-        public_ip: text(found.association().and_then(|association| association.public_ip())),
-        private_ips: std::iter::once(primary)
-            .chain(all.filter(|ip| *ip != primary))
-            .map(Into::into)
-            .collect(),
-    })
-}
-
-fn group(found: &types::GroupIdentifier) -> Option<(String, String)> {
-    Some((found.group_id()?.into(), found.group_name().unwrap_or_default().into()))
-}
-
-fn volume(found: &types::InstanceBlockDeviceMapping) -> Option<Volume> {
-    Some(Volume {
-        id: found.ebs()?.volume_id()?.into(),
-        device: found.device_name()?.into(),
-        delete_on_termination: found.ebs()?.delete_on_termination().unwrap_or_default(),
-    })
 }
 
 /// salt-cloud's full form of an instance: EC2's own item, and a few fields under its own names.
@@ -215,7 +121,7 @@ impl Ec2 {
     /// Every page. Ids go in a filter too, because one unknown id would fail a call that lists them.
     async fn describe(&self, filter: Option<Filter>, details: bool) -> Result<Vec<Described>, Failure> {
         let mut found = Vec::new();
-        let mut token = None;
+        let (reply, mut token) = (InstancesReply::default(), None);
         loop {
             let send = |ec2: aws_sdk_ec2::Client| {
                 let filters = filter.clone().map(|filter| vec![filter]);
@@ -223,23 +129,23 @@ impl Ec2 {
                     .set_filters(filters)
                     .max_results(PAGE)
                     .set_next_token(token.clone())
+                    .customize()
+                    .interceptor(reply.clone())
                     .send()
             };
-            let (page, mut reservations) = if details {
-                let (page, mut document) = self.call_raw("DescribeInstances", send).await?;
-                (page, document.items("reservationSet"))
+            let mut reservations = if details {
+                self.call_raw("DescribeInstances", send).await?.1.items("reservationSet")
             } else {
-                (self.call("DescribeInstances", send).await?, Vec::new())
+                self.call("DescribeInstances", send).await.map(|_| Vec::new())?
             };
-            let mut items =
+            let items =
                 reservations.iter_mut().filter_map(|it| it.get_mut("instancesSet")).flat_map(into_items);
-            for mut described in
-                page.reservations().iter().flat_map(types::Reservation::instances).map(Described::from)
-            {
-                described.instance.details = items.next().map(|item| node(item, &described.instance));
-                found.push(described);
+            let mut page = reply.take();
+            for (described, item) in page.instances.iter_mut().zip(items) {
+                described.instance.details = Some(node(item, &described.instance));
             }
-            token = text(page.next_token());
+            found.append(&mut page.instances);
+            token = page.next_token;
             if token.is_none() {
                 return Ok(found);
             }

@@ -167,8 +167,12 @@ impl Driver for Ec2Driver {
         let ec2 = self.clients.to(&launch.placement);
         ec2.pace_instances("RunInstances", launch.members.len()).await;
         before_sending.await?;
+        let instances = crate::instances_reply::InstancesReply::default();
         let send = |ec2: aws_sdk_ec2::Client| {
-            request::run_instances(ec2.run_instances(), launch, settings, &self.installation).send()
+            request::run_instances(ec2.run_instances(), launch, settings, &self.installation)
+                .customize()
+                .interceptor(instances.clone())
+                .send()
         };
         let reply = ec2.call("RunInstances", send).await;
         if reply.as_ref().is_err_and(|failure| {
@@ -176,12 +180,12 @@ impl Driver for Ec2Driver {
         }) {
             ec2.give_back_instances("RunInstances", launch.members.len()).await;
         }
-        let made = reply?.instances.unwrap_or_default();
-        if made.is_empty() || made.iter().any(|it| it.instance_id.is_none()) {
+        let made = reply.map(|_| instances.take().instances)?;
+        if made.is_empty() {
             let message = format!("EC2's reply to RunInstances for {} names no instance", launch.placement);
             return Err(Failure::new(Code::CloudUnreachable, message));
         }
-        Ok(made.iter().map(Described::from).map(launched).collect())
+        Ok(made.into_iter().map(launched).collect())
     }
 
     async fn find_launched(&self, launch: &Launch) -> Result<Vec<Launched>, Failure> {

@@ -95,8 +95,8 @@ fn judge(
 ) -> Result<Option<InstanceState>, Failure> {
     let is_listed_as_over = listed.is_some_and(InstanceState::is_over);
     match reply {
-        Ok(Some(change)) if describe::state(change.current_state()).is_over() => {
-            Ok(listed.or(Some(describe::state(change.previous_state()))))
+        Ok(Some(change)) if describe::state(change.current_state().and_then(|it| it.name())).is_over() => {
+            Ok(listed.or(Some(describe::state(change.previous_state().and_then(|it| it.name())))))
         }
         Ok(_) if is_listed_as_over => Ok(listed),
         Ok(_) => Err(Failure::new(Code::NotVisibleYet, format!("EC2 did not confirm that {id} is ending"))),

@@ -1,6 +1,7 @@
 //! Turns a reply that is not whole into no reply. The SDK reads a document that ends early as one that says less,
 //! and does not read at all the reply to a call that returns nothing.
 
+use crate::{elements::Elements, instances_reply};
 use aws_sdk_ec2::{
     config::{
         ConfigBag, Intercept, RuntimeComponents, interceptors::AfterDeserializationInterceptorContextRef,
@@ -8,7 +9,6 @@ use aws_sdk_ec2::{
     error::BoxError,
 };
 use aws_smithy_runtime_api::client::orchestrator::Metadata;
-use quick_xml::{Reader, events::Event};
 
 #[derive(Debug)]
 pub struct WholeReplies;
@@ -26,6 +26,9 @@ impl Intercept for WholeReplies {
     ) -> Result<(), BoxError> {
         let reply = context.response();
         let answered = config.load::<Metadata>().map(Metadata::name).filter(|_| reply.status().is_success());
+        if answered.is_some_and(|action| instances_reply::ACTIONS.contains(&action)) {
+            return Ok(());
+        }
         check(&String::from_utf8_lossy(reply.body().bytes().unwrap_or_default()), answered)
     }
 }
@@ -34,37 +37,32 @@ impl Intercept for WholeReplies {
 fn essential(action: &str) -> Option<&'static str> {
     match action {
         "DescribeAddresses" => Some("addressesSet"),
-        "DescribeInstances" => Some("reservationSet"),
-        "RunInstances" | "TerminateInstances" => Some("instancesSet"),
+        "TerminateInstances" => Some("instancesSet"),
         _ => None,
     }
 }
 
 /// `answered` is the action, unless the reply is a refusal.
 fn check(xml: &str, answered: Option<&str>) -> Result<(), BoxError> {
-    let mut reader = Reader::from_str(xml);
-    reader.config_mut().expand_empty_elements = true;
-    let mut depth = 0_usize;
-    let mut lacking = answered.and_then(essential);
-    loop {
-        match reader.read_event().map_err(|_| "it is not well-formed XML")? {
-            Event::Start(element) => {
-                let name = element.local_name();
-                let name: &str = name.as_ref();
-                if depth == 0 && answered.is_some_and(|action| name.strip_suffix("Response") != Some(action))
-                {
-                    return Err("it is another document".into());
-                }
-                lacking = lacking.filter(|wanted| depth != 1 || *wanted != name);
-                depth += 1;
-            }
-            Event::End(_) if depth > 1 => depth -= 1,
-            Event::End(_) => return lacking.map_or(Ok(()), |name| Err(format!("it has no {name}").into())),
-            Event::Eof if depth == 0 => return Err("it holds no XML".into()),
-            Event::Eof => return Err("it ends early".into()),
-            _ => {}
-        }
+    read_reply(xml, answered, answered.and_then(essential), |_, _| Ok(()))
+}
+
+/// Visits the children of the root, of which `essential` must be one.
+pub fn read_reply(
+    xml: &str,
+    answered: Option<&str>,
+    mut essential: Option<&str>,
+    mut visit: impl FnMut(&mut Elements, &str) -> Result<(), BoxError>,
+) -> Result<(), BoxError> {
+    let (mut xml, root) = Elements::of(xml)?;
+    if answered.is_some_and(|action| root.strip_suffix("Response") != Some(action)) {
+        return Err("it is another document".into());
     }
+    xml.children(|xml, name| {
+        essential.take_if(|wanted| *wanted == name);
+        visit(xml, name)
+    })?;
+    essential.map_or(Ok(()), |name| Err(format!("it has no {name}").into()))
 }
 
 #[cfg(test)]
@@ -89,6 +87,6 @@ mod tests {
         let problem = |xml, action| check(xml, Some(action)).unwrap_err().to_string();
         assert_eq!(problem(LISTING, "CreateTags"), "it is another document");
         assert_eq!(problem(REFUSAL, "CreateTags"), "it is another document");
-        assert_eq!(problem("<DescribeInstancesResponse/>", "DescribeInstances"), "it has no reservationSet");
+        assert_eq!(problem("<DescribeAddressesResponse/>", "DescribeAddresses"), "it has no addressesSet");
     }
 }

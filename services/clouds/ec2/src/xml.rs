@@ -12,7 +12,7 @@ use aws_sdk_ec2::{
 };
 use natron_bus::lock;
 use natron_schemas::{Code, Failure};
-use quick_xml::{Reader, escape::resolve_xml_entity, events::Event};
+use quick_xml::{Reader, events::Event};
 use serde_json::{Map, Value};
 
 /// Far deeper than any reply of EC2.
@@ -113,10 +113,7 @@ fn parse(xml: &str) -> Result<Value, BoxError> {
             Event::Start(_) => parents.push(std::mem::take(&mut current)),
             Event::Text(text) => current.text.push_str(&text),
             Event::CData(text) => current.text.push_str(&text),
-            Event::GeneralRef(reference) => match reference.resolve_char_ref()? {
-                Some(character) => current.text.push(character),
-                None => current.text.push_str(resolve_xml_entity(&reference).ok_or("an unknown entity")?),
-            },
+            Event::GeneralRef(reference) => current.text.push_str(&crate::elements::resolve(&reference)?),
             Event::End(end) => {
                 let child = std::mem::replace(&mut current, parents.pop().ok_or("a stray end tag")?);
                 if parents.is_empty() {
