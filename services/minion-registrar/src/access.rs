@@ -26,11 +26,6 @@ const QUIET: Duration = Duration::from_secs(5);
 /// As long as user data may take.
 const CLOUD_INIT_TIMEOUT: Duration = Duration::from_mins(45);
 
-/// The pause before the console is read again. It grows with the time waited, since all machines share one rate.
-pub fn console_pause(started: Instant) -> Duration {
-    (started.elapsed() / 4).clamp(Duration::from_secs(1), Duration::from_secs(15))
-}
-
 /// Reads a console again and again. A failed call counts as an empty console, unless it can never succeed.
 pub struct ConsoleWatch<'a> {
     enrolment: &'a Enrolment<'a>,
@@ -71,6 +66,13 @@ fn address_of(instance: Option<&Instance>, kind: AddressKind) -> Option<&String>
 }
 
 impl Enrolment<'_> {
+    /// The pause before the console is read again. All machines share one rate, so it grows with their number, and
+    /// with the time waited.
+    pub fn console_pause(&self, started: Instant) -> Duration {
+        let least = Duration::from_millis(100) * self.registrar.enrolments.len().clamp(1, 10) as u32;
+        (started.elapsed() / 4).clamp(least, Duration::from_secs(15))
+    }
+
     pub fn host(&self) -> Result<String, Failure> {
         let Login { host, interface, .. } = &self.deploy.login;
         let address = address_of(self.order.instance.as_ref(), *interface);
@@ -229,7 +231,7 @@ impl Enrolment<'_> {
                     .await;
             }
             last_text = text;
-            tokio::time::sleep(console_pause(started)).await;
+            tokio::time::sleep(self.console_pause(started)).await;
         }
     }
 

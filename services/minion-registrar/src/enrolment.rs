@@ -72,8 +72,8 @@ impl<'a> Enrolment<'a> {
             return Ok(());
         }
         match &self.deploy.method {
-            Method::Ssh => self.enrol_over_ssh(remote.as_ref()).await,
-            Method::Winrm(winrm) => self.enrol_over_winrm(winrm, remote.as_ref()).await,
+            Method::Ssh => Box::pin(self.enrol_over_ssh(remote.as_ref())).await,
+            Method::Winrm(winrm) => Box::pin(self.enrol_over_winrm(winrm, remote.as_ref())).await,
             Method::UserData { timeout_seconds, may_change_key } => {
                 self.enrol_by_console(*timeout_seconds, *may_change_key).await
             }
@@ -81,7 +81,7 @@ impl<'a> Enrolment<'a> {
     }
 
     async fn enrol_over_ssh(&self, remote: Option<&RemoteMaster>) -> Result<(), Failure> {
-        let mut session = self.unless_installed(self.install(remote)).await?;
+        let mut session = self.unless_installed(Box::pin(self.install(remote))).await?;
         if self.deploy.minion_file.is_none() {
             return Ok(());
         }

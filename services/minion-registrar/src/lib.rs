@@ -49,6 +49,8 @@ struct Registrar {
     installers: Installers,
     minion_timeout: Duration,
     state_timeout: Duration,
+    /// Counts the enrolments under way.
+    enrolments: tokio_util::task::TaskTracker,
 }
 
 pub async fn serve(context: Context) -> anyhow::Result<()> {
@@ -59,6 +61,7 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
         bus: context.bus.clone(),
         pinned_script: Download::new(BOOTSTRAP_URL, BOOTSTRAP_SHA256),
         installers: Installers::default(),
+        enrolments: Default::default(),
         minion_timeout: seconds("minion_timeout", DEFAULT_MINION_TIMEOUT)?,
         state_timeout: seconds("state_timeout", STATE_TIMEOUT_SECONDS)?,
     });
@@ -86,7 +89,7 @@ impl Registrar {
             () = self.until_stale(step_id) => return Ok(()),
         };
         let outcome = tokio::select! {
-            outcome = self.enrol_and_answer(order, tries) => outcome,
+            outcome = self.enrolments.track_future(Box::pin(self.enrol_and_answer(order, tries))) => outcome,
             () = self.until_stale(step_id) => Ok(()),
             lost = lease.keep() => Err(lost),
         };

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    access::{ConsoleWatch, console_pause},
+    access::ConsoleWatch,
     console_report::{Report, read, read_after},
     enrolment::Enrolment,
 };
@@ -100,7 +100,7 @@ impl Enrolment<'_> {
                 }
                 Report::Step(_) | Report::Nothing => {}
             }
-            sleep(console_pause(started)).await;
+            sleep(self.console_pause(started)).await;
         }
         let state = match (console.trouble(), last_step) {
             (Some(trouble), _) => trouble,

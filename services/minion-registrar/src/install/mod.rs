@@ -97,7 +97,9 @@ impl Installation<'_> {
         let is_minion = deploy.minion_file.is_some();
         self.make_dir().await?;
         self.upload("natron/steps.sh", include_bytes!("steps.sh")).await?;
-        self.step("becoming root and waiting for cloud-init", &["await_boot"], SCRIPT_TIMEOUT).await?;
+        let bits = order.enrolment.keysize.to_string();
+        let await_boot: &[&str] = if is_minion { &["await_boot", &bits] } else { &["await_boot"] };
+        self.step("becoming root and waiting for cloud-init", await_boot, SCRIPT_TIMEOUT).await?;
 
         let script = self.choose_script().await?;
         let minion_file = self.register().await?;

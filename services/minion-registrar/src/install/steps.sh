@@ -58,7 +58,9 @@ stop_minion() {
 
 start_minion() {
   if has_unit; then
-    systemctl enable --now salt-minion
+    # Enabling makes systemd read all its units again, which the minion need not wait for.
+    systemctl start salt-minion
+    systemctl enable salt-minion
   elif minion_runs; then
     return 0
   elif [ -x /etc/init.d/salt-minion ]; then
@@ -91,12 +93,29 @@ packages_are_locked() {
   return 1
 }
 
+# cloud-init's own command takes long to start and looks seldom, so for the first seconds its result is watched.
+await_cloud_init() {
+  looks=0
+  while [ -e /run/cloud-init/status.json ] && [ ! -s /run/cloud-init/result.json ] && [ $looks -lt 100 ]; do
+    sleep 0.05 2>/dev/null || break
+    looks=$((looks + 1))
+  done
+  if [ -s /run/cloud-init/result.json ]; then
+    grep -q '"errors": \[\]' /run/cloud-init/result.json
+  else
+    cloud-init status --wait >/dev/null
+  fi
+}
+
+# await_boot [BITS] makes the minion's key meanwhile. If that fails, `make_key` tries again and says why.
 step_await_boot() {
-  # Its status is 1 or 2 when user data failed, which need not keep the machine from being a minion.
+  [ $# = 0 ] || step_make_key minion "$1" >/dev/null 2>&1 &
+  # It fails when user data has failed, which need not keep the machine from being a minion.
   # Where it is installed but did not run at this boot, the wait would never end.
   if have cloud-init && [ -d /run/cloud-init ]; then
-    cloud-init status --wait >/dev/null || echo 'cloud-init ended with errors: see /var/log/cloud-init-output.log'
+    await_cloud_init || echo 'cloud-init ended with errors: see /var/log/cloud-init-output.log'
   fi
+  wait
 }
 
 step_await_packages() {
@@ -124,7 +143,7 @@ PYTHON
 step_make_key() {
   umask 077
   key=$dir/$1
-  if make_key_with_salt "$key" "$2"; then
+  if [ -s "$key.pub" ] || make_key_with_salt "$key" "$2"; then
     :
   elif have openssl; then
     openssl genrsa -out "$key.pem" "$2" 2>/dev/null

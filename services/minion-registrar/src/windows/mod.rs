@@ -21,7 +21,6 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::installers::Installers;
 use self::session::Session;
 use crate::{
-    access::console_pause,
     deadline::within,
     enrolment::Enrolment,
     new_master::{self, NewMaster, RemoteMaster, pointed_at},
@@ -85,7 +84,7 @@ impl Enrolment<'_> {
             if let Some(encrypted) = self.ask_console(true).await?.encrypted_password {
                 return self.bus.ask_broker(Audience::Registrar, Want::Password { key, encrypted }).await;
             }
-            sleep(console_pause(started)).await;
+            sleep(self.console_pause(started)).await;
         }
         let message = format!(
             "waited {seconds} s (`win_password_timeout`) for its password in {region}; an image that was not \
