@@ -138,7 +138,7 @@ macro_rules! for_each_call {
                 bridge::WatchJob => bridge::JobResult: "call.bridge.watch.{master}", [Bridge], [Reader], |ask| ask.master;
                 baking::InspectBuilder => baking::Inspection:
                     "call.bridge.builder.{master}", [Bridge], [FleetController], |ask| ask.master;
-                baking::ReadIngredients => baking::Ingredients:
+                baking::ReadIngredients => baking::Reading:
                     "call.bridge.ingredients.{master}", [Bridge], [FleetController], |ask| ask.master;
                 baking::FingerprintStates => Digest:
                     "call.bridge.fingerprint.{master}", [Bridge], [Registrar], |ask| ask.master;

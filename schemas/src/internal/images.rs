@@ -137,9 +137,16 @@ pub struct ReadIngredients {
     pub saltenv: Option<String>,
     pub pillarenv: Option<String>,
     pub pillar: Vec<String>,
-    /// They then stand in the master's job cache, so only a bake asks for them.
-    pub with_values: bool,
+    /// Also the pillar's values, which then stand in the master's job cache, and the shadows of the whole tree.
+    pub before_states: bool,
     pub files: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reading {
+    pub ingredients: Ingredients,
+    /// See [`ReadIngredients::before_states`]. They must not be stored.
+    pub values: BTreeMap<String, Value>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -147,9 +154,7 @@ pub struct Ingredients {
     pub salt_version: String,
     /// A digest for each key that was asked for. One that the pillar lacks is left out.
     pub pillar: BTreeMap<String, String>,
-    /// See [`ReadIngredients::with_values`]. They are never stored.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub values: BTreeMap<String, Value>,
+
     /// As [`Inspection::files`]. One that the master lacks is left out.
     pub files: BTreeMap<String, String>,
     /// A digest of the names in each folder that a state may have copied whole.

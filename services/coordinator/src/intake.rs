@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use natron_bus::trace::Tags;
+use natron_bus::trace::Span;
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
     Code, Digest, Failure, JobId, MachineName, Time,
@@ -58,7 +58,7 @@ impl Coordinator {
             }
         };
         let kind = request.as_ref().map_or(kind, |request| request.kind());
-        let span = tracing::Span::current();
+        let span = Span::current();
         span.tag("natron.job", &id);
         span.tag("natron.actor", &actor);
         let open =

@@ -12,14 +12,13 @@ use std::{
 use futures::future::{BoxFuture, join_all, try_join_all};
 use natron_bus::{
     Batcher, Bucket, Store, Window, Written, lock,
-    trace::{self, Parent, Past, SpanKind, Tags},
+    trace::{self, Instrument, Parent, Past, Span, SpanKind},
 };
 use natron_runtime::{Context, metrics};
 use natron_schemas::{
     Code, Failure, Time,
     event::{Event, Kind},
 };
-use tracing::Instrument;
 
 use crate::{
     history::Recorder,
@@ -149,7 +148,7 @@ impl<L: Lifecycle> Writer<L> {
 
                 let mut outbox = record.outbox.clone();
                 outbox.retain(|outgoing| !lock(&self.sent).contains_key(&outgoing.id));
-                let span = span_of_step(id, &record, &outbox);
+                let span = span_of_step(&record, &outbox);
                 span.in_scope(|| measure(&record, step_before, carried));
                 self.send(id, outbox, Some(&record.state)).instrument(span).await?;
                 return Ok(Some(record.state));
@@ -181,7 +180,7 @@ impl<L: Lifecycle> Writer<L> {
         let ids: Vec<_> = outbox.iter().map(|outgoing| outgoing.id.clone()).collect();
         let (internal, published): (Vec<_>, Vec<_>) =
             outbox.into_iter().partition(|it| it.effect.is_internal());
-        self.publish(&published, state).await?;
+        self.publish(id, &published, state).await?;
         let unaccounted =
             Vec::from_iter(published.iter().filter(|it| lost_events::is_sent_twice(&it.effect)).cloned());
         lock(&self.sent).extend(published.into_iter().map(|outgoing| (outgoing.id, Sending::Done)));
@@ -218,7 +217,12 @@ impl<L: Lifecycle> Writer<L> {
     }
 
     /// Events go first, so that no consequence is announced before its cause, and `finished` goes last.
-    async fn publish(&self, outbox: &[Outgoing], state: Option<&L>) -> Result<(), Failure> {
+    async fn publish(
+        &self,
+        record_id: &L::Id,
+        outbox: &[Outgoing],
+        state: Option<&L>,
+    ) -> Result<(), Failure> {
         let bus = &self.context.bus;
         let is_reminder = state.is_some_and(|state| state.has_waited(Time::now()));
         let publish = async |Outgoing { id, effect }: &Outgoing| match effect {
@@ -231,11 +235,16 @@ impl<L: Lifecycle> Writer<L> {
             Effect::Event(event) => {
                 tokio::try_join!(self.history.record(event), bus.publish_once(id.clone(), &**event)).map(drop)
             }
-            Effect::Command(command) if is_reminder => {
-                bus.repeat_command(command.subject(), id, command.encode()).await
-            }
             Effect::Command(command) => {
-                bus.publish_bytes(command.subject(), Some(id.clone()), command.encode()).await
+                let (subject, body) = (command.subject(), command.encode());
+                let span = trace::producer("coordinator", &subject);
+                span.tag(L::TAG, record_id);
+                state.and_then(L::job).inspect(|job| span.tag("natron.job", job));
+                if is_reminder {
+                    bus.repeat_command(subject, id, body).instrument(span).await
+                } else {
+                    bus.publish_bytes(subject, Some(id.clone()), body).instrument(span).await
+                }
             }
             Effect::Fact(_) | Effect::Tell(_) | Effect::Enqueue(_) | Effect::Resubmit(_) => Ok(()),
         };
@@ -249,16 +258,14 @@ impl<L: Lifecycle> Writer<L> {
     }
 }
 
-/// A step has a span of its own if it gives another service work, or if its cause was in another job's trace.
-fn span_of_step<L: Lifecycle>(id: &L::Id, record: &Record<L>, outbox: &[Outgoing]) -> tracing::Span {
-    let has_command = outbox.iter().any(|outgoing| matches!(outgoing.effect, Effect::Command(_)));
-    let needs_span = |trace: &&Parent| !outbox.is_empty() && (has_command || !trace.is_in_current_trace());
-    let Some(trace) = record.trace.as_ref().filter(needs_span) else { return tracing::Span::current() };
-    let span =
-        trace::span_in("coordinator", SpanKind::Internal, &format!("step of a {}", L::NAME), Some(trace));
-    span.tag(L::TAG, id);
-    record.state.job().inspect(|job| span.tag("natron.job", job));
-    span
+/// A step has a span of its own only if its cause was in another job's trace.
+fn span_of_step<L: Lifecycle>(record: &Record<L>, outbox: &[Outgoing]) -> Span {
+    match record.trace.as_ref().filter(|trace| !outbox.is_empty() && !trace.is_in_current_trace()) {
+        Some(trace) => {
+            trace::span_in("coordinator", SpanKind::Internal, format!("step of a {}", L::NAME), Some(trace))
+        }
+        None => Span::current(),
+    }
 }
 
 /// Counts the step that has ended, and the events that are new in the outbox.

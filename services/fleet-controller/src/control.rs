@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use natron_bus::{
     Bucket, Store, Written,
-    trace::{self, SpanKind, Tags},
+    trace::{self, SpanKind},
 };
 use natron_client::Client;
 use natron_runtime::{Context, Lease};
@@ -128,8 +128,7 @@ impl Controller {
         if fleet.interrupted.values().any(|it| Time::now().since(it.since) < CHECK_SOON) {
             next_thorough += CHECK_SOON;
         }
-        // Whoever has changed the record may know of something new in the cloud.
-        let mut listing_age = Duration::ZERO;
+        let mut listings = crate::listings::Listings::new(&self.observer.lister, self.check_every / 2);
         let mut machine_writes = self.observer.records.writes();
         while fleet.mode != Mode::Destroyed {
             self.follow_requests(&fleet);
@@ -137,7 +136,7 @@ impl Controller {
             let finished = self.jobs.finished.clone();
             let is_thorough =
                 Instant::now() >= next_thorough || !finished.is_empty() || fleet.halted.is_some();
-            let machines = self.observer.machines(&fleet, listing_age, is_thorough).await;
+            let machines = self.observer.machines(&fleet, &mut listings, is_thorough).await;
             let before = fleet.clone();
             if has_sent_news {
                 fleet.news.clear();
@@ -161,7 +160,7 @@ impl Controller {
             if fleet.mode == Mode::Destroyed {
                 break;
             }
-            listing_age = self.check_every / 2;
+
             if is_thorough {
                 next_thorough = Instant::now() + self.check_every;
             }

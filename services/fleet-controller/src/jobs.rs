@@ -4,8 +4,8 @@ use std::{
     collections::{BTreeMap, HashMap},
     time::Duration,
 };
-use tracing::{Instrument, Span};
 
+use natron_bus::trace::{Instrument, Span};
 use natron_client::{Client, Report};
 use natron_schemas::{JobId, request::Submission};
 use tokio::{

@@ -19,6 +19,7 @@ mod groups;
 mod health_check;
 mod images;
 mod jobs;
+mod listings;
 mod member_steps;
 mod news;
 mod notices;
@@ -91,7 +92,8 @@ pub async fn serve(context: Context) -> anyhow::Result<()> {
     let check_every = Duration::from_secs((settings.sweep.as_secs() / 3).clamp(1, 40));
 
     let installation = context.installation.to_string();
-    let observer = Observer { bus: bus.clone(), records, installation, listings: Default::default() };
+    let observer =
+        Observer { bus: bus.clone(), records, lister: listings::Lister::new(bus.clone(), installation) };
     let steps = member_steps::Steps {
         observer: observer.clone(),
         state_timeout: settings.state_timeout,

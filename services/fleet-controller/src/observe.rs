@@ -7,19 +7,19 @@ use std::{
 };
 
 use natron_bus::{Bus, Records};
-use natron_runtime::{MachineWatch, Shared};
+use natron_runtime::MachineWatch;
 use natron_schemas::{
-    Code, Failure, Instance, InstanceState, MachineName, MasterName, Owner, Placement, Site, Span, Time,
+    Code, Failure, Instance, InstanceState, MachineName, MasterName, Owner, Placement, Site, Time,
     internal::{
         bridge::DescribeMaster,
         cloud::{List, Selection},
-        inventory::{ListShared, SharedListing},
         machine::{MachineRecord, Status},
     },
 };
 
 use crate::{
     health_check,
+    listings::{Lister, Listing, Listings},
     reconcile::{Condition, Machine},
     record::{Fleet, Member, Mode, SpareStage, State, Trial},
 };
@@ -31,18 +31,7 @@ const LISTING_LAG: Duration = Duration::from_secs(60);
 pub struct Observer {
     pub bus: Bus,
     pub records: MachineWatch,
-    pub installation: String,
-    /// Many fleets look at one site, and its listing is large.
-    pub listings: Shared<Site, Arc<Listing>>,
-}
-
-/// A site's instances.
-pub struct Listing {
-    /// Just before the cloud was asked.
-    taken: Time,
-    by_id: HashMap<String, Instance>,
-    /// The ids of this installation's living instances.
-    living: HashMap<MachineName, Vec<String>>,
+    pub lister: Lister,
 }
 
 impl Observer {
@@ -50,14 +39,14 @@ impl Observer {
     pub async fn machines(
         &self,
         fleet: &Fleet,
-        listing_age: Duration,
+        source: &mut Listings,
         is_thorough: bool,
     ) -> Result<BTreeMap<MachineName, Machine>, Failure> {
-        let sites = sites_of(fleet, &*self.records.current().await?);
-        let mut listings = self.listings(&sites, listing_age).await?;
+        let (sites, names) = whereabouts(fleet, &*self.records.current().await?);
+        let mut listings = source.recent(&sites, &names).await?;
         let mut records = self.records.current().await?;
         if self.orphan(fleet, &records, &listings).is_some() {
-            listings = self.listings(&sites, Duration::ZERO).await?;
+            listings = source.renew(&sites, &names).await?;
             records = self.records.current().await?;
         }
         if let Some(name) = self.orphan(fleet, &records, &listings) {
@@ -94,30 +83,6 @@ impl Observer {
             };
             fleet.members.iter().any(|(name, member)| member.state.is_in_service() && is_vacant(name))
         })
-    }
-
-    async fn listings(&self, sites: &BTreeSet<Site>, age: Duration) -> Result<Vec<Arc<Listing>>, Failure> {
-        let mut listings = Vec::new();
-        for site in sites {
-            // The inventory keeps a listing for a while too, so each may keep it for half of that time.
-            let fetch = async {
-                let SharedListing { taken, instances, .. } =
-                    self.bus.call(&ListShared { site: site.clone(), no_older_than: Span(age / 2) }).await?;
-                let mut living = HashMap::<_, Vec<_>>::new();
-                for own in instances
-                    .iter()
-                    .filter(|it| !it.state.is_over() && it.installation.as_ref() == Some(&self.installation))
-                {
-                    own.name
-                        .iter()
-                        .for_each(|name| living.entry(name.clone()).or_default().push(own.id.clone()));
-                }
-                let by_id = instances.into_iter().map(|instance| (instance.id.clone(), instance)).collect();
-                Ok::<_, Failure>(Arc::new(Listing { taken, by_id, living }))
-            };
-            listings.push(self.listings.get(site.clone(), age / 2, fetch).await?);
-        }
-        Ok(listings)
     }
 
     /// A member whose instance lives and is on no record. To make it again would double it.
@@ -192,12 +157,13 @@ fn own_records<'a>(fleet: &Fleet, records: &'a Records) -> impl Iterator<Item = 
     })
 }
 
-/// Where it has members, or would make one.
-fn sites_of(fleet: &Fleet, records: &Records) -> BTreeSet<Site> {
-    let own = own_records(fleet, records).filter_map(|record| Some(record.placement()?.site()));
-    let is_in_use =
-        fleet.mode != Mode::Destroying || own_records(fleet, records).count() < fleet.members.len();
-    own.chain(is_in_use.then(|| fleet.current.template.site.clone())).collect()
+/// Where it has members or would make one, and the names of its machines.
+fn whereabouts(fleet: &Fleet, records: &Records) -> (BTreeSet<Site>, BTreeSet<MachineName>) {
+    let own = Vec::from_iter(own_records(fleet, records));
+    let is_in_use = fleet.mode != Mode::Destroying || own.len() < fleet.members.len();
+    let sites = own.iter().filter_map(|record| Some(record.placement()?.site()));
+    let names = own.iter().map(|record| &record.name).chain(fleet.members.keys());
+    (sites.chain(is_in_use.then(|| fleet.current.template.site.clone())).collect(), names.cloned().collect())
 }
 
 fn judge(record: &MachineRecord, shown: &HashMap<String, Instance>) -> Option<Machine> {

@@ -8,9 +8,8 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use natron_bus::trace::{self, Parent, SpanKind, Tags};
+use natron_bus::trace::{self, Instrument, Parent, SpanKind};
 use natron_schemas::{Code, Failure};
-use tracing::Instrument;
 
 use crate::{app::App, error::Refusal, settings::Settings};
 
@@ -33,8 +32,12 @@ pub async fn check(State(app): State<Arc<App>>, request: Request, next: Next) ->
     let host = request.uri().authority().cloned().or_else(|| header("host")?.parse::<Authority>().ok());
     let route = request.extensions().get::<MatchedPath>().map_or("", MatchedPath::as_str);
     let name = format!("{} {route}", request.method());
-    let span =
-        trace::span_in("gateway", SpanKind::Server, name.trim(), Parent::from_headers(header).as_ref());
+    let span = trace::span_in(
+        "gateway",
+        SpanKind::Server,
+        name.trim().to_owned(),
+        Parent::from_headers(header).as_ref(),
+    );
     span.tag("http.request.method", request.method());
     span.tag("http.route", route);
     span.tag("url.path", request.uri().path());

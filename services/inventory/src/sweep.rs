@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use natron_bus::{Bucket, Records, Stream, trace};
+use natron_bus::{
+    Bucket, Records, Stream,
+    trace::{self, Instrument},
+};
 use natron_runtime::{Context, take_turn};
 use natron_schemas::{
     Failure, Instance, JobId, Time,
@@ -14,7 +17,6 @@ use natron_schemas::{
     },
     subject,
 };
-use tracing::Instrument;
 
 use crate::{
     names::Names,

@@ -19,9 +19,8 @@ mod setup;
 
 use std::process::ExitCode;
 
-use natron_bus::trace::{self, Parent, SpanKind};
+use natron_bus::trace::{self, Instrument, Parent, Span, SpanKind};
 use natron_runtime::telemetry;
-use tracing::Instrument;
 
 use crate::cli::{Cli, Command};
 
@@ -64,11 +63,11 @@ fn run(cli: Cli) -> anyhow::Result<bool> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let span = if cli.command.is_server() {
-        tracing::Span::none()
+        Span::none()
     } else {
         let parent = Parent::from_headers(|name| std::env::var(name.to_uppercase()).ok());
         let name = format!("natron {}", cli.command.as_ref());
-        trace::span_in("cli", SpanKind::Internal, &name, parent.as_ref())
+        trace::span_in("cli", SpanKind::Internal, name, parent.as_ref())
     };
     let outcome = runtime.block_on(dispatch::run(cli).instrument(span));
     // A prompt's read of standard input, or a key being generated, is not worth waiting for.

@@ -44,10 +44,7 @@ async fn create(
 ) -> Result<f64> {
     stack.start_bus().await?;
     let _services = (stack.serve_all_but(&[service]).await?, serve(stack, service, replicas).await?);
-    // Executors join an account's queue at its first command, and whichever is first takes all that waits there.
-    if service.ends_with("executor") {
-        seconds_for(stack, &format!("create {profile} first")).await?;
-    }
+
     seconds_for(stack, &format!("create {profile} {}", names("web", count).join(" "))).await
 }
 

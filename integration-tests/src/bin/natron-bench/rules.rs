@@ -167,29 +167,30 @@ wait: {on: gone, unless: {on: up, within: 3s, key: '{{ sender }}'}, do: {provisi
 
 pub async fn tracing() -> Result<()> {
     const MACHINES: usize = 2000;
-    println!("The services' CPU for creating {MACHINES} machines, as the least of five runs");
+    const ROUNDS: usize = 15;
+    println!("The services' CPU for creating {MACHINES} machines, in {ROUNDS} rounds of one run each way");
     let collector = Collector::start().await?;
-    let ways = [
-        ("no span recorded", "OTEL_TRACES_SAMPLER", "always_off"),
-        ("none sent", "OTEL_TRACES_EXPORTER", "none"),
-        ("all sent", "OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint),
-    ];
-    let mut least = [f64::MAX; 3];
-    for _ in 0..5 {
-        for ((_, name, value), least) in ways.iter().zip(&mut least) {
-            let (_sim, mut stack) = accounts()?;
-            stack.start_bus().await?;
-            stack.set_env(name, value);
-            stack.set_env("OTEL_BSP_SCHEDULE_DELAY", "500");
-            let services = stack.up().await?;
-            natron(&stack, &format!("create web {}", names("web", MACHINES).join(" "))).await?;
-            tokio::time::sleep(Duration::from_secs(3)).await;
-            *least = least.min(cpu_seconds_of(services.id()));
-        }
+    let seconds_with = async |name: &str, value: &str| {
+        let (_sim, mut stack) = accounts()?;
+        stack.start_bus().await?;
+        stack.set_env(name, value);
+        stack.set_env("OTEL_BSP_SCHEDULE_DELAY", "500");
+        let services = stack.up().await?;
+        natron(&stack, &format!("create web {}", names("web", MACHINES).join(" "))).await?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        anyhow::Ok(cpu_seconds_of(services.id()))
+    };
+    let (mut plain, mut added) = (0.0, Vec::new());
+    for _ in 0..ROUNDS {
+        let without = seconds_with("OTEL_TRACES_SAMPLER", "always_off").await?;
+        let with = seconds_with("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.endpoint).await?;
+        plain += without / ROUNDS as f64;
+        added.push((with / without - 1.0) * 100.0);
     }
-    for ((title, ..), seconds) in ways.iter().zip(least) {
-        println!("  {title:<16} {seconds:.2} s, {:+.1}%", (seconds / least[0] - 1.0) * 100.0);
-    }
-    println!("  {} spans for each machine", collector.spans()?.len() / 5 / MACHINES);
+    added.sort_by(f64::total_cmp);
+    let [lower, median, upper] = [1, 2, 3].map(|quarter| added[ROUNDS * quarter / 4]);
+    println!("  with no span recorded, {plain:.2} s");
+    println!("  sending all adds {median:.1}% at the median; the quartiles are {lower:.1}% and {upper:.1}%");
+    println!("  {} spans for each machine", collector.spans()?.len() / ROUNDS / MACHINES);
     Ok(())
 }

@@ -64,6 +64,15 @@ async fn a_bake_that_fails_or_is_cancelled_leaves_nothing_and_a_lost_image_is_no
     stack.run(&format!("destroy -y {builder}")).await?.ok();
     bake.finish().await?.fails_with(&["has gone"]);
 
+    let late = "late: {cmd.run: [name: 'touch /begun; sleep 3']}";
+    master.write("srv/salt/late/init.sls", late)?;
+    testbed.add_profile("web", "bake: {states: [late]}")?;
+    let bake = stack.spawn(&["bake", "web"])?;
+    let builder = eventually("a builder", async || sim.live_instances().pop()?.tags.remove("Name")).await?;
+    testbed.await_file(&builder, "/begun").await?;
+    master.write("srv/salt/late.sls", "")?;
+    bake.finish().await?.fails_with(&["salt://late.sls has taken the place of an init.sls"]);
+
     testbed.add_profile("web", "bake: True")?;
     let hold = sim.hold_after("CreateImage");
     let bake = stack.spawn(&["bake", "web"])?;

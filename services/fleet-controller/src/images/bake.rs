@@ -10,7 +10,7 @@ use natron_schemas::{
         bridge::RunJob,
         images::{
             BUILDER_CONFIG, CaptureImage, Ingredients, InspectBuilder, Inspection, MARK_FILE,
-            ReadIngredients, RenewWish,
+            ReadIngredients, Reading, RenewWish,
         },
     },
     request::{Action, Apply, Cancel, Destroy, MapEntry, Submission},
@@ -98,8 +98,9 @@ impl Baker<'_> {
         self.salt(&minion, "state.single", config, SHORT_JOB_SECONDS).await?;
         let grains = self.inspect(&minion).await?.grains;
         let question = |files| ingredients_of(&self.slot.wish, &grains, files);
-        let with_values = !recipe.states.is_empty();
-        let given = self.images.bus.call(&ReadIngredients { with_values, ..question(Vec::new()) }).await?;
+        let before_states = !recipe.states.is_empty();
+        let Reading { ingredients: given, values } =
+            self.images.bus.call(&ReadIngredients { before_states, ..question(Vec::new()) }).await?;
         if let Some(key) = recipe.pillar.iter().find(|key| !given.pillar.contains_key(*key)) {
             let profile = &self.slot.wish.profile;
             let message =
@@ -111,18 +112,14 @@ impl Baker<'_> {
             // The base image may have a cache of its own.
             self.salt(&minion, "saltutil.clear_cache", json!({}), SHORT_JOB_SECONDS).await?;
             self.salt(&minion, "saltutil.sync_all", json!({}), SHORT_JOB_SECONDS).await?;
-            let pillar = nested(&given.values);
+            let pillar = nested(&values);
             let arguments = json!({"mods": recipe.states, "pillar": pillar, "queue": true, "state_events": true, "localconfig": BUILDER_CONFIG});
             self.salt(&minion, "state.sls", arguments, self.images.state_timeout.as_secs()).await?;
             fetched = self.inspect(&minion).await?.files;
         }
-        let now = self.images.bus.call(&question(fetched.keys().cloned().collect())).await?;
-        let ingredients = Ingredients {
-            salt_version: given.salt_version,
-            pillar: given.pillar,
-            files: fetched,
-            ..now.clone()
-        };
+        let now = self.images.bus.call(&question(fetched.keys().cloned().collect())).await?.ingredients;
+        let shadows = now.shadows.iter().filter(|name| given.shadows.contains(name)).cloned().collect();
+        let ingredients = Ingredients { files: fetched, folders: now.folders.clone(), shadows, ..given };
         match change_between(&ingredients, &now, recipe.names_a_version) {
             Some(change) => Err(Failure::new(Code::Superseded, format!("while the states ran, {change}"))),
             None => Ok(Contents { grains, ingredients }),

@@ -164,7 +164,7 @@ impl Images {
         let question = ingredients_of(wish, &contents.grains, was.files.keys().cloned().collect());
         let (shown, is) = tokio::try_join!(self.bus.call(&described), self.bus.call(&question))?;
         let has_gone = (shown.as_ref() != Some(id)).then(|| "the cloud no longer has it".into());
-        Ok(has_gone.or_else(|| change_between(was, &is, wish.recipe.names_a_version)))
+        Ok(has_gone.or_else(|| change_between(was, &is.ingredients, wish.recipe.names_a_version)))
     }
 
     async fn list(self) -> Result<ImageList, Failure> {
@@ -242,7 +242,7 @@ fn ingredients_of(wish: &Wish, grains: &Value, files: Vec<String>) -> ReadIngred
         saltenv: wish.recipe.saltenv.clone(),
         pillarenv: wish.recipe.pillarenv.clone(),
         pillar: wish.recipe.pillar.clone(),
-        with_values: false,
+        before_states: false,
         files,
     }
 }

@@ -11,9 +11,11 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use natron_schemas::{Code, Failure};
 use tokio::{sync::oneshot, time::Instant};
-use tracing::{Instrument, Span};
 
-use crate::lock;
+use crate::{
+    lock,
+    trace::{Instrument, Span},
+};
 
 /// A batch closes when nothing has come for `quiet`, when it has been open for `longest`, or at `size` items.
 #[derive(Debug, Clone, Copy)]

@@ -11,11 +11,10 @@ use backon::Retryable;
 use futures::StreamExt;
 use natron_schemas::{Call, Code, Failure, MasterName, calls::Service, codec, query::Reply};
 use tokio::time::Instant;
-use tracing::Instrument;
 
 use crate::{
     Bus, pauses,
-    trace::{self, Tags},
+    trace::{self, Instrument},
     unavailable,
 };
 

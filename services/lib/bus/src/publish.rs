@@ -19,9 +19,12 @@ use natron_schemas::{
     subject,
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use tracing::Instrument;
 
-use crate::{Bus, pauses, server, trace, unavailable};
+use crate::{
+    Bus, pauses, server,
+    trace::{self, Instrument},
+    unavailable,
+};
 
 /// A server hangs up on a line of over 4,096 bytes, which also holds the reply subject and the sizes.
 const LONGEST_SUBJECT: usize = 3800;
@@ -67,8 +70,9 @@ impl Bus {
         Submission::decode(request.kind(), &body)?;
         let subject = self.actor.sign(&request.subject());
         let refused = self.refusal_of(&subject);
+        let span = trace::producer(self.service, &subject);
         tokio::select! {
-            outcome = self.publish_bytes(subject.clone(), None, body) => outcome,
+            outcome = self.publish_bytes(subject.clone(), None, body).instrument(span) => outcome,
             () = refused => Err(Failure::new(
                 Code::Forbidden,
                 format!("the bus's permissions do not let this user send requests as {}", self.actor),
@@ -92,12 +96,7 @@ impl Bus {
         body: Vec<u8>,
     ) -> Result<(), Failure> {
         let id = id.unwrap_or_else(crate::unique_id);
-        // Only work has a span for its sending. Events and logs are many, and nobody waits for them.
-        let is_work =
-            [subject::REQUEST, subject::COMMAND, subject::FACT].iter().any(|it| subject.starts_with(it));
-        let span = if is_work { trace::producer(self.service, &subject) } else { tracing::Span::current() };
-        let headers = span.in_scope(trace::headers);
-        self.store_message(&subject, headers, id, body).instrument(span).await
+        self.store_message(&subject, trace::headers(), id, body).await
     }
 
     async fn store_message(

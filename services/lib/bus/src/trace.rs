@@ -1,26 +1,34 @@
 //! One trace follows a job through every service, by W3C Trace Context in messages' headers and in records.
 //!
 //! Names and attributes follow OpenTelemetry's conventions. Natron's own attributes begin with `natron.`.
+//! Spans are OpenTelemetry's own: those of the `tracing` crate cost several times as much, at every poll.
 
-use std::{collections::HashMap, time::SystemTime};
+use std::{borrow::Cow, sync::LazyLock, time::SystemTime};
 
 use async_nats::HeaderMap;
 use natron_schemas::Failure;
 pub use opentelemetry::trace::SpanKind;
 use opentelemetry::{
-    KeyValue,
-    propagation::TextMapPropagator,
-    trace::{Span as _, Status, TraceContextExt, Tracer},
+    Context, KeyValue,
+    context::{FutureExt, WithContext},
+    global::BoxedTracer,
+    propagation::{Extractor, Injector, TextMapPropagator},
+    trace::{SpanBuilder, Status, TraceContextExt, TraceId, Tracer},
 };
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use serde::{Deserialize, Serialize};
-use tracing::{Span, field::Empty};
-use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 const TRACEPARENT: &str = "traceparent";
 const TRACESTATE: &str = "tracestate";
 /// The standard lets a longer one be dropped. It is stored in records.
 const MAX_STATE_BYTES: usize = 512;
+/// The attribute by which the exporter sorts spans. It is not sent.
+pub const SERVICE: &str = "service";
+/// Room for most spans' attributes, so that their list is allocated once.
+const USUAL_ATTRIBUTES: usize = 8;
+
+/// Telemetry is set up before the first span.
+static TRACER: LazyLock<BoxedTracer> = LazyLock::new(|| opentelemetry::global::tracer("natron"));
 
 /// A place in a trace: its `traceparent` and then, after a space, its `tracestate` if it has one. A stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,10 +37,11 @@ pub struct Parent(String);
 impl Parent {
     /// `header` looks one up by its name in lower case.
     pub fn from_headers<T: AsRef<str>>(header: impl Fn(&'static str) -> Option<T>) -> Option<Self> {
-        let parent = header(TRACEPARENT)?;
-        let state = header(TRACESTATE).filter(|state| (1..=MAX_STATE_BYTES).contains(&state.as_ref().len()));
-        let parent = parent.as_ref().trim();
-        Some(Self(state.map_or_else(|| parent.into(), |state| format!("{parent} {}", state.as_ref()))))
+        let mut parent = Self(header(TRACEPARENT)?.as_ref().trim().into());
+        if let Some(state) = header(TRACESTATE) {
+            parent.set(TRACESTATE, state.as_ref().into());
+        }
+        Some(parent)
     }
 
     pub fn of_message(headers: Option<&HeaderMap>) -> Option<Self> {
@@ -40,9 +49,9 @@ impl Parent {
     }
 
     pub fn current() -> Option<Self> {
-        let mut carrier = HashMap::new();
-        TraceContextPropagator::new().inject_context(&Span::current().context(), &mut carrier);
-        Self::from_headers(|name| carrier.get(name))
+        let mut parent = Self(String::new());
+        TraceContextPropagator::new().inject(&mut parent);
+        Some(parent).filter(|parent| !parent.0.is_empty())
     }
 
     pub fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
@@ -54,106 +63,166 @@ impl Parent {
     }
 
     pub fn is_in_current_trace(&self) -> bool {
-        self.trace_id() == Some(trace_id_of(&Span::current()))
-    }
-
-    fn context(&self) -> opentelemetry::Context {
-        let carrier: HashMap<_, _> =
-            self.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        TraceContextPropagator::new().extract(&carrier)
+        let id = self.0.split('-').nth(1).and_then(|id| TraceId::from_hex(id).ok());
+        id == Some(Context::map_current(|context| context.span().span_context().trace_id()))
     }
 }
+
+impl Injector for Parent {
+    fn set(&mut self, name: &str, value: String) {
+        match name {
+            TRACEPARENT => self.0 = value,
+            TRACESTATE if (1..=MAX_STATE_BYTES).contains(&value.len()) => self.0.extend([" ", &value]),
+            _ => {}
+        }
+    }
+}
+
+impl Extractor for Parent {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.headers().find(|(own, _)| *own == name).map(|(_, value)| value)
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.headers().map(|(name, _)| name).collect()
+    }
+}
+
+/// It ends when its last clone is dropped.
+#[derive(Debug, Clone)]
+pub struct Span(Context);
+
+struct Service(&'static str);
+
+impl Span {
+    pub fn current() -> Self {
+        Self(Context::current())
+    }
+
+    pub fn none() -> Self {
+        Self(Context::new())
+    }
+
+    fn start(service: &'static str, mut builder: SpanBuilder, parent: &Context) -> Self {
+        let attributes = builder.attributes.insert(Vec::with_capacity(USUAL_ATTRIBUTES));
+        attributes.push(KeyValue::new(SERVICE, service));
+        let context = parent.with_span(TRACER.build_with_context(builder, parent));
+        let is_same = context.get::<Service>().is_some_and(|it| it.0 == service);
+        Self(if is_same { context } else { context.with_value(Service(service)) })
+    }
+
+    pub fn in_scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _scope = self.0.clone().attach();
+        work()
+    }
+
+    /// The service and the trace's id, for a line of the log.
+    pub fn origin(&self) -> Option<(&'static str, String)> {
+        Some((self.0.get::<Service>()?.0, self.0.span().span_context().trace_id().to_string()))
+    }
+
+    pub fn tag(&self, key: &'static str, value: impl ToString) {
+        let span = self.0.span();
+        if span.is_recording() {
+            span.set_attribute(KeyValue::new(key, value.to_string()));
+        }
+    }
+
+    /// As [`Span::tag`], with nothing to copy.
+    pub fn label<const N: usize>(&self, labels: [(&'static str, &'static str); N]) {
+        self.0.span().set_attributes(labels.map(|(key, value)| KeyValue::new(key, value)));
+    }
+
+    pub fn count(&self, key: &'static str, value: i64) {
+        self.0.span().set_attribute(KeyValue::new(key, value));
+    }
+
+    pub fn fail(&self, failure: &Failure) {
+        self.tag("error.type", &failure.code);
+        self.0.span().set_status(Status::error(format!("{:.1000}", failure.message)));
+    }
+}
+
+pub trait Instrument: Future + Sized {
+    /// The span is the current one whenever the future runs.
+    fn instrument(self, span: Span) -> WithContext<Self> {
+        self.with_context(span.0)
+    }
+
+    fn in_current_span(self) -> WithContext<Self> {
+        self.with_current_context()
+    }
+}
+
+impl<F: Future> Instrument for F {}
 
 /// A span of this service below `parent`, or at the root of a new trace.
-pub fn span_in(service: &str, kind: SpanKind, name: &str, parent: Option<&Parent>) -> Span {
-    let span = tracing::info_span!(parent: None, "work", otel.name = name, otel.kind = ?kind, service, trace_id = Empty);
-    if let Some(parent) = parent {
-        // This fails only when nothing records spans.
-        let _ = span.set_parent(parent.context());
-    }
-    span.record("trace_id", trace_id_of(&span));
-    span
-}
-
-fn trace_id_of(span: &Span) -> String {
-    span.context().span().span_context().trace_id().to_string()
+pub fn span_in(
+    service: &'static str,
+    kind: SpanKind,
+    name: impl Into<Cow<'static, str>>,
+    parent: Option<&Parent>,
+) -> Span {
+    let root = Context::new();
+    let parent = parent.map(|parent| TraceContextPropagator::new().extract_with_context(&root, parent));
+    Span::start(service, SpanBuilder::from_name(name).with_kind(kind), &parent.unwrap_or(root))
 }
 
 /// A span below the current one.
-pub fn span(service: &str, kind: SpanKind, name: &str) -> Span {
-    tracing::info_span!("work", otel.name = name, otel.kind = ?kind, service)
+pub fn span(service: &'static str, kind: SpanKind, name: impl Into<Cow<'static, str>>) -> Span {
+    Span::start(service, SpanBuilder::from_name(name).with_kind(kind), &Context::current())
 }
 
 /// The handling of a message from a stream.
-pub fn consumer(service: &str, queue: &str, message: &async_nats::Message) -> Span {
-    let name = format!("process {}", template(&message.subject));
+pub fn consumer(service: &'static str, queue: &str, message: &async_nats::Message) -> Span {
+    let name = ["process ", template(&message.subject)].concat();
     let span =
-        span_in(service, SpanKind::Consumer, &name, Parent::of_message(message.headers.as_ref()).as_ref());
+        span_in(service, SpanKind::Consumer, name, Parent::of_message(message.headers.as_ref()).as_ref());
     span.tag("messaging.consumer.group.name", queue);
     messaging(span, "process", &message.subject)
 }
 
-/// The storing of a message.
-pub(crate) fn producer(service: &str, subject: &str) -> Span {
-    messaging(span(service, SpanKind::Producer, &format!("send {}", template(subject))), "send", subject)
+/// The storing of a request or a command. Facts, events and logs are too many to have a span each.
+pub fn producer(service: &'static str, subject: &str) -> Span {
+    messaging(span(service, SpanKind::Producer, ["send ", template(subject)].concat()), "send", subject)
 }
 
 /// The answering of a call.
-pub fn server(service: &str, question: &async_nats::Message) -> Span {
+pub fn server(service: &'static str, question: &async_nats::Message) -> Span {
     let parent = Parent::of_message(question.headers.as_ref());
     let method = template(&question.subject);
-    rpc(span_in(service, SpanKind::Server, &method, parent.as_ref()), &method)
+    rpc(span_in(service, SpanKind::Server, method.to_owned(), parent.as_ref()), method)
 }
 
-pub(crate) fn client(service: &str, subject: &str) -> Span {
+pub(crate) fn client(service: &'static str, subject: &str) -> Span {
     let method = template(subject);
-    rpc(span(service, SpanKind::Client, &method), &method)
+    rpc(span(service, SpanKind::Client, method.to_owned()), method)
 }
 
 fn messaging(span: Span, operation: &'static str, subject: &str) -> Span {
-    span.set_attribute("messaging.system", "nats");
-    span.set_attribute("messaging.operation.name", operation);
-    span.set_attribute("messaging.operation.type", operation);
+    span.label([
+        ("messaging.system", "nats"),
+        ("messaging.operation.name", operation),
+        ("messaging.operation.type", operation),
+    ]);
     span.tag("messaging.destination.name", subject);
     span
 }
 
 fn rpc(span: Span, method: &str) -> Span {
-    span.set_attribute("rpc.system", "nats");
+    span.label([("rpc.system", "nats")]);
     span.tag("rpc.method", method);
     span
 }
 
 /// The subject's fixed tokens, without partitions, jobs, actors and tags.
-fn template(subject: &str) -> String {
+fn template(subject: &str) -> &str {
     let fixed = match subject.split('.').nth(2) {
         Some("call") => 5,
         Some("event" | "salt" | "hook" | "log" | "history" | "dead") => 3,
         _ => 4,
     };
-    subject.split('.').take(fixed).collect::<Vec<_>>().join(".")
-}
-
-/// What goes into a span and not into the log's lines.
-pub trait Tags {
-    fn tag(&self, key: &'static str, value: impl ToString);
-    fn count(&self, key: &'static str, value: i64);
-    fn fail(&self, failure: &Failure);
-}
-
-impl Tags for Span {
-    fn tag(&self, key: &'static str, value: impl ToString) {
-        self.set_attribute(key, value.to_string());
-    }
-
-    fn count(&self, key: &'static str, value: i64) {
-        self.set_attribute(key, value);
-    }
-
-    fn fail(&self, failure: &Failure) {
-        self.tag("error.type", &failure.code);
-        self.set_status(Status::error(format!("{:.1000}", failure.message)));
-    }
+    subject.match_indices('.').nth(fixed - 1).map_or(subject, |(end, _)| &subject[..end])
 }
 
 /// Something that has been done elsewhere, such as a state on a minion.
@@ -168,16 +237,11 @@ pub struct Past {
 impl Past {
     /// Below the current span.
     pub fn record(self, service: &'static str) {
-        let tracer = opentelemetry::global::tracer("natron");
-        let error = self.failure.as_ref().map(|failure| ("error.type", failure.code.to_string()));
-        let tags = self.tags.into_iter().chain(error).chain([("service", service.into())]);
-        let attributes = tags.map(|(key, value)| KeyValue::new(key, value));
-        let builder = tracer.span_builder(self.name).with_start_time(self.began).with_attributes(attributes);
-        let mut span = builder.start_with_context(&tracer, &Span::current().context());
-        if let Some(failure) = self.failure {
-            span.set_status(Status::error(format!("{:.1000}", failure.message)));
-        }
-        span.end_with_timestamp(self.ended);
+        let builder = SpanBuilder::from_name(self.name).with_start_time(self.began);
+        let span = Span::start(service, builder, &Context::current());
+        span.0.span().set_attributes(self.tags.into_iter().map(|(key, value)| KeyValue::new(key, value)));
+        self.failure.inspect(|failure| span.fail(failure));
+        span.0.span().end_with_timestamp(self.ended);
     }
 }
 

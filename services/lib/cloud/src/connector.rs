@@ -9,7 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use natron_bus::{
     Bus, backoff, lock,
-    trace::{self, SpanKind, Tags},
+    trace::{self, Instrument, Span, SpanKind},
 };
 use natron_runtime::metrics;
 use natron_schemas::{
@@ -17,7 +17,6 @@ use natron_schemas::{
     internal::broker::{CloudCredentials, Want},
 };
 use tokio::time::{Instant, sleep};
-use tracing::Instrument;
 
 use crate::{
     class::Class,
@@ -139,21 +138,21 @@ impl<C: Clone> Connector<C> {
     }
 
     /// An action is `METHOD PATH`, or one of AWS's as a policy names it.
-    fn span(&self, placement: &Placement, action: &str) -> tracing::Span {
-        let client = |name: &str| trace::span(self.bus.service(), SpanKind::Client, name);
+    fn span(&self, placement: &Placement, action: &str) -> Span {
+        let client = |name: String| trace::span(self.bus.service(), SpanKind::Client, name);
         let span = if let Some((method, path)) = action.split_once(' ') {
-            let span = client(action);
+            let span = client(action.into());
             span.tag("http.request.method", method);
             span.tag("url.template", path);
             span.tag("cloud.provider", placement.driver);
             span
         } else {
             let (service, method) = action.split_once(':').unwrap_or(("ec2", action));
-            let span = client(&format!("{service}.{method}"));
-            span.tag("rpc.system", "aws-api");
+            let span = client(format!("{service}.{method}"));
+            span.label([("rpc.system", "aws-api"), ("cloud.provider", "aws")]);
             span.tag("rpc.service", service);
             span.tag("rpc.method", method);
-            span.tag("cloud.provider", "aws");
+
             span
         };
         span.tag("cloud.region", &placement.region);

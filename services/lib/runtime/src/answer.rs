@@ -8,7 +8,7 @@ use natron_bus::{
     Bucket, Bus,
     call::{FRAMES, LENGTH, OFFSET},
     reseal::Judge,
-    trace::{self, Tags},
+    trace::{self, Instrument, Span},
     unavailable,
 };
 use natron_schemas::{
@@ -21,7 +21,6 @@ use natron_schemas::{
     },
     query::Reply,
 };
-use tracing::Instrument;
 
 use crate::{Context, discovery::Endpoint, permissions};
 
@@ -158,7 +157,7 @@ async fn reply_to<Q, F>(
     };
     endpoint.count(began.elapsed(), outcome.as_ref().err());
     if let Err(failure) = &outcome {
-        tracing::Span::current().fail(failure);
+        Span::current().fail(failure);
     }
     let encode = |reply: Reply<Q::Reply>| {
         if codec::is_json(body) {

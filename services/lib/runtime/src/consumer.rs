@@ -9,12 +9,11 @@ use async_nats::jetstream::{
 use futures::{FutureExt, StreamExt};
 use natron_bus::{
     PULL_EXPIRES, Stream, backoff, origin, shortened,
-    trace::{self, Tags},
+    trace::{self, Instrument, Span},
     unavailable,
 };
 use natron_schemas::{Bytes, Code, Failure, Message, Time, codec, event::DeadLetter, subject};
 use tokio::sync::Semaphore;
-use tracing::Instrument;
 
 use crate::{Context, discovery::Endpoint, metrics};
 
@@ -22,6 +21,8 @@ use crate::{Context, discovery::Endpoint, metrics};
 const ACK_WAIT: Duration = Duration::from_secs(8);
 const STILL_WORKING_EVERY: Duration = Duration::from_secs(2);
 const MAX_PANICS: u32 = 5;
+/// The server gives a backlog to whoever asks first, so no replica asks for all that it could take.
+const MOST_IN_ONE_PULL: usize = 32;
 
 /// A durable consumer that all replicas of a service share.
 #[derive(Debug, Clone)]
@@ -173,7 +174,8 @@ impl Worker {
         let failed =
             |error: &dyn std::fmt::Display| unavailable(format!("read the queue {}", self.queue.name), error);
         drop(self.slots.acquire().await);
-        let request = consumer.batch().max_messages(self.slots.available_permits()).expires(PULL_EXPIRES);
+        let most = self.slots.available_permits().min(MOST_IN_ONE_PULL);
+        let request = consumer.batch().max_messages(most).expires(PULL_EXPIRES);
         let mut messages = request.messages().await.map_err(|error| failed(&error))?;
         loop {
             // The server ends every pull itself, so silence means that it has lost ours.
@@ -236,7 +238,7 @@ impl Worker {
             Err(HandlerError::Permanent(failure)) => ("dead", Some(failure)),
         };
         self.endpoint.count(began.elapsed(), failure);
-        failure.inspect(|failure| tracing::Span::current().fail(failure));
+        failure.inspect(|failure| Span::current().fail(failure));
         metrics::MESSAGES.add([self.context.service, ending], 1);
         let retry = |failure: Failure| {
             tracing::warn!(queue = self.queue.name, tries, "will try again: {failure}");

@@ -16,6 +16,7 @@ mod context;
 mod discovery;
 pub mod health;
 mod lease;
+mod logs;
 mod machines;
 pub mod metrics;
 mod partitions;

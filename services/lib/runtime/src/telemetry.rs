@@ -1,34 +1,18 @@
 //! Logs, traces and the export of metrics.
 
-use opentelemetry_otlp::{Protocol, WithExportConfig};
 use std::{collections::HashMap, time::Duration};
 
-use opentelemetry::trace::TracerProvider;
+use natron_bus::trace::SERVICE;
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::{
     Resource,
     error::OTelSdkResult,
     metrics::SdkMeterProvider,
     trace::{BatchConfig, BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter},
 };
-use serde_json::{Map, Value};
-use tracing::{Level, Subscriber, level_filters::LevelFilter};
-use tracing_subscriber::{
-    Layer,
-    filter::{FilterExt, Targets, filter_fn},
-    fmt::{
-        FmtContext, FormatEvent, FormatFields, FormattedFields,
-        format::{JsonFields, Writer},
-    },
-    layer::SubscriberExt,
-    registry::LookupSpan,
-    util::SubscriberInitExt,
-};
+use tracing::level_filters::LevelFilter;
 
-#[derive(Debug, Clone, Copy)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
+pub use crate::logs::LogFormat;
 
 /// Sends the last spans and metrics when dropped.
 pub struct Telemetry(SdkTracerProvider, Option<SdkMeterProvider>);
@@ -53,36 +37,7 @@ pub fn init(level: LevelFilter, format: LogFormat) -> anyhow::Result<Telemetry> 
     }
     let provider = provider.build();
     opentelemetry::global::set_tracer_provider(provider.clone());
-    let spans = tracing_opentelemetry::layer()
-        .with_tracer(provider.tracer("natron"))
-        .with_location(false)
-        .with_threads(false)
-        .with_target(false)
-        .with_tracked_inactivity(false)
-        .with_filter(Targets::new().with_target("natron", Level::INFO));
-    // Below warnings, the SDK and the SSH client log what they send, secrets included.
-    let ours_only = Targets::new().with_default(level.min(LevelFilter::ERROR)).with_target("natron", level);
-    // A line that cannot be written, to a closed pipe or a full disk, is dropped. Reporting that would panic.
-    let logs = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    let logs = match format {
-        LogFormat::Text => logs
-            .with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr()))
-            .with_filter(ours_only)
-            .boxed(),
-        LogFormat::Json => {
-            // A warning has its trace id even when the level hides the span that holds it.
-            let our_spans =
-                filter_fn(|metadata| metadata.is_span() && metadata.target().starts_with("natron"));
-            logs.fmt_fields(JsonFields::new())
-                .event_format(FlatJson)
-                .with_filter(ours_only.or(our_spans))
-                .boxed()
-        }
-    };
-    tracing_subscriber::registry().with(spans).with(logs).try_init()?;
+    crate::logs::init(level, format)?;
     [&traces, &metrics]
         .into_iter()
         .filter_map(|it| it.as_ref().err())
@@ -145,31 +100,6 @@ fn name_prefix() -> String {
     std::env::var("OTEL_SERVICE_NAME").unwrap_or_else(|_| "natron".into())
 }
 
-/// One object for each line, with the fields of every enclosing span, such as `trace_id`, at its top level.
-struct FlatJson;
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for FlatJson {
-    fn format_event(
-        &self,
-        context: &FmtContext<'_, S, JsonFields>,
-        mut writer: Writer<'_>,
-        event: &tracing::Event<'_>,
-    ) -> std::fmt::Result {
-        let mut line = Map::new();
-        line.insert("timestamp".into(), natron_schemas::Time::now().to_string().into());
-        line.insert("level".into(), event.metadata().level().as_str().into());
-        let mut add = |json: &str| line.extend(serde_json::from_str::<Map<_, _>>(json).unwrap_or_default());
-        for span in context.event_scope().into_iter().flat_map(|scope| scope.from_root()) {
-            add(span.extensions().get::<FormattedFields<JsonFields>>().map_or("{}", |fields| fields));
-        }
-        let mut own = String::new();
-        context.format_fields(Writer::new(&mut own), event)?;
-        add(&own);
-        line.retain(|key, _| !key.starts_with("otel."));
-        writeln!(writer, "{}", Value::Object(line))
-    }
-}
-
 /// Gives each service's spans a resource of their own, so that a trace looks the same whether the services share a
 /// process or not.
 #[derive(Debug)]
@@ -177,11 +107,11 @@ struct ByService(tokio::sync::Mutex<opentelemetry_otlp::SpanExporter>);
 
 impl SpanExporter for ByService {
     async fn export(&self, spans: Vec<SpanData>) -> OTelSdkResult {
-        let mut by_service: HashMap<String, Vec<SpanData>> = HashMap::new();
+        let mut by_service: HashMap<_, Vec<SpanData>> = HashMap::new();
         for mut span in spans {
-            let service = service_of(&span);
-            // The log needs these as fields. A span has them in its resource and its context.
-            span.attributes.retain(|pair| !["service", "trace_id"].contains(&pair.key.as_str()));
+            let service = span.attributes.extract_if(.., |pair| pair.key.as_str() == SERVICE).next();
+            let service =
+                service.map_or_else(|| "cli".into(), |pair| opentelemetry::StringValue::from(pair.value));
             by_service.entry(service).or_default().push(span);
         }
         let prefix = name_prefix();
@@ -193,9 +123,4 @@ impl SpanExporter for ByService {
         }
         Ok(())
     }
-}
-
-fn service_of(span: &SpanData) -> String {
-    let service = span.attributes.iter().find(|pair| pair.key.as_str() == "service");
-    service.map_or_else(|| "cli".into(), |pair| pair.value.to_string())
 }

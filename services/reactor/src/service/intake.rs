@@ -9,7 +9,7 @@ use std::{
 use futures::future::join_all;
 use natron_bus::{
     Records, Stream, Written,
-    trace::{self, SpanKind, Tags},
+    trace::{self, Instrument, Span, SpanKind},
 };
 use natron_runtime::{Delivery, HandlerError};
 use natron_schemas::{
@@ -18,7 +18,6 @@ use natron_schemas::{
     reactor::{ActionReport, Firing, FiringStatus, Skipped},
 };
 use tokio::time::{sleep, timeout};
-use tracing::Instrument;
 
 use super::{Reactor, firing_key, runner::note};
 use crate::{
@@ -45,7 +44,7 @@ impl Reactor {
         for rule in
             in_force.rules.iter().filter(|rule| rule.wait.is_none() && in_force.applies(rule, &trigger))
         {
-            let span = trace::span("reactor", SpanKind::Internal, &format!("rule {}", rule.name));
+            let span = trace::span("reactor", SpanKind::Internal, format!("rule {}", rule.name));
             firings.push(self.fire(rule, &trigger, may_be_known).instrument(span));
         }
         join_all(firings).await.into_iter().collect()
@@ -56,7 +55,7 @@ impl Reactor {
         let span = trace::span_in(
             "reactor",
             SpanKind::Internal,
-            &format!("rule {}", rule.name),
+            format!("rule {}", rule.name),
             trigger.trace.as_ref(),
         );
         self.fire(rule, trigger, true).instrument(span).await.or_else(|error| match error {
@@ -98,7 +97,7 @@ impl Reactor {
             return Ok(());
         };
         let mut firing = new_firing(&rule.name, trigger);
-        let span = tracing::Span::current();
+        let span = Span::current();
         span.tag("natron.firing", &firing.id);
         span.tag("natron.tag", &trigger.tag);
         if may_be_known && let Some(known) = self.firings().get(&firing_key(&firing.id)).await?.value {
@@ -299,7 +298,7 @@ pub(super) fn reports(plan: &Actions) -> Vec<ActionReport> {
 pub(super) fn end(firing: &mut Firing, status: FiringStatus, error: Option<Failure>) {
     if let Some(error) = error.as_ref().filter(|_| status == FiringStatus::Failed) {
         tracing::warn!(rule = firing.rule, firing = firing.id, "{error}");
-        tracing::Span::current().fail(error);
+        Span::current().fail(error);
     }
     firing.data.take_if(|_| status == FiringStatus::Done);
     (firing.status, firing.error, firing.plan) = (status, error, None);

@@ -5,9 +5,7 @@ use natron_schemas::{
     Code, Digest, Failure,
     internal::{
         bridge::RunJob,
-        images::{
-            BUILDER_CONFIG, FingerprintStates, Ingredients, InspectBuilder, Inspection, ReadIngredients,
-        },
+        images::{BUILDER_CONFIG, FingerprintStates, InspectBuilder, Inspection, ReadIngredients, Reading},
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -50,7 +48,7 @@ impl Bridge {
         })
     }
 
-    pub async fn read_ingredients(&self, asked: ReadIngredients) -> Result<Ingredients, Failure> {
+    pub async fn read_ingredients(&self, asked: ReadIngredients) -> Result<Reading, Failure> {
         self.survey(&asked).await
     }
 

@@ -27,23 +27,23 @@ def run() -> Mapping:
     server = Fileserver(opts)
     if "minion" in asked:
         return {"fingerprint": fingerprint(opts, server, asked)}
-    return ingredients(opts, server, asked)
+    return reading(opts, server, asked)
 
 
-def ingredients(opts: Mapping, server: Any, asked: Mapping) -> Mapping:
+def reading(opts: Mapping, server: Any, asked: Mapping) -> Mapping:
     pillar = compile_pillar(opts, asked["id"], asked["grains"], asked) if asked["pillar"] else {}
     absent = object()
     values = {key: traverse_dict_and_list(pillar, key, absent) for key in asked["pillar"]}
     values = {key: value for key, value in values.items() if value is not absent}
     digests = {name: file_digest(server, *name.split("/", 1)) for name in asked["files"]}
-    return {
+    ingredients = {
         "salt_version": version.__version__,
         "pillar": {key: keyed_digest(opts, repr(value)).hexdigest() for key, value in values.items()},
-        "values": values if asked["with_values"] else {},
         "files": {name: digest for name, digest in digests.items() if digest},
         "folders": folder_digests(server, asked["files"]),
-        "shadows": shadows(server, asked["files"]),
+        "shadows": shadows(server, all_files(server) if asked["before_states"] else asked["files"]),
     }
+    return {"ingredients": ingredients, "values": values if asked["before_states"] else {}}
 
 
 def fingerprint(opts: Mapping, server: Any, asked: Mapping) -> str:
@@ -79,6 +79,10 @@ def file_list(server: Any, environment: str) -> list[str]:
     # The master keeps this list for 20 s, and a file that has just been added must count.
     server.clear_file_list_cache({"saltenv": environment, "fsbackend": ["roots"]})
     return sorted(server.file_list({"saltenv": environment}))
+
+
+def all_files(server: Any) -> list[str]:
+    return [f"{one}/{path}" for one in server.envs() for path in file_list(server, one)]
 
 
 def shadows(server: Any, fetched: list[str]) -> list[str]:

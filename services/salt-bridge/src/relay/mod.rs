@@ -12,11 +12,10 @@ use futures::{StreamExt, stream};
 use glob::Pattern;
 use natron_bus::{
     Bucket, Bus, Item, Reader, backoff, lock,
-    trace::{self, SpanKind, Tags},
+    trace::{self, Instrument, SpanKind},
 };
 use natron_schemas::{Code, Failure, MasterName, Time, internal::bridge::RelayRequest, salt::SaltEvent};
 use tokio::sync::broadcast;
-use tracing::Instrument;
 
 use crate::{
     cloud_events,
