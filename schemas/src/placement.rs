@@ -62,6 +62,11 @@ impl Placement {
         })
     }
 
+    /// Equal exactly when the partitions are, with nothing to allocate.
+    pub fn partition_key(&self) -> (Driver, &str, &str) {
+        (self.driver, &self.account, if self.driver.is_global() { "" } else { &self.region })
+    }
+
     /// The site whose listing covers this placement.
     pub fn listed_under(&self) -> Site {
         self.site().listed_under()

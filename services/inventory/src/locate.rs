@@ -180,9 +180,7 @@ impl<'a> World<'a> {
 
     /// A recorded machine that was asked for by its id, or under another provider of the same account.
     fn recorded_and_seen(&self, asked: &MachineName) -> Option<Target> {
-        let is_seen = |machine: &&MachineRecord| {
-            Snapshot::key_of(machine).is_some_and(|key| self.snapshot.instances.contains_key(&key))
-        };
+        let is_seen = |machine: &&MachineRecord| self.snapshot.seen(machine).is_some();
         let has_id =
             |machine: &&MachineRecord| machine.instance().is_some_and(|held| held.id == asked.as_str());
         let by_id = || looks_like_an_id(asked.as_str()).then(|| self.records.values().find(has_id)).flatten();

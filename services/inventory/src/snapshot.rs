@@ -1,6 +1,6 @@
 //! One look at every place where a machine can be.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use futures::{StreamExt, stream};
 use natron_bus::{Bus, Records};
@@ -35,8 +35,8 @@ pub struct Observed {
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    /// By partition and instance id, so that two providers of one account do not count a machine twice.
-    pub instances: BTreeMap<(String, String), Observed>,
+    /// By id, and once for each partition, so that two providers of one account do not count a machine twice.
+    instances: BTreeMap<String, Vec<Observed>>,
     /// The partitions that answered in full.
     pub read: BTreeSet<String>,
     pub unreadable: Vec<Failure>,
@@ -98,9 +98,12 @@ impl Snapshot {
             }
         }
         // A listing can cover more regions than were asked for.
-        snapshot
-            .instances
-            .retain(|_, seen| scope.location.as_ref().is_none_or(|it| *it == seen.placement.region));
+        if let Some(location) = &scope.location {
+            snapshot
+                .instances
+                .values_mut()
+                .for_each(|all| all.retain(|seen| seen.placement.region == *location));
+        }
         for placement in recorded {
             if !snapshot.read.contains(&placement.partition()) && !failed.contains(&placement.listed_under())
             {
@@ -129,39 +132,45 @@ impl Snapshot {
 
     /// Adds the instances that only the other snapshot has.
     pub fn include(&mut self, other: Self) {
-        for (key, seen) in other.instances {
-            self.instances.entry(key).or_insert(seen);
+        other.instances.into_values().flatten().for_each(|seen| self.insert(seen));
+    }
+
+    fn insert(&mut self, seen: Observed) {
+        let with_its_id = self.instances.entry(seen.instance.id.clone()).or_default();
+        if !with_its_id.iter().any(|known| known.placement.partition_key() == seen.placement.partition_key())
+        {
+            with_its_id.reserve_exact(1);
+            with_its_id.push(seen);
         }
     }
 
     pub fn add(&mut self, placement: Placement, instances: Vec<Instance>) {
         let partition = placement.partition();
         for instance in instances {
-            let key = (partition.clone(), instance.id.clone());
             let mut placement = placement.clone();
             if let Some(region) = instance.zone.as_ref().filter(|_| placement.region == Site::EVERY_REGION) {
                 placement.region = region.clone();
             }
-            self.instances.entry(key).or_insert(Observed { placement, instance });
+            self.insert(Observed { placement, instance });
         }
         self.read.insert(partition);
     }
 
-    /// The key in [`Snapshot::instances`] of the instance that a record holds.
-    pub fn key_of(machine: &MachineRecord) -> Option<(String, String)> {
-        Some((machine.placement()?.partition(), machine.instance()?.id.clone()))
+    fn observed(&self, machine: &MachineRecord) -> Option<&Observed> {
+        let partition = machine.placement()?.partition_key();
+        self.instances
+            .get(&machine.instance()?.id)?
+            .iter()
+            .find(|seen| seen.placement.partition_key() == partition)
     }
 
     pub fn seen(&self, machine: &MachineRecord) -> Option<&Instance> {
-        if self.instances.is_empty() {
-            return None;
-        }
-        Some(&self.instances.get(&Self::key_of(machine)?)?.instance)
+        Some(&self.observed(machine)?.instance)
     }
 
     /// Another provider that leads to the machine, if its own has gone from the files.
     pub fn new_provider_of(&self, machine: &MachineRecord) -> Option<String> {
-        let seen = self.instances.get(&Self::key_of(machine)?)?;
+        let seen = self.observed(machine)?;
         let old = &machine.placement()?.provider;
         let new = &seen.placement.provider;
         (!self.providers.contains(old) && self.providers.contains(new)).then(|| new.clone())
@@ -169,11 +178,10 @@ impl Snapshot {
 
     /// Whether the record's instance should have been listed, and was not. That alone does not mean that it has ended.
     pub fn lacks(&self, machine: &MachineRecord, now: Time) -> bool {
-        let is_missing =
-            |key: (String, String)| self.read.contains(&key.0) && !self.instances.contains_key(&key);
         !self.read.is_empty()
             && machine.instance().is_some_and(|instance| absence::had_time_to_show(instance, now))
-            && Self::key_of(machine).is_some_and(is_missing)
+            && self.seen(machine).is_none()
+            && machine.placement().is_some_and(|placement| self.read.contains(&placement.partition()))
     }
 
     /// Instances that no record holds or is waiting for. Natron's own just-terminated ones count as ended.
@@ -182,8 +190,11 @@ impl Snapshot {
             return Vec::new();
         }
         let parked = records.values().filter_map(|machine| machine.parked.as_ref());
-        let parked = parked.map(|parked| (parked.spec.placement.partition(), parked.instance.id.clone()));
-        let held: BTreeSet<_> = records.values().filter_map(Self::key_of).chain(parked).collect();
+        let parked = parked.map(|parked| (&parked.spec.placement, &parked.instance));
+        let present = records.values().filter_map(|machine| machine.placement().zip(machine.instance()));
+        let held: HashSet<_> =
+            present.chain(parked).map(|(at, instance)| (at.partition_key(), &instance.id)).collect();
+        let is_held = |seen: &Observed| held.contains(&(seen.placement.partition_key(), &seen.instance.id));
         let is_recent = |machine: &&MachineRecord| now.since(machine.since) < absence::LAG;
         let ended: BTreeSet<_> =
             records.values().filter(is_recent).filter_map(|machine| machine.ended.as_ref()).collect();
@@ -193,7 +204,7 @@ impl Snapshot {
         };
         let awaited: BTreeSet<_> = records.values().filter_map(launching).collect();
         let mut unrecorded = Vec::new();
-        for (_, seen) in self.instances.iter().filter(|(key, _)| !held.contains(key)) {
+        for seen in self.instances.values().flatten().filter(|seen| !is_held(seen)) {
             if seen.instance.launch.as_ref().is_none_or(|launch| !awaited.contains(launch)) {
                 let mut seen = seen.clone();
                 if ended.contains(&seen.instance.id) && !seen.instance.state.is_over() {

@@ -99,10 +99,11 @@ fn recorded_view(
         return None;
     }
     let is_unverified = !records_only
+        && seen.is_none()
         && placement.driver != Driver::SALTIFY
         && !snapshot.read.contains(&placement.partition());
     let is_at_rest = machine.phase().is_at_rest();
-    let is_missing = is_at_rest && snapshot.lacks(machine, now);
+    let is_missing = is_at_rest && seen.is_none() && snapshot.lacks(machine, now);
     let missing = || {
         let message =
             "the cloud does not show its instance; if that has ended, create or destroy the machine again";

@@ -15,7 +15,7 @@ use natron_bus::lock;
 use natron_lab::{
     master::{Master, Salt},
     sim::Sim,
-    stack::{Stack, eventually},
+    stack::{Nats, Stack, eventually},
 };
 use natron_schemas::{Bytes, codec};
 use serde::{Deserialize, Serialize};
@@ -81,7 +81,7 @@ async fn natron(action: &str, options: &Options) -> Result<usize> {
         "natron.reactor.d/bench.conf",
         &format!("bench: {{on: bench/*, do: {{{action}: {{{settings}}}}}}}"),
     )?;
-    stack.start_bus().await?;
+    stack.use_bus(Nats::syncing().await?);
     let _services = stack.serve(&["salt-bridge", "credential-broker", "reactor"]).await?;
 
     let bus = stack.bus().await?;
