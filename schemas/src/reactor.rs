@@ -13,6 +13,9 @@ pub struct Firing {
     pub sender: Option<String>,
     /// When the event was stored.
     pub time: Time,
+    /// When its timer began, for a rule with `unless`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting_since: Option<Time>,
     /// How many firings led to the event.
     pub hops: u32,
     pub status: FiringStatus,

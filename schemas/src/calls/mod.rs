@@ -32,7 +32,7 @@ macro_rules! for_each_call {
         $consumer! {
             reads {
                 query::Machines => query::MachinePage: "query.machines", Inventory,
-                    [Reader, FleetController], "Machines, a page at a time";
+                    [Reader, Reactor, FleetController], "Machines, a page at a time";
                 query::Jobs => query::JobPage: "query.jobs", Coordinator,
                     [Reader, Coordinator, Reactor, FleetController], "Jobs, a page at a time";
                 query::Plan => query::PlanPage: "query.plan", Coordinator,

@@ -165,6 +165,33 @@ halt: {{on: natron/ready, when: data.machine == 'second', {wait}, do: {{action: 
         let firings = settled(&bus, rule, count).await?;
         assert!(format!("{firings:?}").contains("second was made after the event"), "{firings:?}");
     }
+    let dropped = settled(&bus, "halt", 1).await?.remove(0).id;
+    stack.run(&format!("reactor replay {dropped}")).await?.fails_with(&[]);
+    assert_eq!(endings(&settled(&bus, "halt", 1).await?), ["superseded"]);
+    assert_eq!(sim.live_instances().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rule_leaves_a_later_instance_alone_that_natron_has_no_record_of() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    write_rules(&stack, "end: {on: gone, do: {destroy: {names: theirs}}}")?;
+    stack.start_bus().await?;
+    let (_others, bus) = (stack.serve_all_but(&["reactor"]).await?, stack.bus().await?);
+    let reactor = stack.serve(&["reactor"]).await?;
+    eventually("the rule", async || bus.call(&natron_schemas::reactor::Rules {}).await.ok()?.pop()).await?;
+    fire(&bus, "gone", json!({})).await?;
+    assert_eq!(endings(&settled(&bus, "end", 1).await?), ["done"]);
+
+    drop(reactor);
+    fire(&bus, "gone", json!({"again": true})).await?;
+    // EC2 gives the time of a launch in whole seconds.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    stack.run("create web theirs").await?.ok();
+    stack.run("inventory forget -y theirs").await?.ok();
+    let _reactor = stack.serve(&["reactor"]).await?;
+    assert!(endings(&settled(&bus, "end", 2).await?).contains(&"superseded".into()));
     assert_eq!(sim.live_instances().len(), 1);
     Ok(())
 }

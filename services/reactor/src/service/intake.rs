@@ -8,7 +8,7 @@ use std::{
 
 use futures::future::join_all;
 use natron_bus::{
-    Records, Stream, Written,
+    Stream, Written,
     trace::{self, Instrument, Span, SpanKind},
 };
 use natron_runtime::{Delivery, HandlerError};
@@ -145,7 +145,7 @@ impl Reactor {
                 Code::MaxHops,
                 format!("{} firings in a row led to the event; is this a loop?", firing.hops),
             ))
-        } else if let Some(namesake) = self.namesake(&plan, trigger).await? {
+        } else if let Some(namesake) = self.namesake_on_record(&plan, firing).await? {
             Some(namesake)
         } else {
             self.pass(&gates, &firing.id).await?
@@ -163,25 +163,6 @@ impl Reactor {
             }
         }
         Ok(())
-    }
-
-    /// An event says nothing about a machine that has been made since, although that has the same name.
-    async fn namesake(&self, plan: &Actions, trigger: &Trigger) -> Result<Option<Failure>, Failure> {
-        let happened = trigger.waiting_since.unwrap_or(trigger.time);
-        let actions = plan.0.iter().map(|step| &step.action);
-
-        let changes =
-            actions.filter(|action| matches!(action, Action::Destroy { .. } | Action::Machine { .. }));
-        let names = changes.flat_map(Action::machines).cloned().collect();
-        // A damaged record is left to the job, which says what is wrong with it.
-        let records = Records::named(&self.context.bus, names).await?;
-        let newer = records.values().find(|record| record.machine.is_some() && record.created() > happened);
-        Ok(newer.map(|record| {
-            Failure::new(
-                Code::Superseded,
-                format!("{} was made after the event, so it is left alone", record.name),
-            )
-        }))
     }
 
     /// A lone webhook's first try needs no sealed plan and no turn in the queue: after a crash, the event comes again.
@@ -278,6 +259,7 @@ fn new_firing(rule: &str, trigger: &Trigger) -> Firing {
         tag: trigger.tag.clone(),
         sender: trigger.sender.clone(),
         time: trigger.time,
+        waiting_since: trigger.waiting_since,
         hops: 0,
         status: FiringStatus::Running,
         error: None,

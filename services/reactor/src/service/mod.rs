@@ -8,6 +8,7 @@ mod hearing;
 mod history;
 mod intake;
 mod keeper;
+mod namesakes;
 mod reload;
 mod runner;
 mod webhook;

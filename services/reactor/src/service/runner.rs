@@ -38,6 +38,14 @@ impl Reactor {
         for (index, step) in
             plan.0.iter().enumerate().skip(firing.actions.iter().take_while(|it| it.done).count())
         {
+            if let Some(namesake) = self.namesake_now(&plan, index, &firing).await.transpose() {
+                match namesake {
+                    Ok(why) => end(&mut firing, FiringStatus::Dropped, Some(why)),
+                    Err(failure) if failure.is(Code::Unavailable) => return Err(failure.into()),
+                    Err(failure) => end(&mut firing, FiringStatus::Failed, Some(failure)),
+                }
+                return self.save(&firing, revision).await.map(drop);
+            }
             let attempt = tokio::select! {
                 attempt = self.perform(&step.action, &firing, index) => attempt,
                 // A job goes on without us, and the next replica takes up following it.

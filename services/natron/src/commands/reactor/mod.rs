@@ -150,7 +150,11 @@ async fn replay(setup: &Setup, ids: Vec<String>, rule: Option<String>) -> anyhow
             Err(failure) => eprintln!("natron: {id}: {failure}"),
         }
     }
-    eprintln!("Replaying {} of {}", started.len(), chosen.len());
+    eprintln!(
+        "Replaying {} of {}. A job that needs approval waits for it: see `natron jobs`.",
+        started.len(),
+        chosen.len()
+    );
     let mut ended = Vec::new();
     for id in started {
         ended.push(loop {
