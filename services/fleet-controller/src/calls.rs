@@ -150,6 +150,11 @@ impl Calls {
             };
             let mut after =
                 change::apply(entry.value.clone(), &request, resolved.as_ref(), obstacles, Time::now())?;
+            if let Some(before) =
+                entry.value.as_ref().filter(|_| natron_schemas::access::Actor::named(&actor).is_rule())
+            {
+                change::check_rule(before, &after)?;
+            }
             let planned = plan::plan(entry.value.as_ref(), &after, resolved.clone(), obstacles, Time::now());
             check_confirmed(&request, &planned)?;
             after.note_revision(&actor, planned.drift, Time::now());

@@ -134,6 +134,17 @@ pub fn apply(
     Ok(fleet)
 }
 
+/// A person can shrink a paused fleet. A rule cannot, since the pause is there to keep things as they are.
+pub fn check_rule(before: &Fleet, after: &Fleet) -> Result<(), Failure> {
+    match &before.mode {
+        Mode::Paused(why) if after.count() < before.count() => {
+            let message = format!("no rule may shrink the fleet {}, which is paused: {why}", before.name);
+            Err(Failure::new(Code::Halted, message))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// All that a change could end or make, for the access rules to judge.
 pub fn review(fleet: Option<Fleet>, change: &FleetChange, name: &str) -> Result<Review, Failure> {
     let revisions = fleet.iter().flat_map(|fleet| [Some(&fleet.current), fleet.stable.as_ref()]).flatten();

@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use natron_lab::stack::eventually;
-use natron_schemas::Time;
+use natron_schemas::{
+    Time,
+    access::Actor,
+    fleet::{FleetChange, FleetRequest},
+    request::Submission,
+};
 use serde_json::{Value, json};
 
 use super::{QUICK, await_status, declare, show, sizes};
@@ -56,6 +61,10 @@ async fn a_paused_fleet_can_be_scaled_and_a_timeout_ends_only_the_wait() -> Resu
     stack.run("fleet pause web").await?.ok();
     stack.run("fleet scale web 6 -y").await?.ok();
     assert_eq!((sim.live_instances().len(), &show(stack).await?["status"]), (6, &json!("paused")));
+    let rule = natron_client::Client::on(stack.bus().await?.acting_as(Actor::rule("shrink")));
+    let shrink = FleetRequest::new("shrink".parse()?, "web".into(), FleetChange::Scale(5));
+    let refusal = rule.run(&Submission::Fleet(shrink), |_| ()).await?.failure().unwrap();
+    assert!(refusal.message.contains("no rule may shrink"), "{refusal}");
 
     stack.run("fleet resume web").await?.ok();
     let hold = sim.hold_before("RunInstances");

@@ -179,12 +179,31 @@ impl Pass<'_> {
             }
             Some(repair) => {
                 let due = ill.iter().filter(|(_, since, _)| self.now.since(*since) >= repair.after.0);
-                return due.map(|(name, ..)| (*name).clone()).collect();
+                let due = due.map(|(name, ..)| (*name).clone()).collect();
+                return self.without_data_to_lose(due);
             }
         };
         let message = format!("{} of {count} members are unhealthy, and {cause}; {name}: {why}", ill.len());
         self.halted = Some(Failure::new(Code::Halted, message));
         Names::new()
+    }
+
+    /// A successor with another name gets none of a member's disks and addresses.
+    pub fn would_lose_data(&self, name: &MachineName) -> bool {
+        !self.fleet.current.spec.names.are_numbered() && !self.fleet.discards_data && self.has_assets(name)
+    }
+
+    /// Those of the unhealthy members that may be replaced. If one may not, the fleet is halted.
+    fn without_data_to_lose(&mut self, mut names: Names) -> Names {
+        let kept: Vec<_> = names.extract_if(.., |name| self.would_lose_data(name)).collect();
+        if let Some(name) = kept.first() {
+            let message = format!(
+                "{name} is unhealthy, and no other name can take over its disks and addresses. Mend or destroy it, or \
+                 apply the fleet with --discard-data"
+            );
+            self.halted = Some(Failure::new(Code::WouldLoseData, message));
+        }
+        names
     }
 
     fn replace_in_place(&mut self, fixed: &Names, unwanted: &Names, batch: usize) {

@@ -98,12 +98,8 @@ impl Pass<'_> {
 
     /// Neither protection nor data gives way to what can wait.
     fn renewable(&self, chosen: impl Fn(&Member) -> bool) -> Vec<MachineName> {
-        let keeps_data = self.fleet.current.spec.names.are_numbered() || self.fleet.discards_data;
         let healthy = self.names_of(|member| member.state == State::Healthy && chosen(member));
-        healthy
-            .into_iter()
-            .filter(|name| !self.is_protected(name) && (keeps_data || !self.has_assets(name)))
-            .collect()
+        healthy.into_iter().filter(|name| !self.is_protected(name) && !self.would_lose_data(name)).collect()
     }
 
     /// How many of the revision's next members are on demand. Those come first, so that the base is never short.

@@ -139,6 +139,16 @@ fn age_costs_no_data_and_no_protected_member() {
 }
 
 #[test]
+fn a_repair_does_not_cost_a_member_its_disks() {
+    let mut world = World { has_disks: true, ..World::steady(&json!({"names": "web-{id}"})) };
+    world.set(0, Condition::Unhealthy("silent".into()));
+    world.run(3600);
+    let summary = world.fleet().summary();
+    assert_eq!((summary.status, world.launched, world.destroyed.len()), (Status::Halted, 6, 0));
+    assert!(summary.reason.unwrap().contains("--discard-data"));
+}
+
+#[test]
 fn within_its_range_an_apply_keeps_the_count_that_a_scale_has_set() {
     let range = |max: u32| json!({"count": {"min": 2, "max": max}});
     let mut world = World::steady(&range(8));
