@@ -53,7 +53,9 @@ async fn main() -> Result<()> {
 
 async fn demo(stays: bool) -> Result<()> {
     println!("Starting a simulated EC2, a salt-master and Natron. Nothing leaves this machine.");
-    let guests = Guests::new(Image::with_minion(Salt::V3008))?;
+    // These guests have no init system to bring a minion back after a stop.
+    let boot = "[ ! -e /etc/salt/pki/minion/minion.pem ] || salt-minion --daemon";
+    let guests = Guests::new(Image::with_minion(Salt::V3008).file("/etc/rc.local", boot))?;
     let cloud = Sim::start()?;
     cloud.set_hosts(guests.clone());
     cloud.behave(|cloud| cloud.boot_time = Duration::from_secs(2));

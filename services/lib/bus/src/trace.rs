@@ -103,6 +103,11 @@ impl Span {
         Self(Context::new())
     }
 
+    /// For a service's work that belongs to no trace.
+    pub fn none_in(service: &'static str) -> Self {
+        Self(Context::new().with_value(Service(service)))
+    }
+
     fn start(service: &'static str, mut builder: SpanBuilder, parent: &Context) -> Self {
         let attributes = builder.attributes.insert(Vec::with_capacity(USUAL_ATTRIBUTES));
         attributes.push(KeyValue::new(SERVICE, service));
@@ -116,9 +121,11 @@ impl Span {
         work()
     }
 
-    /// The service and the trace's id, for a line of the log.
-    pub fn origin(&self) -> Option<(&'static str, String)> {
-        Some((self.0.get::<Service>()?.0, self.0.span().span_context().trace_id().to_string()))
+    /// What a line of the log says of where it comes from.
+    pub fn log_fields(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        let service = self.0.get::<Service>().map(|service| (SERVICE, service.0.to_owned()));
+        let trace_id = Some(self.0.span().span_context().trace_id()).filter(|id| *id != TraceId::INVALID);
+        service.into_iter().chain(trace_id.map(|id| ("trace_id", id.to_string())))
     }
 
     pub fn tag(&self, key: &'static str, value: impl ToString) {

@@ -2,7 +2,10 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use natron_bus::{Bus, ReadSettings, Settings};
+use natron_bus::{
+    Bus, ReadSettings, Settings,
+    trace::{Instrument, Span},
+};
 use natron_schemas::{Code, Failure};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -98,6 +101,7 @@ impl Context {
 
     /// Runs work of the service's own accord: once the process is awake, and until it is asked to stop.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let work = work.instrument(Span::none_in(self.service));
         let awake = self.awake.clone();
         let shutdown = self.shutdown.clone();
         self.tasks.spawn(shutdown.run_until_cancelled_owned(async move {
@@ -108,6 +112,7 @@ impl Context {
 
     /// Runs the rest of some work in hand, which a shutdown waits for like any other.
     pub fn finish(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let work = work.instrument(Span::none_in(self.service));
         self.tasks.spawn(self.abandon.clone().run_until_cancelled_owned(work));
     }
 

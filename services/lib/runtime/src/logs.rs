@@ -48,10 +48,8 @@ struct TextFields {
 impl<'a> FormatFields<'a> for TextFields {
     fn format_fields<R: RecordFields>(&self, mut writer: Writer<'a>, fields: R) -> std::fmt::Result {
         DefaultFields::new().format_fields(writer.by_ref(), fields)?;
-        match Span::current().origin().filter(|_| self.with_origin) {
-            Some((service, trace_id)) => write!(writer, " service={service} trace_id={trace_id}"),
-            None => Ok(()),
-        }
+        let mut origin = Span::current().log_fields().filter(|_| self.with_origin);
+        origin.try_for_each(|(key, value)| write!(writer, " {key}={value}"))
     }
 }
 
@@ -68,10 +66,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat
         let mut line = Map::new();
         line.insert("timestamp".into(), natron_schemas::Time::now().to_string().into());
         line.insert("level".into(), event.metadata().level().as_str().into());
-        if let Some((service, trace_id)) = Span::current().origin() {
-            line.insert("service".into(), service.into());
-            line.insert("trace_id".into(), trace_id.into());
-        }
+        line.extend(Span::current().log_fields().map(|(key, value)| (key.into(), value.into())));
         let mut fields = String::new();
         context.format_fields(Writer::new(&mut fields), event)?;
         line.extend(serde_json::from_str::<Map<_, _>>(&fields).unwrap_or_default());

@@ -236,13 +236,7 @@ impl World {
             };
             self.doomed.insert((name.clone(), machine.generation));
             let generation = Some(machine.generation);
-            let target = Target {
-                name: name.clone(),
-                generation,
-                placement: placement(),
-                instance: None,
-                minion: None,
-            };
+            let target = target_of(&name, generation);
             let requires: Vec<_> = members.keys().filter(|_| in_order).cloned().collect();
             if requires.is_empty() {
                 facts.push((name.clone(), MachineFact::Destroy { job: job.clone(), target: target.clone() }));
@@ -263,13 +257,7 @@ impl World {
                 _ => false,
             };
             self.amendments += 1;
-            let target = Target {
-                name: name.clone(),
-                generation,
-                placement: placement(),
-                instance: None,
-                minion: None,
-            };
+            let target = target_of(&name, generation);
             let job = format!("amend{}", self.amendments).parse().unwrap();
             self.apply(Fact::machine(
                 name,
@@ -451,4 +439,8 @@ impl World {
     pub fn outcomes(&self, job: usize) -> Vec<Kind> {
         self.jobs[&job_id(job)].outcomes.ended().collect()
     }
+}
+
+fn target_of(name: &MachineName, generation: Option<u64>) -> Target {
+    Target { name: name.clone(), generation, placement: placement(), instance: None, minion: None }
 }
