@@ -55,7 +55,9 @@ async fn a_job_waits_through_a_crash_and_runs_exactly_what_was_approved() -> Res
     // A namesake has taken the place of the machine that the plan shows.
     let (asking, job) = team.ask(&junior, "destroy -y web1").await?;
     team.stack.run("replace -y web1").await?.ok();
-    team.run_as(&lead, &format!("approve -y {job}")).await?.fails_with(&["changed while the job waited"]);
+    let stale =
+        team.run_as(&lead, &format!("approve -y {job}")).await?.fails_with(&["changed while the job waited"]);
+    assert!(!stale.stderr.contains("Approved"), "{}", stale.stderr);
     asking.finish().await?.fails_with(&[]);
 
     let (asking, job) = team.ask(&lead, "stop -y web1").await?;

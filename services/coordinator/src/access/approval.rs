@@ -87,6 +87,10 @@ impl Coordinator {
             }
             return Err(refusal);
         }
+        if matches!(asked, Decide::Review(_) | Decide::Approve { .. }) && self.is_out_of_date(&held).await {
+            self.tell_job(id, JobFact::Rejected { by: Actor::NATRON.into(), why: out_of_date() }).await?;
+            return Err(out_of_date());
+        }
         match &asked {
             Decide::Show(_) | Decide::Review(_) => {}
             Decide::Approve { digest, .. } if *digest != held.digest => {
@@ -118,6 +122,19 @@ impl Coordinator {
         })
     }
 
+    /// So that nobody is asked to approve what can no longer run. A plan that cannot be made now is left to the job.
+    async fn is_out_of_date(&self, held: &Held) -> bool {
+        let digest = match &held.request {
+            Submission::Fleet(request) => self
+                .bus
+                .call(&FleetPlan { request: request.clone(), test: false })
+                .await
+                .map(|plan| plan.digest),
+            request => self.plan(request, Purpose::Show).await.map(|plan| plan.digest()),
+        };
+        digest.is_ok_and(|digest| digest != held.digest)
+    }
+
     pub(crate) async fn submit_approved(&self, id: &JobId) -> Result<(), Failure> {
         let job = self.jobs.get(id).await?.filter(|job| job.phase == JobPhase::Planning);
         match self.held(job.as_ref()).await? {
@@ -133,10 +150,7 @@ impl Coordinator {
 
     pub(crate) async fn check_approved(&self, job: &Job, plan: Plan) -> Result<Plan, Failure> {
         match self.approved_digest(job).await? {
-            Some(digest) if digest != plan.digest() => Err(Failure::new(
-                Code::PlanChanged,
-                "the machines or the configuration changed while the job waited for approval; ask again",
-            )),
+            Some(digest) if digest != plan.digest() => Err(out_of_date()),
             _ => Ok(plan),
         }
     }
@@ -185,6 +199,11 @@ impl Held {
             .map(|operation| format!("{operation}{detail}{}", keys(&operation.overrides)))
             .collect()
     }
+}
+
+fn out_of_date() -> Failure {
+    let message = "the machines or the configuration changed while the job waited for approval; ask again";
+    Failure::new(Code::PlanChanged, message)
 }
 
 fn summary(lines: &[String]) -> String {
