@@ -136,6 +136,16 @@ async fn of_the_times_that_were_missed_the_last_fires_once_if_it_is_young_enough
 }
 
 #[tokio::test]
+async fn a_cron_rule_can_be_tried_by_its_tag() -> Result<()> {
+    let stack = Stack::plain(&Sim::start()?)?;
+    write_rules(&stack, "morning: {on: {cron: '0 7 * * *', timezone: UTC}, do: {publish: {subject: up}}}")?;
+    let results = stack.run("reactor test cron/morning --out json").await?.ok().json()["results"].take();
+    assert_eq!(results[0]["verdict"], "fires", "{results}");
+    assert!(results[0]["time"].as_str().unwrap().contains("T07:00:00"), "{results}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_timer_destroys_the_machine_of_its_event_and_no_namesake() -> Result<()> {
     let sim = Sim::start()?;
     let mut stack = Stack::plain(&sim)?;
@@ -193,6 +203,30 @@ async fn a_rule_leaves_a_later_instance_alone_that_natron_has_no_record_of() -> 
     let _reactor = stack.serve(&["reactor"]).await?;
     assert!(endings(&settled(&bus, "end", 2).await?).contains(&"superseded".into()));
     assert_eq!(sim.live_instances().len(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rule_destroys_nothing_while_a_namesake_cannot_be_ruled_out() -> Result<()> {
+    let sim = Sim::start()?;
+    let mut stack = Stack::plain(&sim)?;
+    write_rules(&stack, "end: {on: gone, do: {destroy: {names: web1}}}")?;
+    stack.start_bus().await?;
+    let (_services, bus) = (stack.up().await?, stack.bus().await?);
+    eventually("the rule", async || bus.call(&natron_schemas::reactor::Rules {}).await.ok()?.pop()).await?;
+    stack.run("create web web1").await?.ok();
+
+    sim.deny("DescribeInstances");
+    fire(&bus, "gone", json!({})).await?;
+    let question = natron_schemas::reactor::Firings::default();
+    let error =
+        eventually("a failed try", async || bus.call(&question).await.ok()?.firings.pop()?.error).await?;
+    assert!(error.message.contains("could not rule out a namesake"), "{error}");
+    assert_eq!(sim.live_instances().len(), 1);
+
+    sim.heal();
+    assert_eq!(endings(&settled(&bus, "end", 1).await?), ["done"]);
+    assert!(sim.live_instances().is_empty());
     Ok(())
 }
 

@@ -20,6 +20,7 @@ use std::{
 };
 
 use natron_salt_config::{Node, Problem, file, yaml};
+use natron_schemas::Time;
 
 pub use self::number::parse_duration;
 pub(crate) use self::{
@@ -104,6 +105,11 @@ impl Rules {
     /// Whether any rule's `on` matches.
     pub fn listen_for(&self, trigger: &Trigger) -> bool {
         self.matching(trigger).next().is_some()
+    }
+
+    /// When the event with this tag next comes, if it is that of a rule's `cron`.
+    pub fn next_time_of(&self, tag: &str) -> Option<Time> {
+        self.get(tag.strip_prefix("cron/")?)?.schedule.as_ref()?.next_after(Time::now())
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Arc<Rule>> {

@@ -27,7 +27,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    fn plain(outcome: Result<(), Failure>) -> Self {
+    pub fn plain(outcome: Result<(), Failure>) -> Self {
         Self { outcome, job: None, job_ended: false }
     }
 

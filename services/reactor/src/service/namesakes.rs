@@ -1,6 +1,7 @@
 //! An event says nothing about a machine that has been made since, although that has the same name.
 
 use natron_bus::Records;
+use natron_client::Client;
 use natron_schemas::{Code, Failure, MachineName, Time, query::Machines, reactor::Firing};
 
 use super::Reactor;
@@ -35,10 +36,22 @@ impl Reactor {
         if names.is_empty() {
             return Ok(None);
         }
-        let question = Machines { names, where_recorded: true, limit: Some(u32::MAX), ..Machines::default() };
-        let machines = self.context.bus.call(&question).await?.machines;
-        let newer = machines.iter().find(|machine| machine.created > Some(happened(firing)));
-        Ok(newer.map(|machine| left_alone(&machine.name)))
+        let provider = match &plan.0[index].action {
+            Action::Destroy { provider, .. } | Action::Machine { provider, .. } => provider.clone(),
+            _ => None,
+        };
+        let question = Machines { names, provider, where_recorded: true, ..Machines::default() };
+        let listed = Client::on(self.context.bus.clone()).machines(question).await?;
+        if let Some(newer) = listed.machines.iter().find(|machine| machine.created > Some(happened(firing))) {
+            return Ok(Some(left_alone(&newer.name)));
+        }
+        // The job might read what this could not, and find a namesake there.
+        match Failure::join(listed.unreadable) {
+            Some(cause) => {
+                Err(Failure::new(Code::Unavailable, format!("could not rule out a namesake: {cause}")))
+            }
+            None => Ok(None),
+        }
     }
 }
 

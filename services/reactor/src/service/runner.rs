@@ -38,20 +38,19 @@ impl Reactor {
         for (index, step) in
             plan.0.iter().enumerate().skip(firing.actions.iter().take_while(|it| it.done).count())
         {
-            if let Some(namesake) = self.namesake_now(&plan, index, &firing).await.transpose() {
-                match namesake {
-                    Ok(why) => end(&mut firing, FiringStatus::Dropped, Some(why)),
-                    Err(failure) if failure.is(Code::Unavailable) => return Err(failure.into()),
-                    Err(failure) => end(&mut firing, FiringStatus::Failed, Some(failure)),
+            let attempt = match self.namesake_now(&plan, index, &firing).await {
+                Ok(Some(why)) => {
+                    end(&mut firing, FiringStatus::Dropped, Some(why));
+                    return self.save(&firing, revision).await.map(drop);
                 }
-                return self.save(&firing, revision).await.map(drop);
-            }
-            let attempt = tokio::select! {
-                attempt = self.perform(&step.action, &firing, index) => attempt,
-                // A job goes on without us, and the next replica takes up following it.
-                () = self.context.shutdown.cancelled(), if step.action.has_echoes() => {
-                    return Err(HandlerError::Later(Duration::ZERO));
-                }
+                Ok(None) => tokio::select! {
+                    attempt = self.perform(&step.action, &firing, index) => attempt,
+                    // A job goes on without us, and the next replica takes up following it.
+                    () = self.context.shutdown.cancelled(), if step.action.has_echoes() => {
+                        return Err(HandlerError::Later(Duration::ZERO));
+                    }
+                },
+                Err(failure) => Attempt::plain(Err(failure)),
             };
             let pause = note(&mut firing, index, step.retries, attempt);
             revision = self.save(&firing, revision).await?;

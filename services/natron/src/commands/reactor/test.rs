@@ -77,6 +77,9 @@ impl Test {
         if let Some(path) = &self.events {
             return read_list(path);
         }
+        if let Some(time) = self.tag.as_ref().and_then(|tag| rules.next_time_of(tag)) {
+            return Ok(vec![Moment::Clock(time)]);
+        }
         if let Some(tag) = self.tag {
             let data = yaml::parse("the data", self.data.unwrap_or_else(|| "{}".into()))?.to_json();
             return Ok(vec![Moment::Event(imagined(tag, data, self.sender)?.into())]);
