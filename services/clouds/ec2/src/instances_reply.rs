@@ -7,13 +7,13 @@ use aws_sdk_ec2::{
         ConfigBag, Intercept, RuntimeComponents, interceptors::BeforeDeserializationInterceptorContextRef,
     },
     operation::{describe_instances::DescribeInstancesOutput, run_instances::RunInstancesOutput},
-    primitives::{DateTime, DateTimeFormat},
 };
 use aws_smithy_runtime_api::client::{
     interceptors::context::{Output, OutputOrError},
     orchestrator::{HttpResponse, Metadata, OrchestratorError},
     ser_de::{DeserializeResponse, SharedResponseDeserializer},
 };
+use aws_smithy_types::config_bag::{Storable, StoreReplace};
 use natron_bus::lock;
 use natron_schemas::{Guards, Instance, InstanceState, LaunchId, tag};
 
@@ -26,8 +26,6 @@ use crate::{
 
 const DESCRIBE: &str = "DescribeInstances";
 const RUN: &str = "RunInstances";
-/// Each call of these needs an [`InstancesReply`], which also sees to it that the reply is whole.
-pub const ACTIONS: [&str; 2] = [DESCRIBE, RUN];
 
 #[derive(Debug, Default)]
 pub struct Page {
@@ -45,6 +43,10 @@ impl InstancesReply {
     }
 }
 
+impl Storable for InstancesReply {
+    type Storer = StoreReplace<Self>;
+}
+
 impl Intercept for InstancesReply {
     fn name(&self) -> &'static str {
         "InstancesReply"
@@ -57,7 +59,10 @@ impl Intercept for InstancesReply {
         config: &mut ConfigBag,
     ) -> Read {
         if context.response().status().is_success() {
-            config.interceptor_state().store_put(SharedResponseDeserializer::new(self.clone()));
+            config
+                .interceptor_state()
+                .store_put(SharedResponseDeserializer::new(self.clone()))
+                .store_put(self.clone());
         }
         Ok(())
     }
@@ -81,12 +86,12 @@ impl DeserializeResponse for InstancesReply {
 
 fn page(xml: &str, action: &str) -> Read<Page> {
     let mut page = Page::default();
-    let essential = if action == RUN { "instancesSet" } else { "reservationSet" };
+
     let mut reservation = |xml: &mut Elements, name: &str| match name {
         "instancesSet" => xml.children(|xml, _| instance(xml).map(|found| page.instances.push(found))),
         _ => Ok(()),
     };
-    read_reply(xml, Some(action), Some(essential), |xml, name| match name {
+    read_reply(xml, Some(action), |xml, name| match name {
         "nextToken" => xml.text().map(|token| page.next_token = token),
         "reservationSet" => xml.children(|xml, _| xml.children(&mut reservation)),
         _ => reservation(xml, name),
@@ -126,7 +131,7 @@ fn field(xml: &mut Elements, name: &str, found: &mut Described) -> Read {
         "privateIpAddress" => instance.private_ips.extend(xml.text()?),
         "ipAddress" => instance.public_ips.extend(xml.text()?),
         "instanceLifecycle" => instance.spot = xml.text()?.is_some_and(|kind| kind == "spot"),
-        "launchTime" => instance.launched = xml.text()?.map(|text| time(&text)).transpose()?,
+        "launchTime" => instance.launched = xml.text()?.map(|text| text.parse()).transpose()?,
         "stateReason" => instance.state_reason = xml.texts(["message", "code"])?.into_iter().flatten().next(),
         "amiLaunchIndex" => found.launch_index = number(xml.text()?)?.unwrap_or_default(),
         "spotInstanceRequestId" => found.spot_request = xml.text()?,
@@ -147,10 +152,6 @@ fn field(xml: &mut Elements, name: &str, found: &mut Described) -> Read {
 
 fn state(xml: &mut Elements) -> Read<InstanceState> {
     Ok(describe::state(xml.text_of("name")?.map(|name| name.as_str().into()).as_ref()))
-}
-
-fn time(text: &str) -> Read<natron_schemas::Time> {
-    Ok(std::time::SystemTime::try_from(DateTime::from_str(text, DateTimeFormat::DateTimeWithOffset)?)?.into())
 }
 
 fn number<T: std::str::FromStr>(text: Option<String>) -> Read<Option<T>> {

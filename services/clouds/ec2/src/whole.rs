@@ -1,7 +1,6 @@
 //! Turns a reply that is not whole into no reply. The SDK reads a document that ends early as one that says less,
 //! and does not read at all the reply to a call that returns nothing.
 
-use crate::{elements::Elements, instances_reply};
 use aws_sdk_ec2::{
     config::{
         ConfigBag, Intercept, RuntimeComponents, interceptors::AfterDeserializationInterceptorContextRef,
@@ -9,6 +8,8 @@ use aws_sdk_ec2::{
     error::BoxError,
 };
 use aws_smithy_runtime_api::client::orchestrator::Metadata;
+
+use crate::{elements::Elements, instances_reply::InstancesReply};
 
 #[derive(Debug)]
 pub struct WholeReplies;
@@ -26,7 +27,8 @@ impl Intercept for WholeReplies {
     ) -> Result<(), BoxError> {
         let reply = context.response();
         let answered = config.load::<Metadata>().map(Metadata::name).filter(|_| reply.status().is_success());
-        if answered.is_some_and(|action| instances_reply::ACTIONS.contains(&action)) {
+        // That reader has been through the whole reply already.
+        if answered.is_some() && config.load::<InstancesReply>().is_some() {
             return Ok(());
         }
         check(&String::from_utf8_lossy(reply.body().bytes().unwrap_or_default()), answered)
@@ -37,24 +39,26 @@ impl Intercept for WholeReplies {
 fn essential(action: &str) -> Option<&'static str> {
     match action {
         "DescribeAddresses" => Some("addressesSet"),
-        "TerminateInstances" => Some("instancesSet"),
+        "DescribeInstances" => Some("reservationSet"),
+        "RunInstances" | "TerminateInstances" => Some("instancesSet"),
         _ => None,
     }
 }
 
 /// `answered` is the action, unless the reply is a refusal.
 fn check(xml: &str, answered: Option<&str>) -> Result<(), BoxError> {
-    read_reply(xml, answered, answered.and_then(essential), |_, _| Ok(()))
+    read_reply(xml, answered, |_, _| Ok(()))
 }
 
-/// Visits the children of the root, of which `essential` must be one.
+/// Visits the children of the root.
 pub fn read_reply(
     xml: &str,
     answered: Option<&str>,
-    mut essential: Option<&str>,
+
     mut visit: impl FnMut(&mut Elements, &str) -> Result<(), BoxError>,
 ) -> Result<(), BoxError> {
     let (mut xml, root) = Elements::of(xml)?;
+    let mut essential = answered.and_then(essential);
     if answered.is_some_and(|action| root.strip_suffix("Response") != Some(action)) {
         return Err("it is another document".into());
     }
