@@ -50,12 +50,10 @@ impl Coordinator {
         let (approvers, wait) =
             self.rules.for_request(actor).await?.approvers(actor, &operations).ok_or_else(changed)?;
         let planned = self.plan(request, Purpose::Show).await?;
-        let fleet = match request {
-            Submission::Fleet(request) => {
-                Some(self.bus.call(&FleetPlan { request: request.clone(), test: false }).await?)
-            }
-            _ => planned.check_confirmed(request).map(|()| None)?,
-        };
+        let fleet = self.plan_of_fleet(request).await?;
+        if fleet.is_none() {
+            planned.check_confirmed(request)?;
+        }
         let digest = fleet.as_ref().map_or_else(|| planned.digest(), |fleet| fleet.digest.clone());
         let plan = has_plan(request).then(|| PlanPage {
             digest: digest.clone(),
@@ -124,15 +122,18 @@ impl Coordinator {
 
     /// So that nobody is asked to approve what can no longer run. A plan that cannot be made now is left to the job.
     async fn is_out_of_date(&self, held: &Held) -> bool {
-        let digest = match &held.request {
-            Submission::Fleet(request) => self
-                .bus
-                .call(&FleetPlan { request: request.clone(), test: false })
-                .await
-                .map(|plan| plan.digest),
-            request => self.plan(request, Purpose::Show).await.map(|plan| plan.digest()),
-        };
-        digest.is_ok_and(|digest| digest != held.digest)
+        match self.plan_of_fleet(&held.request).await {
+            Ok(Some(fleet)) => fleet.digest != held.digest,
+            Ok(None) => {
+                self.plan(&held.request, Purpose::Show).await.is_ok_and(|plan| plan.digest() != held.digest)
+            }
+            Err(_) => false,
+        }
+    }
+
+    async fn plan_of_fleet(&self, request: &Submission) -> Result<Option<PlannedFleet>, Failure> {
+        let Submission::Fleet(request) = request else { return Ok(None) };
+        self.bus.call(&FleetPlan { request: request.clone(), test: false }).await.map(Some)
     }
 
     pub(crate) async fn submit_approved(&self, id: &JobId) -> Result<(), Failure> {
