@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
     Asset, Code, Failure, JobId, MachineName, Time,
-    fleet::{Count, FleetChange, FleetRequest, FleetSpec, Health, Names, Outcome, RollAction},
+    fleet::{Count, FleetChange, FleetRequest, FleetSpec, Health, Names, Outcome},
     internal::{fleets::Review, machine::protection_of},
     query::Drift,
 };
@@ -43,6 +43,14 @@ pub struct Obstacles {
     pub found: BTreeMap<MachineName, Found>,
     /// Its spares that its record has lost. They are made anew, since nothing says what states they have had.
     pub stray_spares: BTreeSet<MachineName>,
+}
+
+impl Obstacles {
+    /// The fleet lifts the protection that it gave, once its revision no longer asks for that.
+    pub fn stays_protected(&self, fleet: &Fleet, name: &MachineName) -> bool {
+        let is_the_fleets = fleet.members.get(name).is_some_and(|member| member.is_protected);
+        self.protected.contains(name) && (fleet.current.template.protect || !is_the_fleets)
+    }
 }
 
 pub struct Found {
@@ -85,10 +93,8 @@ pub fn apply(
         (change, _, Some(fleet)) => adjust(fleet, change, now)?,
         (_, _, None) => return Err(unknown(name)),
     };
-    if request.change == FleetChange::Roll(RollAction::Replace) {
-        fleet.discards_data = request.discard_data;
-    }
     if let FleetChange::Roll(action) = &request.change {
+        fleet.roll.iter_mut().for_each(|roll| roll.discards_data = request.discard_data);
         fleet.skip_stopped(action, &obstacles.stopped)?;
     }
     let is_pause = request.change == FleetChange::Pause;
@@ -374,7 +380,8 @@ impl Fleet {
     }
 }
 
-fn check(fleet: &Fleet, Obstacles { protected, strangers, .. }: &Obstacles) -> Result<(), Failure> {
+fn check(fleet: &Fleet, obstacles: &Obstacles) -> Result<(), Failure> {
+    let Obstacles { protected, strangers, .. } = obstacles;
     let fixed = fleet.fixed_names().map(BTreeSet::from_iter);
     if let Some((name, what)) =
         strangers.iter().find(|(name, _)| fixed.as_ref().is_some_and(|all| all.contains(*name)))
@@ -384,11 +391,7 @@ fn check(fleet: &Fleet, Obstacles { protected, strangers, .. }: &Obstacles) -> R
         );
         return Err(Failure::new(Code::Ambiguous, message));
     }
-    // The fleet lifts the protection that it gave, once its revision no longer asks for that.
-    let stays_protected = |name, member: &Member| {
-        protected.contains(name) && (fleet.current.template.protect || !member.is_protected)
-    };
-    let guarded = fleet.members.iter().filter(|(name, member)| stays_protected(*name, member));
+    let guarded = fleet.members.iter().filter(|(name, _)| obstacles.stays_protected(fleet, name));
     let must_go = |(position, (name, member)): &(usize, (&MachineName, &Member))| {
         fleet.is_outdated(member)
             || *position >= fleet.count()
@@ -418,8 +421,9 @@ fn check_data(fleet: &Fleet, obstacles: &Obstacles) -> Result<(), Failure> {
     let loses_its_name = |name: &MachineName| {
         !names.fit(name) || (!names.are_numbered() && fleet.members.get(name).is_some_and(is_replaced))
     };
-    let at_risk = obstacles.assets.iter().find(|(name, _)| loses_its_name(name));
-    let Some((name, assets)) = at_risk.filter(|_| !fleet.discards_data && fleet.count() > 0) else {
+    let at_risk =
+        obstacles.assets.iter().find(|(name, _)| loses_its_name(name) && !fleet.may_discard_data_of(name));
+    let Some((name, assets)) = at_risk.filter(|_| fleet.count() > 0) else {
         return Ok(());
     };
     let message = format!(

@@ -20,7 +20,7 @@ fn fates(fleet: &Fleet, obstacles: &Obstacles) -> Vec<String> {
     let may_go = |name: &MachineName| match &fixed {
         Some(fixed) => !fixed.contains(name),
         None => {
-            fleet.members.len() > fleet.count()
+            (fleet.members.len() > fleet.count() && !obstacles.stays_protected(fleet, name))
                 || fleet.members.get(name).is_none_or(|it| fleet.is_outdated(it))
         }
     };
@@ -129,7 +129,7 @@ pub fn plan(
     // An edit that changes no machine, such as one of `protect`, still gives each member the new template.
     let is_unfinished = before.is_some_and(|it| it.tally(|member| member.update.is_some()) > 0);
     let shows_updates = changes_machines || is_unfinished || after.roll.is_some();
-    let mut members = members(after, &of_machines, shows_updates);
+    let mut members = members(after, obstacles, &of_machines, shows_updates);
     let is_paused = matches!(after.mode, Mode::Paused(_));
     let mut renewed = 0;
     for member in &mut members {
@@ -197,7 +197,7 @@ fn market_moves(fleet: &Fleet, present: usize, current: usize) -> u32 {
     fleet.tally(|member| member.is_spot).abs_diff(fleet.wanted_spot(&fleet.current)) as u32
 }
 
-fn members(fleet: &Fleet, drift: &Drift, shows_updates: bool) -> Vec<PlannedMember> {
+fn members(fleet: &Fleet, obstacles: &Obstacles, drift: &Drift, shows_updates: bool) -> Vec<PlannedMember> {
     let fixed = fleet.fixed_names().map(BTreeSet::from_iter);
     let staying = Vec::from_iter(
         fleet.members.iter().filter(|(_, it)| it.state.is_in_service() || it.state.is_arriving()),
@@ -215,7 +215,9 @@ fn members(fleet: &Fleet, drift: &Drift, shows_updates: bool) -> Vec<PlannedMemb
                 MemberAction::Destroy
             }
             _ if fleet.is_outdated(member) || is_moved => MemberAction::Replace,
-            _ if has_surplus && fixed.is_none() => MemberAction::MayDestroy,
+            _ if has_surplus && fixed.is_none() && !obstacles.stays_protected(fleet, name) => {
+                MemberAction::MayDestroy
+            }
             _ if member.state == State::Adopting(None) => MemberAction::Adopt,
             Some(UpdateKind::Roll)
                 if fleet.roll.as_ref().is_some_and(|it| it.action == RollAction::Reboot) =>

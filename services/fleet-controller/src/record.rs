@@ -87,6 +87,9 @@ pub struct Roll {
     pub canaries_have_passed: bool,
     /// It is what has paused the fleet.
     pub has_failed: bool,
+    /// Whether the members that it replaces may lose what cannot be carried.
+    #[serde(default)]
+    pub discards_data: bool,
 }
 
 /// Until then, new members are on demand.
@@ -382,6 +385,17 @@ impl Fleet {
 
     pub fn is_outdated(&self, member: &Member) -> bool {
         member.template != self.current.template.id || member.renewal == Some(Renewal::Roll)
+    }
+
+    /// A roll answers for the replacements that it alone causes, and the last apply for all others.
+    pub fn may_discard_data_of(&self, name: &MachineName) -> bool {
+        let is_only_rolled = |member: &Member| {
+            member.renewal == Some(Renewal::Roll) && member.template == self.current.template.id
+        };
+        match &self.roll {
+            Some(roll) if self.members.get(name).is_some_and(is_only_rolled) => roll.discards_data,
+            _ => self.discards_data,
+        }
     }
 
     /// Whether some members have yet to be changed or replaced.

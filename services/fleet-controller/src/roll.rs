@@ -66,7 +66,12 @@ impl Fleet {
             (self.canary_passed, self.aimed) = (false, now);
         }
         self.mode = Mode::Active;
-        self.roll = Some(Roll { action: action.clone(), canaries_have_passed: false, has_failed: false });
+        self.roll = Some(Roll {
+            action: action.clone(),
+            canaries_have_passed: false,
+            has_failed: false,
+            discards_data: false,
+        });
         Ok(())
     }
 
@@ -103,10 +108,8 @@ impl Fleet {
             State::Replacing { before, .. } => before.awaits_roll(),
             _ => member.awaits_roll(),
         };
-        if !self.members.values().any(is_open)
-            && self.roll.take().is_some_and(|roll| roll.action == RollAction::Replace)
-        {
-            self.discards_data = false;
+        if !self.members.values().any(is_open) {
+            self.roll = None;
         }
     }
 }

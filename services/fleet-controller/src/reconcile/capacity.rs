@@ -190,7 +190,9 @@ impl Pass<'_> {
 
     /// A successor with another name gets none of a member's disks and addresses.
     pub fn would_lose_data(&self, name: &MachineName) -> bool {
-        !self.fleet.current.spec.names.are_numbered() && !self.fleet.discards_data && self.has_assets(name)
+        !self.fleet.current.spec.names.are_numbered()
+            && !self.fleet.may_discard_data_of(name)
+            && self.has_assets(name)
     }
 
     /// Those of the unhealthy members that may be replaced. If one may not, the fleet is halted.

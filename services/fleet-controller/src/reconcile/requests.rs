@@ -99,6 +99,7 @@ impl Pass<'_> {
         for some in names.chunks(MACHINES_PER_REQUEST) {
             let Some(job) = self.next_job() else { return };
             let mut machines = Vec::new();
+            let discard_data = some.iter().all(|name| self.fleet.may_discard_data_of(name));
             let drains = Vec::from_iter(some.iter().map(|name| self.take_out_of_service(name)));
             let replaced = Vec::from_iter(some.iter().map(|name| self.fleet.members.remove(name)));
             let on_demand = self.on_demand_lacking(revision);
@@ -117,7 +118,7 @@ impl Pass<'_> {
                 machines.push(self.entry(revision, name, &member));
                 self.fleet.members.insert(name.clone(), member);
             }
-            let discard_data = self.fleet.discards_data;
+
             self.apply(
                 "replacing",
                 revision,

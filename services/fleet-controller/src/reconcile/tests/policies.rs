@@ -1,8 +1,8 @@
 //! Rolls, spot shares, ages, ranges and revisions.
 
 use natron_schemas::{
-    Code,
-    fleet::{FleetChange, Outcome, RollAction, Status},
+    Code, Time,
+    fleet::{FleetChange, MemberAction, Outcome, RollAction, Status},
 };
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use super::{
     STYLES,
     world::{BROKEN, World},
 };
-use crate::reconcile::Condition;
+use crate::{change::Obstacles, plan::plan, reconcile::Condition};
 
 impl World {
     fn roll(&mut self, state: &str) {
@@ -146,6 +146,36 @@ fn a_repair_does_not_cost_a_member_its_disks() {
     let summary = world.fleet().summary();
     assert_eq!((summary.status, world.launched, world.destroyed.len()), (Status::Halted, 6, 0));
     assert!(summary.reason.unwrap().contains("--discard-data"));
+}
+
+#[test]
+fn a_roll_does_not_change_what_the_last_apply_allows_a_repair() {
+    let settings = json!({"names": "web-{id}"});
+    for is_allowed in [true, false] {
+        let mut world = World { has_disks: true, discards_data: is_allowed, ..World::steady(&settings) };
+        world.apply(&settings, "first");
+        world.discards_data = true;
+        world.change(FleetChange::Roll(RollAction::Replace), None).unwrap();
+        assert_eq!(world.fleet().discards_data, is_allowed);
+        world.run(3600);
+        assert_eq!(world.destroyed.len(), 6);
+
+        world.set(0, Condition::Unhealthy("silent".into()));
+        world.run(3600);
+        assert_eq!(world.destroyed.len(), 6 + usize::from(is_allowed));
+    }
+}
+
+#[test]
+fn the_plan_of_a_smaller_count_keeps_a_protected_member() {
+    let mut world = World::steady(&json!({"names": "web-{id}"}));
+    let before = world.fleet().clone();
+    world.change(FleetChange::Scale(5), None).unwrap();
+    let protected = before.members.keys().take(1).cloned().collect();
+    let obstacles = Obstacles { protected, ..Obstacles::default() };
+    let planned = plan(Some(&before), world.fleet(), None, &obstacles, Time(world.now));
+    let actions = Vec::from_iter(planned.members.iter().map(|member| member.action));
+    assert_eq!(actions, [&[MemberAction::Keep][..], &[MemberAction::MayDestroy; 5]].concat());
 }
 
 #[test]

@@ -45,6 +45,8 @@ pub struct World {
     pub lacks_spot: bool,
     pub is_blind: bool,
     pub has_disks: bool,
+    /// Whether the next request has `--discard-data`.
+    pub discards_data: bool,
     /// That of the next apply. Machines of the size `BROKEN` are never healthy.
     pub size: Option<&'static str>,
     pub sizes: BTreeMap<TemplateId, String>,
@@ -113,6 +115,7 @@ impl World {
     pub fn change(&mut self, change: FleetChange, resolved: Option<&Resolved>) -> Result<(), Failure> {
         self.now += 1;
         let request = FleetRequest::new(format!("job{}", self.now).parse()?, "web".into(), change);
+        let request = FleetRequest { discard_data: std::mem::take(&mut self.discards_data), ..request };
         let protected =
             self.machines.iter().filter(|(_, it)| it.is_protected).map(|(name, _)| name.clone()).collect();
         let obstacles = Obstacles { protected, ..Obstacles::default() };
