@@ -31,7 +31,7 @@ use nix::{
 pub use process::{Process, Ran};
 use tempfile::TempDir;
 
-use crate::sim::{self, Sim};
+use crate::sim::{self, Calls, Sim};
 
 /// Generous, because tests share a small machine.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
@@ -172,6 +172,25 @@ impl Stack {
     /// Starts `natron`, which ends at the latest with the calling thread.
     pub fn spawn(&self, arguments: &[&str]) -> Result<Process> {
         Process::spawn(self.tied(&binary(), arguments), "")
+    }
+
+    /// Starts a create of two alike machines, and returns once one launch has made both. On a busy host they
+    /// can miss each other, so a launch of one is refused, and the command is run again.
+    pub async fn launch_together(&self, sim: &Sim, profile: &str, names: [&str; 2]) -> Result<Process> {
+        sim.refuse(Calls::to("RunInstances").with("MaxCount", "1"), "InvalidParameterValue");
+        let before = sim.instances().len();
+        for _ in 0..5 {
+            let mut create = self.spawn(&["create", profile, names[0], names[1]])?;
+            let is_launched = || sim.instances().len() > before;
+            let began = Instant::now();
+            while !is_launched() && create.is_running() && began.elapsed() < TIMEOUT {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            if is_launched() {
+                return Ok(create);
+            }
+        }
+        bail!("{names:?} did not share a launch")
     }
 
     /// A command whose process ends at the latest with the thread that spawns it.

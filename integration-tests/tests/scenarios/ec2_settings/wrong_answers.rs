@@ -92,7 +92,8 @@ async fn a_batch_that_create_tags_does_not_know_for_long_is_named_in_the_end() {
     let account = Account::simulated();
     let sim = account.sim();
     sim.omit_all(Calls::to("CreateTags").lasting(Duration::from_secs(45)));
-    let told = account.told("create web web1 web2").await;
+    let create = account.stack.launch_together(sim, "web", ["web1", "web2"]).await.unwrap();
+    let told = create.finish().await.unwrap().ok().stderr;
     assert!(told.contains("retrying") && told.contains("InvalidInstanceID.NotFound"), "{told}");
     assert_eq!((sim.named("web1").len(), sim.named("web2").len(), sim.instances().len()), (1, 1, 2));
 }
@@ -101,17 +102,18 @@ async fn a_batch_that_create_tags_does_not_know_for_long_is_named_in_the_end() {
 async fn a_lost_launch_is_pieced_together_from_listings_that_each_lack_a_part() {
     let account = Account::simulated();
     let sim = account.sim();
-    let reply = sim.hold_after(Calls::to("RunInstances").once());
-    sim.deny(Calls::to("RunInstances").after(1));
-    let lose = async {
-        reply.reached().await;
-        let by_launch = || Calls::to("DescribeInstances").with("Filter.1.Name", "tag:natron:launch");
-        let [one, other] = &sim.instances()[..] else { panic!("not one launch of two") };
-        sim.omit(by_launch().times(2), &one.id);
-        sim.omit(by_launch().after(2).once(), &other.id);
-        reply.discard();
-    };
-    tokio::join!(account.create(&["web1", "web2"]), lose);
+    let of_both = || Calls::to("RunInstances").with("MaxCount", "2");
+    let reply = sim.hold_after(of_both().once());
+    sim.deny(of_both().after(1));
+    let create = account.stack.launch_together(sim, "web", ["web1", "web2"]).await.unwrap();
+    reply.reached().await;
+    let by_launch = || Calls::to("DescribeInstances").with("Filter.1.Name", "tag:natron:launch");
+    let [one, other] = &sim.instances()[..] else { panic!("not one launch of two") };
+    sim.omit(by_launch().times(2), &one.id);
+    sim.omit(by_launch().after(2).once(), &other.id);
+    sim.take_calls();
+    reply.discard();
+    create.finish().await.unwrap().ok();
     assert_eq!((sim.named("web1").len(), sim.named("web2").len(), sim.instances().len()), (1, 1, 2));
-    assert_eq!(sim.calls_to("RunInstances").len(), 2);
+    assert_eq!(sim.calls_to("RunInstances").len(), 1);
 }

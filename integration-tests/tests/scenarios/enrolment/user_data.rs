@@ -45,7 +45,7 @@ async fn a_batch_enrols_itself_and_a_host_that_claims_an_id_is_never_accepted() 
 
     // Until a console has been read, no key is accepted, though both minions call.
     let consoles = sim.hold_before("GetConsoleOutput");
-    let creating = stack.spawn(&["create", "web", "web1", "web2"])?;
+    let creating = stack.launch_together(sim, "web", ["web1", "web2"]).await?;
     let web2_waits = async || master.config_dir().join("pki/master/minions_pre/web2").exists().then_some(());
     eventually("web2's key to be pending", web2_waits).await?;
     assert_eq!(master.accepted_keys(), [""; 0]);
@@ -59,7 +59,6 @@ async fn a_batch_enrols_itself_and_a_host_that_claims_an_id_is_never_accepted() 
     let expected = json!({"web1": grains("web1").await?, "web2": grains("web2").await?});
     assert_eq!(master.salt(&["*", "grains.item", "nodename", "role"]).await?, expected);
 
-    assert_eq!(sim.calls_to("RunInstances").len(), 1);
     let user_data = String::from_utf8(sim.named("web1")[0].user_data.clone())?;
     assert!(!user_data.contains("PRIVATE KEY"), "{user_data}");
     let files = ["/written", "/ran", "/marked"].map(|path| testbed.read("web2", path).unwrap());
@@ -79,11 +78,16 @@ async fn a_batch_is_enrolled_before_it_is_named_and_ready_only_afterwards() -> R
     testbed.add_profile("web", "enroll: user-data\nminion: {acceptance_wait_time: 1}")?;
     testbed.add_profile("db", "")?;
     let naming = sim.hold_before("CreateTags");
-    let mut jobs =
-        [stack.spawn(&["create", "web", "web1", "web2"])?, stack.spawn(&["create", "db", "db1", "db2"])?];
+    let mut jobs = [
+        stack.launch_together(sim, "web", ["web1", "web2"]).await?,
+        stack.launch_together(sim, "db", ["db1", "db2"]).await?,
+    ];
     let hosts = async || {
-        let answers = master.salt(&["*", "grains.get", "nodename"]).await.ok()?;
-        answers.as_object().filter(|all| all.values().filter(|host| host.is_string()).count() == 4).cloned()
+        // For a minion that has yet to connect, Salt gives a sentence in place of the answer.
+        let answers =
+            master.tool("salt", &["--static", "--timeout=10", "*", "grains.get", "nodename"]).await.ok()?;
+        let is_id = |host: &&serde_json::Value| host.as_str().is_some_and(|host| host.starts_with("i-"));
+        answers.as_object().filter(|all| all.values().filter(is_id).count() == 4).cloned()
     };
     eventually("four keys", async || (master.accepted_keys().len() == 4).then_some(())).await?;
     let hosts = eventually("four minions", hosts).await?;
