@@ -17,7 +17,7 @@ mod take_over;
 mod tests;
 mod update;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use natron_schemas::{
     Code, Digest, Failure, Instance, MachineName, Owner, Placement, Sealed, Site,
@@ -28,7 +28,7 @@ use natron_schemas::{
         inventory::Target,
         resolve::{Baseline, UnpreparedLaunch},
     },
-    query::{AssetFate, Change, Drift, Preview, Verb},
+    query::{AssetFate, Change, Drift, Fate, Preview, Verb},
     request::{RollTask, SpareStep, Submission},
 };
 
@@ -166,7 +166,13 @@ impl Plan {
             };
             let Change { verb, placement, instance, .. } = task.change(name);
             let digest = Digest::of(&(name, verb, placement, instance, create, task.fixed_target()));
-            self.drift.get(name).map_or_else(|| digest.clone(), |drift| Digest::of(&(&digest, drift)))
+            let digest =
+                self.drift.get(name).map_or_else(|| digest.clone(), |drift| Digest::of(&(&digest, drift)));
+            // Saved plans hold digests, so that of a plan which deletes nothing must stay as it is.
+            let deleted = BTreeSet::from_iter(
+                task.fates().into_iter().filter(|it| it.fate == Fate::Deleted).map(|it| it.id),
+            );
+            if deleted.is_empty() { digest } else { Digest::of(&(digest, deleted)) }
         };
         Digest::of(&self.tasks.iter().map(essence).collect::<Vec<_>>())
     }
@@ -262,14 +268,8 @@ impl Plan {
                 None => (asked("size"), create.and_then(|it| it.image.clone()), asked("availability_zone")),
             };
             let launch = create.and_then(|create| create.order.launch.as_ref());
-            let assets = match (task, launch.and_then(|launch| launch.handover.as_ref())) {
-                (Task::Destroy(_), _) => {
-                    instance.iter().flat_map(|it| &it.assets).map(|it| AssetFate::of(it, false)).collect()
-                }
-                (_, handover) => handover.map(|handover| handover.fates()).unwrap_or_default(),
-            };
             Change {
-                assets,
+                assets: task.fates(),
                 pins: launch.map(|launch| launch.pins.clone()).unwrap_or_default(),
                 replaces: create.is_some_and(|create| create.order.replaces.is_some()),
                 restarts: create
@@ -303,6 +303,20 @@ impl Plan {
 }
 
 impl Task {
+    /// What becomes of the data disks and static addresses of the instance that it ends or succeeds.
+    fn fates(&self) -> Vec<AssetFate> {
+        match self {
+            Self::Destroy(target) => {
+                target.instance.iter().flat_map(|it| &it.assets).map(|it| AssetFate::of(it, false)).collect()
+            }
+            Self::Create(create) => {
+                let handover = create.order.launch.as_ref().and_then(|launch| launch.handover.as_ref());
+                handover.map(|handover| handover.fates()).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// The least that singles the machine out, since a job's record holds one for each member.
     pub fn fixed_target(&self) -> Option<Target> {
         let target = match self {
