@@ -9,7 +9,7 @@ use natron_schemas::{
     Code, Failure, JobId, MachineName, Owner, Site, TemplateId, Time,
     fleet::{
         FleetChange, FleetPlan, FleetRequest, FleetSpec, FleetView, Fleets, PlannedFleet, RevisionList,
-        Revisions, StateTest, Status, Summary,
+        Revisions, RollAction, StateTest, Status, Summary,
     },
     internal::{
         fleets::{ChangeFleet, Review, ReviewFleet},
@@ -228,6 +228,15 @@ impl Calls {
             pages.push(page);
         }
         let mut obstacles = sort_out(pages.iter().flat_map(|page| &page.machines), fleet, request);
+        // A record can be a sweep behind, and the plan must say which disks would be deleted now.
+        if fleet.is_some_and(|fleet| may_end_members(fleet, &request.change)) {
+            let mut machines = Vec::new();
+            for some in names.chunks(NAMES_PER_QUESTION) {
+                let question = Machines { names: some.to_vec(), where_recorded: true, ..Machines::default() };
+                machines.extend(self.client.machines(question).await?.machines);
+            }
+            obstacles.assets = sort_out(machines.iter(), fleet, request).assets;
+        }
         if let FleetChange::Apply(spec) = &request.change {
             let markets = resolved.as_ref().and_then(|it| it.template.markets.as_ref());
             self.find_outdated(&mut obstacles.found, request, spec, markets).await?;
@@ -417,6 +426,20 @@ fn check_confirmed(request: &FleetRequest, planned: &PlannedFleet) -> Result<(),
         return Err(Failure::new(Code::PlanChanged, message));
     }
     Ok(())
+}
+
+/// Apart from an apply, which lists the fleet's region anyway.
+fn may_end_members(fleet: &Fleet, change: &FleetChange) -> bool {
+    let members = fleet.members.len();
+    match change {
+        FleetChange::Scale(count) => (*count as usize) < members,
+        FleetChange::ScaleBy { by, max, .. } => *by < 0 || (*max as usize) < members,
+        FleetChange::Roll(action) => *action == RollAction::Replace,
+        FleetChange::Destroy | FleetChange::Resume | FleetChange::Rollback | FleetChange::RollbackTo(_) => {
+            true
+        }
+        _ => false,
+    }
 }
 
 fn is_there(fleet: &Fleet) -> bool {

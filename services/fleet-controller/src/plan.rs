@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use natron_schemas::{
     Asset, Digest, MachineName, Time,
-    fleet::{Count, Health, MemberAction, PlannedFleet, PlannedMember, RollAction},
+    fleet::{Count, FleetSpec, Health, MemberAction, PlannedFleet, PlannedMember, RollAction},
     query::{Difference, Drift, Remedy},
 };
 use serde_json::json;
@@ -14,19 +14,30 @@ use crate::{
     record::{Fleet, Mode, SpareStage, State, UpdateKind},
 };
 
-/// What becomes of the disks and addresses of each member that the fleet has no place for.
-fn fates(fleet: &Fleet, obstacles: &Obstacles) -> Vec<String> {
+/// What becomes of the disks and addresses that may pass to no successor.
+fn fates(fleet: &Fleet, obstacles: &Obstacles, members: &[PlannedMember]) -> Vec<String> {
+    let replaced = BTreeSet::from_iter(
+        members.iter().filter(|it| it.action == MemberAction::Replace).map(|it| &it.name),
+    );
     let fixed = fleet.fixed_names().map(BTreeSet::from_iter);
     let may_go = |name: &MachineName| match &fixed {
         Some(fixed) => !fixed.contains(name),
         None => {
             (fleet.members.len() > fleet.count() && !obstacles.stays_protected(fleet, name))
+                || replaced.contains(name)
                 || fleet.members.get(name).is_none_or(|it| fleet.is_outdated(it))
         }
     };
-    let verb = if fixed.is_some() { "goes" } else { "may go" };
     let mut fates = Vec::new();
-    for (name, assets) in obstacles.assets.iter().filter(|(name, _)| may_go(name)) {
+    for (name, assets) in &obstacles.assets {
+        let verb = match (may_go(name), &fixed) {
+            (true, Some(_)) => "goes",
+            (true, None) => "may go",
+            _ if replaced.contains(name) && fleet.may_discard_data_of(name) => {
+                "is replaced, and if its successor cannot take them over"
+            }
+            _ => continue,
+        };
         let fate = |asset: &Asset| {
             format!("{asset} is {}", if asset.ends_with_instance { "deleted" } else { "kept" })
         };
@@ -81,6 +92,25 @@ fn aged<'a>(fleet: &'a Fleet, obstacles: &Obstacles, now: Time) -> BTreeSet<&'a 
         .collect()
 }
 
+/// The unhealthy members whose repair costs their disks and addresses, and that the fleet may now repair.
+fn repaired_at_a_loss<'a>(fleet: &'a Fleet, obstacles: &Obstacles) -> BTreeSet<&'a MachineName> {
+    let FleetSpec { repair, names, .. } = &fleet.current.spec;
+    if repair.is_none() || names.are_numbered() {
+        return BTreeSet::new();
+    }
+    let ill = fleet
+        .members
+        .iter()
+        .filter(|(_, it)| matches!(it.state, State::Unhealthy { .. }) && !fleet.is_outdated(it));
+    ill.map(|(name, _)| name)
+        .filter(|name| {
+            obstacles.assets.contains_key(name)
+                && fleet.may_discard_data_of(name)
+                && !obstacles.stays_protected(fleet, name)
+        })
+        .collect()
+}
+
 pub fn plan(
     before: Option<&Fleet>,
     after: &Fleet,
@@ -91,9 +121,7 @@ pub fn plan(
     let aged = if resolved.is_some() { aged(after, obstacles, now) } else { BTreeSet::new() };
     let before = before.filter(|fleet| fleet.mode != Mode::Destroyed);
     let (mut drift, mut warnings) = resolved.map(|it| (it.drift, it.warnings)).unwrap_or_default();
-    warnings.extend(fates(after, obstacles));
     let of_machines = drift.clone();
-    warnings.extend(cautions(after, obstacles));
     let changes_machines =
         !drift.is_empty() || before.is_some_and(|it| it.current.number > after.current.number);
     if let Some(before) = before {
@@ -108,6 +136,7 @@ pub fn plan(
                 settings[key] = settings[key].take();
             }
             settings["roll"] = fleet.roll.as_ref().map(|roll| roll.action.to_string()).into();
+            settings["discard_data"] = fleet.discards_data.into();
             settings["paused"] = matches!(fleet.mode, Mode::Paused(_)).into();
             let Health { function, timeout, sealed_arguments, args, kwargs } = &fleet.current.spec.health;
             let has_arguments = sealed_arguments.is_some() || !args.is_empty() || !kwargs.is_empty();
@@ -131,18 +160,26 @@ pub fn plan(
     let shows_updates = changes_machines || is_unfinished || after.roll.is_some();
     let mut members = members(after, obstacles, &of_machines, shows_updates);
     let is_paused = matches!(after.mode, Mode::Paused(_));
+    let repaired = repaired_at_a_loss(after, obstacles);
     let mut renewed = 0;
     for member in &mut members {
         let is_scaled =
             matches!(member.action, MemberAction::Create | MemberAction::Destroy | MemberAction::MayDestroy);
         if is_paused && !is_scaled {
             (member.action, member.changes) = (MemberAction::Keep, Vec::new());
-        } else if aged.contains(&member.name) && !is_scaled && member.action != MemberAction::Replace {
+        } else if !is_scaled
+            && member.action != MemberAction::Replace
+            && let Some((cause, _)) = [("max_age", &aged), ("repair", &repaired)]
+                .into_iter()
+                .find(|(_, due)| due.contains(&member.name))
+        {
             member.action = MemberAction::Replace;
-            member.changes.push("max_age".into());
+            member.changes.push(cause.into());
             renewed += 1;
         }
     }
+    let fates = fates(after, obstacles, &members);
+    warnings.extend(fates.iter().cloned().chain(cautions(after, obstacles)));
     let outdated = count.min(present).saturating_sub(current) as u32;
     let replace = if is_paused { 0 } else { outdated + market_moves(after, present, current) + renewed };
     let planned =
@@ -159,6 +196,7 @@ pub fn plan(
             &after.current.template,
             &members,
             Vec::from_iter(drift.keys()),
+            fates,
         )),
         name: after.name.clone(),
         update: restart + planned(&[MemberAction::Adopt, MemberAction::Update, MemberAction::ApplyStates]),

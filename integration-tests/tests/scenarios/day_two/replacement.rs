@@ -202,3 +202,26 @@ async fn a_fleet_parts_no_member_from_its_disk_unasked() -> Result<()> {
     stack.run("fleet apply -y kv.fleet").await?.fails_with(&["kv02 has been stopped by hand"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_plan_that_keeps_a_disk_does_not_run_once_the_disk_would_be_deleted() -> Result<()> {
+    let Served { sim, stack, services: _services, .. } = &Served::start().await?;
+    stack.add_profile("web", "aws", "volumes: [{device: /dev/sdf, size: 5}]")?;
+    stack.write("site.map", "web: [db1, db2]")?;
+    stack.write("kv.fleet", "kv: {profile: web, count: 2, names: 'kv{n}'}")?;
+    stack.run("apply -y site.map").await?.ok();
+    stack.run("fleet apply -y kv.fleet").await?.ok();
+
+    stack.write("site.map", "web: [db1]")?;
+    stack.write("kv.fleet", "kv: {profile: web, count: 1, names: 'kv{n}'}")?;
+    stack.run("plan site.map --prune --save site.plan").await?.ok();
+    assert!(stack.run("fleet plan kv.fleet --save kv.plan").await?.ok().stderr.contains("is kept"));
+    stack.run("cloud -y -a delvol_on_destroy db2 kv2 device=/dev/sdf").await?.ok();
+
+    for line in ["apply --plan site.plan", "fleet apply --plan kv.plan"] {
+        stack.run(line).await?.fails_with(&["changed after the plan"]);
+    }
+    assert_eq!(living(sim), ["db1", "db2", "kv1", "kv2"]);
+    assert!(stack.run("fleet scale kv 1 --dry-run").await?.ok().stderr.contains("is deleted"));
+    Ok(())
+}

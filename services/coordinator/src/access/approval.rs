@@ -174,9 +174,10 @@ impl Held {
             Submission::Fleet(request) => {
                 let overrides = self.operations.iter().map(|operation| keys(&operation.overrides));
                 return vec![format!(
-                    "change the fleet {}: {}{}",
+                    "change the fleet {}: {}{}{}",
                     request.name,
                     request.change,
+                    if request.discard_data { " with --discard-data" } else { "" },
                     String::from_iter(overrides)
                 )];
             }

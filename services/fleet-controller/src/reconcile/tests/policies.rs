@@ -1,7 +1,7 @@
 //! Rolls, spot shares, ages, ranges and revisions.
 
 use natron_schemas::{
-    Code, Time,
+    Asset, Code, MachineName, Time,
     fleet::{FleetChange, MemberAction, Outcome, RollAction, Status},
 };
 use serde_json::json;
@@ -164,6 +164,29 @@ fn a_roll_does_not_change_what_the_last_apply_allows_a_repair() {
         world.run(3600);
         assert_eq!(world.destroyed.len(), 6 + usize::from(is_allowed));
     }
+}
+
+#[test]
+fn the_plan_shows_the_repair_that_discard_data_sets_off() {
+    let settings = json!({"names": "web-{id}"});
+    let mut world = World { has_disks: true, ..World::steady(&settings) };
+    world.set(0, Condition::Unhealthy("silent".into()));
+    world.run(3600);
+    let before = world.fleet().clone();
+    let disk = |name: &MachineName| (name.clone(), vec![Asset::volume(format!("vol-{name}"), None, true)]);
+    let obstacles = Obstacles { assets: before.members.keys().map(disk).collect(), ..Obstacles::default() };
+    assert_eq!(plan(Some(&before), &before, None, &obstacles, Time(world.now)).replace, 0);
+
+    world.discards_data = true;
+    world.apply(&settings, "first");
+    let planned = plan(Some(&before), world.fleet(), None, &obstacles, Time(world.now));
+    world.run(3600);
+    let [ended] = &world.destroyed[..] else { panic!("{:?}", world.destroyed) };
+    assert_eq!(
+        (planned.replace, Vec::from_iter(planned.drift.keys())),
+        (1, vec![&"discard_data".to_owned()])
+    );
+    assert_eq!(planned.warnings[0], format!("{ended} may go: the volume vol-{ended} is deleted"));
 }
 
 #[test]
