@@ -38,9 +38,14 @@ fn fates(fleet: &Fleet, obstacles: &Obstacles, members: &[PlannedMember]) -> Vec
             }
             _ => continue,
         };
-        let fate = |asset: &Asset| {
-            format!("{asset} is {}", if asset.ends_with_instance { "deleted" } else { "kept" })
-        };
+        // An update in place can reach a member before its end does.
+        let is_updated = fleet
+            .members
+            .get(name)
+            .is_some_and(|it| it.awaits(UpdateKind::Settings) || it.awaits(UpdateKind::Restart));
+        let kept = if is_updated { "kept, unless the new settings have it deleted" } else { "kept" };
+        let fate =
+            |asset: &Asset| format!("{asset} is {}", if asset.ends_with_instance { "deleted" } else { kept });
         fates.push(format!("{name} {verb}: {}", Vec::from_iter(assets.iter().map(fate)).join(", ")));
     }
     fates
@@ -118,7 +123,8 @@ pub fn plan(
     obstacles: &Obstacles,
     now: Time,
 ) -> PlannedFleet {
-    let aged = if resolved.is_some() { aged(after, obstacles, now) } else { BTreeSet::new() };
+    let was_paused = before.is_some_and(|fleet| matches!(fleet.mode, Mode::Paused(_)));
+    let aged = if resolved.is_some() || was_paused { aged(after, obstacles, now) } else { BTreeSet::new() };
     let before = before.filter(|fleet| fleet.mode != Mode::Destroyed);
     let (mut drift, mut warnings) = resolved.map(|it| (it.drift, it.warnings)).unwrap_or_default();
     let of_machines = drift.clone();
@@ -180,6 +186,12 @@ pub fn plan(
     }
     let fates = fates(after, obstacles, &members);
     warnings.extend(fates.iter().cloned().chain(cautions(after, obstacles)));
+    if after.discards_data
+        && !after.current.spec.names.are_numbered()
+        && before.is_none_or(|it| !it.discards_data)
+    {
+        warnings.push("with --discard-data, every later repair or renewal also gives up its member's disks and addresses".into());
+    }
     let outdated = count.min(present).saturating_sub(current) as u32;
     let replace = if is_paused { 0 } else { outdated + market_moves(after, present, current) + renewed };
     let planned =

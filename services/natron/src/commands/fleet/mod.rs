@@ -297,7 +297,7 @@ async fn are_allowed(client: &Client, asked: &[Asked]) -> Result<bool, Failure> 
 async fn change(
     setup: &Setup,
     client: &Client,
-    asked: Vec<Asked>,
+    mut asked: Vec<Asked>,
     Manner { consent, timeout }: Manner,
 ) -> anyhow::Result<bool> {
     let plans = match plan_all(setup, client, &asked, consent.dry_run || !consent.yes).await {
@@ -319,11 +319,16 @@ async fn change(
     let only_steers =
         asked.iter().all(|it| matches!(it.request.change, FleetChange::Pause | FleetChange::Resume));
     let lifts_a_guard = |plan: &PlannedFleet| {
-        ["paused", "protect"].iter().any(|key| plan.drift.get(*key).is_some_and(|it| it.is == true))
+        [("paused", true), ("protect", true), ("discard_data", false)]
+            .iter()
+            .any(|(key, guarding)| plan.drift.get(*key).is_some_and(|it| it.is == *guarding))
     };
     if !consent.yes && !only_steers && plans.iter().any(|plan| moves_machines(plan) || lifts_a_guard(plan)) {
         eprint!("{}", plans::text(&plans));
         plan::ask()?;
+        for (asked, plan) in asked.iter_mut().zip(&plans) {
+            asked.request.confirmed = Some(plan.digest.clone());
+        }
     }
     let deadline = timeout.map(|timeout| tokio::time::Instant::now() + timeout);
     let run = async |Asked { request, .. }: &Asked| {
