@@ -11,6 +11,7 @@ use natron_lab::{
     stack::Nats,
     stack::{Process, Stack, eventually},
 };
+use nix::sys::signal::Signal;
 
 use crate::{bus_api::Served, release::local_bus};
 
@@ -69,16 +70,12 @@ async fn queues_that_start_again_from_one_are_read_from_there() -> Result<()> {
     let (mut services, bus) = (stack.up().await?, stack.bus().await?);
     stack.run("create web web1 web2 web3").await?.ok();
     let saved = stack.nats.as_ref().unwrap().store(0).join("jetstream/$G/streams");
-    let has_progress = |queue: &str| {
-        fs::metadata(saved.join(queue).join("obs/coordinator/o.dat")).is_ok_and(|file| file.len() > 0)
-    };
-    eventually("saved consumers", async || {
-        ["NATRON_REQUESTS", "NATRON_FACTS"].into_iter().all(has_progress).then_some(())
-    })
-    .await?;
     services.kill();
+    // A server saves its consumers' progress only now and then, and when it is asked to stop.
     let nats = stack.nats.as_mut().unwrap();
-    nats.kill(0);
+    let server = nats.process(0).unwrap();
+    server.signal(Signal::SIGINT)?;
+    eventually("the server to stop", async || (!server.is_running()).then_some(())).await?;
     for queue in Stream::WORK_QUEUES {
         fs::remove_dir_all(saved.join(queue.name()).join("msgs"))?;
     }

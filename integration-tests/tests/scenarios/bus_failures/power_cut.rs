@@ -24,6 +24,18 @@ fn on_disk(stack: &Stack, holder: &Process, line: &str) -> Result<Process> {
     Process::spawn(command, "")
 }
 
+/// The disk at one instant. A single reading could mix blocks from before and after a write, as no power cut does.
+fn snapshot(disk: &Path) -> Result<Vec<u8>> {
+    let mut earlier = fs::read(disk)?;
+    loop {
+        let later = fs::read(disk)?;
+        if later == earlier {
+            return Ok(later);
+        }
+        earlier = later;
+    }
+}
+
 async fn protection_outlives_a_power_cut(release: &str) -> Result<()> {
     let has_loop_devices = nix::unistd::geteuid().is_root() && Path::new("/dev/loop-control").exists();
     if !can_run(has_loop_devices, "root and loop devices") {
@@ -42,7 +54,7 @@ async fn protection_outlives_a_power_cut(release: &str) -> Result<()> {
     for line in ["create web db1", "protect db1"] {
         on_disk(&stack, &holder, line)?.finish().await?.ok();
     }
-    fs::copy(&disk, &after)?;
+    fs::write(&after, snapshot(&disk)?)?;
     drop((services, holder));
 
     let holder = mounted(&stack, &after).await?;
