@@ -23,38 +23,50 @@ pub async fn until_all_answer(count: usize, keysize: u32, with_peers: bool) -> R
     let floor = with_no_provisioner(&names, keysize, Keys::ByTheMinion).await?;
     println!("  their own keys {floor:5.1} s, which is the floor");
     println!("  keys by openssl {:4.1} s", with_no_provisioner(&names, keysize, Keys::ByOpenssl).await?);
-    let mut cpu = Vec::new();
-    for is_peer in [false, true].into_iter().take(1 + usize::from(with_peers)) {
-        // salt-cloud uploads by SFTP.
-        let image = Image::bare(SALT).file("/etc/ssh/sshd_config.d/sftp", "Subsystem sftp internal-sftp\n");
-        let testbed = Testbed::new(Master::start(SALT).await?, image)?;
-        let Testbed { stack, sim, master, .. } = &testbed;
-        stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
-        stack.write("site.map", &format!("web: {names:?}"))?;
-        testbed
-            .add_profile("web", &format!("script: install\nssh_username: ec2-user\nkeysize: {keysize}"))?;
-        let provision = async {
-            let before = meter::reaped_cpu_seconds();
-            if is_peer {
-                salt_cloud(stack, sim, &["-P", "-y", "-m", "site.map"]).await?;
-                return Ok(meter::reaped_cpu_seconds() - before);
-            }
-            let services = stack.up().await?;
-            natron(stack, "apply -y site.map").await?;
-            Ok(meter::reaped_cpu_seconds() - before + meter::cpu_seconds_of(services.id()))
-        };
-        let (seconds, own) = until_answers(master, &names, provision).await?;
-        let (tool, each) = (if is_peer { "salt-cloud -P" } else { "Natron" }, own / count as f64);
-        println!(
-            "  {tool:<13}  {seconds:5.1} s, {:.2} times the floor; {each:.3} s of CPU each",
-            seconds / floor
-        );
-        cpu.push(own);
-    }
-    if let [ours, theirs] = cpu[..] {
+    let measure = async |label: &str, tool: Tool, image: Image| {
+        let (seconds, cpu) = provisioned(&names, keysize, tool, image).await?;
+        let (ratio, each) = (seconds / floor, cpu / count as f64);
+        println!("  {label:<28} {seconds:5.1} s, {ratio:.2} times the floor; {each:.3} s of CPU each");
+        anyhow::Ok(cpu)
+    };
+    // The floor's guests have Salt already. Its packages put their Python here.
+    let with_salt = Image::with_minion(SALT)
+        .file("/opt/saltstack/salt/bin/python3", "#!/bin/sh\nexec /opt/salt/bin/python3 \"$@\"\n");
+    measure("Natron, on an image with Salt", Tool::Natron, with_salt).await?;
+    let ours = measure("Natron", Tool::Natron, Image::bare(SALT)).await?;
+    if with_peers {
+        let theirs = measure("salt-cloud -P", Tool::SaltCloud, Image::bare(SALT)).await?;
         println!("  salt-cloud needs {:.1} times Natron's CPU", theirs / ours);
     }
     Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tool {
+    Natron,
+    SaltCloud,
+}
+
+/// The seconds until all answer, and the tool's CPU seconds.
+async fn provisioned(names: &[String], keysize: u32, tool: Tool, image: Image) -> Result<(f64, f64)> {
+    // salt-cloud uploads by SFTP.
+    let image = image.file("/etc/ssh/sshd_config.d/sftp", "Subsystem sftp internal-sftp\n");
+    let testbed = Testbed::new(Master::start(SALT).await?, image)?;
+    let Testbed { stack, sim, master, .. } = &testbed;
+    stack.write("cloud.deploy.d/install.sh", INSTALLER)?;
+    stack.write("site.map", &format!("web: {names:?}"))?;
+    testbed.add_profile("web", &format!("script: install\nssh_username: ec2-user\nkeysize: {keysize}"))?;
+    let provision = async {
+        let before = meter::reaped_cpu_seconds();
+        if tool == Tool::SaltCloud {
+            salt_cloud(stack, sim, &["-P", "-y", "-m", "site.map"]).await?;
+            return Ok(meter::reaped_cpu_seconds() - before);
+        }
+        let services = stack.up().await?;
+        natron(stack, "apply -y site.map").await?;
+        Ok(meter::reaped_cpu_seconds() - before + meter::cpu_seconds_of(services.id()))
+    };
+    until_answers(master, names, provision).await
 }
 
 #[derive(Clone, Copy, PartialEq)]
