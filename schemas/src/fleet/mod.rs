@@ -250,6 +250,9 @@ pub struct PlannedFleet {
     #[serde(default)]
     pub restart: u32,
     pub destroy: u32,
+    /// Whether a data disk may be deleted, or an address released. `warnings` names each.
+    #[serde(default)]
+    pub deletes_data: bool,
     /// How the fleet differs from the request.
     pub drift: Drift,
     pub warnings: Vec<String>,

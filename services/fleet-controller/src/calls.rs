@@ -235,7 +235,8 @@ impl Calls {
                 let question = Machines { names: some.to_vec(), where_recorded: true, ..Machines::default() };
                 machines.extend(self.client.machines(question).await?.machines);
             }
-            obstacles.assets = sort_out(machines.iter(), fleet, request).assets;
+            let Obstacles { assets, assets_of_spares, .. } = sort_out(machines.iter(), fleet, request);
+            obstacles = Obstacles { assets, assets_of_spares, ..obstacles };
         }
         if let FleetChange::Apply(spec) = &request.change {
             let markets = resolved.as_ref().and_then(|it| it.template.markets.as_ref());
@@ -420,7 +421,7 @@ impl Calls {
 fn check_confirmed(request: &FleetRequest, planned: &PlannedFleet) -> Result<(), Failure> {
     if request.confirmed.as_ref().is_some_and(|digest| *digest != planned.digest) {
         let message = format!(
-            "the fleet {} or its profile changed after the plan was made; plan it again",
+            "the fleet {}, its profile, its members or their disks changed after the plan was made; plan it again",
             request.name
         );
         return Err(Failure::new(Code::PlanChanged, message));

@@ -37,8 +37,10 @@ pub struct Obstacles {
     pub created: BTreeMap<MachineName, Time>,
     /// Machines that are not the fleet's, each with what it is.
     pub strangers: BTreeMap<MachineName, String>,
-    /// Its machines that have data disks or static addresses.
+    /// Its members that have data disks or static addresses.
     pub assets: BTreeMap<MachineName, Vec<Asset>>,
+    /// These hold no data that has served, so a plan shows them, and no change is refused for them.
+    pub assets_of_spares: BTreeMap<MachineName, Vec<Asset>>,
     /// Machines that exist, and are to become members.
     pub found: BTreeMap<MachineName, Found>,
     /// Its spares that its record has lost. They are made anew, since nothing says what states they have had.

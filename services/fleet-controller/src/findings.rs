@@ -50,15 +50,17 @@ pub fn sort_out<'a>(
         {
             obstacles.assets.insert(name.clone(), instance.assets.clone());
         }
-        // The fleet takes its spares in by itself, and they hold no data that has served.
+        // The fleet takes its spares in by itself.
         let is_known_spare = fleet.is_some_and(|fleet| fleet.spares.machines.contains_key(&name));
         let is_spare =
             is_known_spare || instance.as_ref().is_some_and(|it| it.guards.spare && it.guards.owner == own);
         if is_spare && !fleet.is_some_and(|fleet| fleet.members.contains_key(&name)) {
             obstacles.assets.remove(&name);
-
-            let is_alive = instance.as_ref().is_some_and(|it| !it.state.is_over());
-            obstacles.stray_spares.extend((is_alive && !is_known_spare).then(|| name.clone()));
+            if let Some(instance) = instance.as_ref().filter(|it| !it.state.is_over()) {
+                obstacles.stray_spares.extend((!is_known_spare).then(|| name.clone()));
+                let assets = (!instance.assets.is_empty()).then(|| (name.clone(), instance.assets.clone()));
+                obstacles.assets_of_spares.extend(assets);
+            }
             obstacles.protected.extend(protected.then_some(name));
             continue;
         }

@@ -13,6 +13,7 @@ mod change;
 mod control;
 mod drain;
 mod examine;
+mod fates;
 pub mod file;
 mod findings;
 mod groups;

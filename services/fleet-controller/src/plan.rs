@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use natron_schemas::{
-    Asset, Digest, MachineName, Time,
+    Digest, MachineName, Time,
     fleet::{Count, FleetSpec, Health, MemberAction, PlannedFleet, PlannedMember, RollAction},
     query::{Difference, Drift, Remedy},
 };
@@ -11,45 +11,9 @@ use serde_json::json;
 
 use crate::{
     change::{Obstacles, Resolved},
+    fates::{Fate, fates},
     record::{Fleet, Mode, SpareStage, State, UpdateKind},
 };
-
-/// What becomes of the disks and addresses that may pass to no successor.
-fn fates(fleet: &Fleet, obstacles: &Obstacles, members: &[PlannedMember]) -> Vec<String> {
-    let replaced = BTreeSet::from_iter(
-        members.iter().filter(|it| it.action == MemberAction::Replace).map(|it| &it.name),
-    );
-    let fixed = fleet.fixed_names().map(BTreeSet::from_iter);
-    let may_go = |name: &MachineName| match &fixed {
-        Some(fixed) => !fixed.contains(name),
-        None => {
-            (fleet.members.len() > fleet.count() && !obstacles.stays_protected(fleet, name))
-                || replaced.contains(name)
-                || fleet.members.get(name).is_none_or(|it| fleet.is_outdated(it))
-        }
-    };
-    let mut fates = Vec::new();
-    for (name, assets) in &obstacles.assets {
-        let verb = match (may_go(name), &fixed) {
-            (true, Some(_)) => "goes",
-            (true, None) => "may go",
-            _ if replaced.contains(name) && fleet.may_discard_data_of(name) => {
-                "is replaced, and if its successor cannot take them over"
-            }
-            _ => continue,
-        };
-        // An update in place can reach a member before its end does.
-        let is_updated = fleet
-            .members
-            .get(name)
-            .is_some_and(|it| it.awaits(UpdateKind::Settings) || it.awaits(UpdateKind::Restart));
-        let kept = if is_updated { "kept, unless the new settings have it deleted" } else { "kept" };
-        let fate =
-            |asset: &Asset| format!("{asset} is {}", if asset.ends_with_instance { "deleted" } else { kept });
-        fates.push(format!("{name} {verb}: {}", Vec::from_iter(assets.iter().map(fate)).join(", ")));
-    }
-    fates
-}
 
 /// What a person would not expect of the members that do not serve.
 fn cautions(fleet: &Fleet, obstacles: &Obstacles) -> Vec<String> {
@@ -123,8 +87,9 @@ pub fn plan(
     obstacles: &Obstacles,
     now: Time,
 ) -> PlannedFleet {
+    let is_apply = resolved.is_some();
     let was_paused = before.is_some_and(|fleet| matches!(fleet.mode, Mode::Paused(_)));
-    let aged = if resolved.is_some() || was_paused { aged(after, obstacles, now) } else { BTreeSet::new() };
+    let aged = if is_apply || was_paused { aged(after, obstacles, now) } else { BTreeSet::new() };
     let before = before.filter(|fleet| fleet.mode != Mode::Destroyed);
     let (mut drift, mut warnings) = resolved.map(|it| (it.drift, it.warnings)).unwrap_or_default();
     let of_machines = drift.clone();
@@ -184,7 +149,11 @@ pub fn plan(
             renewed += 1;
         }
     }
-    let fates = fates(after, obstacles, &members);
+    let spares = if is_paused { Vec::new() } else { spares(after, obstacles) };
+    let machines = Vec::from_iter(members.iter().chain(&spares).cloned());
+    let fates = fates(after, obstacles, &machines);
+    let deletes_data = fates.iter().any(Fate::deletes_data);
+    let fates = Vec::from_iter(fates.iter().map(Fate::to_string));
     warnings.extend(fates.iter().cloned().chain(cautions(after, obstacles)));
     if after.discards_data
         && !after.current.spec.names.are_numbered()
@@ -192,21 +161,28 @@ pub fn plan(
     {
         warnings.push("with --discard-data, every later repair or renewal also gives up its member's disks and addresses".into());
     }
-    let outdated = count.min(present).saturating_sub(current) as u32;
-    let replace = if is_paused { 0 } else { outdated + market_moves(after, present, current) + renewed };
     let planned =
-        |actions: &[MemberAction]| members.iter().filter(|it| actions.contains(&it.action)).count() as u32;
+        |actions: &[MemberAction]| machines.iter().filter(|it| actions.contains(&it.action)).count() as u32;
+    let (replace, destroy) = if after.current.spec.names.are_numbered() {
+        (planned(&[MemberAction::Replace]), planned(&[MemberAction::Destroy]))
+    } else {
+        // Which of the members get a successor is only decided as they go.
+        let outdated = count.min(present).saturating_sub(current) as u32;
+        let replace = if is_paused { 0 } else { outdated + market_moves(after, present, current) + renewed };
+        let going_spares = spares.iter().filter(|spare| spare.action == MemberAction::Destroy).count();
+        (replace, (present.saturating_sub(count) + going_spares) as u32)
+    };
     let restart = planned(&[MemberAction::Restart, MemberAction::Reboot]);
-    let spares = if is_paused { Vec::new() } else { spares(after, obstacles) };
-    let of_spares = |action| spares.iter().filter(|spare| spare.action == action).count() as u32;
-    let basis = before.map(|fleet| (fleet.created, fleet.current.number));
+    let basis = before.map(|fleet| (fleet.created, fleet.current.number, fleet.count()));
+    let adopted = Vec::from_iter(obstacles.found.values().map(|found| &found.instance));
     PlannedFleet {
         digest: Digest::of(&(
             basis,
             after.current.number,
             count,
             &after.current.template,
-            &members,
+            // Any other change is not held to the members: a rollout that moves on must not hold up its own rollback.
+            is_apply.then_some((&members, adopted)),
             Vec::from_iter(drift.keys()),
             fates,
         )),
@@ -216,12 +192,13 @@ pub fn plan(
         from_revision: before.map(|fleet| fleet.current.number),
         revision: after.current.number,
         count: count as u32,
-        create: count.saturating_sub(present) as u32 + of_spares(MemberAction::Create),
+        create: planned(&[MemberAction::Create]),
         replace,
-        destroy: present.saturating_sub(count) as u32 + of_spares(MemberAction::Destroy),
+        destroy,
+        deletes_data,
         drift,
         warnings,
-        members: members.iter().chain(&spares).cloned().collect(),
+        members: machines,
         test: None,
     }
 }
@@ -254,6 +231,7 @@ fn members(fleet: &Fleet, obstacles: &Obstacles, drift: &Drift, shows_updates: b
     );
     let has_surplus = staying.len() > fleet.count();
     let current = staying.iter().filter(|(_, member)| !fleet.is_outdated(member)).count();
+    let needs_no_successors = fixed.is_none() && fleet.mode == Mode::Active && current >= fleet.count();
     let mut moves = market_moves(fleet, staying.len(), current);
     let has_too_much_spot = fleet.tally(|member| member.is_spot) > fleet.wanted_spot(&fleet.current);
     let mut planned = Vec::new();
@@ -264,6 +242,7 @@ fn members(fleet: &Fleet, obstacles: &Obstacles, drift: &Drift, shows_updates: b
             _ if fleet.count() == 0 || fixed.as_ref().is_some_and(|all| !all.contains(name)) => {
                 MemberAction::Destroy
             }
+            _ if fleet.is_outdated(member) && needs_no_successors => MemberAction::Destroy,
             _ if fleet.is_outdated(member) || is_moved => MemberAction::Replace,
             _ if has_surplus && fixed.is_none() && !obstacles.stays_protected(fleet, name) => {
                 MemberAction::MayDestroy

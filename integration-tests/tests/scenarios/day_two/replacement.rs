@@ -1,21 +1,16 @@
 //! Machines that are made anew under their own names.
 
-use std::{
-    fs::{File, read_to_string},
-    process::Stdio,
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::Result;
 use natron_lab::{
     guests::Image,
     master::{Master, Salt},
     sim::{Calls, State},
-    stack::{Process, binary, eventually},
+    stack::eventually,
     testbed::Testbed,
 };
 use serde_json::json;
-use tokio::io::AsyncWriteExt;
 
 use super::{data_disk, id_of, living};
 use crate::bus_api::Served;
@@ -228,43 +223,5 @@ async fn a_plan_that_keeps_a_disk_does_not_run_once_the_disk_would_be_deleted() 
     }
     assert_eq!(living(sim), ["db1", "db2", "kv1", "kv2"]);
     assert!(stack.run("fleet scale kv 1 --dry-run").await?.ok().stderr.contains("is deleted"));
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_fleet_does_only_what_its_prompt_has_shown_of_the_disks() -> Result<()> {
-    let Served { sim, stack, services: _services, .. } = &Served::start().await?;
-    let disk = "volumes: [{device: /dev/sdf, size: 5}]";
-    stack.add_profile("web", "aws", disk)?;
-    stack.write("kv.fleet", "kv: {profile: web, count: 2, names: 'kv-{id}'}")?;
-    stack.run("fleet apply -y kv.fleet").await?.ok();
-
-    stack.add_profile("web", "aws", &format!("{disk}\ndel_all_vols_on_destroy: True"))?;
-    stack.write("kv.fleet", "kv: {profile: web, count: 2, names: 'kv-{id}', max_age: 1s}")?;
-    let warnings = eventually("a plan that renews", async || {
-        let told = stack.run("fleet plan kv.fleet --discard-data").await.ok()?.stderr;
-        told.contains("may go").then_some(told)
-    })
-    .await?;
-    assert!(
-        warnings.contains("unless the new settings have it deleted")
-            && warnings.contains("every later repair"),
-        "{warnings}"
-    );
-
-    let told = stack.root().join("told");
-    let mut command = tokio::process::Command::from(stack.tied(&binary(), &["fleet", "destroy", "kv"]));
-    let mut destroy = command.stdin(Stdio::piped()).stderr(File::create(&told)?).spawn()?;
-    eventually("the prompt", async || read_to_string(&told).ok().filter(|text| text.contains("Proceed?")))
-        .await?;
-    stack.run(&format!("cloud -y -a delvol_on_destroy {} device=/dev/sdf", living(sim)[0])).await?.ok();
-    destroy.stdin.take().unwrap().write_all(b"y\n").await?;
-    assert!(!destroy.wait().await?.success());
-    assert!(read_to_string(&told)?.contains("changed after the plan"));
-    assert_eq!(living(sim).len(), 2);
-
-    let confirmed = Process::spawn(stack.tied(&binary(), &["fleet", "destroy", "kv"]), "y\n")?;
-    confirmed.finish().await?.ok();
-    assert!(living(sim).is_empty());
     Ok(())
 }

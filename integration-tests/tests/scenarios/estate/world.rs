@@ -103,7 +103,7 @@ fn line_of(command: &Command) -> String {
         }
         Command::FleetRoll(fleet) => format!("fleet roll -y --replace {}", fleet.name()),
         Command::FleetPause(fleet) => format!("fleet pause {}", fleet.name()),
-        Command::FleetResume(fleet) => format!("fleet resume {}", fleet.name()),
+        Command::FleetResume(fleet) => format!("fleet resume -y {}", fleet.name()),
         Command::FleetDestroy(fleet) => format!("fleet destroy -y {}", fleet.name()),
     };
     line + " --out json"

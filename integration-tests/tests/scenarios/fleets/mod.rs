@@ -1,6 +1,7 @@
 //! Declared fleets, on the simulated cloud. `minions` has those with a real master.
 
 mod minions;
+mod prompts;
 mod steering;
 
 use std::time::Duration;

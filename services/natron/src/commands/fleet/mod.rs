@@ -293,6 +293,18 @@ async fn are_allowed(client: &Client, asked: &[Asked]) -> Result<bool, Failure> 
     Ok(true)
 }
 
+fn needs_consent(change: &FleetChange, plan: &PlannedFleet) -> bool {
+    let lifts_a_guard = [("paused", true), ("protect", true), ("discard_data", false)]
+        .iter()
+        .any(|(key, guarding)| plan.drift.get(*key).is_some_and(|it| it.is == *guarding));
+    match change {
+        FleetChange::Pause => false,
+        // What it goes on with was agreed before the pause, but the disks may be others by now.
+        FleetChange::Resume => plan.deletes_data,
+        _ => plan.deletes_data || moves_machines(plan) || lifts_a_guard,
+    }
+}
+
 /// All are planned before any is sent, so that a mistake in one changes nothing.
 async fn change(
     setup: &Setup,
@@ -316,14 +328,7 @@ async fn change(
         return Ok(are_allowed(client, &asked).await? && passes);
     }
     plans::warn(&plans);
-    let only_steers =
-        asked.iter().all(|it| matches!(it.request.change, FleetChange::Pause | FleetChange::Resume));
-    let lifts_a_guard = |plan: &PlannedFleet| {
-        [("paused", true), ("protect", true), ("discard_data", false)]
-            .iter()
-            .any(|(key, guarding)| plan.drift.get(*key).is_some_and(|it| it.is == *guarding))
-    };
-    if !consent.yes && !only_steers && plans.iter().any(|plan| moves_machines(plan) || lifts_a_guard(plan)) {
+    if !consent.yes && asked.iter().zip(&plans).any(|(it, plan)| needs_consent(&it.request.change, plan)) {
         eprint!("{}", plans::text(&plans));
         plan::ask()?;
         for (asked, plan) in asked.iter_mut().zip(&plans) {
